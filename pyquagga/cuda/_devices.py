@@ -1,0 +1,207 @@
+"""Which GPUs there are, whether they can be used, and why not.
+
+A *card* is a number of the CUDA runtime. A *device* is the number that programs use. They are the same
+unless ``PYQUAGGA_DEVICES`` lists a card for each device: ``0,0`` puts two devices on one card.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from pyquagga import _libraries, cudart
+from pyquagga._cudart_api import NO_DEVICE
+from pyquagga._libraries import LibraryError
+from pyquagga.cuda import _library
+
+__all__ = ["capability", "card", "card_present", "count", "current", "describe", "problem"]
+
+_OLDEST_DRIVER = 12000
+_OLDEST_ARCHITECTURE = 75
+# cudaErrorInvalidDeviceFunction and cudaErrorNoKernelImageForDevice; PTX that the driver cannot compile.
+_NO_CODE = (98, 209, 218, 221, 222)
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
+_FAILURES = (LibraryError, cudart.CudaError, ValueError)
+
+
+def problem() -> str | None:
+    """Return None if the GPU can be used, or else one line with the cause and the remedy."""
+    return _libraries.FORK_MESSAGE if _libraries.forked() else _diagnosis()
+
+
+def card_present() -> bool:
+    """Tell whether this machine seems to offer an NVIDIA card, usable or not. This starts no CUDA."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # Hidden on purpose.
+        return False
+    return _libraries.driver_version() is not None or _card_on_bus()
+
+
+def count() -> int:
+    """Return the number of logical devices."""
+    return len(_cards())
+
+
+def card(device_id: int) -> int:
+    """Return the card that holds a logical device."""
+    cards = _cards()
+    if not 0 <= device_id < len(cards):
+        raise ValueError(
+            f"there is no GPU device {device_id}: valid ids are 0 to {len(cards) - 1}; "
+            "to run several devices on one card, set PYQUAGGA_DEVICES=0,0"
+        )
+    return cards[device_id]
+
+
+def current() -> int:
+    """Return the first logical device on the current card, or 0 if that card holds none."""
+    cards, active = _cards(), cudart.cuda_get_device()
+    return cards.index(active) if active in cards else 0
+
+
+@functools.cache
+def capability(device_id: int) -> tuple[int, int]:
+    """Return a logical device's compute capability, such as ``(9, 0)``."""
+    major = cudart.cuda_device_get_attribute("compute_capability_major", card(device_id))
+    minor = cudart.cuda_device_get_attribute("compute_capability_minor", card(device_id))
+    return major, minor
+
+
+def describe() -> dict[str, str]:
+    """Return labelled lines on the cards, the driver, the libraries and the kernels. This never raises."""
+    cause = problem()
+    driver = _libraries.driver_version()
+    lines = {"GPU": "usable" if cause is None else f"not usable: {cause}"}
+    try:
+        for device_id in range(count() if driver else 0):
+            lines[f"Device {device_id}"] = _describe_device(device_id)
+    except _FAILURES:
+        pass  # The first line says why there are no cards to list.
+    lines["Driver"] = "not found" if driver is None else f"supports CUDA {_dotted(driver)}"
+    lines["CUDA runtime"] = _or_why_not(lambda: _libraries.location("cudart"))
+    lines["cuBLAS"] = _or_why_not(lambda: _libraries.location("cublas"))
+    lines["Kernels"] = _or_why_not(_describe_kernels)
+    return lines
+
+
+@functools.cache
+def _cards() -> tuple[int, ...]:
+    visible = cudart.cuda_get_device_count()
+    setting = os.environ.get("PYQUAGGA_DEVICES", "").strip()
+    if not setting:
+        return tuple(range(visible))
+    words = [word.strip() for word in setting.split(",")]
+    if not all(word.isdecimal() and int(word) < visible for word in words):
+        raise ValueError(
+            f"PYQUAGGA_DEVICES={setting!r} must list cards from 0 to {visible - 1}, separated by commas"
+        )
+    return tuple(map(int, words))
+
+
+@functools.cache
+def _diagnosis() -> str | None:
+    # What can be checked without starting CUDA comes first, and cuBLAS, which is slow to load, last.
+    try:
+        if cause := _driver_problem() or _card_problem():
+            return cause
+        _libraries.load("cublas")
+    except cudart.CudaError as error:
+        if error.status != NO_DEVICE:
+            return f"CUDA could not start: {error}; see whether `nvidia-smi` shows a working, free card"
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if visible is None:
+            return "no CUDA device is visible; see whether `nvidia-smi` lists one (Docker needs --gpus all)"
+        return f"no CUDA device is visible with CUDA_VISIBLE_DEVICES={visible!r}; correct or unset it"
+    except (LibraryError, ValueError) as error:
+        return str(error)
+    return None
+
+
+def _driver_problem() -> str | None:
+    driver = _libraries.driver_version()
+    if driver is None:
+        return "no NVIDIA driver was found (libcuda.so.1); install one if this machine has an NVIDIA card"
+    too_old = f"the NVIDIA driver is too old: it supports CUDA {_dotted(driver)}"
+    if driver < _OLDEST_DRIVER:
+        return f"{too_old}, and {_dotted(_OLDEST_DRIVER)} is needed; update the driver"
+    _libraries.load("cudart")
+    built_with = _library.load().quagga_runtime_version()
+    if driver // 1000 < built_with // 1000:  # Within one major version, any driver will do.
+        return (
+            f"{too_old}, but the kernels were built with CUDA {_dotted(built_with)}; "
+            f"update the driver, or rebuild them with the nvcc of CUDA {driver // 1000}"
+        )
+    return None
+
+
+def _card_problem() -> str | None:
+    device_id = current()
+    major, minor = capability(device_id)
+    architecture = 10 * major + minor
+    if architecture < _OLDEST_ARCHITECTURE:
+        return (
+            f"this card is sm_{architecture}, and the kernels need sm_{_OLDEST_ARCHITECTURE}; use a newer one"
+        )
+    with cudart.device(card(device_id)):
+        status = _library.load().quagga_probe()
+    if status in _NO_CODE:
+        return (
+            f"the kernels were built for {_architectures()} and have no code for this card, which is "
+            f"sm_{architecture}; set ARCHS={architecture} and {_library.how_to_build()}"
+        )
+    if status:
+        raise cudart.CudaError(status, _library.error_string(status))
+    return None
+
+
+def _card_on_bus() -> bool:
+    try:
+        return any(
+            (slot / "vendor").read_text().strip() == _NVIDIA_VENDOR
+            and (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+            for slot in _PCI_DEVICES.iterdir()
+        )
+    except OSError:
+        return False
+
+
+def _describe_device(device_id: int) -> str:
+    major, minor = capability(device_id)
+    with cudart.device(card(device_id)):
+        free, total = cudart.cuda_mem_get_info()
+    memory = f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"
+    return f"{_card_name(card(device_id))}, sm_{major}{minor}, {memory}"
+
+
+def _card_name(number: int) -> str:
+    # The runtime gives the name only inside a struct whose layout differs between CUDA 12 and 13.
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.cuDeviceGet.argtypes = [ctypes.POINTER(ctypes.c_int), ctypes.c_int]
+    driver.cuDeviceGetName.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
+    handle, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    failed = driver.cuDeviceGet(handle, number) or driver.cuDeviceGetName(name, len(name), handle)
+    return f"card {number}" if failed else name.value.decode(errors="replace")
+
+
+def _describe_kernels() -> str:
+    built_with = _dotted(_library.load().quagga_runtime_version())
+    return f"{_library.PATH}, built with CUDA {built_with} for {_architectures()}"
+
+
+def _architectures() -> str:
+    return ", ".join(f"sm_{architecture}" for architecture in _library.architectures())
+
+
+def _or_why_not(text: Callable[[], str]) -> str:
+    try:
+        return text()
+    except _FAILURES as error:
+        return str(error)
+
+
+def _dotted(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
