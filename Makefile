@@ -1,0 +1,63 @@
+# make         build the CUDA kernels (cuda_src/Makefile lists the variables, such as ARCHS)
+# make demo    train a language model on TEXT=file, by default Python's language reference, and sample it
+# make test    run the tests; ARGS="-k lstm" goes to pytest
+# make lint    run ruff and mypy
+# make clean   remove what was built, but neither .venv nor trained models
+#
+# demo, test and lint install into .venv. With PYTHON=/path/to/python they use that interpreter and its
+# packages instead, and need no network.
+
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BASE_PYTHON ?= python3
+TEXT ?= build/python-reference.txt
+# About a minute on two cores. On a GPU the command's own default is used.
+CPU_STEPS ?= 300
+# A new folder each time, since a new run never overwrites a model.
+DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+ifeq ($(PYTHON),)
+override PYTHON := .venv/bin/python
+FOR_DEMO := .venv/.installed
+FOR_TEST := .venv/.installed-test
+FOR_LINT := .venv/.installed-dev
+endif
+
+ON_GPU = $(PYTHON) -c 'import pyquagga, sys; sys.exit(pyquagga.processor_type != "gpu")' 2>/dev/null
+
+.PHONY: kernels demo test lint clean
+.DELETE_ON_ERROR:
+
+kernels:
+	@$(MAKE) --no-print-directory -C cuda_src $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+demo: kernels $(FOR_DEMO) $(filter build/python-reference.txt,$(TEXT))
+	$(PYTHON) -m pyquagga train lm "$(TEXT)" --out $(DEMO_DIR) $(shell $(ON_GPU) || echo --steps $(CPU_STEPS))
+	$(PYTHON) -m pyquagga sample $(DEMO_DIR)
+
+test: kernels $(FOR_TEST)
+	$(PYTHON) -m pytest $(ARGS)
+
+lint: $(FOR_LINT)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+clean:
+	rm -rf build dist *.egg-info pyquagga/cuda/libquagga.so .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	find . -name .venv -prune -o -name __pycache__ -prune -exec rm -rf {} +
+
+build/python-reference.txt: | $(FOR_DEMO)
+	@mkdir -p build
+	$(PYTHON) -X utf8 -c 'from pydoc_data.topics import topics; print(*topics.values(), sep="\n")' > $@
+
+.venv/bin/pip:
+	$(BASE_PYTHON) -m venv .venv
+
+# Installing builds the kernels too; waiting for them keeps two builds from running at once.
+.venv/.installed: pyproject.toml | .venv/bin/pip kernels
+	$(PYTHON) -m pip install --quiet --editable .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml | .venv/.installed
+	$(PYTHON) -m pip install --quiet --editable '.[$*]'
+	@touch $@
