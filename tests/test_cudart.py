@@ -236,7 +236,7 @@ class TestOnACard:
         code = """
             from pyquagga import cudart
             cudart.cuda_set_device_flags(["schedule_blocking_sync", "map_host"])
-            pointer = cudart.cuda_malloc(1024)
+            pointer = cudart.cuda_malloc(2**26).value + 2**25  # Far from what a new context maps for itself.
             print(cudart.cuda_pointer_get_attributes(pointer).type)
             cudart.cuda_device_reset()
             cudart.cuda_set_device(0)
