@@ -142,7 +142,7 @@ def declared_in_python(base):
     classes = (
         value for value in vars(_kernels).values() if isinstance(value, type) and issubclass(value, base)
     )
-    return {cls.__name__: cls for cls in classes if cls is not base}
+    return {cls.__name__: cls for cls in classes if cls.__module__ == _kernels.__name__}
 
 
 def test_kernels_match_their_header(tmp_path):
