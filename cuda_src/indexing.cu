@@ -1,0 +1,238 @@
+// Moving rows by index, and moving the steps of a sequence in and out of one buffer.
+#include <climits>
+
+#include "strided.cuh"
+
+namespace {
+
+// A matrix whose rows are reached by offset.
+struct Rows {
+    Elements elements;
+    int64_t column_step;
+
+    Rows(const View& view) : elements(view), column_step(view.strides[view.rank - 1]) {}
+
+    template <typename T>
+    __device__ Quad<T> load(int64_t row_offset, int64_t column, int count) const {
+        return elements.load<T>(row_offset + column * column_step, column_step, count);
+    }
+
+    template <typename T>
+    __device__ void blend(int64_t row_offset, int64_t column, int count, Quad<T> quad, T alpha, T beta) const {
+        elements.blend(row_offset + column * column_step, column_step, count, quad, alpha, beta);
+    }
+};
+
+struct Table : Rows {
+    int64_t height, width, row_step;
+
+    Table(const View& view) : Rows(view), height(view.shape[0]), width(view.shape[1]), row_step(view.strides[0]) {}
+};
+
+template <typename T>
+__global__ void gather(const __grid_constant__ Walk<2> walk, Elements indexes, Rows out, Table table, BadIndex* report) {
+    int64_t per_row = ceil_div(table.width, 4);
+    for (int64_t quad = global_thread(); quad < walk.size * per_row; quad += global_threads()) {
+        int64_t row = divide(quad, per_row), column = (quad - row * per_row) * 4;
+        auto place = walk.element(row);
+        int64_t index = indexes.load<int64_t>(place.offsets[0]);
+        int count = quad_count(column, table.width);
+        Quad<T> values = {};
+        if (check_index(index, table.height, report)) values = table.load<T>(index * table.row_step, column, count);
+        out.blend(place.offsets[1], column, count, values, T(1), T(0));
+    }
+}
+
+// Scattering. Atomics would add in whatever order threads arrive. Instead the rows are sorted by index,
+// stably, and each run of equal indexes is summed in order: long runs in segments first.
+
+constexpr int64_t SORTED_AT_ONCE = 16384;  // The sort is quadratic, which at this size beats a radix sort.
+constexpr int SEGMENT = 32;
+constexpr int KEYS_IN_TILE = 2048;
+constexpr int INVALID_KEY = INT_MAX;
+
+struct SortedRow {
+    int64_t offset;
+    int key;
+    int place_in_run;
+    int run_length;
+};
+
+// A row's place is the number of rows that belong before it. A block places WARP rows, and its warps
+// share the counting.
+__global__ void sort_rows(const __grid_constant__ Walk<2> walk, Elements indexes, int64_t first, int count,
+                          int64_t height, SortedRow* sorted, BadIndex* report) {
+    __shared__ int keys[KEYS_IN_TILE];
+    __shared__ int tallies[3][THREADS];
+    auto key_of = [&](int row) {
+        int64_t index = indexes.load<int64_t>(walk.element(first + row).offsets[0]);
+        return index >= 0 && index < height ? int(index) : INVALID_KEY;
+    };
+    int row = blockIdx.x * WARP + threadIdx.x % WARP, key = row < count ? key_of(row) : INVALID_KEY;
+    int lower = 0, equal = 0, equal_before = 0;
+    for (int tile = 0; tile < count; tile += KEYS_IN_TILE) {
+        int length = smaller(KEYS_IN_TILE, count - tile);
+        __syncthreads();
+        for (int i = threadIdx.x; i < length; i += THREADS) keys[i] = key_of(tile + i);
+        __syncthreads();
+#pragma unroll 8
+        for (int i = threadIdx.x / WARP; i < length; i += THREADS / WARP) {
+            lower += keys[i] < key;
+            equal += keys[i] == key;
+            equal_before += keys[i] == key && tile + i < row;
+        }
+    }
+    tallies[0][threadIdx.x] = lower;
+    tallies[1][threadIdx.x] = equal;
+    tallies[2][threadIdx.x] = equal_before;
+    __syncthreads();
+    if (threadIdx.x >= WARP || row >= count) return;
+    for (int other = threadIdx.x + WARP; other < THREADS; other += WARP) {
+        lower += tallies[0][other];
+        equal += tallies[1][other];
+        equal_before += tallies[2][other];
+    }
+    auto place = walk.element(first + row);
+    check_index(indexes.load<int64_t>(place.offsets[0]), height, report);
+    sorted[lower + equal_before] = {place.offsets[1], key, equal_before, equal};
+}
+
+// Where the segment that starts at sorted position `at` keeps its sum. Segments that open a long run are
+// more than SEGMENT apart, and so are the others, so no two share a slot.
+__device__ int slot_of(int at, bool opens_run) { return 2 * (at / SEGMENT) + opens_run; }
+
+template <typename T, typename Load>
+__device__ Quad<T> sum_in_order(int count, Load load) {
+    constexpr int IN_FLIGHT = 8;
+    Quad<T> total = {};
+    for (int first = 0; first < count; first += IN_FLIGHT) {
+        Quad<T> terms[IN_FLIGHT];
+#pragma unroll
+        for (int k = 0; k < IN_FLIGHT; ++k) terms[k] = first + k < count ? load(first + k) : Quad<T>{};
+        for (const Quad<T>& term : terms) {
+            for (int i = 0; i < 4; ++i) total.at[i] += term.at[i];
+        }
+    }
+    return total;
+}
+
+// A warp takes one sorted position, and leaves at once unless something starts there. The first pass
+// sums the segments of long runs; the second adds each run to the table.
+template <typename T>
+__global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table table, Quad<T>* segments,
+                         bool second_pass, T alpha) {
+    int at = int(global_thread() / WARP);
+    if (at >= count) return;
+    SortedRow head = sorted[at];
+    bool is_long = head.run_length > SEGMENT;
+    bool starts = second_pass ? head.place_in_run == 0 : is_long && head.place_in_run % SEGMENT == 0;
+    if (!starts || head.key == INVALID_KEY) return;
+    int64_t per_row = ceil_div(table.width, 4);
+    for (int64_t quad = blockIdx.y * WARP + threadIdx.x % WARP; quad < per_row; quad += gridDim.y * WARP) {
+        int width = quad_count(4 * quad, table.width);
+        Quad<T> total;
+        if (second_pass && is_long) {
+            total = sum_in_order<T>(int(ceil_div(head.run_length, SEGMENT)),
+                                    [&](int k) { return segments[slot_of(at + k * SEGMENT, k == 0) * per_row + quad]; });
+        } else {
+            total = sum_in_order<T>(smaller(SEGMENT, head.run_length - head.place_in_run),
+                                    [&](int k) { return rows.load<T>(sorted[at + k].offset, 4 * quad, width); });
+        }
+        if (second_pass) {
+            table.blend(head.key * table.row_step, 4 * quad, width, total, alpha, T(1));
+        } else {
+            segments[slot_of(at, head.place_in_run == 0) * per_row + quad] = total;
+        }
+    }
+}
+
+template <typename T>
+int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, const View& rows, T alpha, BadIndex* report) {
+    Walk<2> walk({&indexes, &rows}, indexes.rank);
+    int64_t most = std::min(walk.size, SORTED_AT_ONCE), per_row = ceil_div(table.width, 4);
+    int64_t segment_bytes = 2 * ceil_div(most, SEGMENT) * per_row * sizeof(Quad<T>);
+    RETURN_IF_FAILED(reserve(scratch, segment_bytes + most * sizeof(SortedRow)));
+    auto segments = static_cast<Quad<T>*>(scratch->data);
+    auto sorted = reinterpret_cast<SortedRow*>(static_cast<char*>(scratch->data) + segment_bytes);
+    for (int64_t first = 0; first < walk.size; first += SORTED_AT_ONCE) {
+        int count = int(std::min(walk.size - first, SORTED_AT_ONCE));
+        RETURN_IF_FAILED(launch(sort_rows, blocks_for(count, WARP), THREADS, stream, walk, Elements(indexes), first,
+                                count, table.height, sorted, report));
+        dim3 grid(blocks_for(count, THREADS / WARP), unsigned(std::min<int64_t>(ceil_div(per_row, WARP), 64)));
+        for (bool second_pass : {false, true}) {
+            RETURN_IF_FAILED(launch(add_runs<T>, grid, THREADS, stream, sorted, count, Rows(rows), table, segments,
+                                    second_pass, alpha));
+        }
+    }
+    return cudaSuccess;
+}
+
+// Sequences. The steps' addresses travel as kernel arguments, so a captured graph holds its own copy.
+
+struct Steps {
+    static constexpr int MOST = 128;  // Arguments are limited to 4 KiB.
+    struct {
+        void* data;
+        int64_t row_step, column_step;
+    } at[MOST];
+};
+
+template <typename T>
+__global__ void move_steps(const __grid_constant__ Steps steps, const __grid_constant__ View whole, int64_t first,
+                           bool into_whole) {
+    auto step = steps.at[blockIdx.y];
+    if (!step.data) return;
+    Elements ours(whole.data, whole.dtype), theirs(step.data, whole.dtype);
+    int64_t per_row = ceil_div(whole.shape[2], 4);
+    for (int64_t quad = global_thread(); quad < whole.shape[1] * per_row; quad += global_threads()) {
+        int64_t row = divide(quad, per_row), column = (quad - row * per_row) * 4;
+        int count = quad_count(column, whole.shape[2]);
+        int64_t in_whole = (first + blockIdx.y) * whole.strides[0] + row * whole.strides[1] + column * whole.strides[2];
+        int64_t in_step = row * step.row_step + column * step.column_step;
+        if (into_whole) {
+            ours.store(in_whole, whole.strides[2], count, theirs.load<T>(in_step, step.column_step, count));
+        } else {
+            theirs.blend(in_step, step.column_step, count, ours.load<T>(in_whole, whole.strides[2], count), T(1), T(1));
+        }
+    }
+}
+
+int move(void* stream, const View& whole, const View* views, bool into_whole) {
+    for (int64_t first = 0, count; first < whole.shape[0]; first += count) {
+        Steps steps = {};
+        for (count = 0; count < Steps::MOST && first + count < whole.shape[0]; ++count) {
+            const View& view = views[first + count];
+            auto same = [&](auto& step) { return step.data == view.data; };
+            // Two additions to one step must not run side by side.
+            if (!into_whole && view.data && std::any_of(steps.at, steps.at + count, same)) break;
+            steps.at[count] = {view.data, view.strides[0], view.strides[1]};
+        }
+        dim3 grid(blocks_for(whole.shape[1] * ceil_div(whole.shape[2], 4)), unsigned(count));
+        RETURN_IF_FAILED(with_any_type(whole.dtype, [&](auto zero) {
+            return launch(move_steps<decltype(zero)>, grid, THREADS, stream, steps, whole, first, into_whole);
+        }));
+    }
+    return cudaSuccess;
+}
+
+}  // namespace
+
+int quagga_gather_rows(void* stream, const View* out, const View* table, const View* indexes, BadIndex* report) {
+    Walk<2> walk({indexes, out}, indexes->rank);
+    return with_any_type(out->dtype, [&](auto zero) {
+        return launch(gather<decltype(zero)>, blocks_for(walk.size * ceil_div(table->shape[1], 4)), THREADS, stream,
+                      walk, Elements(*indexes), Rows(*out), Table(*table), report);
+    });
+}
+
+int quagga_scatter_add_rows(void* stream, Scratch* scratch, const View* table, const View* indexes, const View* rows,
+                            double alpha, BadIndex* report) {
+    if (table->shape[0] > INVALID_KEY) return cudaErrorInvalidValue;
+    return with_real_type(table->dtype, [&](auto zero) {
+        return scatter(stream, scratch, Table(*table), *indexes, *rows, decltype(zero)(alpha), report);
+    });
+}
+
+int quagga_stack_steps(void* stream, const View* out, const View* steps) { return move(stream, *out, steps, true); }
+
+int quagga_add_to_steps(void* stream, const View* steps, const View* x) { return move(stream, *x, steps, false); }

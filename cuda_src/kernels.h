@@ -1,0 +1,150 @@
+// The kernel library's C interface. pyquagga/cuda/_kernels.py mirrors it, and the numpy twins in
+// pyquagga/backends/cpu state what each function computes.
+//
+// Every function queues work on `stream`, allocates nothing, never waits, and returns a cudaError_t or
+// NEEDS_SCRATCH. Shapes arrive checked and broadcast. A `beta` of 0 means that the result is not read.
+#pragma once
+
+#include <stdint.h>
+
+#define QUAGGA_API extern "C" __attribute__((visibility("default")))
+
+enum { MOST_AXES = 8 };
+
+enum Status { NEEDS_SCRATCH = -1 };
+
+enum DType { FLOAT32, FLOAT64, BFLOAT16, INT32, INT64, BOOL };
+
+// A strided array; strides count elements. An optional argument that is absent has no `data`.
+typedef struct {
+    void* data;
+    int32_t dtype;
+    int32_t rank;
+    int64_t shape[MOST_AXES];
+    int64_t strides[MOST_AXES];
+} View;
+
+// Temporary memory. Given too little, a function launches nothing, raises `nbytes` to what it needs and
+// returns NEEDS_SCRATCH.
+typedef struct {
+    void* data;
+    int64_t nbytes;
+} Scratch;
+
+// Pinned host memory in which kernels report an index outside 0..bound-1.
+typedef struct {
+    int64_t index;
+    int64_t bound;
+    int32_t raised;
+} BadIndex;
+
+// elementwise.cu
+
+enum Operation {
+    COPY,
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    CLIP,
+    SELECT,
+    TANH,
+    TANH_BACKWARD,
+    SIGMOID,
+    SIGMOID_BACKWARD,
+    RELU,
+    RELU_BACKWARD
+};
+
+QUAGGA_API int quagga_elementwise(void* stream, int32_t operation, const View* out, const View* inputs,
+                                  int32_t count, double alpha, double beta, double p, double q);
+
+// random.cu
+
+QUAGGA_API int quagga_dropout(void* stream, const View* out, const View* x, uint64_t key, const int64_t* draws,
+                              double chance, double alpha, double beta);
+
+// reduce.cu
+
+QUAGGA_API int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, double beta);
+
+// indexing.cu
+
+QUAGGA_API int quagga_gather_rows(void* stream, const View* out, const View* table, const View* indexes,
+                                  BadIndex* report);
+QUAGGA_API int quagga_scatter_add_rows(void* stream, Scratch* scratch, const View* table, const View* indexes,
+                                       const View* rows, double alpha, BadIndex* report);
+QUAGGA_API int quagga_stack_steps(void* stream, const View* out, const View* steps);
+QUAGGA_API int quagga_add_to_steps(void* stream, const View* steps, const View* x);
+
+// softmax.cu
+
+QUAGGA_API int quagga_softmax(void* stream, const View* out, const View* x);
+QUAGGA_API int quagga_softmax_ce_forward(void* stream, const View* rows, const View* x, const View* labels,
+                                         const View* mask, BadIndex* report);
+QUAGGA_API int quagga_softmax_ce_backward(void* stream, const View* dx, const View* rows, const View* x,
+                                          const View* labels, double scale, const void* divisor, double beta,
+                                          BadIndex* report);
+
+// optimizer.cu
+
+enum Optimizer { SGD, ADAM };
+
+// Contiguous arrays of one size. SGD has no moments, and the sum of squares needs only the gradient.
+typedef struct {
+    void* parameter;
+    void* gradient;
+    void* m;
+    void* v;
+    int64_t size;
+} Tensor;
+
+typedef struct {
+    int32_t optimizer;
+    int32_t epsilon_inside_root;
+    double clip_norm;  // 0 for none
+    double beta1;
+    double beta2;
+    double epsilon;
+} UpdateRule;
+
+QUAGGA_API int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Tensor* tensors,
+                                     int32_t count, int32_t dtype);
+QUAGGA_API int quagga_update(void* stream, Scratch* scratch, const UpdateRule* rule, const Tensor* tensors,
+                             int32_t count, int32_t dtype, const double* rate, double* steps,
+                             const double* squared_norm, const BadIndex* report);
+
+// recurrence.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.
+
+enum CellKind { LSTM, GRU, RNN };
+
+typedef struct {
+    int32_t cell;
+    int32_t reverse;
+    View R;
+    View bias;
+    View recurrent_bias;
+    View mask;
+    View initial_h;
+    View initial_c;
+    View gates;
+    View h;
+    View c;
+    View history;
+} Recurrence;
+
+typedef struct {
+    double clip;
+    View h;
+    View c;
+    View gates;
+    View recurrent;
+    View initial_h;
+    View initial_c;
+} RecurrenceGradients;
+
+// Step t, given `product` = h_prev @ R of shape (B, gates * H).
+QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int64_t t, const View* product);
+// Step t. The gradients of the initial states carry dh and dc between steps; the caller then adds
+// recurrent[t] @ Rᵀ to dh.
+QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
+                                    int64_t t);

@@ -1,0 +1,100 @@
+// Sums along any axes. The order of additions depends on the shapes alone, so the bits repeat.
+#include <cstdlib>
+
+#include "strided.cuh"
+
+namespace {
+
+constexpr int ENOUGH_BLOCKS = 1024;   // to fill any card
+constexpr int TERMS_PER_THREAD = 16;  // Fewer would not repay a second launch.
+
+struct Arguments {
+    Walk<2> kept;  // in x and in out
+    Walk<1> summed;
+    Elements x, out;
+};
+
+// A block is `across` quads of results by THREADS / across lanes of terms. With several blocks along y,
+// each sums a share of the terms into its own row of `partials`.
+template <typename T>
+__global__ void sum(const __grid_constant__ Arguments args, int across, T* partials, T beta) {
+    __shared__ Quad<T> totals[THREADS];
+    int lane = threadIdx.x / across, lanes = THREADS / across;
+    int64_t index = int64_t(blockIdx.x) * across + threadIdx.x % across;
+    bool live = index < args.kept.quads();
+    auto place = args.kept.quad(live ? index : 0);
+    Quad<T> total = {};
+    if (live) {
+        int64_t spacing = int64_t(gridDim.y) * lanes;
+        for (int64_t first = blockIdx.y * lanes + lane; first < args.summed.size; first += 4 * spacing) {
+            Quad<T> terms[4] = {};  // Four loads in flight.
+#pragma unroll
+            for (int k = 0; k < 4; ++k) {
+                if (first + k * spacing >= args.summed.size) continue;
+                int64_t at = place.offsets[0] + args.summed.element(first + k * spacing).offsets[0];
+                terms[k] = args.x.load<T>(at, args.kept.step(0), place.count);
+            }
+            for (int i = 0; i < 4; ++i) total.at[i] += (terms[0].at[i] + terms[1].at[i]) + (terms[2].at[i] + terms[3].at[i]);
+        }
+    }
+    for (int half = lanes / 2; half; half /= 2) {
+        if (lane >= half && lane < 2 * half) totals[threadIdx.x] = total;
+        __syncthreads();
+        if (lane < half) {
+            for (int i = 0; i < 4; ++i) total.at[i] += totals[threadIdx.x + half * across].at[i];
+        }
+    }
+    if (!live || lane) return;
+    if (partials) {
+        for (int i = 0; i < 4; ++i) {
+            if (i < place.count) partials[blockIdx.y * args.kept.size + place.position + i] = total.at[i];
+        }
+    } else {
+        args.out.blend(place.offsets[1], args.kept.step(1), place.count, total, T(1), beta);
+    }
+}
+
+int power_of_two_for(int64_t n, int most) {
+    int power = 1;
+    while (power < n && power < most) power *= 2;
+    return power;
+}
+
+template <typename T>
+int reduce(void* stream, Scratch* scratch, const View& out, const View& x, T beta) {
+    Arguments args = {{}, {}, x, out};
+    for (int axis = x.rank - 1; axis >= 0; --axis) {
+        if (out.shape[axis] == 1) {
+            args.summed.add_outer_axis({&x}, axis);
+        } else {
+            args.kept.add_outer_axis({&x, &out}, axis);
+        }
+    }
+    if (!args.kept.size) return cudaSuccess;
+    // Neighbouring threads must read neighbouring memory, whichever kind of axis is innermost.
+    bool kept_is_inner = args.kept.rank && std::abs(args.kept.strides[0][0]) < std::abs(args.summed.strides[0][0]);
+    int fewest_across = THREADS / power_of_two_for(args.summed.size, THREADS);
+    int across = std::max(fewest_across, kept_is_inner ? power_of_two_for(args.kept.quads(), 16) : 1);
+    dim3 grid(ceil_div(args.kept.quads(), across));
+    int64_t shares = std::min<int64_t>(args.summed.size / (THREADS / across * TERMS_PER_THREAD), ENOUGH_BLOCKS / grid.x);
+    if (!scratch || shares < 4) return launch(sum<T>, grid, THREADS, stream, args, across, (T*)nullptr, beta);
+
+    RETURN_IF_FAILED(reserve(scratch, shares * args.kept.size * sizeof(T)));
+    grid.y = shares;
+    RETURN_IF_FAILED(launch(sum<T>, grid, THREADS, stream, args, across, static_cast<T*>(scratch->data), beta));
+    // The partial sums have the shape of x, but with `shares` for its summed axes together.
+    View partials = out;
+    partials.data = scratch->data;
+    int64_t stride = 1;
+    for (int axis = out.rank - 1; axis >= 0; stride *= out.shape[axis--]) partials.strides[axis] = stride;
+    int free_axis = std::find(out.shape, out.shape + out.rank, 1) - out.shape;
+    partials.shape[free_axis] = shares;
+    partials.strides[free_axis] = args.kept.size;
+    return reduce(stream, nullptr, out, partials, beta);
+}
+
+}  // namespace
+
+int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, double beta) {
+    return with_real_type(out->dtype, [&](auto zero) { return reduce(stream, scratch, *out, *x, decltype(zero)(beta)); });
+}

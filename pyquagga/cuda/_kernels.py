@@ -1,0 +1,124 @@
+"""The kernel library's interface: ``cuda_src/kernels.h`` in ctypes. A test keeps the two alike."""
+
+from __future__ import annotations
+
+import functools
+from ctypes import POINTER, Structure, c_double, c_int, c_int32, c_int64, c_uint64, c_void_p
+from enum import IntEnum
+from typing import Any
+
+from pyquagga import cudart
+from pyquagga.cuda import _library
+
+MOST_AXES = 8
+
+
+class Status(IntEnum):
+    NEEDS_SCRATCH = -1
+
+
+class DType(IntEnum):
+    FLOAT32, FLOAT64, BFLOAT16, INT32, INT64, BOOL = range(6)
+
+
+class Operation(IntEnum):
+    COPY, ADD, SUBTRACT, MULTIPLY, CLIP, SELECT = range(6)
+    TANH, TANH_BACKWARD, SIGMOID, SIGMOID_BACKWARD, RELU, RELU_BACKWARD = range(6, 12)
+
+
+class Optimizer(IntEnum):
+    SGD, ADAM = range(2)
+
+
+class CellKind(IntEnum):
+    LSTM, GRU, RNN = range(3)
+
+
+def _fields(**groups: Any) -> list[tuple[str, Any]]:
+    return list(groups.items())
+
+
+def _views(*names: str) -> list[tuple[str, Any]]:
+    return [(name, View) for name in names]
+
+
+class View(Structure):
+    _fields_ = _fields(
+        data=c_void_p, dtype=c_int32, rank=c_int32, shape=c_int64 * MOST_AXES, strides=c_int64 * MOST_AXES
+    )
+
+
+class Scratch(Structure):
+    _fields_ = _fields(data=c_void_p, nbytes=c_int64)
+
+
+class BadIndex(Structure):
+    _fields_ = _fields(index=c_int64, bound=c_int64, raised=c_int32)
+
+
+class Tensor(Structure):
+    _fields_ = _fields(parameter=c_void_p, gradient=c_void_p, m=c_void_p, v=c_void_p, size=c_int64)
+
+
+class UpdateRule(Structure):
+    _fields_ = _fields(
+        optimizer=c_int32,
+        epsilon_inside_root=c_int32,
+        clip_norm=c_double,
+        beta1=c_double,
+        beta2=c_double,
+        epsilon=c_double,
+    )
+
+
+class Recurrence(Structure):
+    _fields_ = _fields(cell=c_int32, reverse=c_int32) + _views(
+        "R", "bias", "recurrent_bias", "mask", "initial_h", "initial_c", "gates", "h", "c", "history"
+    )
+
+
+class RecurrenceGradients(Structure):
+    _fields_ = _fields(clip=c_double) + _views("h", "c", "gates", "recurrent", "initial_h", "initial_c")
+
+
+_stream = _address = c_void_p
+_view, _scratch, _report, _tensors = POINTER(View), POINTER(Scratch), POINTER(BadIndex), POINTER(Tensor)
+_layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
+
+# fmt: off
+PROTOTYPES: dict[str, list[Any]] = {
+    "quagga_elementwise": [_stream, c_int32, _view, _view, c_int32, c_double, c_double, c_double, c_double],
+    "quagga_dropout": [_stream, _view, _view, c_uint64, _address, c_double, c_double, c_double],
+    "quagga_reduce_sum": [_stream, _scratch, _view, _view, c_double],
+    "quagga_gather_rows": [_stream, _view, _view, _view, _report],
+    "quagga_scatter_add_rows": [_stream, _scratch, _view, _view, _view, c_double, _report],
+    "quagga_stack_steps": [_stream, _view, _view],
+    "quagga_add_to_steps": [_stream, _view, _view],
+    "quagga_softmax": [_stream, _view, _view],
+    "quagga_softmax_ce_forward": [_stream, _view, _view, _view, _view, _report],
+    "quagga_softmax_ce_backward": [_stream, *[_view] * 4, c_double, _address, c_double, _report],
+    "quagga_sum_of_squares": [_stream, _scratch, _address, _tensors, c_int32, c_int32],
+    "quagga_update": [
+        _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 3, _report,
+    ],
+    "quagga_step_forward": [_stream, _layer, c_int64, _view],
+    "quagga_step_backward": [_stream, _layer, _gradients, c_int64],
+}
+# fmt: on
+
+
+@functools.cache
+def _function(name: str) -> Any:
+    function = getattr(_library.load(), f"quagga_{name}")
+    function.argtypes, function.restype = PROTOTYPES[f"quagga_{name}"], c_int
+    return function
+
+
+def call(name: str, *arguments: Any) -> bool:
+    """Call ``quagga_<name>``. False means that it launched nothing, for want of scratch memory."""
+    status = _function(name)(*arguments)
+    if status > 0:
+        raise cudart.CudaError(
+            status, f"the {name} kernel could not be launched: {_library.error_string(status)}"
+        )
+    return bool(status != Status.NEEDS_SCRATCH)
