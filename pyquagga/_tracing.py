@@ -1,0 +1,96 @@
+"""Tracing: what a piece of Python launched, and on which host state that depended.
+
+Whatever decides which primitives a block launches (a size, a mode, whether a gradient is still
+to be zeroed) lives in a `Tracked` variable. While a `Trace` is open, reading one leaves a guard
+and writing one leaves an effect. Whenever the guards hold again, launching the same calls and
+applying the effects is equivalent to running the Python.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+Call = tuple[Callable[..., None], tuple[Any, ...]]
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.guards: dict[Tracked[Any], Any] = {}
+        self.effects: dict[Tracked[Any], Any] = {}
+        self.calls: list[Call] = []
+        self.contexts: set[Any] = set()
+        self.reads: set[Any] = set()  # storages
+        self.writes: set[Any] = set()
+        self.replayable = True
+
+
+class _ThreadState(threading.local):
+    trace: Trace | None = None
+
+
+thread = _ThreadState()
+
+# Replaced whenever the wiring of some graph changes, which outdates everything recorded before.
+wiring = object()
+
+
+def rewire() -> None:
+    global wiring
+    wiring = object()
+
+
+def forbid_replay() -> None:
+    """The open trace, if any, includes work on the host that a replay would skip."""
+    if thread.trace is not None:
+        thread.trace.replayable = False
+
+
+@contextmanager
+def tracing() -> Iterator[Trace]:
+    thread.trace = trace = Trace()
+    try:
+        yield trace
+    finally:
+        thread.trace = None
+
+
+class Tracked(Generic[T]):
+    """A hashable host value that traces depend on."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: T) -> None:
+        self._value = value
+
+    def _get(self) -> T:
+        trace = thread.trace
+        if trace is not None and self not in trace.effects:
+            trace.guards.setdefault(self, self._value)
+        return self._value
+
+    def _set(self, value: T) -> None:
+        self._value = value
+        if thread.trace is not None:
+            thread.trace.effects[self] = value
+
+
+class TrackedAttribute(Generic[T]):
+    """Declares an instance attribute to be tracked, so that replays notice an assignment."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._slot = f"_tracked_{name}"
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        tracked: Tracked[T] = getattr(instance, self._slot)
+        return tracked._get()
+
+    def __set__(self, instance: object, value: T) -> None:
+        tracked = vars(instance).get(self._slot)
+        if tracked is None:
+            setattr(instance, self._slot, Tracked(value))
+        else:
+            tracked._set(value)

@@ -1,0 +1,150 @@
+"""One step of each recurrent cell, forward and backward, without masks.
+
+`forward` turns ``gates[t]`` from x @ W into activations and writes the new states. `backward` writes
+the gradients of x @ W and h @ R, and turns each state's gradient into that of the previous state,
+less what flows through h @ R. The arithmetic is in place, since at these sizes temporaries and
+extra passes would cost as much as the product.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pyquagga.backends._arguments import Recurrence
+from pyquagga.backends.cpu.memory import Array
+
+
+class _Cell:
+    def __init__(self, layer: Recurrence) -> None:
+        self.layer = layer
+        self.c: Any = layer.c
+        self.hidden = layer.h.shape[-1]
+        self.work = np.empty((3, *layer.h.shape[1:]), layer.h.dtype)
+
+    def previous_c(self, t: int) -> Any:
+        before = t + 1 if self.layer.reverse else t - 1
+        return self.c[before] if 0 <= before < len(self.c) else self.layer.initial_c
+
+    def split(self, gates: Array) -> list[Array]:
+        return [gates[:, k * self.hidden : (k + 1) * self.hidden] for k in range(self.layer.cell.gates)]
+
+    def add_bias(self, t: int) -> Array:
+        gates: Array = self.layer.gates[t]
+        if self.layer.bias is not None:
+            gates += self.layer.bias
+        return gates
+
+    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+        raise NotImplementedError
+
+    def backward(
+        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+    ) -> None:
+        raise NotImplementedError
+
+
+def _clip(gradient: Array, bound: float) -> None:
+    if bound != np.inf:
+        np.clip(gradient, -bound, bound, out=gradient)
+
+
+class Lstm(_Cell):
+    """z = tanh, i, f, o = sigmoid;  c = i z + f c_prev;  h = o tanh(c)"""
+
+    def __init__(self, layer: Recurrence) -> None:
+        super().__init__(layer)
+        # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2, so one contiguous tanh serves all four gates.
+        self.halves = np.repeat(np.array([1, 0.5, 0.5, 0.5], layer.h.dtype), self.hidden)
+        self.shifts = 1 - self.halves
+        self.slopes = np.empty(layer.gates.shape[1:], layer.h.dtype)
+        self.is_z = 2 * self.halves - 1
+
+    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+        gates = self.add_bias(t)
+        gates += product
+        gates *= self.halves
+        np.tanh(gates, out=gates)
+        gates *= self.halves
+        gates += self.shifts
+        z, i, f, o = self.split(gates)
+        c = np.multiply(f, self.previous_c(t), out=self.c[t])
+        c += np.multiply(i, z, out=self.work[0])
+        np.multiply(o, np.tanh(c, out=self.work[0]), out=h)
+
+    def backward(
+        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+    ) -> None:
+        dh, dc = states
+        gates, previous_c = self.layer.gates[t], self.previous_c(t)
+        z, i, f, o = self.split(gates)
+        dz, di, df, do = self.split(d_gates)
+        # Under a mask, c[t] is a blend and not the cell's own result.
+        c = self.c[t] if self.layer.mask is None else i * z + f * previous_c
+        tanh_c, work = np.tanh(c, out=self.work[0]), self.work[1]
+        np.multiply(dh, tanh_c, out=do)
+        # dc += dh o (1 - tanh²c)
+        np.subtract(1, np.square(tanh_c, out=work), out=work)
+        work *= dh
+        dc += np.multiply(work, o, out=work)
+        np.multiply(dc, i, out=dz)
+        np.multiply(dc, z, out=di)
+        np.multiply(dc, previous_c, out=df)
+        # The slope is (1 - g)(1 + g) for tanh and (1 - g) g for sigmoid.
+        d_gates *= np.subtract(1, gates, out=self.slopes)
+        d_gates *= np.add(gates, self.is_z, out=self.slopes)
+        _clip(d_gates, clip)
+        dc *= f
+        dh.fill(0)
+
+
+class Gru(_Cell):
+    """r, z = sigmoid;  n = tanh(x_n + r u), where u is n's part of h @ R;  h = (1 - z) n + z h_prev"""
+
+    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+        gates = self.add_bias(t)
+        if self.layer.recurrent_bias is not None:
+            product += self.layer.recurrent_bias
+        both = gates[:, : 2 * self.hidden]
+        both += product[:, : 2 * self.hidden]
+        both[...] = 0.5 * np.tanh(0.5 * both) + 0.5
+        r, z, n = self.split(gates)
+        self.c[t] = u = self.split(product)[2]
+        np.tanh(n + r * u, out=n)
+        np.add(n, z * (previous_h - n), out=h)
+
+    def backward(
+        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+    ) -> None:
+        (dh,) = states
+        r, z, n = self.split(self.layer.gates[t])
+        dr, dz, dn = self.split(d_gates)
+        np.multiply(dh * (1 - z), 1 - n * n, out=dn)
+        _clip(dn, clip)
+        np.multiply(dh * (previous_h - n), z * (1 - z), out=dz)
+        np.multiply(dn * self.c[t], r * (1 - r), out=dr)
+        _clip(d_gates, clip)
+        d_product[...] = d_gates
+        d_product[:, 2 * self.hidden :] *= r
+        dh *= z
+
+
+class Rnn(_Cell):
+    """h = tanh(x @ W + h_prev @ R + b)"""
+
+    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+        gates = self.add_bias(t)
+        gates += product
+        h[...] = np.tanh(gates, out=gates)
+
+    def backward(
+        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+    ) -> None:
+        (dh,) = states
+        np.multiply(dh, 1 - np.square(self.layer.gates[t]), out=d_gates)
+        _clip(d_gates, clip)
+        dh.fill(0)
+
+
+CELLS: dict[str, type[_Cell]] = {"lstm": Lstm, "gru": Gru, "rnn": Rnn}

@@ -1,0 +1,55 @@
+"""Operations that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyquagga.backends.cpu.memory import Array
+from pyquagga.context._cpu import HostStream
+
+# The `_backward` operations take the function's result y and the gradient dy.
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "copy": lambda a=1: a,
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": lambda a, b, c=None: a * b if c is None else a * b * c,
+    "clip": np.clip,
+    "select": lambda mask, a, key, value: np.where(mask == key, value, a),
+    "tanh": np.tanh,
+    "tanh_backward": lambda y, dy=1: dy * (1 - y * y),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sigmoid_backward": lambda y, dy=1: dy * y * (1 - y),
+    "relu": lambda x: np.maximum(x, 0),
+    "relu_backward": lambda y, dy=1: np.where(y > 0, dy, 0),
+}
+
+
+def elementwise(
+    stream: HostStream,
+    operation: str,
+    out: Array,
+    inputs: Sequence[Array],
+    alpha: float,
+    beta: float,
+    *options: float,
+) -> None:
+    """``out = alpha * operation(*inputs, *options) + beta * out``"""
+    if out.dtype.kind == "f":
+        inputs = [x.astype(out.dtype, copy=False) for x in inputs]
+    else:
+        inputs = [x if x.dtype.kind == "f" else x.astype(np.int64) for x in inputs]
+        alpha, beta, options = int(alpha), int(beta), tuple(map(int, options))
+    blend(out, _OPERATIONS[operation](*inputs, *options), alpha, beta)
+
+
+def blend(out: Array, value: Any, alpha: float, beta: float) -> None:
+    """``out = alpha * value + beta * out``"""
+    if alpha != 1:
+        value = value * alpha
+    if beta == 0:
+        np.copyto(out, value, casting="unsafe")
+    else:
+        np.add(out if beta == 1 else beta * out, value, out=out, casting="unsafe")

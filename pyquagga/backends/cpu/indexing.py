@@ -1,0 +1,47 @@
+"""Moving rows by index, and moving the steps of a sequence in and out of one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyquagga import _errors
+from pyquagga.backends.cpu.memory import Array
+from pyquagga.context._cpu import HostStream
+
+
+def check_indexes(indexes: Array, bound: int) -> None:
+    outside = (indexes < 0) | (indexes >= bound)
+    if outside.any():
+        raise _errors.bad_index(int(indexes[outside][0]), bound)
+
+
+def gather_rows(stream: HostStream, out: Array, table: Array, indexes: Array) -> None:
+    """``out[i] = table[indexes[i]]``, for every position i in `indexes`."""
+    check_indexes(indexes, len(table))
+    if out.size:
+        np.take(table, indexes, axis=0, out=out, mode="clip")  # The default mode buffers its output.
+
+
+def scatter_add_rows(stream: HostStream, table: Array, indexes: Array, rows: Array, alpha: float) -> None:
+    """``table[indexes[i]] += alpha * rows[i]``, the same bits every time."""
+    check_indexes(indexes, len(table))
+    if not rows.size:
+        return
+    order = np.argsort(indexes, axis=None, kind="stable")
+    targets, starts = np.unique(indexes.ravel()[order], return_index=True)
+    table[targets] += alpha * np.add.reduceat(rows.reshape(len(order), -1)[order], starts)
+
+
+def stack_steps(stream: HostStream, out: Array, steps: Sequence[Array]) -> None:
+    """``out[t] = steps[t]``, for 2-D steps."""
+    for row, step in zip(out, steps, strict=True):
+        row[...] = step
+
+
+def add_to_steps(stream: HostStream, steps: Sequence[Array | None], x: Array) -> None:
+    """``steps[t] += x[t]``. Steps may be None, or the same array."""
+    for step, row in zip(steps, x, strict=True):
+        if step is not None:
+            np.add(step, row, out=step)

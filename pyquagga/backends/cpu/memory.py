@@ -1,0 +1,49 @@
+"""Memory, arrays on it, and transfers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga import _dtypes
+from pyquagga._layout import Layout
+from pyquagga.context._cpu import HostMemory, HostStream
+
+Array = NDArray[Any]
+
+
+def allocate(stream: HostStream, nbytes: int) -> HostMemory:
+    return HostMemory(nbytes)
+
+
+def view(memory: HostMemory, dtype: str, layout: Layout) -> Array:
+    kind = _dtypes.NUMPY[dtype]
+    if not layout.size:
+        return np.empty(layout.shape, kind)
+    strides = [stride * kind.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, kind, memory.bytes, layout.offset * kind.itemsize, strides)
+
+
+def temporary(stream: HostStream, slot: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Reused memory: a fresh large array would cost a page fault for every 4 KiB."""
+    return np.ndarray(shape, dtype, stream.scratch(slot, math.prod(shape) * dtype.itemsize).bytes)
+
+
+def upload(stream: HostStream, out: Array, host: Array) -> None:
+    """Copy from a host array, which the caller may change afterwards."""
+    np.copyto(out, host)
+
+
+def download(stream: HostStream, host: Array, x: Array) -> Callable[[], None]:
+    """Start a copy into `host`, and return a function that finishes it."""
+    np.copyto(host, x)
+    return lambda: None
+
+
+def copy_across(stream: HostStream, out: Array, x: Array) -> None:
+    """Copy between contiguous arrays on different devices."""
+    np.copyto(out, x)

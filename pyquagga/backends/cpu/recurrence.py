@@ -1,0 +1,76 @@
+"""The loop over the steps of a recurrent layer, with its masks. The cells are in `cells`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyquagga.backends._arguments import Cell, Recurrence, RecurrenceGradients
+from pyquagga.backends.cpu import cells
+from pyquagga.backends.cpu.memory import Array
+from pyquagga.context._cpu import HostStream
+
+
+def recurrence_path(
+    device_id: int, cell: Cell, dtype: str, precision: str, batch: int, hidden: int
+) -> tuple[str, str]:
+    """The name of the implementation that such a layer gets, and the reason."""
+    return "per-step", "the CPU runs one product and one cell for each step"
+
+
+def recurrence_forward(stream: HostStream, layer: Recurrence) -> None:
+    """Run every step. With a mask m, each state is ``m * new + (1 - m) * previous``."""
+    cell = cells.CELLS[layer.cell.name](layer)
+    previous_h, h = _history(layer)
+    order = _order(layer)
+    layer.history[-1 if layer.reverse else 0] = layer.initial_h
+    product = np.empty(layer.gates.shape[1:], layer.gates.dtype)
+    for t in order:
+        cell.forward(t, np.matmul(previous_h[t], layer.R, out=product), previous_h[t], h[t])
+        if layer.mask is not None:
+            _mask(h[t], previous_h[t], layer.mask[t])
+            if layer.initial_c is not None:
+                _mask(cell.c[t], cell.previous_c(t), layer.mask[t])
+    np.copyto(layer.h, h)
+
+
+def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
+    """Run back through every step, leaving `layer` and the given gradients as they are."""
+    cell = cells.CELLS[layer.cell.name](layer)
+    previous_h, _ = _history(layer)
+    states = [gradients.initial_h] + ([] if gradients.initial_c is None else [gradients.initial_c])
+    for state in states:
+        state.fill(0)
+    for t in reversed(_order(layer)):
+        for state, given in zip(states, (gradients.h, gradients.c), strict=False):
+            if given is not None:
+                np.add(state, given[t], out=state)
+        m = None if layer.mask is None else layer.mask[t, :, None].astype(layer.h.dtype)
+        # The cell gets m of each state's gradient, and the rest goes around it.
+        around = [] if m is None else [np.where(m == 1, 0, (1 - m) * state) for state in states]
+        if m is not None:
+            for state in states:
+                np.multiply(state, m, out=state)
+        results = (gradients.gates[t], gradients.recurrent[t], *states)
+        cell.backward(t, previous_h[t], gradients.clip, *results)
+        if m is not None:
+            for result in results:
+                result[m[:, 0] == 0] = 0  # Selected away: what a masked row held may be NaN.
+        for state, passed in zip(states, around, strict=False):
+            np.add(state, passed, out=state)
+        states[0] += np.matmul(layer.R, gradients.recurrent[t].T).T
+
+
+def _order(layer: Recurrence) -> range:
+    return range(len(layer.gates))[:: -1 if layer.reverse else 1]
+
+
+def _history(layer: Recurrence) -> tuple[Array, Array]:
+    """For each step, the h that goes in and the h that comes out."""
+    early, late = layer.history[:-1], layer.history[1:]
+    return (late, early) if layer.reverse else (early, late)
+
+
+def _mask(new: Array, previous: Array, mask: Array) -> None:
+    partial = np.flatnonzero(mask != 1)
+    m = mask[partial, None]
+    new[partial] = np.where(m == 0, previous[partial], m * new[partial] + (1 - m) * previous[partial])

@@ -1,0 +1,21 @@
+"""Sums along axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pyquagga.backends.cpu.elementwise import blend
+from pyquagga.backends.cpu.memory import Array
+from pyquagga.context._cpu import HostStream
+
+
+def reduce_sum(stream: HostStream, out: Array, x: Array, beta: float) -> None:
+    """``out = sum(x) + beta * out``, over the axes where `out`, of the same rank, has length 1."""
+    if x.size and x.flags.c_contiguous and out.shape[-1:] == x.shape[-1:] == (out.size,):
+        # A bias gradient. BLAS adds rows faster than numpy does, and on every core.
+        total = np.ones(math.prod(x.shape[:-1]), x.dtype) @ x.reshape(-1, out.size)
+    else:
+        total = x.sum(tuple(axis for axis, n in enumerate(out.shape) if n == 1), out.dtype, keepdims=True)
+    blend(out, total, 1.0, beta)

@@ -1,0 +1,69 @@
+"""Softmax along the last axis, alone and with cross-entropy.
+
+Labels are integers with a last axis of 1, or probabilities with the shape of the logits. A mask has
+a last axis of 1. Rows whose mask is 0 count for nothing, whatever they and their labels hold.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyquagga.backends.cpu.elementwise import blend
+from pyquagga.backends.cpu.indexing import check_indexes
+from pyquagga.backends.cpu.memory import Array, temporary
+from pyquagga.context._cpu import HostStream
+
+
+def softmax(stream: HostStream, out: Array, x: Array) -> None:
+    if x.size:
+        np.exp(np.subtract(x, x.max(-1, keepdims=True), out=out), out=out)
+        out /= out.sum(-1, keepdims=True)
+
+
+def softmax_ce_forward(stream: HostStream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:
+    """Fill the last axis of `rows` with: max(x), log Σ exp(x - max), mask * cross-entropy, mask."""
+    if not x.size:
+        return
+    peak = x.max(-1, keepdims=True)
+    shifted = np.subtract(x, peak, out=temporary(stream, "softmax", x.shape, x.dtype))
+    log_sum = np.log(np.exp(shifted, out=shifted).sum(-1, keepdims=True))
+    if labels.dtype.kind == "f":
+        loss = np.where(labels != 0, labels * (log_sum - (x - peak)), 0).sum(-1, keepdims=True)
+    else:
+        loss = log_sum - (np.take_along_axis(x, _classes(labels, mask, x.shape[-1]), -1) - peak)
+    weight = np.ones_like(peak) if mask is None else mask.astype(x.dtype)
+    np.concatenate([peak, log_sum, np.where(weight != 0, weight * loss, 0), weight], -1, out=rows)
+
+
+def softmax_ce_backward(
+    stream: HostStream,
+    dx: Array,
+    rows: Array,
+    x: Array,
+    labels: Array,
+    scale: float,
+    divisor: Array | None,
+    beta: float,
+) -> None:
+    """``dx = scale / divisor * mask * (softmax(x) - labels) + beta * dx``, from the forward `rows`."""
+    if not x.size:
+        return
+    peak, log_sum, _, weight = np.split(rows, 4, -1)
+    gradient = dx if beta == 0 else temporary(stream, "softmax", x.shape, x.dtype)
+    np.exp(np.subtract(x, peak, out=gradient), out=gradient)
+    factor = weight * scale if divisor is None else weight * scale / divisor
+    gradient *= factor * np.exp(-log_sum)
+    if labels.dtype.kind == "f":
+        gradient -= factor * labels
+    else:
+        classes = _classes(labels, weight, x.shape[-1])
+        np.put_along_axis(gradient, classes, np.take_along_axis(gradient, classes, -1) - factor, -1)
+    gradient[weight[..., 0] == 0] = 0
+    if beta != 0:
+        blend(dx, gradient, 1.0, beta)
+
+
+def _classes(labels: Array, mask: Array | None, count: int) -> Array:
+    classes = labels if mask is None else np.where(mask != 0, labels, 0)
+    check_indexes(classes, count)
+    return classes

@@ -1,0 +1,36 @@
+"""The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
+
+from pyquagga.backends.gpu.elementwise import elementwise
+from pyquagga.backends.gpu.gemm import gemm, operand_format
+from pyquagga.backends.gpu.indexing import add_to_steps, gather_rows, scatter_add_rows, stack_steps
+from pyquagga.backends.gpu.memory import allocate, copy_across, download, upload, view
+from pyquagga.backends.gpu.optimizer import sum_of_squares, update
+from pyquagga.backends.gpu.random import dropout
+from pyquagga.backends.gpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
+from pyquagga.backends.gpu.reduce import reduce_sum
+from pyquagga.backends.gpu.softmax import softmax, softmax_ce_backward, softmax_ce_forward
+
+__all__ = [
+    "add_to_steps",
+    "allocate",
+    "copy_across",
+    "download",
+    "dropout",
+    "elementwise",
+    "gather_rows",
+    "gemm",
+    "operand_format",
+    "recurrence_backward",
+    "recurrence_forward",
+    "recurrence_path",
+    "reduce_sum",
+    "scatter_add_rows",
+    "softmax",
+    "softmax_ce_backward",
+    "softmax_ce_forward",
+    "stack_steps",
+    "sum_of_squares",
+    "update",
+    "upload",
+    "view",
+]

@@ -1,0 +1,27 @@
+"""Moving rows by index, and moving the steps of a sequence in and out of one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyquagga.backends.gpu.memory import Array, as_c, as_c_list, call_with_scratch
+from pyquagga.cuda import _kernels
+from pyquagga.cuda._stream import Stream
+
+
+def gather_rows(stream: Stream, out: Array, table: Array, indexes: Array) -> None:
+    _kernels.call("gather_rows", stream.target, as_c(out), as_c(table), as_c(indexes), stream.bad_index)
+
+
+def scatter_add_rows(stream: Stream, table: Array, indexes: Array, rows: Array, alpha: float) -> None:
+    call_with_scratch(
+        "scatter_add_rows", stream, as_c(table), as_c(indexes), as_c(rows), alpha, stream.bad_index
+    )
+
+
+def stack_steps(stream: Stream, out: Array, steps: Sequence[Array]) -> None:
+    _kernels.call("stack_steps", stream.target, as_c(out), as_c_list(steps))
+
+
+def add_to_steps(stream: Stream, steps: Sequence[Array | None], x: Array) -> None:
+    _kernels.call("add_to_steps", stream.target, as_c_list(steps), as_c(x))

@@ -1,0 +1,30 @@
+"""Softmax along the last axis, alone and with cross-entropy."""
+
+from __future__ import annotations
+
+from pyquagga.backends.gpu.memory import Array, as_c
+from pyquagga.cuda import _kernels
+from pyquagga.cuda._stream import Stream
+
+
+def softmax(stream: Stream, out: Array, x: Array) -> None:
+    _kernels.call("softmax", stream.target, as_c(out), as_c(x))
+
+
+def softmax_ce_forward(stream: Stream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:
+    _kernels.call("softmax_ce_forward", stream.target, *map(as_c, (rows, x, labels, mask)), stream.bad_index)
+
+
+def softmax_ce_backward(
+    stream: Stream,
+    dx: Array,
+    rows: Array,
+    x: Array,
+    labels: Array,
+    scale: float,
+    divisor: Array | None,
+    beta: float,
+) -> None:
+    arrays = map(as_c, (dx, rows, x, labels))
+    address = None if divisor is None else divisor.address
+    _kernels.call("softmax_ce_backward", stream.target, *arrays, scale, address, beta, stream.bad_index)

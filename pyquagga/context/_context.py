@@ -1,0 +1,122 @@
+"""What the two kinds of Context share, and the choice between them."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol, SupportsIndex
+
+from pyquagga import _settings, _tracing
+from pyquagga.cuda import _devices
+
+
+class Stream(Protocol):
+    """An ordered queue of primitives. Each takes the stream as its first argument."""
+
+    def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any: ...
+    def follow(self, other: Any) -> None: ...
+    def scratch(self, slot: str, nbytes: int) -> Any: ...
+    def compile(self, calls: Sequence[_tracing.Call]) -> Callable[[], None]: ...
+
+
+class _Defaults(threading.local):
+    def __init__(self) -> None:
+        self.contexts: dict[tuple[str, int], Context] = {}
+
+
+_defaults = _Defaults()
+
+
+def choose_processor_type() -> str:
+    problem = _devices.problem()
+    if problem is None:
+        return "gpu"
+    if _devices.card_present():
+        warnings.warn(f"pyquagga is using the CPU: {problem}", RuntimeWarning, stacklevel=3)
+    return "cpu"
+
+
+class Context:
+    """A queue of work on one device; ``None`` means the current device.
+
+    Operations on the same memory are ordered across contexts without any help, so `wait` and
+    `block` matter only around raw CUDA calls and callbacks.
+    """
+
+    _processor_type: ClassVar[str]
+    _kinds: ClassVar[dict[str, type[Context]]] = {}
+
+    def __new__(cls, device_id: SupportsIndex | None = None) -> Context:
+        return object.__new__(cls._kind())
+
+    def __init__(self, device_id: SupportsIndex | None = None) -> None:
+        self.device_id = self._resolve_device(device_id)
+        self._stream = self._open_stream(shared=True)
+
+    def __init_subclass__(cls) -> None:
+        cls._kinds.setdefault(cls._processor_type, cls)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.device_id})"
+
+    @classmethod
+    def default(cls, device_id: SupportsIndex | None = None) -> Context:
+        """The context that built-in blocks share on this device, in the calling thread."""
+        kind = cls._kind()
+        return kind._default(kind._resolve_device(device_id))
+
+    def synchronize(self) -> None:
+        """Return once the queued work and callbacks have run."""
+
+    def wait(self, *contexts: Context) -> None:
+        """Make later work here follow the work now queued on `contexts`."""
+        for context in contexts:
+            if context._processor_type == self._processor_type:
+                self._stream.follow(context._stream)
+            else:
+                context.synchronize()
+
+    def block(self, *contexts: Context) -> None:
+        """Make later work on `contexts` follow the work now queued here."""
+        for context in contexts:
+            context.wait(self)
+
+    def add_callback(self, callback: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+        """Call ``callback(*args, **kwargs)`` on this thread, after the work now queued."""
+        _tracing.forbid_replay()
+        callback(*args, **kwargs)
+
+    @classmethod
+    def _kind(cls) -> type[Context]:
+        return cls._kinds[_settings.processor_type()] if cls is Context else cls
+
+    @classmethod
+    def _default(cls, device_id: int) -> Context:
+        key = (cls._processor_type, device_id)
+        context = _defaults.contexts.get(key)
+        if context is None:
+            context = object.__new__(cls._kinds[cls._processor_type])
+            context.device_id = device_id
+            context._stream = context._open_stream(shared=False)
+            _defaults.contexts[key] = context
+        return context
+
+    @classmethod
+    def _resolve_device(cls, device_id: SupportsIndex | None) -> int:
+        resolved = 0 if device_id is None else operator.index(device_id)
+        if resolved < 0:
+            raise ValueError(f"a device id cannot be negative, but {resolved} was given")
+        return resolved
+
+    def _open_stream(self, *, shared: bool) -> Stream:
+        """A stream for this context; a `shared` one may also serve other contexts of the thread."""
+        raise NotImplementedError
+
+    def _launch(self, primitive: Callable[..., None], *arguments: Any) -> None:
+        trace = _tracing.thread.trace
+        if trace is not None:
+            trace.calls.append((primitive, arguments))
+            trace.contexts.add(self)
+        self._stream.run(primitive, arguments)

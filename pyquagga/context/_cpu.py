@@ -1,0 +1,63 @@
+"""The CPU's context, where work runs as soon as it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyquagga._tracing import Call
+from pyquagga.context._context import Context
+
+
+class HostMemory:
+    """Zeroed bytes that start on a cache line."""
+
+    def __init__(self, nbytes: int) -> None:
+        try:
+            padded = np.zeros(nbytes + 64, np.uint8)
+        except (MemoryError, ValueError):
+            raise MemoryError(
+                f"the host cannot hold {nbytes / 2**20:,.0f} MiB more; "
+                "use a smaller model, batch or sequence length"
+            ) from None
+        self.bytes = padded[-padded.ctypes.data % 64 :][:nbytes]
+        self.nbytes = nbytes
+        self.users: set[HostStream] = set()
+
+
+class HostStream:
+    def __init__(self) -> None:
+        self._scratch: dict[str, HostMemory] = {}
+
+    def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        with np.errstate(all="ignore"):  # As on the GPU, overflow gives inf and NaN without a word.
+            return primitive(self, *arguments)
+
+    def follow(self, other: HostStream) -> None:
+        """Nothing is ever queued, so there is nothing to wait for."""
+
+    def scratch(self, slot: str, nbytes: int) -> HostMemory:
+        """Memory whose contents last until the slot is next asked for."""
+        memory = self._scratch.get(slot)
+        if memory is None or memory.nbytes < nbytes:
+            memory = HostMemory(nbytes if memory is None else max(nbytes, 2 * memory.nbytes))
+            self._scratch[slot] = memory
+        return memory
+
+    def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
+        def replay() -> None:
+            for primitive, arguments in calls:
+                self.run(primitive, arguments)
+
+        return replay
+
+
+class CpuContext(Context):
+    """A context on the CPU. Any device id names a logical device."""
+
+    _processor_type = "cpu"
+
+    def _open_stream(self, *, shared: bool) -> HostStream:
+        return HostStream()

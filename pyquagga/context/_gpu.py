@@ -1,0 +1,78 @@
+"""The GPU's context: a CUDA stream."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, SupportsIndex
+
+from pyquagga import _tracing, cublas, cudart
+from pyquagga.context import _callbacks
+from pyquagga.context._context import Context
+from pyquagga.cuda import _devices
+from pyquagga.cuda._stream import Stream
+
+# Programs make a Context for every block, or even every call, and each stream that multiplies
+# holds a cuBLAS workspace. A card has 32 work queues at most, so more streams would gain nothing.
+_STREAMS_PER_DEVICE = 32
+
+
+class _Pools(threading.local):
+    def __init__(self) -> None:
+        self.streams: defaultdict[int, deque[Stream]] = defaultdict(deque)
+
+
+_pools = _Pools()
+
+
+class GpuContext(Context):
+    """A context on the GPU."""
+
+    _processor_type = "gpu"
+    _stream: Stream
+
+    @property
+    def cuda_stream(self) -> cudart.ct_cuda_stream:
+        _tracing.forbid_replay()
+        return self._stream.handle
+
+    @property
+    def cublas_handle(self) -> cublas.ct_cublas_handle:
+        """A cuBLAS handle that queues its work on `cuda_stream`."""
+        _tracing.forbid_replay()
+        return self._stream.user_blas
+
+    def activate(self) -> None:
+        """Make this context's card the current one."""
+        cudart.cuda_set_device(self._stream.card)
+
+    def synchronize(self) -> None:
+        _tracing.forbid_replay()
+        self._stream.synchronize()
+        _callbacks.run_through(self._stream)
+
+    def add_callback(self, callback: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+        _tracing.forbid_replay()
+        _callbacks.add(self._stream, partial(callback, *args, **kwargs))
+
+    @classmethod
+    def _resolve_device(cls, device_id: SupportsIndex | None) -> int:
+        problem = _devices.problem()
+        if problem is not None:
+            raise RuntimeError(f"the GPU cannot be used: {problem}")
+        if device_id is None:
+            return _devices.current()
+        resolved = operator.index(device_id)
+        _devices.card(resolved)  # Refuses an id that names no device.
+        return resolved
+
+    def _open_stream(self, *, shared: bool) -> Stream:
+        card = _devices.card(self.device_id)
+        if not shared:
+            return Stream(card)
+        pool = _pools.streams[self.device_id]
+        pool.append(Stream(card) if len(pool) < _STREAMS_PER_DEVICE else pool.popleft())
+        return pool[-1]

@@ -1,0 +1,83 @@
+"""A caching allocator for device memory.
+
+Dropping a `DeviceMemory` only files its block for reuse, with no CUDA call, so it is safe at any
+moment, a graph capture included. Blocks go back to the driver when an allocation would fail.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from pyquagga import cudart
+
+if TYPE_CHECKING:
+    from pyquagga.cuda._stream import Stream
+
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+# (card, size) -> [(address, the streams that may still have work queued on the block)]
+_idle: defaultdict[tuple[int, int], list[tuple[int, set[Stream]]]] = defaultdict(list)
+
+
+class DeviceMemory:
+    """At least `nbytes` of device memory, ready for work queued on `stream` from now on."""
+
+    def __init__(self, stream: Stream, nbytes: int) -> None:
+        self.nbytes = _size_class(nbytes)
+        shelf = _idle[stream.card, self.nbytes]
+        try:
+            self.address, earlier_users = shelf.pop()
+        except IndexError:
+            self.address, earlier_users = _allocate(stream.card, self.nbytes), set()
+        for user in earlier_users:
+            stream.follow(user)
+        self.users = {stream}
+        self._shelf = shelf
+
+    def __del__(self) -> None:
+        if hasattr(self, "_shelf"):
+            self._shelf.append((self.address, self.users))
+
+
+def _size_class(nbytes: int) -> int:
+    """Round up to five significant bits: few classes, and at most a sixteenth wasted."""
+    step = max(512, 1 << max(nbytes.bit_length() - 5, 0))
+    return max(-(-nbytes // step), 1) * step
+
+
+def _allocate(card: int, nbytes: int) -> int:
+    with cudart.device(card):
+        address = _try_malloc(nbytes)
+        if address is None:
+            gc.collect()  # Graphs of blocks hold reference cycles.
+            release_idle_memory()
+            address = _try_malloc(nbytes)
+        if address is None:
+            free, total = cudart.cuda_mem_get_info()
+            raise MemoryError(
+                f"the GPU cannot hold {nbytes / 2**20:,.0f} MiB more: {free / 2**20:,.0f} of its "
+                f"{total / 2**20:,.0f} MiB are free; use a smaller model, batch or sequence length"
+            )
+        return address
+
+
+def _try_malloc(nbytes: int) -> int | None:
+    if nbytes >= 2**63:
+        return None
+    try:
+        address: int = cudart.cuda_malloc(nbytes).value
+    except cudart.CudaError as error:
+        if error.status != _OUT_OF_MEMORY:
+            raise
+        return None
+    return address
+
+
+def release_idle_memory() -> None:
+    """Return every unused block to the driver. cudaFree waits for the work queued on it."""
+    for (card, _), shelf in list(_idle.items()):
+        with cudart.device(card):
+            while shelf:
+                cudart.cuda_free(shelf.pop()[0])
