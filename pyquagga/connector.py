@@ -1,0 +1,189 @@
+"""Connectors join the block that produces a matrix to the blocks that consume it.
+
+::
+
+               forward matrix  ──►  a replica on each other device
+    producer                                                          consumers
+               backward_matrix ◄──  one gradient buffer on each device
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, SupportsIndex, overload
+
+from pyquagga import _dtypes, _tracing
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix
+
+__all__ = ["Connector"]
+
+_Device = SupportsIndex | Context
+
+
+class Connector:
+    """A matrix and its gradient. Attributes, methods and indexing go through to the matrix.
+
+    It has a gradient if `bu_device_id`, the device that consumes the gradient, is given. With
+    Contexts, ``Connector(m, context)`` has none and ``Connector(m, context, b_context)`` has one.
+    """
+
+    def __init__(
+        self, f_matrix: Matrix, bu_device_id: _Device | None = None, b_context: Context | None = None
+    ):
+        if not isinstance(f_matrix, Matrix):
+            raise TypeError(f"a Connector wraps a Matrix, not {type(f_matrix).__name__}; see Matrix.from_npa")
+        self._matrix = f_matrix
+        consumer = b_context if b_context is not None or isinstance(bu_device_id, Context) else bu_device_id
+        self._gradient_device = None if consumer is None else self._device_id(consumer)
+        if self.bpropagable:
+            f_matrix._require("a matrix with a gradient", *_dtypes.FLOATS)
+        self._replicas: dict[int, Matrix] = {}
+        self._gradients: dict[int, Matrix] = {}
+
+    @property
+    def bpropagable(self) -> bool:
+        return self._gradient_device is not None
+
+    @property
+    def context(self) -> dict[int, Context]:
+        """The context of each device that this connector reaches."""
+        devices = {self._matrix.device_id, self._gradient_device, *self._replicas, *self._gradients}
+        return {
+            device: self._matrix._context_kind._default(device) for device in devices if device is not None
+        }
+
+    @property
+    def backward_matrix(self) -> Matrix:
+        return self.bprop()
+
+    @overload
+    def register_usage(self, fu_device_id: _Device, bo_device_id: None = None) -> Matrix: ...
+    @overload
+    def register_usage(self, fu_device_id: _Device, bo_device_id: _Device) -> tuple[Matrix, Matrix]: ...
+
+    def register_usage(self, fu_device_id: _Device, bo_device_id: _Device | None = None) -> Any:
+        """The matrix on `fu_device_id` and, given `bo_device_id`, the gradient buffer there.
+
+        Consumers on one device share the buffer, so each must add to it.
+        """
+        if bo_device_id is not None:
+            self._require_gradient()
+        forward = self._forward_on(self._device_id(fu_device_id))
+        return (
+            forward if bo_device_id is None else (forward, self._gradient_on(self._device_id(bo_device_id)))
+        )
+
+    def fprop(self) -> None:
+        """Announce new values: refresh the replicas and zero the gradient."""
+        for replica in self._replicas.values():
+            replica.assign(replica._context_for(None), self._matrix)
+        for gradient in self._gradients.values():
+            gradient._reset_gradient()
+
+    def bprop(self) -> Matrix:
+        """The sum of what every consumer has added since `fprop`."""
+        home = self._require_gradient()
+        if self._gradients.keys() <= {home}:
+            return self._gradient_on(home)
+        total, arrival = self._sum_buffers
+        context = total._context_for(None)
+        total.fill(context, 0.0)
+        for gradient in self._gradients.values():
+            arrival.assign(context, gradient)
+            total.add(context, arrival)
+        return total
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._matrix, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Matrix.get_setable_attributes():
+            setattr(self._matrix, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, key: Any) -> Matrix:
+        return self._matrix[key]
+
+    def __iter__(self) -> Iterator[Matrix]:
+        return iter(self._matrix)
+
+    def __repr__(self) -> str:
+        return f"<Connector{' with a gradient' if self.bpropagable else ''} of {self._matrix!r}>"
+
+    def _gradient_if_any(self) -> Matrix | None:
+        """The gradient, or None where no consumer could have added anything."""
+        return self.bprop() if self._gradients else None
+
+    def _require_gradient(self) -> int:
+        if self._gradient_device is None:
+            raise ValueError(
+                "this Connector has no gradient; make it as Connector(matrix, device_id) for one"
+            )
+        return self._gradient_device
+
+    def _device_id(self, device: _Device) -> int:
+        if isinstance(device, Context):
+            return device.device_id
+        return self._matrix._context_kind._resolve_device(device)
+
+    def _forward_on(self, device_id: int) -> Matrix:
+        if device_id == self._matrix.device_id:
+            return self._matrix
+        if device_id not in self._replicas:
+            self._replicas[device_id] = replica = Matrix.empty_like(self._matrix, device_id)
+            replica.assign(replica._context_for(None), self._matrix)
+            _tracing.rewire()
+        return self._replicas[device_id]
+
+    def _gradient_on(self, device_id: int) -> Matrix:
+        if device_id not in self._gradients:
+            self._gradients[device_id] = gradient = Matrix.empty_like(self._matrix, device_id)
+            gradient._storage.pending_zero = _tracing.Tracked(True)
+            _tracing.rewire()
+        return self._gradients[device_id]
+
+    @cached_property
+    def _sum_buffers(self) -> list[Matrix]:
+        return [Matrix.empty_like(self._matrix, self._gradient_device) for _ in range(2)]
+
+    @cached_property
+    def _steps(self) -> list[Connector]:
+        """The slices along the first axis, to capacity, as Connectors."""
+        return [_Step(self, t) for t in range(self._matrix._sizes[0].capacity)]
+
+
+class _Step(Connector):
+    """Step t of a sequence that lies in one buffer. Its matrix and its gradient are views."""
+
+    def __init__(self, whole: Connector, t: int) -> None:
+        self._whole, self._t = whole, t
+        self._gradient_device = whole._gradient_device
+        self._views: dict[Matrix, Matrix] = {}
+
+    @property
+    def _matrix(self) -> Matrix:  # type: ignore[override]
+        return self._slice_of(self._whole._matrix)
+
+    @property
+    def _replicas(self) -> dict[int, Matrix]:  # type: ignore[override]
+        return {device: self._slice_of(replica) for device, replica in self._whole._replicas.items()}
+
+    @property
+    def _gradients(self) -> dict[int, Matrix]:  # type: ignore[override]
+        return {device: self._slice_of(gradient) for device, gradient in self._whole._gradients.items()}
+
+    def _forward_on(self, device_id: int) -> Matrix:
+        return self._slice_of(self._whole._forward_on(device_id))
+
+    def _gradient_on(self, device_id: int) -> Matrix:
+        return self._slice_of(self._whole._gradient_on(device_id))
+
+    def _slice_of(self, whole: Matrix) -> Matrix:
+        if whole not in self._views:
+            self._views[whole] = whole._selected(0, self._t)
+        return self._views[whole]

@@ -1,0 +1,6 @@
+"""The array type, and the sizes that let it shrink and regrow."""
+
+from pyquagga.matrix._matrix import CpuMatrix, GpuMatrix, Matrix
+from pyquagga.matrix._shape_element import ShapeElement
+
+__all__ = ["CpuMatrix", "GpuMatrix", "Matrix", "ShapeElement"]

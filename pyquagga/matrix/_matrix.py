@@ -1,0 +1,129 @@
+"""Matrix: its method families put together, the ways to make one, and its two backends."""
+
+from __future__ import annotations
+
+import ctypes
+from types import ModuleType
+from typing import Any, ClassVar, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pyquagga import _dtypes, _settings
+from pyquagga.backends import cpu, gpu
+from pyquagga.context import Context, CpuContext, GpuContext
+from pyquagga.matrix._arithmetic import Arithmetic
+from pyquagga.matrix._indexing import Indexing
+from pyquagga.matrix._products import Products
+from pyquagga.matrix._random import Generator, Random
+from pyquagga.matrix._transfer import Transfer
+from pyquagga.matrix._view import Operand
+
+
+class Matrix(Transfer, Arithmetic, Products, Indexing, Random):
+    """A strided, row-major array of any rank, whose sizes can shrink and regrow within its capacity.
+
+    The class methods make a CpuMatrix or a GpuMatrix, as ``pyquagga.processor_type`` says.
+    """
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise ValueError("a Matrix is made with Matrix.from_npa, Matrix.empty or Matrix.empty_like")
+
+    @classmethod
+    def from_npa(cls, a: ArrayLike, dtype: Any = None, device_id: SupportsIndex | None = None) -> Matrix:
+        """A copy of an array, cast if `dtype` is given."""
+        host = np.asarray(a)
+        name = _dtypes.name_of(host.dtype if dtype is None else dtype)
+        kind = cls._kind()
+        matrix = kind._allocate(host.shape, name, kind._context_kind._resolve_device(device_id))
+        matrix.assign_npa(matrix._context_for(None), host.astype(_dtypes.NUMPY[name], copy=False))
+        return matrix
+
+    @classmethod
+    def empty(
+        cls,
+        nrows: SupportsIndex,
+        ncols: SupportsIndex,
+        dtype: Any = None,
+        device_id: SupportsIndex | None = None,
+    ) -> Matrix:
+        """A 2-D matrix of zeros. Sizes that are ShapeElements are shared."""
+        kind, name = cls._kind(), _dtypes.name_of(_settings.dtype() if dtype is None else dtype)
+        return kind._zeros((nrows, ncols), name, kind._context_kind._resolve_device(device_id))
+
+    @classmethod
+    def empty_like(cls, other: Operand, device_id: SupportsIndex | None = None) -> Matrix:
+        """Zeros that share the sizes of `other`, by default on its device."""
+        like = other._matrix
+        kind = type(like) if cls is Matrix else cls
+        device_id = kind._context_kind._resolve_device(like.device_id if device_id is None else device_id)
+        return kind._zeros(like._sizes, like.dtype, device_id)
+
+    @classmethod
+    def get_random_generator(cls, seed: SupportsIndex, device_id: SupportsIndex | None = None) -> Generator:
+        return Generator(seed, cls.empty(1, 1, "int64", device_id))
+
+    @classmethod
+    def get_setable_attributes(cls) -> list[str]:
+        """The attributes that a Connector assigns through to its matrix."""
+        return ["nrows", "ncols", "last_modif_context", "last_usage_context", "npa"]
+
+    @classmethod
+    def _kind(cls) -> type[Matrix]:
+        if cls is not Matrix:
+            return cls
+        return GpuMatrix if _settings.processor_type() == "gpu" else CpuMatrix
+
+
+class CpuMatrix(Matrix):
+    """A Matrix in host memory, computed by numpy."""
+
+    _backend: ClassVar[ModuleType] = cpu
+    _context_kind = CpuContext
+
+    @property
+    def npa(self) -> NDArray[Any]:
+        """The live part, as an array that shares its memory."""
+        array: NDArray[Any] = self._expose()
+        return array
+
+    @npa.setter
+    def npa(self, a: ArrayLike) -> None:
+        self.assign_npa(self._context_for(None), np.asarray(a, _dtypes.NUMPY[self.dtype]))
+
+
+class GpuMatrix(Matrix):
+    """A Matrix in device memory, computed by CUDA kernels and cuBLAS."""
+
+    _backend: ClassVar[ModuleType] = gpu
+    _context_kind = GpuContext
+
+    @property
+    def data(self) -> Any:
+        """The device address of the first element."""
+        return ctypes.cast(self._expose().address, ctypes.POINTER(self.c_dtype))
+
+    @property
+    def nbytes(self) -> int:
+        return self.nelems * _dtypes.ITEMSIZE[self.dtype]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, as numpy's."""
+        return tuple(stride * _dtypes.ITEMSIZE[self.dtype] for stride in self._layout().strides)
+
+    @property
+    def np_dtype(self) -> type[np.generic]:
+        scalar_type: type[np.generic] = _dtypes.NUMPY[self.dtype].type
+        return scalar_type
+
+    @property
+    def c_dtype(self) -> Any:
+        return np.ctypeslib.as_ctypes_type(_dtypes.NUMPY[self.dtype])
+
+    @staticmethod
+    def wait_matrices(current_context: Context, *matrices: Operand) -> None:
+        """Make raw CUDA calls on `current_context` follow the last writes of `matrices`."""
+        for operand in matrices:
+            operand._matrix._expose()
+            operand._matrix._storage.order_read(current_context)

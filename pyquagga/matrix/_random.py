@@ -1,0 +1,94 @@
+"""Counter-based random numbers.
+
+A number is a hash of a key, a count of draws and the element's position. The count lives on the
+device and advances there, so a replayed graph draws afresh and a saved count resumes the stream.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, SupportsIndex
+
+from pyquagga import _dtypes
+from pyquagga._tracing import Tracked
+from pyquagga.context import Context
+from pyquagga.matrix._access import Access, Scalar, number
+from pyquagga.matrix._view import Operand
+
+if TYPE_CHECKING:
+    from pyquagga.matrix._matrix import Matrix
+
+
+class Generator:
+    """A stream of random numbers, from ``Matrix.get_random_generator(seed)``."""
+
+    def __init__(self, seed: SupportsIndex, draws: Matrix) -> None:
+        self._draws = draws
+        self._key = Tracked(_hash(0, operator.index(seed)))
+        self._placed = False  # Whether a Model has told it apart from its other generators.
+        for made in _watchers.lists:
+            made.append(self)
+
+    def _branch(self, label: int) -> None:
+        """Move to an independent stream."""
+        self._key._set(_hash(self._key._value, label))
+
+    def _advance(self, context: Context) -> None:
+        self._draws._apply(context, "copy", beta=1.0)
+
+
+def _hash(key: int, label: int) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{key} {label}".encode(), digest_size=8).digest(), "little")
+
+
+class _Watchers(threading.local):
+    def __init__(self) -> None:
+        self.lists: list[list[Generator]] = []
+
+
+_watchers = _Watchers()
+
+
+@contextmanager
+def watching_generators() -> Iterator[list[Generator]]:
+    """Collects the generators made meanwhile, however deep inside a user's block."""
+    _watchers.lists.append([])
+    try:
+        yield _watchers.lists[-1]
+    finally:
+        _watchers.lists.pop()
+
+
+def probability(value: Scalar) -> float:
+    if not 0 <= number(value) <= 1:
+        raise ValueError(f"a dropout probability lies between 0 and 1, but {number(value)} was given")
+    return number(value)
+
+
+class Random(Access):
+    def dropout(self, context: Context, generator: Generator, dropout_prob: Scalar, out: Operand) -> None:
+        """``out = self``, with each element zeroed with that probability. Nothing is rescaled."""
+        chance = probability(dropout_prob)
+        generator._advance(context)
+        out._matrix._drop(context, self._matrix, generator, chance)
+
+    def _drop(
+        self,
+        context: Context,
+        x: Matrix,
+        generator: Generator,
+        chance: float,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+    ) -> None:
+        """``self = alpha * keep * x + beta * self``, with the mask of the generator's latest draw."""
+        self._require("the result of dropout", *_dtypes.FLOATS)
+        context = self._context_for(context, x, generator._draws)
+        (source,) = self._broadcast_inputs(context, [x])
+        draws = generator._draws._read(context)
+        out, beta = self._blend(context, beta)
+        context._launch(self._backend.dropout, out, source, generator._key._get(), draws, chance, alpha, beta)

@@ -1,0 +1,64 @@
+"""The memory behind a Matrix and all its views, and the ordering of the work that touches it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyquagga import _tracing
+from pyquagga._layout import Layout
+from pyquagga._tracing import Tracked
+from pyquagga.context import Context
+
+NO_COPIES: frozenset[tuple[object, Layout]] = frozenset()
+
+
+class Storage:
+    def __init__(self, memory: Any, size: int, context: Context) -> None:
+        self.memory = memory
+        self.size = size  # in elements
+        self.writer = self.last_user = context
+        # The streams that have touched the memory since the last write, the writer's included. The
+        # memory owns the set, so that the allocator can order the next owner's work after them.
+        self._users: set[Any] = memory.users
+        # Gradients only: true while the contents are to be taken as zeros that nobody has written.
+        self.pending_zero: Tracked[bool] | None = None
+        # Which GEMM-ready copies of views of this memory are up to date.
+        self.fresh_copies = Tracked(NO_COPIES)
+        # Once its address is out, the memory can be read or changed behind our back.
+        self.exposed = False
+
+    def order_read(self, context: Context) -> None:
+        """Make `context` wait for the last write."""
+        stream = context._stream
+        if stream not in self._users:
+            stream.follow(self.writer._stream)
+            self._users.add(stream)
+        self.last_user = context
+
+    def order_write(self, context: Context) -> None:
+        """Make `context` wait for the last write and for every read since."""
+        stream, users = context._stream, self._users
+        if len(users) != 1 or stream not in users:
+            for user in list(users):
+                stream.follow(user)
+            users.clear()
+            users.add(stream)
+        self.writer = self.last_user = context
+
+    def will_read(self, context: Context) -> None:
+        self.order_read(context)
+        if _tracing.thread.trace is not None:
+            _tracing.thread.trace.reads.add(self)
+
+    def will_write(self, context: Context) -> None:
+        self.order_write(context)
+        self.fresh_copies._set(NO_COPIES)
+        if _tracing.thread.trace is not None:
+            _tracing.thread.trace.writes.add(self)
+
+    def take_pending_zero(self) -> bool:
+        """Whether zeros were pending. If so, writing them, or something better, falls to the caller."""
+        if self.pending_zero is None or not self.pending_zero._get():
+            return False
+        self.pending_zero._set(False)
+        return True

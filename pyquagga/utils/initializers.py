@@ -1,0 +1,79 @@
+"""Initial values for parameters. Calling an initializer returns a new float32 array.
+
+Random ones draw from this module's `rng`, which may be reseeded or replaced.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["Constant", "Orthogonal", "StackedInitializer", "Uniform", "Xavier", "rng"]
+
+rng = np.random.RandomState(42)
+
+_Array = NDArray[np.float32]
+
+
+def _shape(nrows: SupportsIndex, ncols: SupportsIndex) -> tuple[int, int]:
+    return operator.index(nrows), operator.index(ncols)
+
+
+class Constant:
+    def __init__(self, nrows: SupportsIndex, ncols: SupportsIndex, val: float = 0.0) -> None:
+        self.shape = _shape(nrows, ncols)
+        self.val = val
+
+    def __call__(self) -> _Array:
+        return np.full(self.shape, self.val, np.float32)
+
+
+class Uniform:
+    """Uniform within ±`init_range`, or within a (low, high) pair."""
+
+    def __init__(
+        self, nrows: SupportsIndex, ncols: SupportsIndex, init_range: float | tuple[float, float] = 0.1
+    ) -> None:
+        self.shape = _shape(nrows, ncols)
+        self.init_range = init_range
+
+    def __call__(self) -> _Array:
+        bounds = np.asarray(self.init_range)
+        low, high = bounds if bounds.ndim else (-bounds, bounds)
+        return rng.uniform(low, high, self.shape).astype(np.float32)
+
+
+class Xavier(Uniform):
+    """Uniform within ±sqrt(6 / (nrows + ncols)), after Glorot and Bengio (2010)."""
+
+    def __init__(self, nrows: SupportsIndex, ncols: SupportsIndex) -> None:
+        super().__init__(nrows, ncols, math.sqrt(6 / sum(_shape(nrows, ncols))))
+
+
+class Orthogonal:
+    """Orthonormal rows or columns, whichever are fewer, times `gain`."""
+
+    def __init__(self, nrows: SupportsIndex, ncols: SupportsIndex, gain: float = 1.0) -> None:
+        self.shape = _shape(nrows, ncols)
+        self.gain = gain
+
+    def __call__(self) -> _Array:
+        u, _, vt = np.linalg.svd(rng.standard_normal(self.shape), full_matrices=False)
+        return np.asarray(self.gain * (u if u.shape == self.shape else vt), np.float32)
+
+
+class StackedInitializer:
+    """`n` draws of another initializer side by side along `axis`, as for the gates of a cell."""
+
+    def __init__(self, initializer: Callable[[], _Array], n: SupportsIndex, axis: int) -> None:
+        self.initializer = initializer
+        self.n = operator.index(n)
+        self.axis = axis
+
+    def __call__(self) -> _Array:
+        return np.concatenate([self.initializer() for _ in range(self.n)], self.axis)
