@@ -1,0 +1,119 @@
+"""What the built-in blocks have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, SupportsIndex
+
+from pyquagga import _dtypes, _settings
+from pyquagga._tracing import TrackedAttribute
+from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix
+from pyquagga.matrix._random import Generator
+from pyquagga.matrix._stateful import State, Stateful
+
+Input = Connector | Matrix  # A bare Matrix is a constant.
+
+
+class _DefaultContext:
+    """The calling thread's default context on the block's device, unless a subclass assigns its own."""
+
+    def __get__(self, block: Block, owner: type | None = None) -> Context:
+        return block._matrix_kind._context_kind._default(block.device_id)
+
+
+class Block(Stateful):
+    context = f_context = b_context = _DefaultContext()
+
+    # A class that can run a whole sequence at once names, in its own body, the arguments that may
+    # then have a leading time axis, and the outputs that it feeds from each step to the next.
+    _per_step_arguments: ClassVar[tuple[str, ...]]
+    _recurrent_states: ClassVar[tuple[str, ...]] = ()
+
+    _generators: Sequence[Generator] = ()
+
+    def __init__(self, like: Input, device_id: SupportsIndex | None) -> None:
+        """Take the backend from the input `like`, and the precision from the settings."""
+        self._matrix_kind = type(self._connector(like)._matrix)
+        self.device_id = self._matrix_kind._context_kind._resolve_device(device_id)
+        self._precision = _settings.precision()
+        self._has_gradients = False
+
+    def _state(self) -> State:
+        return {f"draws.{i}": generator._draws for i, generator in enumerate(self._generators)}
+
+    def _constant(self, x: Input) -> Matrix:
+        """Register an input that gets no gradient."""
+        matrix = self._connector(x).register_usage(self.device_id)
+        if matrix._backend is not self._matrix_kind._backend:
+            raise self._error(
+                "some inputs are on the CPU and some on the GPU; make them under one processor_type"
+            )
+        return matrix
+
+    def _variable(self, name: str, x: Input, dtype: str | None = None) -> tuple[Matrix, Matrix | None]:
+        """Register a floating-point input, and return it with its gradient buffer, if it has one."""
+        matrix = self._constant(x)
+        matrix._require(f"{type(self).__name__}: {name}", *([dtype] if dtype else _dtypes.FLOATS))
+        if not self._connector(x).bpropagable:
+            return matrix, None
+        self._has_gradients = True
+        return self._connector(x).register_usage(self.device_id, self.device_id)
+
+    def _optional(self, name: str, x: Input | None, dtype: str) -> tuple[Matrix | None, Matrix | None]:
+        return (None, None) if x is None else self._variable(name, x, dtype)
+
+    def _new_matrix(self, sizes: Sequence[SupportsIndex], dtype: str) -> Matrix:
+        return self._matrix_kind._zeros(sizes, dtype, self.device_id)
+
+    def _new_output(self, sizes: Sequence[SupportsIndex], dtype: str) -> Connector:
+        """An output; make it after registering the inputs, which decide whether it has a gradient."""
+        return Connector(self._new_matrix(sizes, dtype), self.device_id if self._has_gradients else None)
+
+    def _expect(self, name: str, matrix: Matrix | None, *shapes: tuple[int, ...]) -> None:
+        if matrix is not None and matrix.shape not in shapes:
+            raise self._error(
+                f"{name} must have shape {shapes[0]} to fit the other inputs, not {matrix.shape}"
+            )
+
+    def _error(self, message: str) -> ValueError:
+        return ValueError(f"{type(self).__name__}: {message}")
+
+    def _connector(self, x: Input) -> Connector:
+        if isinstance(x, Matrix):
+            return Connector(x)
+        if not hasattr(x, "bpropagable") or not isinstance(x.bpropagable, bool):
+            advice = "run a List through SequencerBlock, and wrap an array with Matrix.from_npa"
+            raise TypeError(f"{type(self).__name__} takes Connectors, not {type(x).__name__}: {advice}")
+        return x
+
+
+class Modes:
+    """For blocks that know whether they are training, as they are at first, or testing."""
+
+    training_mode = TrackedAttribute[bool]()
+
+    def set_training_mode(self) -> None:
+        self.training_mode = True
+
+    def set_testing_mode(self) -> None:
+        self.training_mode = False
+
+
+def is_capturable(block: object) -> bool:
+    """Whether `block` says that replaying its launches is as good as running it.
+
+    The declaration is not inherited, since a subclass may add any side effect.
+    """
+    if "capturable" in getattr(block, "__dict__", ()):
+        return bool(vars(block)["capturable"])
+    patched = {"fprop", "bprop"} & set(getattr(block, "__dict__", ()))
+    return "capturable" in vars(type(block)) and bool(getattr(block, "capturable")) and not patched  # noqa: B009
+
+
+def call_each(blocks: Iterable[object], method: str, *arguments: Any) -> None:
+    """Call a method on the blocks that have it."""
+    for block in blocks:
+        if hasattr(block, method):
+            getattr(block, method)(*arguments)

@@ -1,0 +1,45 @@
+"""The dense layer."""
+
+from __future__ import annotations
+
+from typing import SupportsIndex
+
+from pyquagga.blocks._block import Block, Input
+
+
+class DotBlock(Block):
+    """``output = x @ W + b``, where x is (..., D), W is (D, N), and b is one row or None."""
+
+    capturable = True
+    _per_step_arguments = ("x",)
+
+    def __init__(self, W: Input, b: Input | None, x: Input, device_id: SupportsIndex | None = None) -> None:
+        super().__init__(W, device_id)
+        self.W, self.dL_dW = self._variable("W", W)
+        self.b, self.dL_db = self._optional("b", b, self.W.dtype)
+        self.x, self.dL_dx = self._variable("x", x, self.W.dtype)
+        self._check_shapes()
+        self.output = self._new_output((*self.x._sizes[:-1], self.W.ncols), self.W.dtype)
+
+    def fprop(self) -> None:
+        self._check_shapes()
+        self.output._matrix._product(self.context, self.x, self.W, "NN", self._precision)
+        if self.b is not None:
+            self.output.add(self.context, self.b)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if not self._has_gradients:
+            return
+        dL_dy = self.output.backward_matrix
+        if self.dL_dx is not None:  # dx += dy @ Wᵀ
+            self.dL_dx.add_dot(self.context, dL_dy, self.W, "N", "T", precision=self._precision)
+        if self.dL_dW is not None:  # dW += xᵀ @ dy
+            self.dL_dW.add_dot(self.context, self.x, dL_dy, "T", "N", precision=self._precision)
+        if self.dL_db is not None:
+            self.dL_db._sum_of(self.context, dL_dy, beta=1.0)
+
+    def _check_shapes(self) -> None:
+        if self.W.ndim != 2 or self.x.ndim < 2 or self.x.shape[-1] != self.W.shape[0]:
+            raise self._error(f"x of shape {self.x.shape} cannot be multiplied by W of shape {self.W.shape}")
+        self._expect("b", self.b, (1, self.W.shape[1]), (self.W.shape[1],))

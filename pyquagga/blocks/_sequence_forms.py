@@ -1,0 +1,209 @@
+"""The two ways to run a block class over a sequence: all steps in one block, or a block for each."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyquagga.blocks._block import Input, call_each, is_capturable
+from pyquagga.blocks._stack import Stack, can_stack
+from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix, ShapeElement
+from pyquagga.matrix._random import watching_generators
+from pyquagga.utils import List
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A SequencerBlock's arguments."""
+
+    block_class: Callable[..., Any]
+    params: Sequence[Any]
+    sequences: Sequence[List | None]
+    prev_names: Sequence[str]
+    paddings: Sequence[Input]
+    reverse: bool
+    options: dict[str, Any]
+    length: ShapeElement
+    device_id: int
+
+    def build(self, inputs: Sequence[Any], prevs: Sequence[Any], **more: Any) -> Any:
+        if "device_id" in self.argument_names()[len(self.params) + len(inputs) + len(prevs) :]:
+            more["device_id"] = self.device_id
+        return self.block_class(*self.params, *inputs, *prevs, **self.options, **more)
+
+    def argument_names(self) -> list[str]:
+        return list(inspect.signature(self.block_class).parameters)
+
+    def step_before(self, t: int) -> int | None:
+        """The step that runs just before step t at the present length, if one does."""
+        before = t + 1 if self.reverse else t - 1
+        return before if 0 <= before < self.length else None
+
+    def fits_one_block(self) -> bool:
+        # Only the class's own word counts: a subclass may do anything at each step.
+        per_step = getattr(self.block_class, "__dict__", {}).get("_per_step_arguments")
+        if per_step is None or tuple(self.prev_names) != getattr(self.block_class, "_recurrent_states"):  # noqa: B009
+            return False
+        names = self.argument_names()
+        given = dict(zip(names, self.params, strict=False)) | self.options
+        if any(given.get(name) is not None for name in per_step):
+            return False
+        after_sequences = names[len(self.params) + len(self.sequences) :]
+        if after_sequences[: len(self.prev_names)] != [f"prev_{name}" for name in self.prev_names]:
+            return False
+        return all(
+            _is_constant(sequence)
+            or (name in per_step and sequence is not None and can_stack(sequence.elements))
+            for name, sequence in zip(names[len(self.params) :], self.sequences, strict=False)
+        )
+
+
+def _is_constant(sequence: List | None) -> bool:
+    """Whether every step has the same plain value, such as None for a mask."""
+    if sequence is None:
+        return True
+    first = sequence.elements[0]
+    plain = first is None or isinstance(first, (str, int, float))
+    return plain and all(type(element) is type(first) and element == first for element in sequence.elements)
+
+
+class WholeSequence:
+    """One block on (T, B, D) inputs, whose cost in Python does not grow with T."""
+
+    capturable = True
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._stacks: list[Stack] = []
+        inputs: list[Any] = []
+        for sequence in plan.sequences:
+            if sequence is None or _is_constant(sequence):
+                inputs.append(None if sequence is None else sequence.elements[0])
+            else:
+                self._stacks.append(Stack(sequence, plan.length, plan.device_id))
+                inputs.append(self._stacks[-1].output)
+        self.block = plan.build(
+            inputs, plan.paddings, **({"reverse": plan.reverse} if plan.prev_names else {})
+        )
+        self.members = [self.block]
+        self.blocks = [_StepOfBlock(self.block, plan, t) for t in range(plan.length.capacity)]
+
+    def output(self, name: str) -> List:
+        return List._of_steps(getattr(self.block, name))
+
+    def fprop(self) -> None:
+        call_each([*self._stacks, self.block], "fprop")
+
+    def bprop(self) -> None:
+        call_each([self.block, *self._stacks], "bprop")
+
+    def calculate_loss(self, context: Context) -> None:
+        self.block.calculate_loss(context)
+
+    def result(self, name: str) -> Any:
+        return getattr(self.block, name)
+
+
+class _StepOfBlock:
+    """Step t of a block that runs whole sequences. Its attributes are views, made on demand."""
+
+    def __init__(self, block: Any, plan: Plan, t: int) -> None:
+        self._block, self._plan, self._t = block, plan, t
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._block, name)
+        prefix, _, state = name.partition("prev_")
+        before = self._plan.step_before(self._t)
+        if state in self._plan.prev_names and before is not None:
+            previous = getattr(self._block, state)._steps[before]
+            return previous.backward_matrix if prefix else previous._matrix
+        if isinstance(value, Connector) and value.ndim > 2:
+            return value._steps[self._t]
+        if isinstance(value, Matrix) and value.ndim > 2:
+            return value[self._t]
+        return value[self._t] if isinstance(value, list) else value
+
+
+class Unrolled:
+    """A block for each step, each wired to the one before it."""
+
+    def __init__(self, plan: Plan) -> None:
+        if plan.options.get("reduction") == "mean":
+            raise ValueError(
+                "SequencerBlock: reduction='mean' needs all steps in one built-in block, "
+                "which a subclass, or steps of different shapes, rule out"
+            )
+        self._plan = plan
+        self._results: dict[str, list[Any]] = {}
+        self.blocks: list[Any] = [None] * plan.length.capacity
+        prevs = plan.paddings
+        for t in self._in_order(len(self.blocks)):
+            with watching_generators() as generators:
+                self.blocks[t] = plan.build(
+                    [None if s is None else s.elements[t] for s in plan.sequences], prevs
+                )
+            for generator in generators:
+                generator._branch(t)
+            prevs = [getattr(self.blocks[t], name) for name in plan.prev_names]
+        self.members = self.blocks
+        self.capturable = all(map(is_capturable, self.blocks))
+        self._paddings = (
+            [_register(padding, plan.device_id) for padding in plan.paddings] if plan.reverse else []
+        )
+
+    def output(self, name: str) -> List:
+        return List([getattr(block, name) for block in self.blocks], self._plan.length)
+
+    def fprop(self) -> None:
+        for entry, padding, _ in self._entries():
+            entry.assign(padding._context_for(None), padding)
+            entry.fprop()
+        call_each(self._active(), "fprop")
+
+    def bprop(self) -> None:
+        call_each(reversed(self._active()), "bprop")
+        for entry, _, dL_dpadding in self._entries():
+            if dL_dpadding is not None:
+                dL_dpadding.add(dL_dpadding._context_for(None), entry.backward_matrix)
+                entry.fprop()
+
+    def calculate_loss(self, context: Context) -> None:
+        active = self.blocks[: self._plan.length]
+        call_each(active, "calculate_loss", context)
+        context.add_callback(self._collect_results, active)
+
+    def result(self, name: str) -> Any:
+        return self._results.get(name)
+
+    def _collect_results(self, blocks: list[Any]) -> None:
+        self._results = {name: [getattr(block, name, None) for block in blocks] for name in ("loss", "count")}
+
+    def _in_order(self, length: int) -> range:
+        return range(length)[:: -1 if self._plan.reverse else 1]
+
+    def _active(self) -> list[Any]:
+        return [self.blocks[t] for t in self._in_order(self._plan.length.value)]
+
+    def _entries(self) -> list[tuple[Connector, Matrix, Matrix | None]]:
+        """Where a shortened reverse pass takes its paddings in: the outputs of the idle step T."""
+        length = self._plan.length.value
+        if not self._paddings or not 0 < length < len(self.blocks):
+            return []
+        idle = self.blocks[length]
+        return [
+            (getattr(idle, name), *each)
+            for name, each in zip(self._plan.prev_names, self._paddings, strict=True)
+        ]
+
+
+def _register(x: Input, device_id: int) -> tuple[Matrix, Matrix | None]:
+    connector = Connector(x) if isinstance(x, Matrix) else x
+    if connector.bpropagable:
+        return connector.register_usage(device_id, device_id)
+    return connector.register_usage(device_id), None

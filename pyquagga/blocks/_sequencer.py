@@ -1,0 +1,150 @@
+"""Running a block over a sequence."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex
+
+from pyquagga.blocks._block import Block, Input, call_each
+from pyquagga.blocks._carried_state import CarriedState
+from pyquagga.blocks._sequence_forms import Plan, Unrolled, WholeSequence
+from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix
+from pyquagga.matrix._random import watching_generators
+from pyquagga.matrix._stateful import State
+from pyquagga.utils import List
+
+
+class SequencerBlock(Block):
+    """Acts as ``block_class(*params, *[s[t] for s in sequences], *prevs, **options)`` for each step t.
+
+    The first sequence sets the length T; None stands for a sequence of Nones. `prevs` are the
+    attributes `prev_names` of the step before, or `paddings` at the step that runs first, which
+    under `reverse` is T - 1. Each of `output_names` becomes an attribute: a List in input order.
+
+    With `carry_state`, a batch starts from the last state of the batch before, and the paddings serve
+    only the first batch and the one after `reset_state`.
+
+    Built-in blocks run all steps at once; other classes are unrolled. Either way ``blocks[t]`` has the
+    attributes of step t.
+    """
+
+    def __init__(
+        self,
+        block_class: Callable[..., Any],
+        params: Iterable[Any],
+        sequences: Iterable[List | Sequence[Any] | None],
+        output_names: Iterable[str] | None = None,
+        prev_names: Iterable[str] | None = None,
+        paddings: Iterable[Input] | None = None,
+        reverse: bool = False,
+        device_id: SupportsIndex | None = None,
+        *,
+        carry_state: bool = False,
+        **options: Any,
+    ) -> None:
+        params, prev_names, paddings = list(params), list(prev_names or ()), list(paddings or ())
+        self._sequences = [
+            each if each is None or isinstance(each, List) else self._as_list(each) for each in sequences
+        ]
+        first = self._sequences[0] if self._sequences else None
+        if first is None or not first.elements:
+            raise self._error("the first of sequences sets the length, so it must be a List with elements")
+        if len(paddings) != len(prev_names):
+            raise self._error(f"{len(prev_names)} prev_names need as many paddings, not {len(paddings)}")
+        if carry_state and not prev_names:
+            raise self._error("carry_state needs prev_names to carry")
+        self._length = first.length
+        self._check_lengths()
+        for sequence in self._sequences:
+            if sequence is not None:
+                self._length._reserve(len(sequence.elements))
+        steps = [sequence.elements[0] for sequence in self._sequences if sequence is not None]
+        inputs = [x for x in (*steps, *paddings, *params) if isinstance(x, (Connector, Matrix))]
+        super().__init__(inputs[0] if inputs else Matrix.empty(0, 0), device_id)
+
+        self._carried = [CarriedState(padding, self.device_id) for padding in paddings] if carry_state else []
+        if isinstance(block_class, functools.partial) and not block_class.args:
+            options, block_class = block_class.keywords | options, block_class.func
+        starts = [state.output for state in self._carried] or paddings
+        self._plan = Plan(
+            block_class,
+            params,
+            self._sequences,
+            prev_names,
+            starts,
+            reverse,
+            options,
+            self._length,
+            self.device_id,
+        )
+        with watching_generators() as self._generators:
+            self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
+        self.blocks = self._form.blocks
+        for name in output_names or ():
+            if not hasattr(self._form.members[0], name):
+                raise self._error(f"{type(self._form.members[0]).__name__} has no output named {name!r}")
+            setattr(self, name, self._form.output(name))
+
+    def __getattr__(self, name: str) -> Any:
+        """Only reached for a name that is not among the outputs, which are set per instance."""
+        raise AttributeError(f"this SequencerBlock has no attribute {name!r}; is it among its output_names?")
+
+    @property
+    def capturable(self) -> bool:
+        return self._form.capturable
+
+    @property
+    def loss(self) -> Any:
+        """What `calculate_loss` last found: a list by step, or one number under ``reduction='mean'``."""
+        return self._form.result("loss")
+
+    @property
+    def count(self) -> Any:
+        """The number of unmasked rows behind `loss`, in the same form."""
+        return self._form.result("count")
+
+    def fprop(self) -> None:
+        self._check_lengths()
+        call_each([*self._carried, self._form], "fprop")
+        if self._length:
+            last = self.blocks[0 if self._plan.reverse else self._length.value - 1]
+            for state, name in zip(self._carried, self._plan.prev_names, strict=False):
+                state.keep(getattr(last, name))
+
+    def bprop(self) -> None:
+        call_each([self._form, *self._carried], "bprop")
+
+    def calculate_loss(self, context: Context) -> None:
+        """Over a loss block, set `loss` and `count` once `context` has caught up."""
+        self._form.calculate_loss(context)
+
+    def reset_state(self) -> None:
+        """Start the next batch from the paddings again."""
+        call_each(self._carried, "reset")
+
+    def set_training_mode(self) -> None:
+        call_each(self._form.members, "set_training_mode")
+
+    def set_testing_mode(self) -> None:
+        call_each(self._form.members, "set_testing_mode")
+
+    def _state(self) -> State:
+        state = super()._state()
+        for name, carried in zip(self._plan.prev_names, self._carried, strict=False):
+            state |= {f"{name}.{part}": item for part, item in carried._state().items()}
+        return state
+
+    def _as_list(self, sequence: Sequence[Any]) -> List:
+        if isinstance(sequence, (Connector, Matrix)):
+            raise TypeError("SequencerBlock: each of sequences is a List of steps, not a single matrix")
+        return List(sequence)
+
+    def _check_lengths(self) -> None:
+        for position, sequence in enumerate(self._sequences):
+            if sequence is not None and len(sequence) < self._length:
+                raise self._error(
+                    f"sequence {position} has {len(sequence)} steps, but the first has {self._length}"
+                )

@@ -1,0 +1,100 @@
+"""A List seen as one (T, B, D) Connector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyquagga.blocks._block import Block
+from pyquagga.connector import Connector
+from pyquagga.matrix import Matrix, ShapeElement
+from pyquagga.utils import List
+
+
+def can_stack(elements: Sequence[Any]) -> bool:
+    if not all(isinstance(element, (Connector, Matrix)) for element in elements):
+        return False
+    forms = {(type(element._matrix), element._matrix._capacities, element.dtype) for element in elements}
+    return len(forms) == 1 and elements[0].ndim == 2
+
+
+class Stack(Block):
+    """Presents the first `length` elements of a sequence as `output`.
+
+    Elements that are equally spaced views of one storage, as every block's are, are used in place.
+    Others are gathered by `fprop`, and `bprop` adds their gradients back.
+    """
+
+    def __init__(self, sequence: List, length: ShapeElement, device_id: int) -> None:
+        super().__init__(sequence.elements[0], device_id)
+        self._length = length
+        self._gathered: list[Matrix] = []
+        self._scattered: list[Matrix | None] = []
+        self._own_sizes: list[tuple[int, Matrix]] = []  # The steps that could shrink without the first.
+        if sequence._whole is not None and sequence.length is length:
+            self.output = sequence._whole
+            return
+
+        elements = [self._connector(element) for element in sequence.elements[: length.capacity]]
+        steps = [self._constant(element) for element in elements]
+        gradients = [self._variable("a step", each)[1] if each.bpropagable else None for each in elements]
+        self._own_sizes = [(t, step) for t, step in enumerate(steps) if not _share_sizes(step, steps[0])]
+        forward = _in_place(steps, length)
+        if forward is None:
+            forward, self._gathered = self._new_matrix((length, *steps[0]._sizes), steps[0].dtype), steps
+        self.output = Connector(forward, self.device_id if self._has_gradients else None)
+        if self._has_gradients:
+            backward = _in_place(gradients, length)
+            # With a stride of 0 the steps are one matrix, and their additions would collide.
+            if backward is None or backward._strides[0] == 0:
+                self._scattered = gradients
+            else:
+                self.output._gradients[self.device_id] = backward
+
+    def fprop(self) -> None:
+        whole, length = self.output._matrix, self._length.value
+        for t, step in self._own_sizes:
+            if t < length and step.shape != whole.shape[1:]:
+                raise ValueError(
+                    f"SequencerBlock: step {t} has shape {step.shape}, but step 0 has {whole.shape[1:]}"
+                )
+        if self._gathered:
+            context = whole._context_for(None)
+            steps = [step._read(context) for step in self._gathered[:length]]
+            context._launch(whole._backend.stack_steps, whole._write(context), steps)
+
+    def bprop(self) -> None:
+        if self._scattered:
+            total = self.output.backward_matrix
+            context = total._context_for(None)
+            source = total._read(context)
+            steps = [
+                None if each is None else each._modify(context) for each in self._scattered[: self._length]
+            ]
+            context._launch(total._backend.add_to_steps, steps, source)
+            total._reset_gradient()
+
+
+def _share_sizes(a: Matrix, b: Matrix) -> bool:
+    return all(ours is theirs for ours, theirs in zip(a._sizes, b._sizes, strict=True))
+
+
+def _in_place(steps: Sequence[Matrix | None], length: ShapeElement) -> Matrix | None:
+    """One view over `steps`, if they lie at equal distances in one storage and always will."""
+    first = steps[0]
+    offsets = []
+    for step in steps:
+        if (
+            first is None
+            or step is None
+            or step._storage is not first._storage
+            or step._strides != first._strides
+        ):
+            return None
+        if not isinstance(step._offset, int):
+            return None
+        offsets.append(step._offset)
+    spacing = offsets[1] - offsets[0] if len(offsets) > 1 else 1
+    if first is None or any(offset != offsets[0] + t * spacing for t, offset in enumerate(offsets)):
+        return None
+    return first._with_axes([(length, spacing), *first._axes()], _whole=False)

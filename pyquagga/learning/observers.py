@@ -1,0 +1,23 @@
+"""Observers for a RunLoop."""
+
+from __future__ import annotations
+
+from pyquagga.model import Model
+
+__all__ = ["Bproper", "Fproper"]
+
+
+class Fproper:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def notify(self) -> None:
+        self.model.fprop()
+
+
+class Bproper:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def notify(self) -> None:
+        self.model.bprop()

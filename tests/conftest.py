@@ -1,0 +1,35 @@
+"""One suite for both backends: the `backend` fixture, and skipping what needs a card."""
+
+import numpy as np
+import pytest
+
+import pyquagga
+from pyquagga.cuda import _devices
+from pyquagga.utils import initializers
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and _devices.problem() is not None:
+        pytest.skip(f"no usable GPU: {_devices.problem()}")
+
+
+@pytest.fixture(autouse=True)
+def _settings():
+    """Every test starts on the CPU with the default settings, and leaves nothing changed."""
+    names = ("dtype", "precision", "replay")
+    before = {name: getattr(pyquagga, name) for name in names}
+    pyquagga.processor_type = "cpu"
+    initializers.rng.seed(42)
+    yield
+    vars(pyquagga).update(before)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request, _settings):
+    pyquagga.processor_type = request.param
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
