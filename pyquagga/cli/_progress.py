@@ -1,0 +1,72 @@
+"""Showing how training goes: a bar on a terminal, and a line now and then in a log."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from pyquagga.cli._messages import say
+
+_BAR_SECONDS = 0.2
+_LINE_SECONDS = 5.0
+
+
+class Meter:
+    """Calls `show(step, status)` every `period` seconds, with the mean loss since the call before."""
+
+    def __init__(
+        self,
+        first_step: int,
+        steps: int,
+        tokens_per_step: int,
+        period: float,
+        show: Callable[[int, str], None],
+    ) -> None:
+        self._first_step, self._steps, self._tokens_per_step = first_step, steps, tokens_per_step
+        self._period, self._show = period, show
+        self._losses: list[float] = []
+        self._started = time.monotonic()
+        # The first line comes early, to show that the run has started.
+        self._next_show = self._started + min(self._period, 1.0)
+
+    def trained(self, step: int, loss: float) -> None:
+        self._losses.append(loss)
+        now = time.monotonic()
+        if now < self._next_show and step < self._steps:
+            return
+        steps_per_second = (step - self._first_step) / (now - self._started)
+        minutes, seconds = divmod(math.ceil((self._steps - step) / steps_per_second), 60)
+        self._show(
+            step,
+            f"step {step:,}/{self._steps:,}  loss {sum(self._losses) / len(self._losses):.3f}  "
+            f"{steps_per_second * self._tokens_per_step:,.0f} tokens/s  "
+            f"{minutes // 60}:{minutes % 60:02}:{seconds:02} left",
+        )
+        self._losses.clear()
+        self._next_show = now + self._period
+
+    def validated(self, step: int, loss: float) -> None:
+        say(f"step {step:,}/{self._steps:,}  valid loss {loss:.4f}")
+
+
+@contextlib.contextmanager
+def show_progress(first_step: int, steps: int, tokens_per_step: int) -> Iterator[Meter]:
+    if not sys.stderr.isatty():
+        yield Meter(first_step, steps, tokens_per_step, _LINE_SECONDS, lambda _, status: say(status))
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    # Without rich's refresh thread, which would compete with the training loop for the interpreter.
+    columns = BarColumn(bar_width=None), TextColumn("{task.description}")
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, expand=True) as bar:
+        task = bar.add_task("starting", total=steps, completed=first_step)
+
+        def show(step: int, status: str) -> None:
+            bar.update(task, completed=step, description=status, refresh=True)
+
+        yield Meter(first_step, steps, tokens_per_step, _BAR_SECONDS, show)

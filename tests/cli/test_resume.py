@@ -1,0 +1,123 @@
+import json
+import signal
+
+import pytest
+
+from pyquagga.text import _training
+from pyquagga.text._batches import TrainingBatches
+
+
+def files(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def saved_step(folder):
+    return json.loads((folder / "history.json").read_text())["step"]
+
+
+@pytest.fixture
+def during_step(monkeypatch):
+    """Schedules an action for the next time that training takes the given step, counted from 1."""
+    actions = {}
+    get_batch = TrainingBatches.__getitem__
+
+    def act_and_get_batch(self, step):
+        actions.pop(step + 1, lambda: None)()
+        return get_batch(self, step)
+
+    monkeypatch.setattr(TrainingBatches, "__getitem__", act_and_get_batch)
+    return actions
+
+
+@pytest.fixture
+def unfinished(train, folder, during_step):
+    during_step[4] = lambda: signal.raise_signal(signal.SIGINT)
+    assert train().status == 130
+    return folder
+
+
+@pytest.mark.parametrize("precision", ["fp32", "mixed"])
+def test_a_stopped_run_goes_on_to_the_same_bits(device, precision, cli, train, text, folder, during_step):
+    unbroken = folder.with_name("unbroken")
+    assert train("--precision", precision, out=unbroken).status == 0
+
+    during_step[7] = lambda: signal.raise_signal(signal.SIGINT)
+    during_step[18] = lambda: signal.raise_signal(signal.SIGTERM)
+    stopped = train("--precision", precision, "--resume")
+    assert (stopped.status, saved_step(folder)) == (130, 7)
+    assert "saved at step 7 of 30" in stopped.err.splitlines()[-1]
+    assert (train("--resume").status, saved_step(folder)) == (143, 18)
+    assert cli("train", "lm", text, "--out", folder, "--resume").status == 0
+    assert files(folder) == files(unbroken)
+
+
+def test_periodic_saves_change_nothing_and_survive_a_crash(device, train, folder, during_step, monkeypatch):
+    unbroken = folder.with_name("unbroken")
+    train(out=unbroken)
+    during_step[6] = lambda: 1 / 0
+    with monkeypatch.context() as patch:
+        patch.setattr(_training, "SAVE_SECONDS", 0)
+        patch.setattr(_training, "_SAVING_SHARE", float("inf"))
+        with pytest.raises(ZeroDivisionError):
+            train()
+    assert saved_step(folder) == 5
+    assert train("--resume").status == 0
+    assert files(folder) == files(unbroken)
+
+
+def test_an_interrupted_validation_is_made_up_for(train, folder, during_step):
+    unbroken = folder.with_name("unbroken")
+    train(out=unbroken)
+    during_step[30] = lambda: signal.raise_signal(signal.SIGINT)
+    assert train().status == 130
+    assert json.loads((folder / "history.json").read_text())["valid"] == []
+    assert train("--resume").status == 0
+    assert files(folder) == files(unbroken)
+
+
+def test_resuming_a_finished_run_changes_nothing(train, model):
+    before = files(model)
+    assert train("--resume").status == 0
+    assert files(model) == before
+
+
+@pytest.mark.parametrize(
+    "flags", [("--hidden", 8), ("--steps", 60), ("--tokens", "word"), ("--seed", 1), ("--precision", "tf32")]
+)
+def test_flags_that_contradict_the_folder_are_refused(train, unfinished, flags):
+    before = files(unfinished)
+    assert f"leave out {flags[0]}" in train("--resume", *flags).error()
+    assert files(unfinished) == before
+
+
+def test_the_text_must_be_the_same_but_its_file_need_not(train, text, unfinished):
+    assert "leave out --valid" in train("--resume", "--valid", text).error()
+    content = text.read_text(encoding="utf-8")
+    other = text.with_name("other.txt")
+    other.write_text(content.replace("zebra", "braze", 1), encoding="utf-8")
+    assert "other.txt is not the text" in train("--resume", file=other).error()
+    other.write_text(content, encoding="utf-16", newline="\r\n")
+    assert train("--resume", file=other).status == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("first", "second"), [("gpu", "cpu"), ("cpu", "gpu")])
+def test_a_folder_moves_between_devices(cli, train, text, folder, during_step, first, second):
+    during_step[10] = lambda: signal.raise_signal(signal.SIGINT)
+    assert train("--device", first).status == 130
+    here, there = (
+        json.loads(cli("eval", folder, text, "--json", "--device", d).out) for d in (first, second)
+    )
+    assert here == pytest.approx(there, rel=1e-4)
+    resumed = train("--resume", "--device", second)
+    assert (resumed.status, saved_step(folder)) == (0, 30)
+    assert f"moves from the {first} to the {second}" in resumed.err
+
+
+def test_a_real_process_saves_on_ctrl_c_even_if_its_log_reader_is_gone(spawn, text, folder):
+    process = spawn("train", "lm", text, "--out", folder, "--steps", 10**9, "--hidden", 8)
+    assert process.stderr.readline().startswith(b"training")
+    process.stderr.close()
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert saved_step(folder) < 10**9
