@@ -31,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("interrupted")
         return 128 + signal.SIGINT
     except MemoryError as error:
-        tell(f"error: out of memory: {str(error) or 'an allocation failed'}; {args.memory_remedy}")
+        # The library's own remedy, after the semicolon, knows nothing of flags.
+        cause = str(error).partition(";")[0] or "an allocation failed"
+        tell(f"error: out of memory: {cause}; {args.memory_remedy}")
         return 1
     except (InputError, CheckpointError, DivergenceError, OSError) as error:
         tell(f"error: {error}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import shlex
 from collections.abc import Mapping
@@ -115,6 +116,8 @@ def _train(run: Run, corpus: Corpus, checkpoint: Checkpoint) -> int:
             "run the same command with --resume to go on"
         )
         return 128 + signals[0]
+    if history.valid and history.valid[-1][1] > math.log(len(run.vocabulary)):
+        warn("the model does worse than guessing on the held-out text; try a lower --lr or more text")
     valid = f", with a valid loss of {history.valid[-1][1]:.4f} nats a token" if history.valid else ""
     say(f"finished {settings.steps:,} steps{valid}; try: pyquagga sample {shlex.quote(str(checkpoint.path))}")
     return 0

@@ -40,8 +40,8 @@ class Settings:
 # Here `steps` is the most that a run takes unasked; smaller texts stop after their kind's `_EPOCHS`.
 _GPU_CHARACTERS = Settings(512, 2, 128, batch=64, length=128, dropout=0.4, lr=3e-3, steps=20_000)
 _GPU_WORDS = Settings(512, 2, 256, batch=64, length=32, dropout=0.5, lr=3e-3, steps=20_000)
-_CPU_CHARACTERS = Settings(128, 2, 64, batch=32, length=64, dropout=0.1, lr=8e-3, steps=3_000)
-_CPU_WORDS = Settings(128, 2, 128, batch=32, length=32, dropout=0.2, lr=8e-3, steps=1_500)
+_CPU_CHARACTERS = Settings(128, 2, 64, batch=32, length=64, dropout=0.1, lr=8e-3, steps=2_000)
+_CPU_WORDS = Settings(128, 2, 128, batch=32, length=32, dropout=0.2, lr=8e-3, steps=1_000)
 _EPOCHS: dict[Kind, int] = {"char": 20, "byte": 20, "word": 10}
 _FEWEST_STEPS = 100
 _SMALL_TEXT = 300_000

@@ -237,7 +237,7 @@ def _check_host_memory(run: Run, corpus: Corpus) -> None:
     floats = 9 * model.parameter_count
     if run.device == "cpu":
         tokens = settings.batch * settings.length + math.prod(scoring_shape(model, len(corpus.valid)))
-        floats_per_token = 5 * model.embed + 18 * model.layers * model.hidden + 4 * model.vocabulary
+        floats_per_token = 5 * model.embed + 22 * model.layers * model.hidden + 4 * model.vocabulary
         floats += 5 * model.parameter_count + tokens * floats_per_token
     if (needed := 4 * floats) > (available := available_bytes()):
         raise MemoryError(

@@ -44,15 +44,15 @@ def test_words_are_written_with_spaces(cli, train, text, folder):
     assert len(sample.split()) + sample.count("\n") == 2 + 30 + 1
 
 
-@pytest.mark.parametrize(("kind", "start", "size"), [("char", rb"caf\xe9", 8), ("byte", "café".encode(), 6)])
-def test_output_survives_an_ascii_stdout(cli, train, folder, monkeypatch, kind, start, size):
+@pytest.mark.parametrize(("kind", "start"), [("char", rb"caf\xe9"), ("byte", "café".encode())])
+def test_output_survives_an_ascii_stdout(cli, train, folder, monkeypatch, kind, start):
     train("--tokens", kind)
     stdout = io.TextIOWrapper(io.BytesIO(), "ascii")
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", stdout)
         assert cli("sample", folder, "--prompt", "café", "--length", 10, "--top-k", 1).status == 0
     assert stdout.buffer.getvalue().startswith(start)
-    assert len(stdout.buffer.getvalue()) >= size + 10
+    assert len(stdout.buffer.getvalue()) >= len(start) + 11
 
 
 def test_a_closed_pipe_ends_sampling_quietly(spawn, model):

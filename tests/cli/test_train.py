@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 import pytest
-from pyquagga.learning.policies import CosineValuePolicy
 
+from pyquagga.learning.policies import CosineValuePolicy
 from pyquagga.text import _training
 
 
@@ -18,6 +18,7 @@ def read(file):
 def test_training_learns_and_reports(device, train, text, folder, reference):
     result = train("--steps", 150)
     assert (result.status, result.out) == (0, "")
+    assert "warning" not in result.err
     assert f"training on the {device}" in result.err
     assert re.search(r"step 150/150  loss \d\.\d+  [\d,]+ tokens/s  0:00:00 left", result.err)
 
@@ -114,6 +115,13 @@ def test_a_diverging_run_keeps_its_last_good_save(device, cli, train, text, fold
     assert "keeps step 5;" in train().error()
     assert read(folder / "history.json")["step"] == 5
     assert json.loads(cli("eval", folder, text, "--json").out)["loss"] < 4
+
+
+def test_a_model_worse_than_guessing_gets_a_warning(train, text):
+    text.write_text("ab" * 45 + "cd" * 5)
+    result = train()
+    assert result.status == 0
+    assert "worse than guessing" in result.err
 
 
 @pytest.mark.parametrize("flag", ["--hidden", "--layers", "--embed"])
