@@ -1,0 +1,12 @@
+"""Whole training steps, timed beside PyTorch's. Run these from the repository's root:
+
+``python -m benchmarks.step``
+    The standard workloads, against each form of PyTorch.
+``python -m benchmarks.sweep``
+    One LSTM layer over a grid of hidden sizes and batches.
+``python -m benchmarks.kernels WORKLOAD``
+    Where pyquagga's step spends its time, by kernel.
+
+A new size is a line in `workloads.WORKLOADS`. A new kind of model is a class there, and a function
+that builds it in each of `ours` and `peer`.
+"""

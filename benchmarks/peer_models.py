@@ -1,0 +1,90 @@
+"""The workloads as PyTorch modules, loaded with the weights that pyquagga starts from."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks.workloads import Mlp, Problem, Recurrent
+
+_Weights = dict[str, Any]
+
+
+def build(problem: Problem, device: str, split: bool) -> tuple[Any, Any, Any]:
+    """A module that gives a row of scores for each label, its input, and the labels."""
+    weights = {name: torch.from_numpy(values).to(device) for name, values in problem.weights.items()}
+    with torch.device(device), torch.no_grad():
+        model = _BUILDERS[type(problem.workload)](problem.workload, weights, split)
+    inputs, labels = torch.from_numpy(problem.inputs), torch.from_numpy(problem.labels)
+    if isinstance(problem.workload, Recurrent):  # Time first, which spares cuDNN a transposition.
+        inputs, labels = inputs.T.long(), labels.T
+    return model, inputs.contiguous().to(device), labels.long().flatten().to(device)
+
+
+def _recurrent(spec: Recurrent, weights: _Weights, split: bool) -> Any:
+    embedding = nn.Embedding(spec.vocabulary, spec.embedding)
+    embedding.weight.copy_(weights["embedding"])
+    if split:
+        layers = [
+            _Directions([_cells(spec, weights, [layer], (direction,)) for direction in spec.directions])
+            for layer in range(spec.layers)
+        ]
+    else:
+        layers = [_Directions([_cells(spec, weights, list(range(spec.layers)), spec.directions)])]
+    return nn.Sequential(embedding, *layers, nn.Flatten(0, 1), _linear(weights, "output"))
+
+
+class _Directions(nn.Module):  # type: ignore[misc]
+    """The output of one recurrent module, joined by that of a second which reads backwards, if given."""
+
+    def __init__(self, cells: list[Any]) -> None:
+        super().__init__()
+        self.cells = nn.ModuleList(cells)
+
+    def forward(self, x: Any) -> Any:
+        h, _ = self.cells[0](x)
+        if len(self.cells) == 1:
+            return h
+        reverse, _ = self.cells[1](x.flip(0))
+        return torch.cat([h, reverse.flip(0)], dim=2)
+
+
+def _cells(spec: Recurrent, weights: _Weights, layers: list[int], directions: tuple[str, ...]) -> Any:
+    """One nn.LSTM or nn.GRU for these layers and directions."""
+    kind = nn.LSTM if spec.cell == "lstm" else nn.GRU
+    module = kind(spec.width(layers[0]), spec.hidden, len(layers), bidirectional=len(directions) == 2)
+    # `all_weights` holds views of cuDNN's single buffer, so copying into them keeps it whole.
+    for (layer, direction), targets in zip(
+        itertools.product(layers, directions), module.all_weights, strict=True
+    ):
+        name = f"{direction}{layer}"
+        W, R, b = (weights[f"{name}.{part}"] for part in "WRb")
+        recurrent_bias = weights.get(f"{name}.recurrent_bias", torch.zeros_like(b))
+        for target, source in zip(targets, (W.T, R.T, b[0], recurrent_bias[0]), strict=True):
+            if spec.cell == "lstm":
+                z, i, f, o = source.chunk(4)
+                source = torch.cat([i, f, z, o])
+            target.copy_(source)
+    return module
+
+
+def _mlp(spec: Mlp, weights: _Weights, split: bool) -> Any:
+    modules = []
+    for layer, chance in enumerate(spec.dropouts):
+        modules += [nn.Dropout(chance), _linear(weights, f"dense{layer}"), nn.ReLU()]
+    return nn.Sequential(*modules[:-1])
+
+
+def _linear(weights: _Weights, name: str) -> Any:
+    W, b = weights[f"{name}.W"], weights[f"{name}.b"]
+    module = nn.Linear(*W.shape)
+    module.weight.copy_(W.T)
+    module.bias.copy_(b[0])
+    return module
+
+
+_BUILDERS: dict[type, Callable[..., Any]] = {Recurrent: _recurrent, Mlp: _mlp}

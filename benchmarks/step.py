@@ -1,0 +1,119 @@
+"""Time a whole training step (forward, mean cross-entropy, backward, Adam) beside PyTorch's."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.comparison import Comparison, compare, prepare
+from benchmarks.forms import CPU_FORMS, gpu_forms
+from benchmarks.ours import PRECISIONS
+from benchmarks.timing import Measurement, Outcome
+from benchmarks.workloads import WORKLOADS, Recurrent, workload_name
+
+_DEFAULT_WORKLOADS = {"gpu": list(WORKLOADS), "cpu": ["char-small", "word-medium"]}
+_DEFAULT_PRECISIONS = {"gpu": ["tf32", "mixed"], "cpu": ["fp32"]}
+
+# The columns of PyTorch that each of our precisions is held against. None is its fastest form of all.
+_RIVALS: dict[str, list[str | None]] = {
+    "fp32": ["eager fp32", "graph fp32"],
+    "tf32": ["eager tf32", "graph tf32"],
+    "mixed": [None],
+}
+
+_Results = dict[str, Comparison]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    device, facts = prepare(args.device, with_peer=not args.no_peer)
+    precisions = args.precisions or _DEFAULT_PRECISIONS[device]
+    results: _Results = {}
+    for name in args.workloads or _DEFAULT_WORKLOADS[device]:
+        workload = WORKLOADS[name]
+        forms = gpu_forms(workload, all_forms=args.all_forms, compiled=args.compile)
+        forms = [] if args.no_peer else CPU_FORMS if device == "cpu" else forms
+        print(f"Timing {name}", file=sys.stderr, flush=True)
+        results[name] = compare(workload, device, precisions, forms)
+        report.save(args.json, facts, results)  # As it goes, in case the process dies.
+
+    columns = list(dict.fromkeys(form.column for each in results.values() for form in each.peer))
+    report.print_facts(facts)
+    _print_times(results, precisions, columns)
+    _print_speed_ups(results, precisions, columns)
+    if device == "gpu":
+        _print_memory(results, precisions, columns)
+    report.print_failures(results)
+    return report.exit_status(results)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.step", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", type=workload_name, metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    add("--device", choices=("cpu", "gpu"), help="default: the GPU if it is usable")
+    add(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        help="ours; default: tf32 and mixed, or fp32 on the CPU",
+    )
+    add("--no-peer", action="store_true", help="leave PyTorch out")
+    add("--all-forms", action="store_true", help="also time PyTorch in fp32 and in eager 16-bit")
+    add("--compile", action="store_true", help="also try torch.compile, on the models that it can enter")
+    add("--json", type=Path, metavar="FILE", help="write every run of every form here")
+    return parser
+
+
+def _print_times(results: _Results, precisions: list[str], columns: list[str]) -> None:
+    rows = [["", *columns, *(f"ours {precision}" for precision in precisions)]]
+    for name, each in results.items():
+        cells = _cells(each, precisions, columns)
+        rows.append(
+            [name, *(f"{cell.ms:.3f}" if isinstance(cell, Measurement) else "failed" for cell in cells)]
+        )
+    report.print_table("Milliseconds a step", rows)
+
+
+def _print_speed_ups(results: _Results, precisions: list[str], columns: list[str]) -> None:
+    pairs = [(p, rival) for p in precisions for rival in _RIVALS[p] if rival is None or rival in columns]
+    if not columns or not pairs:
+        return
+    rows = [["", *(f"{p} vs {rival or 'fastest'}" for p, rival in pairs), "PyTorch's fastest"]]
+    for name, each in results.items():
+        fastest = each.fastest_peer()
+        ratios = [report.ratio(each.speed_up(*pair)) for pair in pairs]
+        # A failed form might have been the fastest, which would flatter us.
+        doubt = "" if all(isinstance(o, Measurement) for o in each.peer.values()) else " (some failed)"
+        rows.append([name, *ratios, f"{fastest[0]}{doubt}" if fastest else "-"])
+    report.print_table("Speed-up: PyTorch's time over ours", rows)
+
+    recurrent = [each.speed_up("mixed") for each in results.values() if isinstance(each.workload, Recurrent)]
+    if known := [speed_up for speed_up in recurrent if speed_up is not None]:
+        total = sum(isinstance(workload, Recurrent) for workload in WORKLOADS.values())
+        mean = statistics.geometric_mean(known)
+        print(
+            f"Geometric mean, mixed vs fastest, over {len(known)} of {total} recurrent workloads: {mean:.2f}"
+        )
+
+
+def _print_memory(results: _Results, precisions: list[str], columns: list[str]) -> None:
+    def mebibytes(cell: Outcome | None) -> str:
+        return f"{cell.peak_bytes / 2**20:.0f}" if isinstance(cell, Measurement) and cell.peak_bytes else "-"
+
+    rows = [["", *columns, *(f"ours {precision}" for precision in precisions)]]
+    rows += [[name, *map(mebibytes, _cells(each, precisions, columns))] for name, each in results.items()]
+    report.print_table("Peak device memory of the same forms, MiB", rows)
+
+
+def _cells(comparison: Comparison, precisions: list[str], columns: list[str]) -> list[Outcome | None]:
+    winners = map(comparison.fastest_peer, columns)
+    return [*(winner[1] if winner else None for winner in winners), *map(comparison.ours.get, precisions)]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,94 @@
+"""Timing one way of training one model."""
+
+from __future__ import annotations
+
+import gc
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+BUDGET = 0.15  # Seconds of timed steps in one measurement.
+
+_WARM_UP_STEPS = 5  # pyquagga spends its first three on tracing and capturing.
+_RUNS = 5
+_FEWEST_STEPS = 2
+
+
+class Trainer(Protocol):
+    def step(self) -> None:
+        """Queue the forward pass, the mean cross-entropy, the backward pass and Adam."""
+
+    def synchronize(self) -> None: ...
+
+    def loss(self) -> float:
+        """The loss of the latest step, before its update."""
+
+    def peak_bytes(self) -> int | None:
+        """The most device memory that it has held, or None on the CPU."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    ms: float  # A step, in the median run.
+    host_ms: float  # The part of it before the host had queued the work.
+    runs_ms: list[float]
+    steps_per_run: int
+    peak_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+
+
+Outcome = Measurement | Failure
+
+
+def measure(build: Callable[[], Trainer], release: Callable[[], None], budget: float = BUDGET) -> Outcome:
+    """Build a trainer and time it. `release` gives the device's memory back once it is gone."""
+    outcome: Outcome
+    try:
+        outcome = _time(build(), budget)
+    except Exception as error:  # One broken form must not cost the figures of all the others.
+        outcome = describe(error)
+    gc.collect()
+    try:
+        release()
+    except Exception as error:  # A fault on the device repeats in every later call; keep its first report.
+        return outcome if isinstance(outcome, Failure) else describe(error)
+    return outcome
+
+
+def describe(error: Exception) -> Failure:
+    first_line = str(error).strip().partition("\n")[0]
+    return Failure(f"{type(error).__name__}: {first_line}")
+
+
+def warm_up(trainer: Trainer) -> None:
+    for _ in range(_WARM_UP_STEPS):
+        trainer.step()
+    trainer.synchronize()
+
+
+def _time(trainer: Trainer, budget: float) -> Measurement:
+    warm_up(trainer)
+    estimate_ms, _ = _run(trainer, 1)
+    steps = max(_FEWEST_STEPS, round(1e3 * budget / _RUNS / estimate_ms))
+    walls, hosts = zip(*(_run(trainer, steps) for _ in range(_RUNS)), strict=True)
+    peak = trainer.peak_bytes()
+    if not math.isfinite(loss := trainer.loss()):
+        raise FloatingPointError(f"the loss became {loss}, so the time means nothing")
+    return Measurement(statistics.median(walls), statistics.median(hosts), list(walls), steps, peak)
+
+
+def _run(trainer: Trainer, steps: int) -> tuple[float, float]:
+    """Milliseconds a step until the device had finished, and until the host had."""
+    start = time.perf_counter()
+    for _ in range(steps):
+        trainer.step()
+    queued = time.perf_counter()
+    trainer.synchronize()
+    return 1e3 * (time.perf_counter() - start) / steps, 1e3 * (queued - start) / steps

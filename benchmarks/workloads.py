@@ -1,0 +1,120 @@
+"""What is timed: each model's sizes, and the weights and batch that both libraries start from."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEARNING_RATE = 1e-3
+
+Shapes = dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    """An embedding, recurrent layers from a zero state, and a softmax at every step."""
+
+    vocabulary: int
+    embedding: int
+    layers: int
+    hidden: int
+    batch: int
+    steps: int
+    cell: Literal["lstm", "gru"] = "lstm"
+    tags: int | None = None  # Without tags, it predicts its own vocabulary.
+    bidirectional: bool = False
+
+    @property
+    def classes(self) -> int:
+        return self.tags or self.vocabulary
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        return ("forward", "reverse") if self.bidirectional else ("forward",)
+
+    def width(self, layer: int) -> int:
+        """The features that enter a layer, the softmax being one past the last."""
+        return len(self.directions) * self.hidden if layer else self.embedding
+
+    def shapes(self) -> Shapes:
+        gates = {"lstm": 4, "gru": 3}[self.cell] * self.hidden
+        shapes = {"embedding": (self.vocabulary, self.embedding)}
+        for layer, direction in itertools.product(range(self.layers), self.directions):
+            rows = {"W": self.width(layer), "R": self.hidden, "b": 1}
+            if self.cell == "gru":
+                rows["recurrent_bias"] = 1
+            shapes |= {f"{direction}{layer}.{name}": (n, gates) for name, n in rows.items()}
+        return shapes | {"output.W": (self.width(self.layers), self.classes), "output.b": (1, self.classes)}
+
+    def draw_batch(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        shape = (self.batch, self.steps)
+        return rng.integers(0, self.vocabulary, shape, np.int32), rng.integers(
+            0, self.classes, shape, np.int32
+        )
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """Dense layers with ReLU between them, and dropout before each."""
+
+    widths: tuple[int, ...]
+    dropouts: tuple[float, ...]
+    batch: int
+
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        for layer, (inputs, outputs) in enumerate(itertools.pairwise(self.widths)):
+            shapes |= {f"dense{layer}.W": (inputs, outputs), f"dense{layer}.b": (1, outputs)}
+        return shapes
+
+    def draw_batch(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        features = rng.standard_normal((self.batch, self.widths[0]), np.float32)
+        return features, rng.integers(0, self.widths[-1], (self.batch, 1), np.int32)
+
+
+Workload = Recurrent | Mlp
+
+WORKLOADS: dict[str, Workload] = {
+    "char-small": Recurrent(65, 64, layers=2, hidden=128, batch=50, steps=50),
+    "char-medium": Recurrent(65, 128, layers=2, hidden=512, batch=64, steps=128),
+    "char-wide": Recurrent(256, 256, layers=3, hidden=1024, batch=64, steps=256),
+    "char-deep": Recurrent(256, 256, layers=5, hidden=1024, batch=50, steps=400),
+    "word-medium": Recurrent(10_000, 650, layers=2, hidden=650, batch=20, steps=35),
+    "bi-tagger": Recurrent(
+        10_000, 128, layers=1, hidden=256, batch=32, steps=64, tags=17, bidirectional=True
+    ),
+    "gru": Recurrent(65, 128, layers=2, hidden=512, batch=64, steps=128, cell="gru"),
+    "mlp": Mlp(widths=(784, 1024, 512, 10), dropouts=(0.2, 0.5, 0.5), batch=1024),
+}
+
+
+def workload_name(text: str) -> str:
+    """An argument type. Before Python 3.12, `choices` refuses an empty list of positionals."""
+    if text not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(WORKLOADS)}")
+    return text
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A workload with its numbers. The weights are in pyquagga's layout."""
+
+    workload: Workload
+    weights: dict[str, NDArray[Any]]
+    inputs: NDArray[Any]
+    labels: NDArray[Any]
+
+    @classmethod
+    def draw(cls, workload: Workload) -> Problem:
+        rng = np.random.default_rng(0)
+        # Within ±1/sqrt(the longer side), so that no width saturates its gates.
+        weights = {
+            name: (rng.random(shape, np.float32) - 0.5) * (2 * max(shape) ** -0.5)
+            for name, shape in workload.shapes().items()
+        }
+        return cls(workload, weights, *workload.draw_batch(rng))
