@@ -18,7 +18,7 @@ from pyquagga._layout import Layout, round_up
 from pyquagga.context import Context
 from pyquagga.matrix._shape_element import ShapeElement, as_element
 from pyquagga.matrix._storage import NO_COPIES, Storage
-from pyquagga.matrix._view import Live, Operand, View
+from pyquagga.matrix._view import Live, Operand, View, matrix_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -219,7 +219,7 @@ class Access(View):
         options: Sequence[Scalar] = (),
     ) -> None:
         """``self = alpha * operation(*operands, *options) + beta * self``, element by element."""
-        inputs = [operand._matrix for operand in operands]
+        inputs = [matrix_of(operand) for operand in operands]
         context = self._context_for(context, *inputs)
         alpha, beta, *settings = map(number, (alpha, beta, *options))
         if self.dtype in (*_dtypes.INTEGERS, "bool") and (
@@ -234,7 +234,7 @@ class Access(View):
 
     def _sum_of(self, context: Context | None, x: Operand, *, beta: float = 0.0) -> None:
         """``self = x summed over the axes along which self broadcasts + beta * self``."""
-        source, ours = x._matrix, self._layout()
+        source, ours = matrix_of(x), self._layout()
         context = self._context_for(context, source)
         if ours.broadcast_to(source.shape) is None:
             raise ValueError(f"shape {source.shape} cannot be summed to shape {ours.shape}")

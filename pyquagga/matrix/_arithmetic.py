@@ -5,18 +5,18 @@ from __future__ import annotations
 from pyquagga import _dtypes
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._view import Operand, matrix_of
 
 
 class Arithmetic(Access):
     def scale(self, context: Context, alpha: Scalar, out: Operand | None = None) -> None:
         """``out = alpha * self``, in place without `out`."""
-        (out or self)._matrix._apply(context, "copy", self, alpha=alpha)
+        matrix_of(self if out is None else out)._apply(context, "copy", self, alpha=alpha)
 
     def clip(
         self, context: Context, min_value: Scalar, max_value: Scalar, out: Operand | None = None
     ) -> None:
-        (out or self)._matrix._apply(context, "clip", self, options=(min_value, max_value))
+        matrix_of(self if out is None else out)._apply(context, "clip", self, options=(min_value, max_value))
 
     def add_scaled(self, context: Context, alpha: Scalar, a: Operand) -> None:
         """``self += alpha * a``"""
@@ -46,7 +46,7 @@ class Arithmetic(Access):
         self, context: Context, a: Operand, b: Operand, c: Operand | None = None, alpha: Scalar = 1.0
     ) -> None:
         """``self = a * b [* c] + alpha * self``"""
-        self._apply(context, "multiply", *filter(None, (a, b, c)), beta=alpha)
+        self._apply(context, "multiply", *((a, b) if c is None else (a, b, c)), beta=alpha)
 
     def tanh(self, context: Context, tanh_matrix: Operand, derivative_matrix: Operand | None = None) -> None:
         self._activate(context, "tanh", tanh_matrix, derivative_matrix)
@@ -62,7 +62,7 @@ class Arithmetic(Access):
 
     def softmax(self, context: Context, softmax_matrix: Operand) -> None:
         """The softmax along the last axis."""
-        out = softmax_matrix._matrix
+        out = matrix_of(softmax_matrix)
         self._require("the input of softmax", *_dtypes.FLOATS)
         out._require("the result of softmax", self.dtype)
         if not self.ndim or not out.same_shape(self):
@@ -72,6 +72,6 @@ class Arithmetic(Access):
         context._launch(self._backend.softmax, out._write(context), x)
 
     def _activate(self, context: Context, function: str, out: Operand, slope: Operand | None) -> None:
-        out._matrix._apply(context, function, self)
+        matrix_of(out)._apply(context, function, self)
         if slope is not None:
-            slope._matrix._apply(context, f"{function}_backward", out)
+            matrix_of(slope)._apply(context, f"{function}_backward", out)

@@ -9,23 +9,23 @@ from pyquagga import _dtypes
 from pyquagga._layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._view import Operand, matrix_of
 
 
 class Indexing(Access):
     def slice_rows(self, context: Context, row_indxs: Operand, out: Operand) -> None:
         """``out = self[row_indxs]``. The indexes may have a last axis of length 1, as a column has."""
-        rows = out._matrix
-        indexes = self._indexes_of(rows, row_indxs._matrix)
+        rows = matrix_of(out)
+        indexes = self._indexes_of(rows, matrix_of(row_indxs))
         context = rows._context_for(context, self, indexes)
         inputs = self._input_for(context, rows, 0), indexes._input_for(context, rows, 1)
         context._launch(self._backend.gather_rows, rows._write(context), *inputs)
 
     def add_scaled_rows_slice(self, context: Context, row_indxs: Operand, alpha: Scalar, a: Operand) -> None:
         """``self[row_indxs] += alpha * a``, where repeated indexes add up, in a fixed order."""
-        rows = a._matrix
+        rows = matrix_of(a)
         self._require("a matrix that rows are added to", *_dtypes.FLOATS)
-        indexes = self._indexes_of(rows, row_indxs._matrix)
+        indexes = self._indexes_of(rows, matrix_of(row_indxs))
         context = self._context_for(context, rows, indexes)
         inputs = indexes._read(context), rows._input_for(context, self, 0)
         context._launch(self._backend.scatter_add_rows, self._modify(context), *inputs, number(alpha))
@@ -35,7 +35,7 @@ class Indexing(Access):
 
     def assign_repeat(self, context: Context, a: Operand, repeats: SupportsIndex, axis: int) -> None:
         """``self = np.tile(a)`` along `axis`."""
-        tile = a._matrix
+        tile = matrix_of(a)
         tile._require("the matrix to repeat", self.dtype)
         tiles = self._as_tiles(tile, repeats, axis)
         context = self._context_for(context, tile)
@@ -44,7 +44,7 @@ class Indexing(Access):
 
     def add_repeat_derivative(self, context: Context, a: Operand, repeats: SupportsIndex, axis: int) -> None:
         """``self += `` the sum of the tiles of `a`."""
-        tiled = a._matrix
+        tiled = matrix_of(a)
         self._require("a gradient", *_dtypes.FLOATS)
         tiled._require("the matrix of tiles", self.dtype)
         tiles = tiled._as_tiles(self, repeats, axis)

@@ -17,7 +17,7 @@ from pyquagga.matrix._indexing import Indexing
 from pyquagga.matrix._products import Products
 from pyquagga.matrix._random import Generator, Random
 from pyquagga.matrix._transfer import Transfer
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._view import Operand, matrix_of
 
 
 class Matrix(Transfer, Arithmetic, Products, Indexing, Random):
@@ -54,7 +54,7 @@ class Matrix(Transfer, Arithmetic, Products, Indexing, Random):
     @classmethod
     def empty_like(cls, other: Operand, device_id: SupportsIndex | None = None) -> Matrix:
         """Zeros that share the sizes of `other`, by default on its device."""
-        like = other._matrix
+        like = matrix_of(other)
         kind = type(like) if cls is Matrix else cls
         device_id = kind._context_kind._resolve_device(like.device_id if device_id is None else device_id)
         return kind._zeros(like._sizes, like.dtype, device_id)
@@ -125,5 +125,5 @@ class GpuMatrix(Matrix):
     def wait_matrices(current_context: Context, *matrices: Operand) -> None:
         """Make raw CUDA calls on `current_context` follow the last writes of `matrices`."""
         for operand in matrices:
-            operand._matrix._expose()
-            operand._matrix._storage.order_read(current_context)
+            matrix_of(operand)._expose()
+            matrix_of(operand)._storage.order_read(current_context)

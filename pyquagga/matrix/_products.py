@@ -14,7 +14,7 @@ from pyquagga import _dtypes, _settings
 from pyquagga._layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._view import Operand, matrix_of
 
 if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
@@ -39,7 +39,7 @@ class Products(Access):
             for operation in (matrix_operation_a, matrix_operation_b)
         )
         _settings.one_of("precision", precision, _settings.PRECISIONS)
-        self._product(context, a._matrix, b._matrix, operations, precision, number(alpha), number(beta))
+        self._product(context, matrix_of(a), matrix_of(b), operations, precision, number(alpha), number(beta))
 
     def assign_dot(
         self,
@@ -67,7 +67,8 @@ class Products(Access):
         context = self._context_for(context, a, b)
         self._require("the result of a product", *_dtypes.FLOATS)
         for operand in (a, b):
-            operand._require("a factor", self.dtype, self._operand_format(precision)[0])
+            if operand.dtype != self._operand_format(precision)[0]:  # as a block's private copy may be
+                operand._require("a factor", self.dtype)
         (m, k), (k_of_b, n) = (
             x._as_rows()[:: -1 if op == "T" else 1] for x, op in zip((a, b), operations, strict=True)
         )

@@ -17,7 +17,7 @@ from pyquagga import _dtypes
 from pyquagga._tracing import Tracked
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._view import Operand, matrix_of
 
 if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
@@ -74,7 +74,7 @@ class Random(Access):
         """``out = self``, with each element zeroed with that probability. Nothing is rescaled."""
         chance = probability(dropout_prob)
         generator._advance(context)
-        out._matrix._drop(context, self._matrix, generator, chance)
+        matrix_of(out)._drop(context, self._matrix, generator, chance)
 
     def _drop(
         self,

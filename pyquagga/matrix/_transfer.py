@@ -13,7 +13,7 @@ from pyquagga import _dtypes, _tracing
 from pyquagga._layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._view import Operand, matrix_of
 
 
 class Transfer(Access):
@@ -55,20 +55,22 @@ class Transfer(Access):
 
     def assign(self, context: Context, a: Operand) -> None:
         """Copy `a`, which may be on another device, and take its shape."""
-        source = a._matrix
+        source = matrix_of(a)
         source._require("the matrix to copy", self.dtype)
         context = self._context_for(context)
         if source._backend is not self._backend:
             self.assign_npa(context, source.to_host())
             return
-        self._resize(source.shape)
+        if not self.same_shape(source):
+            source = source._with_layout(source._layout())  # Its sizes may derive from ours.
+            self._resize(source.shape)
         if source.device_id == self.device_id:
             self._apply(context, "copy", source)
         else:
             self._fetch(context, source)
 
     def assign_transpose(self, context: Context, a: Operand) -> None:
-        self.assign(context, a._matrix._transposed())
+        self.assign(context, matrix_of(a)._transposed())
 
     def fill(
         self, context: Context, value: Scalar, mask: Operand | None = None, true_value: Scalar = 1.0

@@ -27,6 +27,15 @@ class Operand(Protocol):
     def _matrix(self) -> Matrix: ...
 
 
+def matrix_of(operand: Operand) -> Matrix:
+    try:
+        return operand._matrix
+    except AttributeError:
+        raise TypeError(
+            f"an operand must be a Matrix or a Connector, not {type(operand).__name__}; see Matrix.from_npa"
+        ) from None
+
+
 class View:
     """Element ``(i, j, ...)`` lies at ``offset + i * strides[0] + j * strides[1] + ...``.
 
@@ -73,7 +82,7 @@ class View:
         self._axis_of_2d(1)[:] = size
 
     def same_shape(self, other: Operand) -> bool:
-        return self.shape == other._matrix.shape
+        return self.shape == matrix_of(other).shape
 
     def __bool__(self) -> bool:
         return True
@@ -190,15 +199,26 @@ class View:
 
         bounds = (size, *(0 if bound is None else bound for bound in (part.start, part.stop)))
         length = derive(lambda *now: len(chosen(*now)), *bounds)
-        # A live bound may go anywhere, so only the axis itself limits the length.
-        length._reserve(size.capacity if any(isinstance(b, ShapeElement) for b in bounds[1:]) else None)
+        room = size.capacity
+        live = any(isinstance(bound, ShapeElement) for bound in bounds[1:])
+        if live:  # A live bound may go anywhere, so only the axis itself limits the length.
+            length._reserve(room)
+        else:  # A slice such as -3:2 is longest where the axis ends at one of its bounds.
+            start, stop = map(operator.index, bounds[1:])
+            ends = {room} | {min(abs(bound) + more, room) for bound in (start, stop) for more in (0, 1)}
+            length._reserve(max(len(chosen(n, start, stop)) for n in ends))
         first: Live
         if step > 0 and not isinstance(bounds[1], ShapeElement) and bounds[1] >= 0:
             first = operator.index(bounds[1])
         else:
             first = derive(lambda *now: max(chosen(*now).start, 0), *bounds)
         axes[axis] = (length, stride * step)
-        return self._with_axes(axes, _offset=self._offset + first * stride, _whole=False)
+        live_indexes = self._live_indexes
+        if live or isinstance(first, ShapeElement):  # A length that is assigned could reach past the axis.
+            last = derive(lambda at, n: at + (n - 1) * step if n else 0, first, length)
+            live_indexes += ((last, max(room, 1)),)
+        offset = self._offset + first * stride
+        return self._with_axes(axes, _offset=offset, _live_indexes=live_indexes, _whole=False)
 
     def _spell_out(self, key: Any) -> list[Any]:
         """The parts of an index, with ``...`` replaced by full slices."""
