@@ -1,0 +1,68 @@
+"""The recurrent layers on tensor cores, against the float64 reference."""
+
+import block_cases as cases
+import pytest
+from helpers import Rig, assert_same
+
+import pyquagga
+
+pytestmark = pytest.mark.gpu
+
+SIZES = [  # T, B, D, H
+    (1, 1, 9, 17),
+    (5, 3, 7, 13),
+    (6, 16, 32, 64),
+    (4, 33, 50, 130),
+]
+VARIANTS = {
+    "plain": {},
+    "masked": {"mask": "binary"},
+    "reverse, blended and clipped": {"mask": "fractional", "reverse": True, "clip": 0.25},
+    "reverse, bare": {"reverse": True, "bias": False, "consumed": "h"},
+}
+every_size = pytest.mark.parametrize(("T", "B", "D", "H"), SIZES)
+
+
+@pytest.fixture(params=["fp32", "tf32", "mixed"], autouse=True)
+def _precision(request, _settings):
+    pyquagga.processor_type, pyquagga.precision = "gpu", request.param
+
+
+@pytest.fixture(params=cases.CELLS)
+def cell(request):
+    return request.param
+
+
+@every_size
+@pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
+def test_outputs_and_gradients(cell, T, B, D, H, options):
+    rig = cases.recurrent(Rig(T=T, B=B), cell, D=D, H=H, **options)
+    rig.check(cases.spoil_masked_rows if "mask" in options else None)
+
+
+@every_size
+@pytest.mark.parametrize("reverse", [False, True])
+def test_shrinking_among_nans_and_regrowing_to_the_same_bits(cell, T, B, D, H, reverse):
+    rig = cases.recurrent(Rig(T=T, B=B), cell, D=D, H=H, mask="binary", reverse=reverse)
+    first = rig.check(seed=0)
+    rig.poison()
+    rig.check(T=(T + 1) // 2, B=(B + 1) // 2)
+    rig.check(T=0)
+    for name, again in rig.check(seed=0, T=T, B=B).items():
+        assert_same(again, first[name], name)
+
+
+@pytest.mark.parametrize("form", ["step", "unrolled"])
+def test_one_step_at_a_time(cell, form):
+    cases.recurrent(Rig(form, B=5), cell, D=7, H=13, mask="binary").check(cases.spoil_masked_rows)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_layer_reads_the_copy_of_h_that_the_layer_below_kept(cell, reverse):
+    rig = Rig(B=5)
+    lower, first = cases.recurrent_layer(rig, cell, rig.data("x", 7), D=7, H=13, reverse=reverse)
+    upper, second = cases.recurrent_layer(rig, cell, lower.h, D=13, H=18, prefix="upper ")
+    rig.expect([lower, upper], lambda v: second(v, first(v, v["x"])["h"]), h=upper.h)
+    for T, B in [(4, 5), (4, 5), (3, 2), (4, 5)]:
+        rig.poison()
+        rig.check(T=T, B=B)
