@@ -148,3 +148,13 @@ QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int64_
 // recurrent[t] @ Rᵀ to dh.
 QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
                                     int64_t t);
+
+// persistent.cu: all steps in one launch, for float32 states with bfloat16 or TF32 operands.
+
+enum Fit { FITS, CARD_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
+
+// Whether the current card can run such a layer, as a Fit. This launches nothing.
+QUAGGA_API int quagga_persistent_fit(int32_t cell, int32_t operand_dtype, int64_t batch, int64_t hidden, int32_t* fit);
+QUAGGA_API int quagga_persistent_forward(void* stream, Scratch* scratch, const Recurrence* layer);
+QUAGGA_API int quagga_persistent_backward(void* stream, Scratch* scratch, const Recurrence* layer,
+                                          const RecurrenceGradients* gradients);

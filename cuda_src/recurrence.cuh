@@ -52,12 +52,6 @@ struct Layer {
     __device__ T previous_c(int64_t t, int row, int unit) const {
         return runs_first(t) ? initial_c(0, row, unit) : c(step_before(t), row, unit);
     }
-
-    // The `c` that Cell::backward wants.
-    template <typename Cell>
-    __device__ T kept_c(int64_t t, int row, int unit) const {
-        return Cell::C_IS_STATE ? previous_c(t, row, unit) : Cell::KEEPS_C ? c(t, row, unit) : T(0);
-    }
 };
 
 template <typename T, typename Operand>
@@ -69,4 +63,81 @@ struct LayerGradients {
     LayerGradients(const RecurrenceGradients& g)
         : clip(T(g.clip)), h(g.h), c(g.c), initial_h(g.initial_h), initial_c(g.initial_c), gates(g.gates),
           recurrent(g.recurrent) {}
+};
+
+// The pieces of one hidden unit's step. Loading is apart from computing so that a kernel can wait for
+// other things in between.
+
+template <typename Cell, typename T>
+struct Biases {
+    T input[Cell::GATES] = {}, recurrent[Cell::GATES] = {};
+
+    template <typename Layer>
+    __device__ void load(const Layer& layer, int unit) {
+        for (int k = 0; k < Cell::GATES; ++k) {
+            input[k] = layer.bias.or_zero(0, 0, k * layer.hidden + unit);
+            if (Cell::SPLITS_GRADIENT) recurrent[k] = layer.recurrent_bias.or_zero(0, 0, k * layer.hidden + unit);
+        }
+    }
+};
+
+template <typename Cell, typename T>
+struct ForwardUnit {
+    T gates[Cell::GATES] = {}, mask = 0;
+    T h = 0, c = 0;  // The caller sets the previous states; `run` replaces them.
+
+    template <typename Layer>
+    __device__ void load(const Layer& layer, int64_t t, int row, int unit) {
+        for (int k = 0; k < Cell::GATES; ++k) gates[k] = layer.gates(t, row, k * layer.hidden + unit);
+        mask = layer.mask_at(t, row);
+    }
+
+    template <typename Math>
+    __device__ void run(T (&product)[Cell::GATES], const Biases<Cell, T>& biases) {
+        for (int k = 0; k < Cell::GATES; ++k) {
+            gates[k] += biases.input[k];
+            if (Cell::SPLITS_GRADIENT) product[k] += biases.recurrent[k];
+        }
+        masked_forward<Cell, Math>(mask, gates, product, h, c);
+    }
+
+    template <typename Operand>
+    __device__ void store(const Layer<T, Operand>& layer, int64_t t, int row, int unit) const {
+        layer.history(layer.history_of(t), row, unit) = Operand(h);
+        layer.h(t, row, unit) = h;
+        if (Cell::KEEPS_C) layer.c(t, row, unit) = c;
+        for (int k = 0; k < Cell::GATES; ++k) layer.gates(t, row, k * layer.hidden + unit) = gates[k];
+    }
+};
+
+template <typename Cell, typename T>
+struct BackwardUnit {
+    T gates[Cell::GATES] = {}, mask = 0, h = 0, c = 0;
+    T dh = 0, dc = 0;  // From outside the layer; `run` replaces them by what goes on to the previous step.
+    T d_gates[Cell::GATES], d_product[Cell::GATES];
+
+    template <typename Layer, typename Gradients>
+    __device__ void load(const Layer& layer, const Gradients& d, int64_t t, int row, int unit) {
+        for (int k = 0; k < Cell::GATES; ++k) gates[k] = layer.gates(t, row, k * layer.hidden + unit);
+        if (Cell::USES_PREVIOUS_H) h = layer.previous_h(t, row, unit);
+        if (Cell::KEEPS_C) c = Cell::C_IS_STATE ? layer.previous_c(t, row, unit) : layer.c(t, row, unit);
+        if (Cell::C_IS_STATE) dc = d.c.or_zero(t, row, unit);
+        dh = d.h.or_zero(t, row, unit);
+        mask = layer.mask_at(t, row);
+    }
+
+    template <typename Math>
+    __device__ void run(T later_dh, T later_dc, T clip) {
+        dh += later_dh;
+        dc += later_dc;
+        masked_backward<Cell, Math>(mask, gates, h, c, clip, dh, dc, d_gates, d_product);
+    }
+
+    template <typename Operand>
+    __device__ void store(const LayerGradients<T, Operand>& d, int hidden, int64_t t, int row, int unit) const {
+        for (int k = 0; k < Cell::GATES; ++k) {
+            d.gates(t, row, k * hidden + unit) = Operand(d_gates[k]);
+            if (Cell::SPLITS_GRADIENT) d.recurrent(t, row, k * hidden + unit) = Operand(d_product[k]);
+        }
+    }
 };

@@ -16,6 +16,13 @@ GRU = Cell("gru", 3, ("h",))
 RNN = Cell("rnn", 1, ("h",))
 
 
+class Path(NamedTuple):
+    """Which implementation runs a recurrence, and why."""
+
+    name: str  # 'persistent' or 'per-step'
+    reason: str
+
+
 class Recurrence(NamedTuple):
     """A recurrent layer over T steps of B rows. The backward pass needs all of it kept."""
 

@@ -7,22 +7,15 @@ and the gradients of W, R and x going back. Only the recurrence itself is sequen
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, NamedTuple, SupportsIndex
+from typing import Any, ClassVar, SupportsIndex
 
 from pyquagga._tracing import TrackedAttribute
-from pyquagga.backends._arguments import GRU, LSTM, RNN, Cell, Recurrence, RecurrenceGradients
+from pyquagga.backends._arguments import GRU, LSTM, RNN, Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.blocks._block import Block, Input
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._shape_element import ONE
-
-
-class Path(NamedTuple):
-    """Which implementation runs a recurrence, and why."""
-
-    name: str
-    reason: str
 
 
 class _RecurrentBlock(Block):
@@ -80,8 +73,9 @@ class _RecurrentBlock(Block):
     @property
     def path(self) -> Path:
         """How the recurrence runs at the present sizes, as a `name` and a `reason`."""
-        layer = (self._cell, self.R.dtype, self._precision, self._batch.value, self.R.shape[0])
-        return Path(*self.R._backend.recurrence_path(self.device_id, *layer))
+        layer = (self._cell, self._operand_format[0], self._precision, _with_time(self.h._matrix).shape)
+        path: Path = self.R._context_for(None)._stream.run(self.R._backend.recurrence_path, layer)
+        return path
 
     def fprop(self) -> None:
         self._check_shapes()

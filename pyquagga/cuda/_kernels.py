@@ -34,6 +34,10 @@ class CellKind(IntEnum):
     LSTM, GRU, RNN = range(3)
 
 
+class Fit(IntEnum):
+    FITS, CARD_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS = range(4)
+
+
 def _fields(**groups: Any) -> list[tuple[str, Any]]:
     return list(groups.items())
 
@@ -103,6 +107,9 @@ PROTOTYPES: dict[str, list[Any]] = {
     ],
     "quagga_step_forward": [_stream, _layer, c_int64, _view],
     "quagga_step_backward": [_stream, _layer, _gradients, c_int64],
+    "quagga_persistent_fit": [c_int32, c_int32, c_int64, c_int64, POINTER(c_int32)],
+    "quagga_persistent_forward": [_stream, _scratch, _layer],
+    "quagga_persistent_backward": [_stream, _scratch, _layer, _gradients],
 }
 # fmt: on
 

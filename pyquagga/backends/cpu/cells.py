@@ -45,6 +45,14 @@ class _Cell:
         raise NotImplementedError
 
 
+def _sigmoid(x: Array, spare: Array) -> None:
+    """In place, by way of the contiguous array `spare`, on which numpy's loops run longer."""
+    work = np.negative(x, out=spare.ravel()[: x.size].reshape(x.shape))
+    np.exp(work, out=work)
+    work += 1
+    np.divide(1, work, out=x)
+
+
 def _clip(gradient: Array, bound: float) -> None:
     if bound != np.inf:
         np.clip(gradient, -bound, bound, out=gradient)
@@ -55,20 +63,15 @@ class Lstm(_Cell):
 
     def __init__(self, layer: Recurrence) -> None:
         super().__init__(layer)
-        # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2, so one contiguous tanh serves all four gates.
-        self.halves = np.repeat(np.array([1, 0.5, 0.5, 0.5], layer.h.dtype), self.hidden)
-        self.shifts = 1 - self.halves
         self.slopes = np.empty(layer.gates.shape[1:], layer.h.dtype)
-        self.is_z = 2 * self.halves - 1
+        self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.h.dtype), self.hidden)
 
     def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
         gates = self.add_bias(t)
         gates += product
-        gates *= self.halves
-        np.tanh(gates, out=gates)
-        gates *= self.halves
-        gates += self.shifts
         z, i, f, o = self.split(gates)
+        np.tanh(z, out=z)
+        _sigmoid(gates[:, self.hidden :], product)
         c = np.multiply(f, self.previous_c(t), out=self.c[t])
         c += np.multiply(i, z, out=self.work[0])
         np.multiply(o, np.tanh(c, out=self.work[0]), out=h)
@@ -108,10 +111,10 @@ class Gru(_Cell):
             product += self.layer.recurrent_bias
         both = gates[:, : 2 * self.hidden]
         both += product[:, : 2 * self.hidden]
-        both[...] = 0.5 * np.tanh(0.5 * both) + 0.5
+        self.c[t] = self.split(product)[2]
+        _sigmoid(both, product)
         r, z, n = self.split(gates)
-        self.c[t] = u = self.split(product)[2]
-        np.tanh(n + r * u, out=n)
+        np.tanh(n + r * self.c[t], out=n)
         np.add(n, z * (previous_h - n), out=h)
 
     def backward(

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyquagga.backends._arguments import Cell, Recurrence, RecurrenceGradients
+from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.cpu import cells
 from pyquagga.backends.cpu.memory import Array
 from pyquagga.context._cpu import HostStream
 
 
 def recurrence_path(
-    device_id: int, cell: Cell, dtype: str, precision: str, batch: int, hidden: int
-) -> tuple[str, str]:
-    """The name of the implementation that such a layer gets, and the reason."""
-    return "per-step", "the CPU runs one product and one cell for each step"
+    stream: HostStream, cell: Cell, operand_dtype: str, precision: str, shape: tuple[int, ...]
+) -> Path:
+    """The implementation that a layer gets whose h has the shape (T, B, H)."""
+    return Path("per-step", "the CPU runs one product and one cell for each step")
 
 
 def recurrence_forward(stream: HostStream, layer: Recurrence) -> None:

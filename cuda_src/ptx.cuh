@@ -1,0 +1,70 @@
+// The instructions that CUDA C++ has no words for.
+#pragma once
+
+#include <cooperative_groups.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <stdint.h>
+
+// Older cards compile these to nothing, and the launchers keep away from them.
+#if __CUDA_ARCH__ >= 800
+#define SINCE_AMPERE(...) __VA_ARGS__
+#else
+#define SINCE_AMPERE(...)
+#endif
+
+// d (16 x 8) += a (16 x K) @ b (K x 8), where K is 16 for 16-bit operands and 8 for TF32.
+#define DEFINE_MMA(name, shape, type)                                                                  \
+    __device__ inline void name(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1) {             \
+        SINCE_AMPERE(asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "               \
+                         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+                         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                              \
+                         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));)                 \
+    }
+
+DEFINE_MMA(mma_float16, "m16n8k16", "f16")
+DEFINE_MMA(mma_bfloat16, "m16n8k16", "bf16")
+DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
+
+__device__ inline uint32_t round_to_tf32(float x) {
+    uint32_t bits = 0;
+    SINCE_AMPERE(asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));)
+    return bits;
+}
+
+// Relative error at most 2^-11, which is TF32's own.
+__device__ inline float approximate_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// Accesses that go to L2, where all blocks see the same memory. Each is one indivisible transaction.
+
+__device__ inline uint4 load_coherent(const uint4* address) {
+    uint4 v;
+    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(address)
+                 : "memory");
+    return v;
+}
+
+__device__ inline void store_coherent(uint4* address, const uint4& v) {
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                 : "memory");
+}
+
+__device__ inline void store_coherent(uint32_t* address, uint32_t word) {
+    asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" : : "l"(address), "r"(word) : "memory");
+}
+
+__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
+
+__device__ inline void synchronize_grid() { cooperative_groups::this_grid().sync(); }
+
+__device__ inline uint4* dynamic_shared_memory() {
+    extern __shared__ uint4 memory[];
+    return memory;
+}
