@@ -18,7 +18,7 @@ from pyquagga._layout import Layout, round_up
 from pyquagga.context import Context
 from pyquagga.matrix._shape_element import ShapeElement, as_element
 from pyquagga.matrix._storage import NO_COPIES, Storage
-from pyquagga.matrix._view import Live, Operand, View, matrix_of
+from pyquagga.matrix._view import MOST_AXES, Live, Operand, View, matrix_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 Scalar = float | ctypes.c_float | ctypes.c_double | ShapeElement
 
-MOST_AXES = 8
 _INTEGER_OPERATIONS = ("copy", "add", "subtract", "multiply", "clip", "select")
 
 

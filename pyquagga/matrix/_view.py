@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Live = int | ShapeElement
 
+MOST_AXES = 8
+
 
 class Operand(Protocol):
     """A Matrix, or a Connector standing for one."""
@@ -107,6 +109,8 @@ class View:
                 view = view._selected(axis, part)
                 continue
             axis += 1
+        if view.ndim > MOST_AXES:
+            raise IndexError(f"a matrix has at most {MOST_AXES} axes, and this view would have {view.ndim}")
         return view
 
     @property
