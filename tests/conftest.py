@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import pyquagga
+from pyquagga import _dtypes
+from pyquagga.backends import cpu
 from pyquagga.cuda import _devices
 from pyquagga.utils import initializers
 
@@ -27,6 +29,17 @@ def _settings():
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request, _settings):
     pyquagga.processor_type = request.param
+    return request.param
+
+
+@pytest.fixture(params=["fp32", "tf32", "mixed"])
+def precision(request, backend, monkeypatch):
+    """Every precision. The CPU is made to want padded or 16-bit operands too, as a card does."""
+    pyquagga.precision = request.param
+    if backend == "cpu":
+        forms = {("float", "tf32"): ("float", 4), ("float", "mixed"): ("bfloat16", 8)}
+        monkeypatch.setitem(_dtypes.NUMPY, "bfloat16", np.dtype(np.float16))
+        monkeypatch.setattr(cpu, "operand_format", lambda _, *wanted: forms.get(wanted, (wanted[0], 1)))
     return request.param
 
 

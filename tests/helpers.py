@@ -154,11 +154,24 @@ class Rig:
     def poison(self):
         """Leave NaN in every buffer, up to its capacity."""
         self.resize(**self._full)
-        arrays = self._draw()
-        self._forward({n: a * np.nan if a.dtype.kind == "f" else a for n, a in arrays.items()})
+        self.forward(lambda arrays: [a.fill(np.nan) for a in arrays.values() if a.dtype.kind == "f"])
         for output in self.consumed().values():
             add_gradient(output, host(output) * np.nan)
         self.model.bprop()
+
+    def forward(self, edit=None):
+        """Run forward on new inputs, and return them."""
+        arrays = {
+            name: np.asarray(self._draws[name](self._rng, each.shape)).astype(NUMPY[each.dtype])
+            for name, each in self.inputs.items()
+        }
+        if edit:
+            edit(arrays)
+        for name, each in self.inputs.items():
+            each.assign_npa(Context.default(), arrays[name])
+            each.fprop()
+        self.model.fprop()
+        return arrays
 
     def check(self, edit=None, shared=False, bprops=1, seed=None, **sizes):
         """Compare every output and gradient, and return them.
@@ -168,11 +181,7 @@ class Rig:
         """
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
         self.resize(**sizes)
-        arrays = self._draw()
-        if edit:
-            edit(arrays)
-        self._forward(arrays)
-        values = {n: Value(np.nan_to_num(a)) if a.dtype.kind == "f" else a for n, a in arrays.items()}
+        values = _lifted(self.forward(edit))
         expected = dict(self._formula(values))
         objective = lift(expected.pop("objective", 0)).sum()
         self.upstream = {name: self._noise(expected[name].shape) for name in self.consumed()}
@@ -180,7 +189,7 @@ class Rig:
             add_gradient(self.outputs[name], weights)
             objective = (expected[name] * weights).sum() + objective
         objective.backward()
-        actual = {name: host(each() if callable(each) else each) for name, each in self.outputs.items()}
+        actual = self._read_outputs()
         trained = {name: each for name, each in self.inputs.items() if each.bpropagable}
         for name, each in trained.items():
             before = self._noise(each.shape) if shared else 0
@@ -190,12 +199,13 @@ class Rig:
         for _ in range(bprops):
             self.model.bprop()
         actual |= {f"d{name}": host(each.backward_matrix) for name, each in trained.items()}
-        for name, array in actual.items():
-            wanted = host(expected[name])
-            if array.shape == (0,) == wanted.shape[:1]:  # An empty List has no other axes.
-                continue
-            assert_close(array, wanted, f"{name} at T={self.T}, B={self.B}", self._bound)
+        self._compare(actual, expected)
         return actual
+
+    def check_outputs(self):
+        """Compare the outputs with what the inputs hold now."""
+        values = _lifted({name: host(each) for name, each in self.inputs.items()})
+        self._compare(self._read_outputs(), self._formula(values))
 
     def consumed(self):
         return {
@@ -208,14 +218,16 @@ class Rig:
     def _noise(self, shape):
         return self._rng.standard_normal(shape).astype(NUMPY[self.dtype])
 
-    def _draw(self):
-        return {
-            name: np.asarray(self._draws[name](self._rng, each.shape)).astype(NUMPY[each.dtype])
-            for name, each in self.inputs.items()
-        }
+    def _read_outputs(self):
+        return {name: host(each() if callable(each) else each) for name, each in self.outputs.items()}
 
-    def _forward(self, arrays):
-        for name, each in self.inputs.items():
-            each.assign_npa(Context.default(), arrays[name])
-            each.fprop()
-        self.model.fprop()
+    def _compare(self, actual, expected):
+        for name, array in actual.items():
+            wanted = host(expected[name])
+            if array.shape == (0,) == wanted.shape[:1]:  # An empty List has no other axes.
+                continue
+            assert_close(array, wanted, f"{name} at T={self.T}, B={self.B}", self._bound)
+
+
+def _lifted(arrays):
+    return {name: Value(np.nan_to_num(a)) if a.dtype.kind == "f" else a for name, a in arrays.items()}

@@ -75,9 +75,13 @@ def test_an_empty_sequence_keeps_its_state_and_gives_no_gradient(cell):
     assert not result["dx"][:, 1].any()
 
 
-@pytest.mark.parametrize(("T", "B", "D", "H"), [(1, 1, 1, 1), (2, 1, 1, 9), (60, 2, 3, 4), (3, 67, 33, 130)])
+@pytest.mark.parametrize(("T", "B", "D", "H"), [(1, 1, 1, 1), (2, 1, 1, 9), (3, 67, 33, 130)])
 def test_awkward_sizes(cell, T, B, D, H):
     cases.recurrent(Rig(dtype="float64", T=T, B=B), cell, D=D, H=H).check()
+
+
+def test_five_hundred_steps_keep_single_precision(backend):
+    cases.recurrent(Rig(T=500, B=2), "lstm", consumed="h").check()
 
 
 @pytest.mark.parametrize("form", ["whole", "unrolled"])

@@ -55,14 +55,3 @@ def test_shrinking_among_nans_and_regrowing_to_the_same_bits(cell, T, B, D, H, r
 @pytest.mark.parametrize("form", ["step", "unrolled"])
 def test_one_step_at_a_time(cell, form):
     cases.recurrent(Rig(form, B=5), cell, D=7, H=13, mask="binary").check(cases.spoil_masked_rows)
-
-
-@pytest.mark.parametrize("reverse", [False, True])
-def test_a_layer_reads_the_copy_of_h_that_the_layer_below_kept(cell, reverse):
-    rig = Rig(B=5)
-    lower, first = cases.recurrent_layer(rig, cell, rig.data("x", 7), D=7, H=13, reverse=reverse)
-    upper, second = cases.recurrent_layer(rig, cell, lower.h, D=13, H=18, prefix="upper ")
-    rig.expect([lower, upper], lambda v: second(v, first(v, v["x"])["h"]), h=upper.h)
-    for T, B in [(4, 5), (4, 5), (3, 2), (4, 5)]:
-        rig.poison()
-        rig.check(T=T, B=B)

@@ -79,6 +79,8 @@ def test_lists_made_by_users(form, make):
     rig.expect([block], lambda v: formula(v, reference.stack(steps(v))), h=block.h).check()
     rig.poison()
     rig.check(T=3, B=2, shared=True)
+    rig.check(T=0)
+    rig.check(T=2, B=0)
     rig.check(T=4, B=3, bprops=2 if form == "whole" else 1)
 
 

@@ -1,0 +1,100 @@
+"""The padded or 16-bit copy that a product reads is never stale, whether replayed or not."""
+
+import block_cases as cases
+import numpy as np
+import pytest
+from helpers import Rig, add_gradient, assert_close, host, variable
+
+from pyquagga import Model, cudart
+from pyquagga.blocks import DotBlock, SequencerBlock
+from pyquagga.context import Context
+from pyquagga.learning.policies import FixedValuePolicy
+from pyquagga.learning.steps import SgdStep
+from pyquagga.matrix import CpuMatrix
+
+
+def by_a_step(W):
+    step = SgdStep([W], FixedValuePolicy(1.0))
+
+    def write(values):
+        W.fprop()
+        add_gradient(W, host(W) - values)
+        step.notify()
+
+    return write
+
+
+def by_assign_npa(W):
+    return lambda values: W.assign_npa(Context(), values)
+
+
+def by_a_view(W):
+    return lambda values: W[1:].assign_npa(Context(), values[1:])
+
+
+def by_a_pointer(W):
+    if isinstance(W._matrix, CpuMatrix):
+        array = W.npa
+        return lambda values: np.copyto(array, values)
+    pointer = W.data
+
+    def write(values):
+        cudart.cuda_memcpy(pointer, values.ctypes.data, values.nbytes, "host_to_device")
+        cudart.cuda_device_synchronize()
+
+    return write
+
+
+@pytest.mark.parametrize("writer", [by_a_step, by_assign_npa, by_a_view, by_a_pointer])
+@pytest.mark.parametrize("layer", [cases.dot, lambda rig: cases.recurrent(rig, "rnn")], ids=["W", "R"])
+def test_a_changed_weight_is_copied_again(precision, rng, writer, layer):
+    rig = layer(Rig())
+    rig.check()
+    for _ in range(3):
+        rig.model.fprop()
+    weight = rig.inputs.get("R", rig.inputs["W"])
+    write = writer(weight)
+    for _ in range(4):
+        write(rng.standard_normal(weight.shape, np.float32) / 3)
+        for _ in range(2):
+            rig.model.fprop()
+            rig.check_outputs()
+
+
+def test_two_models_that_share_a_weight_both_see_it_change(precision, rng):
+    W, x = variable(np.zeros((5, 7))), variable(rng.standard_normal((3, 5)))
+    models = [Model([DotBlock(W, None, x)]) for _ in range(2)]
+    for turn in range(6):
+        W.assign_npa(Context(), rng.standard_normal((5, 7), np.float32))
+        for model in models[:: 1 if turn % 3 else -1]:
+            model.fprop()
+            assert_close(model.blocks[0].output, host(x) @ host(W), bound=precision)
+
+
+def test_a_state_that_is_changed_after_its_layer_ran_is_copied_again(precision):
+    class Negator:
+        def fprop(self):
+            for step in lower.h:
+                step.scale(Context.default(), -1)
+
+    rig = Rig()
+    lower, formula = cases.recurrent_layer(rig, "lstm", rig.data("x", 5))
+    upper = SequencerBlock(DotBlock, [rig.weights("V", 6, 3), None], [lower.h], ["output"])
+    blocks = [lower, Negator(), upper]
+    rig.expect(blocks, lambda v: {"y": -1 * formula(v, v["x"])["h"] @ v["V"]}, y=upper.output)
+    for T, B in [(4, 3), (4, 3), (4, 3), (2, 2), (4, 3)]:
+        rig.resize(T=T, B=B)
+        rig.forward()
+        rig.check_outputs()
+
+
+@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_layer_reads_the_copy_of_h_that_the_layer_below_kept(precision, cell, reverse):
+    rig = Rig(B=5)
+    lower, first = cases.recurrent_layer(rig, cell, rig.data("x", 7), D=7, H=13, reverse=reverse)
+    upper, second = cases.recurrent_layer(rig, cell, lower.h, D=13, H=18, prefix="upper ")
+    rig.expect([lower, upper], lambda v: second(v, first(v, v["x"])["h"]), h=upper.h)
+    for T, B in [(4, 5), (4, 5), (3, 2), (4, 5)]:
+        rig.poison()
+        rig.check(T=T, B=B)

@@ -1,0 +1,155 @@
+import threading
+
+import numpy as np
+import pytest
+from cuda_helpers import run_python
+from helpers import assert_close, assert_same, constant, matrix, variable
+
+from pyquagga import Model
+from pyquagga.blocks import NonlinearityBlock, SoftmaxCeBlock
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix
+
+
+@pytest.fixture
+def delay(backend):
+    """Queues a few milliseconds of work on a context, so that an unordered one would overtake it."""
+    side = 4096 if backend == "gpu" else 2
+    a, product = Matrix.empty(side, side), Matrix.empty(side, side)
+    return lambda context: product.assign_dot(context, a, a)
+
+
+def test_a_read_follows_a_write_through_another_view(delay):
+    m, copy, writer, reader = matrix([[1, 1]]), matrix([[0, 0]]), Context(), Context()
+    delay(writer)
+    m[:, 1].fill(writer, 2)
+    copy.assign(reader, m)
+    assert (m.last_modif_context, m.last_usage_context) == (writer, reader)
+    assert_same(copy, [[1, 2]])
+
+
+def test_a_write_follows_every_read(delay):
+    m, copies = matrix([[1]]), [matrix([[0]]), matrix([[0]])]
+    slow = Context()
+    delay(slow)
+    copies[0].assign(slow, m)
+    copies[1].assign(Context(), m)
+    m.fill(Context(), 2)
+    assert_same([copy.to_host() for copy in copies], [[[1]], [[1]]])
+
+
+def test_a_write_follows_a_write(delay):
+    m, slow = matrix([[0]]), Context()
+    delay(slow)
+    m.fill(slow, 1)
+    m.fill(Context(), 2)
+    slow.synchronize()
+    assert_same(m, [[2]])
+
+
+def test_reused_memory_waits_for_its_last_reader(delay):
+    m, copy, slow = matrix([[1]]), matrix([[0]]), Context()
+    delay(slow)
+    copy.assign(slow, m)
+    del m
+    others = [matrix([[2]]) for _ in range(3)]
+    assert_same([each.to_host() for each in (copy, *others)], np.reshape([1, 2, 2, 2], (4, 1, 1)))
+
+
+def test_a_replayed_model_is_ordered_with_other_contexts(delay):
+    x, copy, writer, reader = variable([[0]]), matrix([[0]]), Context(), Context()
+    model, seen = Model([block := NonlinearityBlock(x, "relu")]), []
+    for value in range(1, 5):
+        delay(writer)
+        x.fill(writer, value)
+        model.fprop()
+        delay(reader)
+        copy.assign(reader, block.output)
+        seen.append(copy.to_host(reader))
+    reader.synchronize()
+    assert np.ravel(seen).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("order", [lambda a, b: b.wait(a), lambda a, b: a.block(b)], ids=["wait", "block"])
+def test_waiting_for_a_context_includes_its_downloads(delay, order):
+    m, first, second = matrix([[7]]), Context(), Context()
+    delay(first)
+    later = m.to_host(first)
+    order(first, second)
+    second.synchronize()
+    assert_same(later, [[7]])
+
+
+def test_callbacks_run_in_order_on_the_callers_thread(delay):
+    slow, quick, log = Context(), Context(), []
+
+    def note(position, callback):
+        log.append((position, callback, threading.current_thread()))
+
+    delay(slow)
+    for position, context in enumerate([slow, quick, slow, quick]):
+        context.add_callback(note, position, callback="a keyword")
+    quick.synchronize()
+    assert log == [(position, "a keyword", threading.current_thread()) for position in range(4)]
+
+
+def test_each_callback_sees_the_loss_and_the_download_of_its_own_moment(delay):
+    x, context, seen = variable([[0, 0]]), Context(), []
+    model = Model([block := SoftmaxCeBlock(x, constant([[0]], "int"))])
+    delay(context)
+    for t in range(5):
+        x[:, 1].fill(context, t)
+        model.fprop()
+        block.calculate_loss(context)
+        context.add_callback(lambda logits: seen.append((block.loss, logits[0, 1])), x.to_host(context))
+    context.synchronize()
+    assert_close(seen, [(np.log(1 + np.exp(t)), t) for t in range(5)], bound="fp32")
+
+
+def test_a_callback_may_use_the_library(delay):
+    m, context, seen = matrix([[3]]), Context(), []
+    delay(context)
+    context.add_callback(lambda: seen.append(m.to_host().item()))
+    context.add_callback(seen.append, "next")
+    context.synchronize()
+    assert seen == [3, "next"]
+
+
+def test_an_error_in_a_callback_reaches_the_caller_once(backend):
+    context, seen = Context(), []
+
+    def fail_and_wait():
+        context.add_callback(lambda: 1 / 0)
+        context.synchronize()
+
+    with pytest.raises(ZeroDivisionError):
+        fail_and_wait()
+    context.add_callback(seen.append, 1)
+    context.synchronize()
+    assert seen == [1]
+
+
+@pytest.mark.gpu
+def test_pending_callbacks_run_at_exit():
+    code = """
+        from pyquagga.context import Context
+        from pyquagga.matrix import Matrix
+        context, a, b = Context(), Matrix.empty(8192, 8192), Matrix.empty(8192, 8192)
+        b.assign_dot(context, a, a)
+        context.add_callback(print, "last words")
+    """
+    assert run_python(code) == "last words"
+
+
+def test_a_context_for_every_call_is_affordable(backend):
+    m = matrix([[0]])
+    for _ in range(100):
+        m.add(Context(), matrix([[1]]))
+    assert_same(m, [[100]])
+
+
+def test_device_ids(backend):
+    assert (Context().device_id, Context(np.int64(0)).device_id) == (0, 0)
+    assert Context.default() is Context.default(0)
+    with pytest.raises(ValueError, match="-1"):
+        Context(-1)
