@@ -121,18 +121,27 @@ class ShapeElement(_tracing.Tracked[int]):
             for element, old in before.items():
                 element._value = old
             raise
-        for element, old in before.items():
+        for element in before:
             element._peak = max(element._peak, element._value)
-            if element._value != old:
-                for handler in element._handlers:
-                    handler()
+            for handler in element._handlers:
+                handler()
 
     def _spread(self, value: int, before: dict[ShapeElement, int]) -> None:
-        if value != self._value:
-            before.setdefault(self, self._value)
-            self._value = value
-            for dependent in list(self._dependents.values()):
-                dependent._spread(dependent._formula(*(each._value for each in dependent._operands)), before)
+        """Operands go first, so that no formula sees a mixture of old and new values."""
+        before[self], self._value = self._value, value
+        for element in reversed(self._downstream({})):
+            if element is not self and any(operand in before for operand in element._operands):
+                new = element._formula(*(operand._value for operand in element._operands))
+                if new != element._value:
+                    before[element], element._value = element._value, new
+
+    def _downstream(self, found: dict[ShapeElement, None]) -> dict[ShapeElement, None]:
+        """Add this element to `found`, after all that derive from it."""
+        for dependent in list(self._dependents.values()):
+            if dependent not in found:
+                dependent._downstream(found)
+        found[self] = None
+        return found
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)

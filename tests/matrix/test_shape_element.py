@@ -31,6 +31,14 @@ def test_derived_elements_outlive_their_intermediates():
     assert (doubled, least) == (4, 1)
 
 
+def test_a_formula_never_sees_one_operand_new_and_the_other_old():
+    n = ShapeElement(3)
+    start, stop = n + 1, n + 2
+    share = 10 // (stop - start)
+    for n[:] in (4, 3):
+        assert share == 10
+
+
 def test_it_acts_as_an_integer():
     s = ShapeElement(np.int32(2))
     assert (int(s), float(s), str(s), f"{s:02d}", "abc"[:s], np.zeros((s, s)).shape) == (
