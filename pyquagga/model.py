@@ -26,7 +26,7 @@ class Model(Stateful):
     """
 
     def __init__(self, blocks: Iterable[Any]) -> None:
-        self.blocks = list(blocks)
+        self.blocks = tuple(blocks)
         self._forward = _stretches(self.blocks, "fprop")
         self._backward = _stretches(reversed(self.blocks), "bprop")
         self._generators = [each for block in self.blocks for each in getattr(block, "_generators", ())]

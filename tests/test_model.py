@@ -67,6 +67,11 @@ def test_blocks_run_in_order_and_those_without_a_method_are_skipped():
     assert log == ["a.fprop", "c.fprop", "c.bprop", "a.bprop", "a.set_testing_mode", "a.set_training_mode"]
 
 
+def test_blocks_cannot_be_added_later_only_to_be_ignored():
+    with pytest.raises(AttributeError, match="append"):
+        Model([]).blocks.append(None)
+
+
 def test_a_language_model_learns(precision):
     losses = LanguageModel().train(range(60))
     assert losses[0] > 2

@@ -122,12 +122,21 @@ class _StepOfBlock:
         before = self._plan.step_before(self._t)
         if state in self._plan.prev_names and before is not None:
             previous = getattr(self._block, state)._steps[before]
-            return previous.backward_matrix if prefix else previous._matrix
+            if not prefix:
+                return previous._matrix
+            return previous.backward_matrix if previous.bpropagable else None
         if isinstance(value, Connector) and value.ndim > 2:
             return value._steps[self._t]
         if isinstance(value, Matrix) and value.ndim > 2:
             return value[self._t]
         return value[self._t] if isinstance(value, list) else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The steps share the block's settings, such as a dropout probability."""
+        if not name.startswith("_") and hasattr(self._block, name):
+            setattr(self._block, name, value)
+        else:
+            super().__setattr__(name, value)
 
 
 class Unrolled:

@@ -159,6 +159,18 @@ def test_blocks_gives_the_loss_and_probs_of_each_step(form):
     assert_close([host(step.probs) for step in rig.block.blocks], probs)
 
 
+def test_blocks_gives_no_gradient_where_all_is_constant(form):
+    assert cases.recurrent(Rig(form, trainable={"nothing"}), "rnn").block.blocks[1].dL_dprev_h is None
+
+
+def test_a_setting_that_is_assigned_to_every_step_takes_effect(form):
+    rig = cases.dropout(Rig(form))
+    for t, step in enumerate(rig.block.blocks):
+        step.dropout_prob, step.note = 1.0, t
+    assert not rig.check()["y"].any()
+    assert [step.note for step in rig.block.blocks] == [0, 1, 2, 3]
+
+
 def test_a_steps_fprop_resets_only_its_own_gradient(backend):
     rig = cases.dot(Rig())
     rig.check()
