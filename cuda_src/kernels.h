@@ -62,6 +62,8 @@ QUAGGA_API int quagga_elementwise(void* stream, int32_t operation, const View* o
 
 QUAGGA_API int quagga_dropout(void* stream, const View* out, const View* x, uint64_t key, const int64_t* draws,
                               double chance, double alpha, double beta);
+QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key,
+                                  const int64_t* draws, double temperature, int64_t top_k);
 
 // reduce.cu
 

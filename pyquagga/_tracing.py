@@ -11,10 +11,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
-Call = tuple[Callable[..., None], tuple[Any, ...]]
+
+
+class Call(NamedTuple):
+    primitive: Callable[..., None]
+    arguments: tuple[Any, ...]
+    aside: bool
 
 
 class Trace:
@@ -30,6 +35,7 @@ class Trace:
 
 class _ThreadState(threading.local):
     trace: Trace | None = None
+    aside = False
 
 
 thread = _ThreadState()
@@ -56,6 +62,19 @@ def tracing() -> Iterator[Trace]:
         yield trace
     finally:
         thread.trace = None
+
+
+@contextmanager
+def aside(wanted: bool = True) -> Iterator[None]:
+    """Marks launches that what follows does not need soon, so that a graph may run them beside it.
+
+    It is only a hint: whatever touches the same memory stays in order.
+    """
+    before, thread.aside = thread.aside, wanted
+    try:
+        yield
+    finally:
+        thread.aside = before
 
 
 class Tracked(Generic[T]):

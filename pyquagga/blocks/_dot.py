@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import SupportsIndex
 
+from pyquagga import _tracing
 from pyquagga.blocks._block import Block, Input
 
 
@@ -34,10 +35,11 @@ class DotBlock(Block):
         dL_dy = self.output.backward_matrix
         if self.dL_dx is not None:  # dx += dy @ Wᵀ
             self.dL_dx.add_dot(self.context, dL_dy, self.W, "N", "T", precision=self._precision)
-        if self.dL_dW is not None:  # dW += xᵀ @ dy
-            self.dL_dW.add_dot(self.context, self.x, dL_dy, "T", "N", precision=self._precision)
-        if self.dL_db is not None:
-            self.dL_db._sum_of(self.context, dL_dy, beta=1.0)
+        with _tracing.aside():
+            if self.dL_dW is not None:  # dW += xᵀ @ dy
+                self.dL_dW.add_dot(self.context, self.x, dL_dy, "T", "N", precision=self._precision)
+            if self.dL_db is not None:
+                self.dL_db._sum_of(self.context, dL_dy, beta=1.0)
 
     def _check_shapes(self) -> None:
         if self.W.ndim != 2 or self.x.ndim < 2 or self.x.shape[-1] != self.W.shape[0]:

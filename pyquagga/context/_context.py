@@ -117,6 +117,6 @@ class Context:
     def _launch(self, primitive: Callable[..., None], *arguments: Any) -> None:
         trace = _tracing.thread.trace
         if trace is not None:
-            trace.calls.append((primitive, arguments))
+            trace.calls.append(_tracing.Call(primitive, arguments, _tracing.thread.aside))
             trace.contexts.add(self)
         self._stream.run(primitive, arguments)

@@ -48,7 +48,7 @@ class HostStream:
 
     def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
         def replay() -> None:
-            for primitive, arguments in calls:
+            for primitive, arguments, _ in calls:
                 self.run(primitive, arguments)
 
         return replay

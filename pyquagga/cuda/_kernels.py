@@ -93,6 +93,7 @@ _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
 PROTOTYPES: dict[str, list[Any]] = {
     "quagga_elementwise": [_stream, c_int32, _view, _view, c_int32, c_double, c_double, c_double, c_double],
     "quagga_dropout": [_stream, _view, _view, c_uint64, _address, c_double, c_double, c_double],
+    "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, c_double],
     "quagga_gather_rows": [_stream, _view, _view, _view, _report],
     "quagga_scatter_add_rows": [_stream, _scratch, _view, _view, _view, c_double, _report],

@@ -108,7 +108,7 @@ class Stream:
         try:
             cudart.cuda_stream_begin_capture(self.target)
             try:
-                for primitive, arguments in calls:
+                for primitive, arguments, _ in calls:
                     primitive(self, *arguments)
             finally:
                 cudart.cuda_stream_end_capture(self.target, graph)
