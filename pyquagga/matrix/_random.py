@@ -92,3 +92,24 @@ class Random(Access):
         draws = generator._draws._read(context)
         out, beta = self._blend(context, beta)
         context._launch(self._backend.dropout, out, source, generator._key._get(), draws, chance, alpha, beta)
+
+    def _sample_rows(
+        self, context: Context, scores: Operand, generator: Generator, temperature: float, top_k: int = 0
+    ) -> None:
+        """Draw a class for each row from ``softmax(scores / temperature)``, among the `top_k` highest.
+
+        A `top_k` of 0 admits all, and a temperature of 0 takes the highest.
+        """
+        source = matrix_of(scores)
+        self._require("drawn classes", *_dtypes.INTEGERS)
+        source._require("scores", "float", "float64")
+        if not source.ndim or not source.shape[-1] or self.shape != (*source.shape[:-1], 1):
+            raise ValueError(f"scores of shape {source.shape} do not give classes of shape {self.shape}")
+        if not temperature >= 0 or top_k < 0:
+            raise ValueError(f"temperature and top_k must be 0 or more, not {temperature} and {top_k}")
+        context = self._context_for(context, source, generator._draws)
+        generator._advance(context)
+        array, draws = source._read(context), generator._draws._read(context)
+        options = float(temperature), min(top_k, source.shape[-1])
+        key = generator._key._get()
+        context._launch(self._backend.sample_rows, self._write(context), array, key, draws, *options)

@@ -38,3 +38,89 @@ def test_both_backends_draw_the_same_masks(dtype, shape):
     on_cpu = dropped(np.ones(shape), dtype=dtype)
     pyquagga.processor_type = "gpu"
     assert_same(dropped(np.ones(shape), dtype=dtype), on_cpu)
+
+
+def sampled(scores, temperature=1.0, top_k=0, dtype="float", key=np.s_[:], seed=5):
+    rows = matrix(scores, dtype)[key]
+    out = matrix(np.full((*rows.shape[:-1], 1), -1), "int")
+    out._sample_rows(Context(), rows, Matrix.get_random_generator(seed), temperature, top_k)
+    return host(out)[..., 0]
+
+
+def spread(scores, width, rows):
+    """`rows` copies of a row of -inf that has `scores` at even distances, and their columns."""
+    columns = np.linspace(0, width - 1, len(scores)).astype(int)
+    row = np.full(width, -np.inf)
+    row[columns] = scores
+    return np.tile(row, (rows, 1)), columns
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "weights"),
+    [
+        (1.0, 0, [2, 1, 4, 0, 3]),
+        (0.5, 0, [4, 1, 16, 0, 9]),
+        (1.0, 2, [0, 0, 4, 0, 3]),
+        (1.0, 2**70, [2, 1, 4, 0, 3]),
+        (1e300, 3, [1, 0, 1, 0, 1]),
+        (1e300, 0, [1, 1, 1, 0, 1]),
+    ],
+)
+def test_classes_are_drawn_with_their_probabilities(backend, dtype, temperature, top_k, weights):
+    count, exact = 4000, np.divide(weights, sum(weights))
+    scores = np.log([2, 1, 4, 1, 3]) - [1, 1, 1, np.inf, 1]
+    shares = np.bincount(sampled(np.tile(scores, (count, 1)), temperature, top_k, dtype), minlength=5) / count
+    assert (abs(shares - exact) <= 4 * np.sqrt(exact * (1 - exact) / count)).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("temperature", [0, 5e-324, 1e-44, 1e-6])
+def test_a_low_temperature_takes_the_highest_score(backend, dtype, temperature):
+    assert_same(sampled([[1, 2, 3], [-3e38, 3e38, 0], [-1, -2, -3]], temperature, 0, dtype), [2, 1, 0])
+
+
+@pytest.mark.parametrize("width", [5, 300])
+@pytest.mark.parametrize(
+    ("scores", "temperature", "top_k", "possible"),
+    [
+        ([1, 2, 2, 2, 0], 0, 0, [1]),
+        ([1, 1, 2, 1, 1], 9, 3, [0, 1, 2]),
+        ([-1, -0.0, 0.0, -0.0, -1], 9, 1, [1]),
+        ([np.nan, 1, -np.inf, 1, np.nan], 9, 4, [1, 3]),
+        ([1, np.inf, 1, np.inf, 1], 1e300, 0, [1, 3]),
+        ([np.nan, np.nan, -np.inf, np.nan, np.nan], 1, 2, [0]),
+    ],
+)
+def test_ties_and_scores_that_are_not_finite(backend, width, scores, temperature, top_k, possible):
+    rows, columns = spread(scores, width, 24)
+    assert set(sampled(rows, temperature, top_k)) == set(columns[possible])
+
+
+def test_classes_depend_on_seed_and_position_and_not_on_strides(backend):
+    scores = np.random.default_rng(0).normal(size=(3, 9, 14))
+    key = np.s_[:, 2:, ::2]
+    assert_same(sampled(scores, key=key), sampled(scores[key]))
+    assert (sampled(scores, seed=6) != sampled(scores)).any()
+    assert sampled(np.zeros((0, 3))).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("shape", "temperature", "top_k", "message"),
+    [((3, 4), 1, 0, "shape"), ((2, 0), 1, 0, "shape"), ((2, 4), np.nan, 0, "0 or"), ((2, 4), 1, -1, "0 or")],
+)
+def test_sampling_refuses_what_does_not_fit(backend, shape, temperature, top_k, message):
+    out, generator = Matrix.empty(2, 1, "int"), Matrix.get_random_generator(0)
+    with pytest.raises(ValueError, match=message):
+        out._sample_rows(Context(), Matrix.empty(*shape), generator, temperature, top_k)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("top_k", [0, 1, 40])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 17, 65), (5, 257), (3, 50_000)])
+def test_both_backends_draw_the_same_classes(dtype, top_k, shape):
+    scores = np.random.default_rng(0).normal(size=shape).round(1)
+    on_cpu = sampled(scores, 0.8, top_k, dtype)
+    pyquagga.processor_type = "gpu"
+    assert_same(sampled(scores, 0.8, top_k, dtype), on_cpu)

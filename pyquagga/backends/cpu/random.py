@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend
@@ -19,11 +22,45 @@ def _mix(z: Array) -> Array:
     return z
 
 
+def _bits(key: int, draws: Array, shape: tuple[int, ...]) -> Array:
+    """64 random bits for each position."""
+    start = _mix(draws.astype(np.uint64).ravel() * _GOLDEN_GAMMA + np.uint64(key))
+    return _mix(np.arange(math.prod(shape), dtype=np.uint64) * _GOLDEN_GAMMA + start).reshape(shape)
+
+
 def dropout(
     stream: HostStream, out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
 ) -> None:
     """``out = alpha * (x where kept, else 0) + beta * out``. The mask depends on key, draws and position."""
-    start = _mix(draws.astype(np.uint64).ravel() * _GOLDEN_GAMMA + np.uint64(key))
-    bits = _mix(np.arange(x.size, dtype=np.uint64) * _GOLDEN_GAMMA + start)
-    keep = (bits >> np.uint64(32)) >= np.uint64(round(chance * 2**32))
-    blend(out, np.where(keep.reshape(x.shape), x, 0), alpha, beta)
+    keep = (_bits(key, draws, x.shape) >> np.uint64(32)) >= np.uint64(round(chance * 2**32))
+    blend(out, np.where(keep, x, 0), alpha, beta)
+
+
+def _gumbel(bits: Array, real: type[np.floating[Any]]) -> Array:
+    """-log(-log(1 - u)) for a uniform u. Winners have a small u, which is where floating point is finest."""
+    u = np.minimum((bits >> np.uint64(11) | np.uint64(1)).astype(real) * real(2**-53), real(1 - 2**-24))
+    noise: Array = -np.log(-np.log1p(-u))
+    return noise
+
+
+def sample_rows(
+    stream: HostStream, out: Array, scores: Array, key: int, draws: Array, temperature: float, top_k: int
+) -> None:
+    """``out[..., 0]`` is drawn from ``softmax(scores / temperature)``, among the `top_k` highest (0: all).
+
+    Temperature 0 takes the highest. Ties for that or for the last of the `top_k` go to the earliest.
+    -inf and NaN are never drawn, and a row of nothing else gives 0.
+    """
+    real = scores.dtype.type
+    is_candidate = scores > -np.inf
+    values = np.where(is_candidate, scores, -np.inf)
+    if real(temperature):
+        if top_k:
+            np.put_along_axis(is_candidate, np.argsort(-values, kind="stable")[..., top_k:], False, -1)
+        # With the peak at zero, a tiny temperature can only send the others to -inf.
+        peak = values.max(-1, keepdims=True)
+        gaps = np.where(values == peak, 0, (values - peak) / real(temperature))
+        # The highest of score / temperature + Gumbel noise is a draw from their softmax.
+        noise = _gumbel(_bits(key, draws, scores.shape), real)
+        values = np.where(is_candidate & (gaps > -np.inf), gaps + noise, -np.inf)
+    out[..., 0] = values.argmax(-1)

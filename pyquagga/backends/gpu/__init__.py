@@ -5,7 +5,7 @@ from pyquagga.backends.gpu.gemm import gemm, operand_format
 from pyquagga.backends.gpu.indexing import add_to_steps, gather_rows, scatter_add_rows, stack_steps
 from pyquagga.backends.gpu.memory import allocate, copy_across, download, upload, view
 from pyquagga.backends.gpu.optimizer import sum_of_squares, update
-from pyquagga.backends.gpu.random import dropout
+from pyquagga.backends.gpu.random import dropout, sample_rows
 from pyquagga.backends.gpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.backends.gpu.softmax import softmax, softmax_ce_backward, softmax_ce_forward
@@ -24,6 +24,7 @@ __all__ = [
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "sample_rows",
     "scatter_add_rows",
     "softmax",
     "softmax_ce_backward",

@@ -11,3 +11,11 @@ def dropout(
     stream: Stream, out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
 ) -> None:
     _kernels.call("dropout", stream.target, as_c(out), as_c(x), key, draws.address, chance, alpha, beta)
+
+
+def sample_rows(
+    stream: Stream, out: Array, scores: Array, key: int, draws: Array, temperature: float, top_k: int
+) -> None:
+    _kernels.call(
+        "sample_rows", stream.target, as_c(out), as_c(scores), key, draws.address, temperature, top_k
+    )
