@@ -6,8 +6,8 @@ import argparse
 import io
 import itertools
 import os
+import secrets
 import sys
-from functools import partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pyquagga.cli._device import use_device
 from pyquagga.cli._messages import warn
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text._run import Run
-from pyquagga.text._sampling import continuation, draw
+from pyquagga.text._sampling import Sampler
 from pyquagga.text._tokens import split_prompt
 
 
@@ -24,13 +24,11 @@ def run(args: argparse.Namespace) -> int:
     use_device(args.device)
     vocabulary = saved.vocabulary
     prompt = vocabulary.encode(split_prompt(args.prompt, vocabulary.kind), "--prompt", warn)
-    choose = partial(
-        draw, rng=np.random.default_rng(args.seed), temperature=args.temperature, top_k=args.top_k
+    seed = secrets.randbits(64) if args.seed is None else args.seed
+    ids = Sampler(seed, args.temperature, args.top_k or 0).continuation(
+        saved.architecture, saved.frozen_parameters(), np.append(vocabulary.start, prompt), args.length
     )
-    ids = continuation(
-        saved.architecture, saved.frozen_parameters(), np.append(vocabulary.start, prompt), choose
-    )
-    pieces = vocabulary.spell(itertools.islice(ids, args.length), after=args.prompt)
+    pieces = vocabulary.spell(ids, after=args.prompt)
 
     if vocabulary.kind == "byte":
         sys.stdout.buffer.write(os.fsencode(args.prompt))

@@ -104,7 +104,7 @@ class LanguageModel:
 
         # With room for only one column, the lookup would give a matrix instead of a sequence.
         capacity = max(length, 2)
-        self._inputs = inputs = Connector(Matrix.empty(rows, capacity, "int"))
+        self.inputs = inputs = Connector(Matrix.empty(rows, capacity, "int"))
         self._labels = Connector(Matrix.empty(inputs.nrows, inputs.ncols, "int"))
         self._mask = Connector(Matrix.empty(inputs.nrows, inputs.ncols, "float"))
         labels = List([self._labels[:, t] for t in range(capacity)], inputs.ncols)
@@ -126,7 +126,7 @@ class LanguageModel:
         self, inputs: Batch, labels: Batch | None = None, mask: NDArray[np.float32] | None = None
     ) -> None:
         """Uploads a batch. `predictor` needs inputs; `model` also labels and, unless it trains, a mask."""
-        for connector, array in ((self._inputs, inputs), (self._labels, labels), (self._mask, mask)):
+        for connector, array in ((self.inputs, inputs), (self._labels, labels), (self._mask, mask)):
             if array is not None:
                 connector.assign_npa(self.context, array)
                 connector.fprop()
@@ -149,7 +149,7 @@ class LanguageModel:
         return self._add(block).output
 
     def _add_lstm(self, cell: list[Any], sequence: Any, hidden: int) -> Any:
-        zeros = [Connector(Matrix.empty(self._inputs.nrows, hidden, "float")) for _ in "ch"]
+        zeros = [Connector(Matrix.empty(self.inputs.nrows, hidden, "float")) for _ in "ch"]
         for state in zeros:
             state.fill(self.context, 0.0)
         lstm = SequencerBlock(

@@ -1,45 +1,64 @@
-"""Drawing text from a language model."""
+"""Drawing text from a language model, without waiting for the device between tokens."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
+from pyquagga.matrix import Matrix
 from pyquagga.text._language_model import Architecture, LanguageModel
 from pyquagga.text._tokens import Ids
 
 _PROMPT_WINDOW = 32
+# Enough that launching and downloading cost little beside the tokens, and few enough to record quickly.
+_TOKENS_PER_GRAPH = 16
 
 
-def draw(scores: NDArray[Any], rng: np.random.Generator, temperature: float, top_k: int | None) -> int:
-    """An index drawn from softmax(scores / temperature), among the `top_k` highest scores."""
-    if temperature == 0:
-        return int(scores.argmax())
-    candidates = np.argsort(-scores, kind="stable")[:top_k] if top_k else np.arange(len(scores))
-    # With the best score at zero, a tiny temperature can only send the others to a weight of zero.
-    gaps = scores[candidates].astype(np.float64) - scores.max()
-    with np.errstate(over="ignore"):
-        weights = np.exp(gaps / temperature)
-    return int(rng.choice(candidates, p=weights / weights.sum()))
+@dataclass(frozen=True)
+class Sampler:
+    """Draws from softmax(scores / temperature), among the `top_k` likeliest tokens or, at 0, among all."""
+
+    seed: int
+    temperature: float = 1.0
+    top_k: int = 0
+
+    def continuation(
+        self, architecture: Architecture, parameters: ParameterContainer, prompt: Ids, length: int
+    ) -> Iterator[int]:
+        """The `length` ids that follow a non-empty `prompt`, each as soon as it has reached the host."""
+        network = LanguageModel(architecture, parameters, 1, _PROMPT_WINDOW)
+        context = network.context
+        generator = Matrix.get_random_generator(self.seed)
+        drawn = Matrix.empty(1, _TOKENS_PER_GRAPH, "int")
+
+        @Replayer
+        def draw() -> None:
+            token = network.inputs.register_usage(context)
+            for t in range(_TOKENS_PER_GRAPH):
+                network.predictor.fprop()
+                token._sample_rows(context, network.scores[0], generator, self.temperature, self.top_k)
+                drawn[:, t].assign(context, token)
+
+        _read(network, prompt)
+        arrived: deque[int] = deque()
+        for start in range(0, length, _TOKENS_PER_GRAPH):
+            draw()
+            context.add_callback(arrived.extend, drawn.to_host(context)[0, : length - start])
+            while arrived:
+                yield int(arrived.popleft())
+        context.synchronize()
+        yield from map(int, arrived)
 
 
-def continuation(
-    architecture: Architecture,
-    parameters: ParameterContainer,
-    prompt: Ids,
-    choose: Callable[[NDArray[Any]], int],
-) -> Iterator[int]:
-    """The endless ids that follow a non-empty `prompt`, each picked from the model's scores by `choose`."""
-    network = LanguageModel(architecture, parameters, 1, _PROMPT_WINDOW)
-    unread = prompt.astype(np.int32)
-    while True:
-        for start in range(0, len(unread), _PROMPT_WINDOW):
-            network.feed(unread[None, start : start + _PROMPT_WINDOW])
-            network.predictor.fprop()
-        token = choose(network.scores[len(network.scores) - 1].to_host()[0])
-        yield token
-        unread = np.array([token], np.int32)
+def _read(network: LanguageModel, prompt: Ids) -> None:
+    """Runs `network` over all but the last token of `prompt`, and leaves that as its input."""
+    head, last = np.split(prompt.astype(np.int32)[None], [-1], axis=1)
+    for start in range(0, head.shape[1], _PROMPT_WINDOW):
+        network.feed(head[:, start : start + _PROMPT_WINDOW])
+        network.predictor.fprop()
+    network.feed(last)

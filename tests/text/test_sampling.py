@@ -1,29 +1,35 @@
 import numpy as np
 import pytest
 
-from pyquagga.text._sampling import draw
+import pyquagga
+from pyquagga.text._language_model import Architecture
+from pyquagga.text._sampling import Sampler
 
-SCORES = np.array([1, 2, 3], np.float32)
-
-
-def shares(temperature, top_k=None):
-    rng = np.random.default_rng(0)
-    return np.bincount([draw(SCORES, rng, temperature, top_k) for _ in range(2000)], minlength=3) / 2000
+ARCHITECTURE = Architecture(vocabulary=3, embed=4, hidden=5, layers=2)
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("temperature", [0, 1e-6, 5e-324])
-def test_a_vanishing_temperature_is_greedy(temperature):
-    assert list(shares(temperature)) == [0, 0, 1]
+def sample(sampler, length, weights=None):
+    parameters = ARCHITECTURE.allocate(trainable=False)
+    parameters.load_state_dict(weights or ARCHITECTURE.initial_weights(0))
+    return list(sampler.continuation(ARCHITECTURE, parameters, np.array([0, 2]), length))
 
 
-@pytest.mark.parametrize("temperature", [0.5, 1, 1e300])
-def test_draws_follow_the_tempered_softmax(temperature):
-    weights = np.exp(SCORES.astype(float) / temperature)
-    np.testing.assert_allclose(shares(temperature), weights / weights.sum(), atol=0.03)
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "exact"), [(0.5, 0, [0.016, 0.117, 0.867]), (1, 2, [0, 0.269, 0.731])]
+)
+def test_draws_follow_the_tempered_softmax(backend, temperature, top_k, exact):
+    weights = ARCHITECTURE.initial_weights(0)
+    weights["output.W"][:], weights["output.b"][:] = 0, [1, 2, 3]
+    shares = np.bincount(sample(Sampler(0, temperature, top_k), 2000, weights)) / 2000
+    np.testing.assert_allclose(shares, exact, atol=0.03)
 
 
-def test_top_k_keeps_the_likeliest():
-    assert shares(1, top_k=2)[0] == 0
-    np.testing.assert_allclose(shares(1, top_k=2), [0, 0.269, 0.731], atol=0.03)
-    np.testing.assert_allclose(shares(1, top_k=99), [0.090, 0.245, 0.665], atol=0.03)
+@pytest.mark.parametrize("length", [0, 1, 16, 17])
+def test_a_shorter_text_is_the_start_of_a_longer_one(backend, length):
+    assert sample(Sampler(3), length) == sample(Sampler(3), 40)[:length]
+
+
+def test_replayed_and_eager_runs_draw_the_same_text(backend, monkeypatch):
+    replayed = sample(Sampler(3), 100)
+    monkeypatch.setattr(pyquagga, "replay", False)
+    assert sample(Sampler(3), 100) == replayed
