@@ -51,6 +51,12 @@ class Meter:
     def validated(self, step: int, loss: float) -> None:
         say(f"step {step:,}/{self._steps:,}  valid loss {loss:.4f}")
 
+    def overall(self) -> str:
+        """The time and the rate of everything since the meter was made, for a run that is finished."""
+        seconds = time.monotonic() - self._started
+        tokens = (self._steps - self._first_step) * self._tokens_per_step
+        return f"{seconds:.2f} s, {tokens / seconds:,.0f} tokens/s overall"
+
 
 @contextlib.contextmanager
 def show_progress(first_step: int, steps: int, tokens_per_step: int) -> Iterator[Meter]:

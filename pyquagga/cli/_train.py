@@ -119,7 +119,10 @@ def _train(run: Run, corpus: Corpus, checkpoint: Checkpoint) -> int:
     if history.valid and history.valid[-1][1] > math.log(len(run.vocabulary)):
         warn("the model does worse than guessing on the held-out text; try a lower --lr or more text")
     valid = f", with a valid loss of {history.valid[-1][1]:.4f} nats a token" if history.valid else ""
-    say(f"finished {settings.steps:,} steps{valid}; try: pyquagga sample {shlex.quote(str(checkpoint.path))}")
+    say(
+        f"finished {settings.steps:,} steps ({progress.overall()}){valid}; "
+        f"try: pyquagga sample {shlex.quote(str(checkpoint.path))}"
+    )
     return 0
 
 

@@ -39,8 +39,17 @@ class Scorer:
         rows, self._length = scoring_shape(architecture, token_count)
         self._network = LanguageModel(architecture, parameters, rows, self._length)
 
-    def score(self, ids: Ids, between_batches: Callable[[], None] = lambda: None) -> Score:
+    def score(self, ids: Ids) -> Score:
         """The loss on every token of `ids` but the first."""
+        scores: list[Score] = []
+        self.queue(ids, scores.append)
+        self._network.context.synchronize()
+        return scores[0]
+
+    def queue(
+        self, ids: Ids, report: Callable[[Score], None], between_batches: Callable[[], None] = lambda: None
+    ) -> None:
+        """Like `score`, but without waiting: `report` is a callback that gets the result."""
         network = self._network
         rows, _ = scoring_shape(self._architecture, len(ids))
         total, count = 0.0, 0
@@ -57,5 +66,4 @@ class Scorer:
             network.model.fprop()
             network.loss.calculate_loss(network.context)
             network.context.add_callback(add_batch)
-        network.context.synchronize()
-        return Score(total / count, count)
+        network.context.add_callback(lambda: report(Score(total / count, count)))

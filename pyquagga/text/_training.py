@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from pyquagga.learning import RunLoop
@@ -20,7 +21,7 @@ from pyquagga.text._errors import DivergenceError
 from pyquagga.text._language_model import Arrays, LanguageModel
 from pyquagga.text._memory import available_bytes, format_bytes
 from pyquagga.text._run import TRAINING, Run
-from pyquagga.text._scoring import Scorer, scoring_shape
+from pyquagga.text._scoring import Score, Scorer, scoring_shape
 
 SAVE_SECONDS = 10.0
 
@@ -82,11 +83,6 @@ class Trainer:
             epsilon_inside_root=False,
             clip_norm=_CLIP_NORM,
         )
-        self._stateful: dict[str, Any] = {
-            "model": self._network.model,
-            "adam": self._adam,
-            "rate": self._rate,
-        }
 
         self._loss_period = _GPU_LOSS_PERIOD if run.device == "gpu" else 1
         self._history_period = self._loss_period * math.ceil(
@@ -164,22 +160,28 @@ class Trainer:
         if step % self._validation_period and step != self._run.settings.steps:
             return
         if step and len(self._corpus.valid) and not (done and done[-1][0] == step):
-            self._check_weights()
-            loss = self._scorer.score(self._corpus.valid, self._stop_if_requested).loss
-            self._watch(step, loss, math.inf)
+            # Waiting for the result would give up the host's lead, which hides its share of the work.
+            self._probe_weights()
             self._raise_if_diverged()
-            done.append((step, loss))
-            self._progress.validated(step, loss)
+            record = partial(self._record_validation, step)
+            self._scorer.queue(self._corpus.valid, record, self._stop_if_requested)
+
+    def _record_validation(self, step: int, score: Score) -> None:
+        self._watch(step, score.loss, math.inf)
+        if self._divergence is None:
+            self._history.valid.append((step, score.loss))
+            self._progress.validated(step, score.loss)
 
     def _stop_if_requested(self) -> None:
         if self._should_stop():
             raise _StoppedError
 
-    def _check_weights(self) -> None:
-        """Catches up with the device and tries the weights, which no loss has seen since the last step."""
-        loss = self._scorer.score(self._corpus.train[:_PROBE_TOKENS]).loss
-        self._watch(self._history.step, loss, self._loss_limit)
-        self._raise_if_diverged()
+    def _probe_weights(self) -> None:
+        """Queues a trial of the weights, which no loss has seen since the last step."""
+        step = self._history.step
+        self._scorer.queue(
+            self._corpus.train[:_PROBE_TOKENS], lambda score: self._watch(step, score.loss, self._loss_limit)
+        )
 
     def _watch(self, step: int, loss: float, limit: float) -> None:
         if self._divergence is None and not loss < limit:
@@ -198,8 +200,10 @@ class Trainer:
 
     def _save(self) -> None:
         started = time.monotonic()
-        self._check_weights()
-        states = {owner: part.state_dict() for owner, part in self._stateful.items()}
+        self._probe_weights()
+        self._network.context.synchronize()
+        self._raise_if_diverged()
+        states = {owner: part.state_dict() for owner, part in self._parts_to_save().items()}
         self._run.weights = {name: states["model"].pop(name) for name in self._parameters.parameters}
         self._run.training_state = {
             f"{owner}.{name}": array for owner, state in states.items() for name, array in state.items()
@@ -209,14 +213,21 @@ class Trainer:
         finished = time.monotonic()
         self._next_save = finished + max(SAVE_SECONDS, (finished - started) / _SAVING_SHARE)
 
+    def _parts_to_save(self) -> dict[str, Any]:
+        # A finished run takes no more steps, and Adam's moments would be two thirds of its last save.
+        if self._history.step == self._run.settings.steps:
+            return {"model": self._parameters}
+        return {"model": self._network.model, "adam": self._adam, "rate": self._rate}
+
     def _restore(self) -> None:
-        states: dict[str, Arrays] = {owner: {} for owner in self._stateful}
+        parts = self._parts_to_save()
+        states: dict[str, Arrays] = {owner: {} for owner in parts}
         states["model"].update(self._run.weights)
         try:
             for key, array in self._run.training_state.items():
                 owner, name = key.split(".", 1)
                 states[owner][name] = array
-            for owner, part in self._stateful.items():
+            for owner, part in parts.items():
                 part.load_state_dict(states[owner])
         except (KeyError, ValueError) as error:
             raise self._checkpoint.damaged(TRAINING, f"does not fit the model ({error})") from error

@@ -76,7 +76,7 @@ def test_a_missing_or_cut_folder_is_named(cli, model, text, tmp_path):
         ("vocabulary.json", lambda types: types.append([])),
         ("history.json", lambda history: history.update(step=31)),
         ("weights.safetensors", lambda weights: weights.update(embedding=weights["embedding"] * np.nan)),
-        ("training.safetensors", lambda state: state.clear()),
+        ("training.safetensors", lambda state: state.update(stray=np.zeros(1))),
     ],
 )
 def test_files_that_do_not_belong_together_are_named_despite_good_digests(train, model, name, edit):

@@ -2,9 +2,12 @@ import json
 import signal
 
 import pytest
+from safetensors.numpy import load_file
 
+from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text import _training
 from pyquagga.text._batches import TrainingBatches
+from pyquagga.text._run import FILES, TRAINING
 
 
 def files(folder):
@@ -73,6 +76,18 @@ def test_an_interrupted_validation_is_made_up_for(train, folder, during_step):
     assert json.loads((folder / "history.json").read_text())["valid"] == []
     assert train("--resume").status == 0
     assert files(folder) == files(unbroken)
+
+
+def test_only_an_unfinished_run_keeps_its_training_state(train, unfinished):
+    assert "adam.m.0" in load_file(unfinished / "training.safetensors")
+    assert train("--resume").status == 0
+    assert load_file(unfinished / "training.safetensors") == {}
+
+
+def test_an_unfinished_run_without_its_training_state_is_refused(train, unfinished):
+    checkpoint = Checkpoint(unfinished)
+    checkpoint.save(checkpoint.load(FILES) | {TRAINING: {}})
+    assert TRAINING in train("--resume").error()
 
 
 def test_resuming_a_finished_run_changes_nothing(train, model):

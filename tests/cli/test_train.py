@@ -21,6 +21,7 @@ def test_training_learns_and_reports(device, train, text, folder, reference):
     assert "warning" not in result.err
     assert f"training on the {device}" in result.err
     assert re.search(r"step 150/150  loss \d\.\d+  [\d,]+ tokens/s  0:00:00 left", result.err)
+    assert re.match(r"finished 150 steps \([\d.]+ s, [\d,]+ tokens/s overall\)", result.err.splitlines()[-1])
 
     history = read(folder / "history.json")
     assert history["step"] == history["train"][-1][0] == 150
