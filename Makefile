@@ -11,7 +11,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BASE_PYTHON ?= python3
 TEXT ?= build/python-reference.txt
 # About a minute on two cores. On a GPU the command's own default is used.
-CPU_STEPS ?= 300
+CPU_STEPS ?= 900
 # A new folder each time, since a new run never overwrites a model.
 DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
