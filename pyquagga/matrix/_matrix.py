@@ -16,11 +16,12 @@ from pyquagga.matrix._arithmetic import Arithmetic
 from pyquagga.matrix._indexing import Indexing
 from pyquagga.matrix._products import Products
 from pyquagga.matrix._random import Generator, Random
+from pyquagga.matrix._stacking import Stacking
 from pyquagga.matrix._transfer import Transfer
 from pyquagga.matrix._view import Operand, matrix_of
 
 
-class Matrix(Transfer, Arithmetic, Products, Indexing, Random):
+class Matrix(Transfer, Arithmetic, Products, Indexing, Stacking, Random):
     """A strided, row-major array of any rank, whose sizes can shrink and regrow within its capacity.
 
     The class methods make a CpuMatrix or a GpuMatrix, as ``pyquagga.processor_type`` says.
