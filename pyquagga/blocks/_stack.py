@@ -59,20 +59,27 @@ class Stack(Block):
                     f"SequencerBlock: step {t} has shape {step.shape}, but step 0 has {whole.shape[1:]}"
                 )
         if self._gathered:
-            context = whole._context_for(None)
-            steps = [step._read(context) for step in self._gathered[:length]]
-            context._launch(whole._backend.stack_steps, whole._write(context), steps)
+            whole._assign_steps(self.context, self._gathered[:length])
 
     def bprop(self) -> None:
-        if self._scattered:
-            total = self.output.backward_matrix
-            context = total._context_for(None)
-            source = total._read(context)
-            steps = [
-                None if each is None else each._modify(context) for each in self._scattered[: self._length]
-            ]
-            context._launch(total._backend.add_to_steps, steps, source)
-            total._reset_gradient()
+        if not self._scattered:
+            return
+        total = self.output.backward_matrix
+        context = total._context_for(None)
+        steps: list[Any] = [None] * self._length.value
+        for t, gradient in enumerate(self._scattered[: self._length]):
+            if gradient is not None and _awaits_first_write(gradient):
+                gradient.add(context, total._selected(0, t))  # Costs what zeroing it would.
+            elif gradient is not None:
+                steps[t] = gradient._modify(context)
+        if any(step is not None for step in steps):
+            context._launch(total._backend.add_to_steps, steps, total._read(context))
+        total._reset_gradient()
+
+
+def _awaits_first_write(gradient: Matrix) -> bool:
+    pending = gradient._storage.pending_zero
+    return gradient._whole and pending is not None and pending._get()
 
 
 def _share_sizes(a: Matrix, b: Matrix) -> bool:
