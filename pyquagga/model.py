@@ -20,9 +20,10 @@ __all__ = ["Model"]
 class Model(Stateful):
     """Blocks in the order that they compute. A block that lacks a method is skipped.
 
-    Each stretch of built-in blocks is recorded and replayed as one CUDA graph. Any other block runs
-    as plain Python between the stretches, unless its class sets ``capturable = True``: a promise that
-    its passes do nothing but call Matrix and Connector methods, chosen by nothing but sizes.
+    Each stretch of built-in blocks, and CompositeBlocks of them, is recorded and replayed as one CUDA
+    graph. Any other block runs as plain Python between the stretches, unless its class sets
+    ``capturable = True``: a promise that its passes do nothing but call Matrix and Connector methods,
+    chosen by nothing but sizes.
     """
 
     def __init__(self, blocks: Iterable[Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, SupportsIndex
 
 from pyquagga import _dtypes, _settings
 from pyquagga._tracing import TrackedAttribute
+from pyquagga.blocks._collecting import announce
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
@@ -30,6 +31,7 @@ class Block(Stateful):
     # then have a leading time axis, and the outputs that it feeds from each step to the next.
     _per_step_arguments: ClassVar[tuple[str, ...]]
     _recurrent_states: ClassVar[tuple[str, ...]] = ()
+    _broadcasts: ClassVar[bool] = False  # Whether some of those arguments may lack the axis that others have.
 
     _generators: Sequence[Generator] = ()
 
@@ -39,6 +41,7 @@ class Block(Stateful):
         self.device_id = self._matrix_kind._context_kind._resolve_device(device_id)
         self._precision = _settings.precision()
         self._has_gradients = False
+        announce(self)
 
     def _state(self) -> State:
         return {f"draws.{i}": generator._draws for i, generator in enumerate(self._generators)}
@@ -106,10 +109,17 @@ def is_capturable(block: object) -> bool:
 
     The declaration is not inherited, since a subclass may add any side effect.
     """
+    if not all(map(is_capturable, getattr(block, "_composed_of", ()))):
+        return False
     if "capturable" in getattr(block, "__dict__", ()):
         return bool(vars(block)["capturable"])
-    patched = {"fprop", "bprop"} & set(getattr(block, "__dict__", ()))
-    return "capturable" in vars(type(block)) and bool(getattr(block, "capturable")) and not patched  # noqa: B009
+    declared = "capturable" in vars(type(block)) and bool(getattr(block, "capturable"))  # noqa: B009
+    return declared and not is_patched(block)
+
+
+def is_patched(block: object) -> bool:
+    """Whether a pass has been replaced on this very instance."""
+    return not {"fprop", "bprop"}.isdisjoint(getattr(block, "__dict__", ()))
 
 
 def call_each(blocks: Iterable[object], method: str, *arguments: Any) -> None:

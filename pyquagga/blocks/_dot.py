@@ -6,6 +6,7 @@ from typing import SupportsIndex
 
 from pyquagga import _tracing
 from pyquagga.blocks._block import Block, Input
+from pyquagga.matrix import Matrix
 
 
 class DotBlock(Block):
@@ -30,16 +31,27 @@ class DotBlock(Block):
         self.output.fprop()
 
     def bprop(self) -> None:
+        self._pass_back(to_W=True, to_b=True)
+
+    def _pass_back(self, *, to_W: bool, to_b: bool) -> None:
         if not self._has_gradients:
             return
         dL_dy = self.output.backward_matrix
         if self.dL_dx is not None:  # dx += dy @ Wᵀ
             self.dL_dx.add_dot(self.context, dL_dy, self.W, "N", "T", precision=self._precision)
         with _tracing.aside():
-            if self.dL_dW is not None:  # dW += xᵀ @ dy
-                self.dL_dW.add_dot(self.context, self.x, dL_dy, "T", "N", precision=self._precision)
-            if self.dL_db is not None:
-                self.dL_db._sum_of(self.context, dL_dy, beta=1.0)
+            if to_W:
+                self._add_to_W(self.x, dL_dy)
+            if to_b:
+                self._add_to_b(dL_dy)
+
+    def _add_to_W(self, x: Matrix, dL_dy: Matrix) -> None:
+        if self.dL_dW is not None:  # dW += xᵀ @ dy
+            self.dL_dW.add_dot(self.context, x, dL_dy, "T", "N", precision=self._precision)
+
+    def _add_to_b(self, dL_dy: Matrix) -> None:
+        if self.dL_db is not None:
+            self.dL_db._sum_of(self.context, dL_dy, beta=1.0)
 
     def _check_shapes(self) -> None:
         if self.W.ndim != 2 or self.x.ndim < 2 or self.x.shape[-1] != self.W.shape[0]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyquagga import _settings
+from pyquagga.blocks._collecting import announce
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._stateful import State, Stateful
@@ -24,6 +25,7 @@ class ParameterContainer(Stateful):
     def __init__(self, /, **kwargs: Mapping[str, Any]) -> None:
         self.parameters = {name: _create(name, definition) for name, definition in kwargs.items()}
         self.trainable_parameters = {name: p for name, p in self.parameters.items() if p.bpropagable}
+        announce(self)
 
     def __getitem__(self, name: str) -> Connector:
         return self.parameters[name]

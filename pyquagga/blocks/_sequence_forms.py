@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyquagga.blocks._block import Input, call_each, is_capturable
+from pyquagga.blocks._shared_gradients import SharedGradients
 from pyquagga.blocks._stack import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.context import Context
@@ -36,7 +37,12 @@ class Plan:
         return self.block_class(*self.params, *inputs, *prevs, **self.options, **more)
 
     def argument_names(self) -> list[str]:
-        return list(inspect.signature(self.block_class).parameters)
+        """The block's parameters by name, with ``*args`` repeated for each argument that it takes."""
+        given = len(self.params) + len(self.sequences) + len(self.prev_names)
+        names: list[str] = []
+        for name, parameter in inspect.signature(self.block_class).parameters.items():
+            names += [name] * (given - len(names) if parameter.kind is parameter.VAR_POSITIONAL else 1)
+        return names
 
     def step_before(self, t: int) -> int | None:
         """The step that runs just before step t at the present length, if one does."""
@@ -49,8 +55,8 @@ class Plan:
         if per_step is None or tuple(self.prev_names) != getattr(self.block_class, "_recurrent_states"):  # noqa: B009
             return False
         names = self.argument_names()
-        given = dict(zip(names, self.params, strict=False)) | self.options
-        if any(given.get(name) is not None for name in per_step):
+        fixed = [*zip(names, self.params, strict=False), *self.options.items()]
+        if not all(self._serves_every_step(value) for name, value in fixed if name in per_step):
             return False
         after_sequences = names[len(self.params) + len(self.sequences) :]
         if after_sequences[: len(self.prev_names)] != [f"prev_{name}" for name in self.prev_names]:
@@ -60,6 +66,11 @@ class Plan:
             or (name in per_step and sequence is not None and can_stack(sequence.elements))
             for name, sequence in zip(names[len(self.params) :], self.sequences, strict=False)
         )
+
+    def _serves_every_step(self, value: Any) -> bool:
+        """Whether `value` can be given, as it is, where the block would take a whole sequence."""
+        is_one_step = isinstance(value, (Connector, Matrix)) and value.ndim <= 2
+        return value is None or (is_one_step and getattr(self.block_class, "_broadcasts", False))
 
 
 def _is_constant(sequence: List | None) -> bool:
@@ -161,10 +172,14 @@ class Unrolled:
                 generator._branch(t)
             prevs = [getattr(self.blocks[t], name) for name in plan.prev_names]
         self.members = self.blocks
-        self.capturable = all(map(is_capturable, self.blocks))
+        self._backward = SharedGradients(self.blocks, plan.length)
         self._paddings = (
             [_register(padding, plan.device_id) for padding in plan.paddings] if plan.reverse else []
         )
+
+    @property
+    def capturable(self) -> bool:
+        return all(map(is_capturable, self.blocks))
 
     def output(self, name: str) -> List:
         return List([getattr(block, name) for block in self.blocks], self._plan.length)
@@ -176,7 +191,7 @@ class Unrolled:
         call_each(self._active(), "fprop")
 
     def bprop(self) -> None:
-        call_each(reversed(self._active()), "bprop")
+        self._backward.bprop(self._active())
         for entry, _, dL_dpadding in self._entries():
             if dL_dpadding is not None:
                 dL_dpadding.add(dL_dpadding._context_for(None), entry.backward_matrix)

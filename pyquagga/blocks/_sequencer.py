@@ -8,6 +8,7 @@ from typing import Any, SupportsIndex
 
 from pyquagga.blocks._block import Block, Input, call_each
 from pyquagga.blocks._carried_state import CarriedState
+from pyquagga.blocks._collecting import collecting
 from pyquagga.blocks._sequence_forms import Plan, Unrolled, WholeSequence
 from pyquagga.connector import Connector
 from pyquagga.context import Context
@@ -28,7 +29,8 @@ class SequencerBlock(Block):
     only the first batch and the one after `reset_state`.
 
     Built-in blocks run all steps at once; other classes are unrolled. Either way ``blocks[t]`` has the
-    attributes of step t.
+    attributes of step t. A cell of one's own is fastest as a CompositeBlock of built-in blocks: it is
+    replayed, and the gradients of its DotBlocks' weights are taken once over all steps.
     """
 
     def __init__(
@@ -46,9 +48,7 @@ class SequencerBlock(Block):
         **options: Any,
     ) -> None:
         params, prev_names, paddings = list(params), list(prev_names or ()), list(paddings or ())
-        self._sequences = [
-            each if each is None or isinstance(each, List) else self._as_list(each) for each in sequences
-        ]
+        self._sequences = [None if each is None else self._as_list(each) for each in sequences]
         first = self._sequences[0] if self._sequences else None
         if first is None or not first.elements:
             raise self._error("the first of sequences sets the length, so it must be a List with elements")
@@ -65,7 +65,9 @@ class SequencerBlock(Block):
         inputs = [x for x in (*steps, *paddings, *params) if isinstance(x, (Connector, Matrix))]
         super().__init__(inputs[0] if inputs else Matrix.empty(0, 0), device_id)
 
-        self._carried = [CarriedState(padding, self.device_id) for padding in paddings] if carry_state else []
+        # What this block makes, it runs itself, so a CompositeBlock around it must not collect that.
+        with collecting():
+            self._carried = [CarriedState(each, self.device_id) for each in paddings] if carry_state else []
         if isinstance(block_class, functools.partial) and not block_class.args:
             options, block_class = block_class.keywords | options, block_class.func
         starts = [state.output for state in self._carried] or paddings
@@ -80,7 +82,7 @@ class SequencerBlock(Block):
             self._length,
             self.device_id,
         )
-        with watching_generators() as self._generators:
+        with collecting(), watching_generators() as self._generators:
             self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
         self.blocks = self._form.blocks
         for name in output_names or ():
@@ -137,10 +139,10 @@ class SequencerBlock(Block):
             state |= {f"{name}.{part}": item for part, item in carried._state().items()}
         return state
 
-    def _as_list(self, sequence: Sequence[Any]) -> List:
+    def _as_list(self, sequence: List | Sequence[Any]) -> List:
         if isinstance(sequence, (Connector, Matrix)):
-            raise TypeError("SequencerBlock: each of sequences is a List of steps, not a single matrix")
-        return List(sequence)
+            raise TypeError(f"{type(self).__name__}: each sequence is a List of steps, not a single matrix")
+        return sequence if isinstance(sequence, List) else List(sequence)
 
     def _check_lengths(self) -> None:
         for position, sequence in enumerate(self._sequences):
