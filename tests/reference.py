@@ -83,6 +83,12 @@ def stack(values):
     return Value([v.array for v in values], *((v, lambda g, t=t: g[t]) for t, v in enumerate(values)))
 
 
+def concatenate(values, axis):
+    edges = np.cumsum([v.shape[axis] for v in values])[:-1]
+    pullbacks = ((v, lambda g, k=k: np.split(g, edges, axis)[k]) for k, v in enumerate(values))
+    return Value(np.concatenate([v.array for v in values], axis), *pullbacks)
+
+
 def tanh(x):
     return Value(np.tanh(x.array), (x, lambda g: g / np.cosh(x.array) ** 2))
 
@@ -143,6 +149,17 @@ def gru(from_x, from_h, clip, h):
 
 def rnn(from_x, from_h, clip, h):
     return {"h": tanh(_clipped(from_x + from_h, clip))}
+
+
+def minimal_gated_unit(x, h, Wf, bf, Wn, bn, mask=None, reverse=False):
+    """h at every step of a (T, B, D) input."""
+    steps = [None] * x.shape[0]
+    for t in reversed(range(len(steps))) if reverse else range(len(steps)):
+        f = sigmoid(concatenate([x[t], h], -1) @ Wf + bf)
+        new = (1 - f) * h + f * tanh(concatenate([x[t], f * h], -1) @ Wn + bn)
+        m = 1 if mask is None else lift(mask).array[t]
+        steps[t] = h = m * new + (1 - m) * h
+    return stack(steps)
 
 
 def recurrent(cell, x, W, R, states, b=0, recurrent_bias=0, mask=None, clip=None, reverse=False):

@@ -6,12 +6,32 @@ import block_cases as cases
 import pytest
 from helpers import FLOATS, Rig, assert_same, host
 
+from pyquagga.blocks import AddBlock, MultiplyBlock
 from pyquagga.utils import List
+
+
+def add(names, formula, **options):
+    return partial(cases.arithmetic, block_class=AddBlock, names=names, formula=formula, **options)
+
+
+def multiply(names, formula):
+    return partial(cases.arithmetic, block_class=MultiplyBlock, names=names, formula=formula)
+
 
 CASES = {
     "dot": cases.dot,
     "dot without bias": partial(cases.dot, bias=False),
     **{name: partial(cases.nonlinearity, name=name) for name in ("sigmoid", "tanh", "relu")},
+    "scale": cases.scale,
+    "hstack": partial(cases.stack, axis=-1),
+    "vstack": partial(cases.stack, axis=-2),
+    "sum": add("rxcx", lambda r, x, c: r + x + c + x),
+    "difference": add("xz", lambda x, z: 2 * (z - x), weights=[-2, 2]),
+    "weighted sum": add("rcx", lambda r, c, x: 2 * r - 3 * c + x + 0.5, weights=[2, -3, 1], constant=0.5),
+    "one minus": add("x", lambda x: 1 - x, weights=[-1], constant=1),
+    "product": multiply("xz", lambda x, z: x * z),
+    "outer product": multiply("rc", lambda r, c: r * c),
+    "long product": multiply("rxcxz", lambda r, x, c, z: r * x * c * x * z),
     "dropout": cases.dropout,
     "row slicing": cases.row_slicing,
     "softmax ce": cases.softmax_ce,
