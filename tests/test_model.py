@@ -133,12 +133,17 @@ def test_a_warm_step_never_waits_for_the_device(monkeypatch):
 
 @pytest.mark.parametrize("replay", [False, True])
 def test_the_cost_in_python_does_not_grow_with_the_length(backend, replay, monkeypatch):
+    stream = type(Context.default()._stream)
+
+    def answer_without_computing(self, primitive, arguments, run=stream.run):
+        return run(self, primitive, arguments) if primitive.__name__ == "recurrence_path" else None
+
     def calls_in_a_step(T):
         net, calls = LanguageModel(T), []
         net.train(range(5), T=T)
         with monkeypatch.context() as patch:
             if backend == "cpu" or not replay:  # A primitive may loop over the steps; a graph does not.
-                patch.setattr(type(Context.default()._stream), "run", lambda *args: None)
+                patch.setattr(stream, "run", answer_without_computing)
             sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
             try:
                 net.step()
