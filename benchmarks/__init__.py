@@ -6,6 +6,8 @@
     One LSTM layer over a grid of hidden sizes and batches.
 ``python -m benchmarks.kernels WORKLOAD``
     Where pyquagga's step spends its time, by kernel.
+``python -m benchmarks.chart STEP_JSON SWEEP_JSON --out FILE.svg``
+    The figures of the first two, as a picture.
 
 A new size is a line in `workloads.WORKLOADS`. A new kind of model is a class there, and a function
 that builds it in each of `ours` and `peer`.

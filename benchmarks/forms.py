@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from benchmarks.workloads import Mlp, Recurrent, Workload
+from benchmarks.workloads import Recurrent, Workload
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Form:
         return " ".join(words if self.adam == "fused" else [*words, f"{self.adam}-adam"])
 
 
+COLUMNS = [f"{mode} {precision}" for mode in ("eager", "graph") for precision in ("fp32", "tf32", "16-bit")]
+
 # Fused Adam is the only contender on the GPU. On the CPU the winner depends on the build.
 CPU_FORMS = [Form("fp32", adam=adam) for adam in ("fused", "foreach", "loop")]
 
@@ -40,6 +42,6 @@ def gpu_forms(workload: Workload, *, all_forms: bool = False, compiled: bool = F
     variants = [(False, False)]
     if isinstance(workload, Recurrent) and workload.layers * len(workload.directions) > 1:
         variants.append((True, False))
-    if isinstance(workload, Mlp) and compiled:  # torch.compile does not enter cuDNN's recurrent modules.
+    if compiled and not isinstance(workload, Recurrent):  # torch.compile does not enter cuDNN's modules.
         variants.append((False, True))
     return [Form(*mode, *variant) for mode in modes for variant in variants]

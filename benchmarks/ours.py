@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import pyquagga
 from benchmarks import timing
-from benchmarks.workloads import LEARNING_RATE, Mlp, Problem, Recurrent
+from benchmarks.workloads import LEARNING_RATE, Mlp, OwnCell, Problem, Recurrent
 from pyquagga.blocks import (
+    AddBlock,
+    CompositeBlock,
     DotBlock,
     DropoutBlock,
     GruBlock,
+    HorizontalStackBlock,
     LstmBlock,
+    MultiplyBlock,
     NonlinearityBlock,
     ParameterContainer,
     RowSlicingBlock,
     SequencerBlock,
+    SequentialHorizontalStackBlock,
     SoftmaxCeBlock,
 )
 from pyquagga.connector import Connector
@@ -34,13 +40,17 @@ PRECISIONS = ("fp32", "tf32", "mixed")
 
 
 def measure(problem: Problem, device: str, precision: str, budget: float = timing.BUDGET) -> timing.Outcome:
-    return timing.measure(lambda: Trainer(problem, device, precision), release_idle_memory, budget)
+    # A new thread has a default stream of its own, with no scratch memory that another model has grown.
+    build = partial(Trainer, problem, device, precision)
+    return timing.measure(build, release_idle_memory, budget, own_thread=True)
 
 
 class Trainer:
     def __init__(self, problem: Problem, device: str, precision: str) -> None:
         pyquagga.processor_type, pyquagga.precision = device, precision
         self._device = device
+        gc.collect()  # Garbage that was freed later would be taken off this model's count.
+        self._bytes_before = _device_bytes()
         parameters = ParameterContainer(**{name: {"init": w.view} for name, w in problem.weights.items()})
         blocks = _BUILDERS[type(problem.workload)](problem.workload, parameters, problem)
         self._model = pyquagga.Model([parameters, *blocks])
@@ -67,44 +77,28 @@ class Trainer:
 
     def peak_bytes(self) -> int | None:
         # A static graph keeps all that it ever needs, so what is held now is the peak. This includes
-        # cuBLAS's workspace, as PyTorch's figure does, and any scratch that an earlier model grew.
-        if self._device == "cpu":
-            return None
-        return sum(each.nbytes for each in gc.get_objects() if type(each) is DeviceMemory)
+        # scratch memory and, as PyTorch's figure does, cuBLAS's workspace.
+        return None if self._device == "cpu" else _device_bytes() - self._bytes_before
+
+
+def _device_bytes() -> int:
+    return sum(each.nbytes for each in gc.get_objects() if type(each) is DeviceMemory)
 
 
 def _recurrent(spec: Recurrent, p: ParameterContainer, problem: Problem) -> list[Any]:
-    if spec.bidirectional:
-        return _bidirectional(spec, p, problem)
-    labels = _constant(problem.labels)
     zeros = Connector(Matrix.empty(spec.batch, spec.hidden))
     blocks: list[Any] = [RowSlicingBlock(p["embedding"], _constant(problem.inputs))]
     x = blocks[-1].output
     for layer in range(spec.layers):
-        cell, params, states, options = _cell(spec, p, f"forward{layer}")
-        blocks.append(
-            SequencerBlock(cell, params, [x, None], ["h"], states, [zeros] * len(states), **options)
-        )
-        x = blocks[-1].h
-    scores = SequencerBlock(DotBlock, [p["output.W"], p["output.b"]], [x], ["output"])
-    targets = List([labels[:, t] for t in range(spec.steps)])
-    return [*blocks, scores, SequencerBlock(SoftmaxCeBlock, [], [scores.output, targets], reduction="mean")]
-
-
-def _bidirectional(spec: Recurrent, p: ParameterContainer, problem: Problem) -> list[Any]:
-    """Blocks on whole (T, B, D) sequences: SequencerBlock would unroll `_Concatenate` into T copies."""
-    words, tags = (_constant(ids.T[:, :, None]) for ids in (problem.inputs, problem.labels))
-    zeros = Connector(Matrix.empty(spec.batch, spec.hidden))
-    blocks: list[Any] = [RowSlicingBlock(p["embedding"], words)]
-    for layer in range(spec.layers):
-        x = blocks[-1].output
         for direction in spec.directions:
             cell, params, states, options = _cell(spec, p, f"{direction}{layer}")
-            starts = [zeros] * len(states)
-            blocks.append(cell(*params, x, None, *starts, reverse=direction == "reverse", **options))
-        blocks.append(_Concatenate(blocks[-2].h, blocks[-1].h))
-    scores = DotBlock(p["output.W"], p["output.b"], blocks[-1].output)
-    return [*blocks, scores, SoftmaxCeBlock(scores.output, tags, reduction="mean")]
+            starts, reverse = [zeros] * len(states), direction == "reverse"
+            blocks.append(SequencerBlock(cell, params, [x, None], ["h"], states, starts, reverse, **options))
+        x = blocks[-1].h
+        if spec.bidirectional:
+            blocks.append(SequentialHorizontalStackBlock(blocks[-2].h, x))
+            x = blocks[-1].output
+    return [*blocks, *_softmax_at_every_step(p, x, problem)]
 
 
 def _cell(
@@ -117,29 +111,28 @@ def _cell(
     return LstmBlock, params, ["c", "h"], {}
 
 
-class _Concatenate:
-    """Two sequences of one shape, side by side."""
+def _own_cell(spec: OwnCell, p: ParameterContainer, problem: Problem) -> list[Any]:
+    zeros = Connector(Matrix.empty(spec.batch, spec.hidden))
+    embedding = RowSlicingBlock(p["embedding"], _constant(problem.inputs))
+    layer = SequencerBlock(_GatedCell, [p], [embedding.output], ["h"], ["h"], [zeros])
+    return [embedding, layer, *_softmax_at_every_step(p, layer.h, problem)]
 
-    capturable = True
 
-    def __init__(self, left: Connector, right: Connector) -> None:
-        self._context = Context.default()
-        device = self._context.device_id
-        steps, batch, width = left.shape
-        self.output = Connector(Matrix.from_npa(np.zeros((steps, batch, 2 * width), np.float32)), device)
-        self._halves = [
-            (*half.register_usage(device, device), np.s_[:, :, start : start + width])
-            for half, start in ((left, 0), (right, width))
-        ]
+class _GatedCell(CompositeBlock):
+    def __init__(self, p: ParameterContainer, x: Connector, prev_h: Connector) -> None:
+        x_and_h = HorizontalStackBlock(x, prev_h).output
+        f = NonlinearityBlock(DotBlock(p["forget.W"], p["forget.b"], x_and_h).output, "sigmoid").output
+        x_and_fh = HorizontalStackBlock(x, MultiplyBlock(f, prev_h).output).output
+        new = NonlinearityBlock(DotBlock(p["new.W"], p["new.b"], x_and_fh).output, "tanh").output
+        change = AddBlock(new, prev_h, weights=[1, -1]).output
+        self.h = AddBlock(prev_h, MultiplyBlock(f, change).output).output
 
-    def fprop(self) -> None:
-        for x, _, columns in self._halves:
-            self.output[columns].assign(self._context, x)
-        self.output.fprop()
 
-    def bprop(self) -> None:
-        for _, dL_dx, columns in self._halves:
-            dL_dx.add(self._context, self.output.backward_matrix[columns])
+def _softmax_at_every_step(p: ParameterContainer, x: List, problem: Problem) -> list[Any]:
+    labels = _constant(problem.labels)
+    scores = SequencerBlock(DotBlock, [p["output.W"], p["output.b"]], [x], ["output"])
+    targets = List([labels[:, t] for t in range(len(x))])
+    return [scores, SequencerBlock(SoftmaxCeBlock, [], [scores.output, targets], reduction="mean")]
 
 
 def _mlp(spec: Mlp, p: ParameterContainer, problem: Problem) -> list[Any]:
@@ -160,4 +153,4 @@ def _constant(values: Any) -> Connector:
 
 
 # Each returns its blocks in order, ending with the loss.
-_BUILDERS: dict[type, Callable[..., list[Any]]] = {Recurrent: _recurrent, Mlp: _mlp}
+_BUILDERS: dict[type, Callable[..., list[Any]]] = {Recurrent: _recurrent, OwnCell: _own_cell, Mlp: _mlp}

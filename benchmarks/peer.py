@@ -44,7 +44,11 @@ class Trainer:
         self._adam = torch.optim.Adam(
             self.model.parameters(), LEARNING_RATE, capturable=form.graphed, **_ADAM[form.adam]
         )
-        self._forward = torch.compile(_cross_entropy) if form.compiled else _cross_entropy
+        self._forward = _cross_entropy
+        if form.compiled and isinstance(self.model, peer_models.Unrolled):
+            self.model.cell = torch.compile(self.model.cell)  # The whole loop would take minutes to compile.
+        elif form.compiled:
+            self._forward = torch.compile(_cross_entropy)
         self._graph = self._capture() if form.graphed else None
 
     def step(self) -> None:

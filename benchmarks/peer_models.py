@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.workloads import Mlp, Problem, Recurrent
+from benchmarks.workloads import Mlp, OwnCell, Problem, Recurrent
 
 _Weights = dict[str, Any]
 
@@ -20,14 +20,12 @@ def build(problem: Problem, device: str, split: bool) -> tuple[Any, Any, Any]:
     with torch.device(device), torch.no_grad():
         model = _BUILDERS[type(problem.workload)](problem.workload, weights, split)
     inputs, labels = torch.from_numpy(problem.inputs), torch.from_numpy(problem.labels)
-    if isinstance(problem.workload, Recurrent):  # Time first, which spares cuDNN a transposition.
+    if not isinstance(problem.workload, Mlp):  # Time first, which spares a transposition.
         inputs, labels = inputs.T.long(), labels.T
     return model, inputs.contiguous().to(device), labels.long().flatten().to(device)
 
 
 def _recurrent(spec: Recurrent, weights: _Weights, split: bool) -> Any:
-    embedding = nn.Embedding(spec.vocabulary, spec.embedding)
-    embedding.weight.copy_(weights["embedding"])
     if split:
         layers = [
             _Directions([_cells(spec, weights, [layer], (direction,)) for direction in spec.directions])
@@ -35,7 +33,7 @@ def _recurrent(spec: Recurrent, weights: _Weights, split: bool) -> Any:
         ]
     else:
         layers = [_Directions([_cells(spec, weights, list(range(spec.layers)), spec.directions)])]
-    return nn.Sequential(embedding, *layers, nn.Flatten(0, 1), _linear(weights, "output"))
+    return nn.Sequential(_embedding(weights), *layers, nn.Flatten(0, 1), _linear(weights, "output"))
 
 
 class _Directions(nn.Module):  # type: ignore[misc]
@@ -72,11 +70,43 @@ def _cells(spec: Recurrent, weights: _Weights, layers: list[int], directions: tu
     return module
 
 
+class Unrolled(nn.Module):  # type: ignore[misc]
+    """An embedding, a Python loop that calls `cell`, and a dense layer."""
+
+    def __init__(self, spec: OwnCell, weights: _Weights, split: bool) -> None:
+        super().__init__()
+        self.cell, self.hidden = _gated_step, spec.hidden
+        self.embedding, self.output = _embedding(weights), _linear(weights, "output")
+        self.gates = nn.ModuleList([_linear(weights, "forget"), _linear(weights, "new")])
+
+    def forward(self, inputs: Any) -> Any:
+        xs, parameters = self.embedding(inputs), list(self.gates.parameters())
+        if torch.is_autocast_enabled(xs.device.type):  # Or a graph would cast the weights at every step.
+            dtype = torch.get_autocast_dtype(xs.device.type)
+            xs, *parameters = (each.to(dtype) for each in (xs, *parameters))
+        hs = [xs.new_zeros(xs.shape[1], self.hidden)]
+        for x in xs.unbind():
+            hs.append(self.cell(x, hs[-1], *parameters))
+        return self.output(torch.cat(hs[1:]))
+
+
+def _gated_step(x: Any, h: Any, Wf: Any, bf: Any, Wn: Any, bn: Any) -> Any:
+    f = nn.functional.linear(torch.cat([x, h], dim=1), Wf, bf).sigmoid()
+    new = nn.functional.linear(torch.cat([x, f * h], dim=1), Wn, bn).tanh()
+    return h + f * (new - h)
+
+
 def _mlp(spec: Mlp, weights: _Weights, split: bool) -> Any:
     modules = []
     for layer, chance in enumerate(spec.dropouts):
         modules += [nn.Dropout(chance), _linear(weights, f"dense{layer}"), nn.ReLU()]
     return nn.Sequential(*modules[:-1])
+
+
+def _embedding(weights: _Weights) -> Any:
+    module = nn.Embedding(*weights["embedding"].shape)
+    module.weight.copy_(weights["embedding"])
+    return module
 
 
 def _linear(weights: _Weights, name: str) -> Any:
@@ -87,4 +117,4 @@ def _linear(weights: _Weights, name: str) -> Any:
     return module
 
 
-_BUILDERS: dict[type, Callable[..., Any]] = {Recurrent: _recurrent, Mlp: _mlp}
+_BUILDERS: dict[type, Callable[..., Any]] = {Recurrent: _recurrent, OwnCell: Unrolled, Mlp: _mlp}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.comparison import Comparison, compare, prepare
-from benchmarks.forms import CPU_FORMS, gpu_forms
+from benchmarks.forms import COLUMNS, CPU_FORMS, gpu_forms
 from benchmarks.ours import PRECISIONS
 from benchmarks.timing import Measurement, Outcome
 from benchmarks.workloads import WORKLOADS, Recurrent, workload_name
@@ -35,8 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     results: _Results = {}
     for name in args.workloads or _DEFAULT_WORKLOADS[device]:
         workload = WORKLOADS[name]
-        forms = gpu_forms(workload, all_forms=args.all_forms, compiled=args.compile)
+        forms = gpu_forms(workload, all_forms=args.all_forms or bool(args.columns), compiled=args.compile)
         forms = [] if args.no_peer else CPU_FORMS if device == "cpu" else forms
+        forms = [form for form in forms if form.column in (args.columns or COLUMNS)]
         print(f"Timing {name}", file=sys.stderr, flush=True)
         results[name] = compare(workload, device, precisions, forms)
         report.save(args.json, facts, results)  # As it goes, in case the process dies.
@@ -64,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--no-peer", action="store_true", help="leave PyTorch out")
     add("--all-forms", action="store_true", help="also time PyTorch in fp32 and in eager 16-bit")
+    add("--columns", nargs="+", choices=COLUMNS, metavar="NAME", help="time PyTorch only as: %(choices)s")
     add("--compile", action="store_true", help="also try torch.compile, on the models that it can enter")
     add("--json", type=Path, metavar="FILE", help="write every run of every form here")
     return parser

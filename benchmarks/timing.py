@@ -7,6 +7,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -47,13 +48,19 @@ class Failure:
 Outcome = Measurement | Failure
 
 
-def measure(build: Callable[[], Trainer], release: Callable[[], None], budget: float = BUDGET) -> Outcome:
+def measure(
+    build: Callable[[], Trainer],
+    release: Callable[[], None],
+    budget: float = BUDGET,
+    *,
+    own_thread: bool = False,
+) -> Outcome:
     """Build a trainer and time it. `release` gives the device's memory back once it is gone."""
-    outcome: Outcome
-    try:
-        outcome = _time(build(), budget)
-    except Exception as error:  # One broken form must not cost the figures of all the others.
-        outcome = describe(error)
+    if own_thread:
+        with ThreadPoolExecutor(1) as pool:
+            outcome = pool.submit(_attempt, build, budget).result()
+    else:
+        outcome = _attempt(build, budget)
     gc.collect()
     try:
         release()
@@ -71,6 +78,13 @@ def warm_up(trainer: Trainer) -> None:
     for _ in range(_WARM_UP_STEPS):
         trainer.step()
     trainer.synchronize()
+
+
+def _attempt(build: Callable[[], Trainer], budget: float) -> Outcome:
+    try:
+        return _time(build(), budget)
+    except Exception as error:  # One broken form must not cost the figures of all the others.
+        return describe(error)
 
 
 def _time(trainer: Trainer, budget: float) -> Measurement:

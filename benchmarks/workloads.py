@@ -53,9 +53,38 @@ class Recurrent:
 
     def draw_batch(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
         shape = (self.batch, self.steps)
-        return rng.integers(0, self.vocabulary, shape, np.int32), rng.integers(
-            0, self.classes, shape, np.int32
-        )
+        inputs = rng.integers(0, self.vocabulary, shape, np.int32)
+        return inputs, rng.integers(0, self.classes, shape, np.int32)
+
+
+@dataclass(frozen=True)
+class OwnCell:
+    """A language model on a cell that neither library has, so that both run it step by step.
+
+    ::
+
+        f = σ([x, h] @ forget.W + forget.b)
+        h += f * (tanh([x, f * h] @ new.W + new.b) - h)
+    """
+
+    vocabulary: int
+    embedding: int
+    hidden: int
+    batch: int
+    steps: int
+
+    def shapes(self) -> Shapes:
+        shapes = {"embedding": (self.vocabulary, self.embedding)}
+        for gate in ("forget", "new"):
+            shapes |= {
+                f"{gate}.W": (self.embedding + self.hidden, self.hidden),
+                f"{gate}.b": (1, self.hidden),
+            }
+        return shapes | {"output.W": (self.hidden, self.vocabulary), "output.b": (1, self.vocabulary)}
+
+    def draw_batch(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        inputs, labels = rng.integers(0, self.vocabulary, (2, self.batch, self.steps), np.int32)
+        return inputs, labels
 
 
 @dataclass(frozen=True)
@@ -77,7 +106,7 @@ class Mlp:
         return features, rng.integers(0, self.widths[-1], (self.batch, 1), np.int32)
 
 
-Workload = Recurrent | Mlp
+Workload = Recurrent | OwnCell | Mlp
 
 WORKLOADS: dict[str, Workload] = {
     "char-small": Recurrent(65, 64, layers=2, hidden=128, batch=50, steps=50),
@@ -89,6 +118,7 @@ WORKLOADS: dict[str, Workload] = {
         10_000, 128, layers=1, hidden=256, batch=32, steps=64, tags=17, bidirectional=True
     ),
     "gru": Recurrent(65, 128, layers=2, hidden=512, batch=64, steps=128, cell="gru"),
+    "own-cell": OwnCell(65, 128, hidden=256, batch=64, steps=100),
     "mlp": Mlp(widths=(784, 1024, 512, 10), dropouts=(0.2, 0.5, 0.5), batch=1024),
 }
 

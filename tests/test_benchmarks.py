@@ -2,7 +2,9 @@
 
 import gc
 import json
+import threading
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -99,6 +101,70 @@ def test_the_peer_gets_every_variant_that_could_win():
     modes = ("eager tf32", "graph tf32", "graph fp16", "graph bf16")
     assert names == {mode + variant for mode in modes for variant in ("", " split")}
     assert Form("bf16", compiled=True) in gpu_forms(WORKLOADS["mlp"], all_forms=True, compiled=True)
+
+
+def test_the_peer_compiles_the_cell_and_not_the_loop(monkeypatch):
+    assert Form("tf32", graphed=True, compiled=True) in gpu_forms(WORKLOADS["own-cell"], compiled=True)
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda function: compiled.append(function) or function)
+    trainer = peer.Trainer(Problem.draw(WORKLOADS["own-cell"]), "cpu", Form("fp32", compiled=True))
+    assert compiled == [trainer.model.cell]
+
+
+def test_the_peers_own_cell_learns_under_autocast():
+    found = losses(peer.Trainer(Problem.draw(WORKLOADS["own-cell"]), "cpu", Form("bf16")))
+    assert found[-1] < 0.95 * found[0]
+
+
+def test_the_peer_can_be_kept_to_some_columns(monkeypatch):
+    forms = []
+    monkeypatch.setattr(step, "prepare", lambda device, with_peer: ("gpu", {}))
+    monkeypatch.setattr(ours, "measure", lambda *_: Measurement(1, 1, [1], 1, 1))
+    monkeypatch.setattr(peer, "measure", lambda *args: forms.append(str(args[2])) or ours.measure())
+    assert step.main(["mlp", "--columns", "graph 16-bit", "graph fp32"]) == 0
+    assert sorted(forms) == ["graph bf16", "graph fp16", "graph fp32"]
+
+
+def test_every_measurement_of_ours_has_a_stream_of_its_own(backend, monkeypatch):
+    seen, original = [], ours.Trainer.peak_bytes
+
+    def peak_bytes(self):
+        seen.append((self._context._stream, threading.current_thread()))
+        return original(self)
+
+    monkeypatch.setattr(ours.Trainer, "peak_bytes", peak_bytes)
+    for _ in range(2):
+        assert isinstance(ours.measure(Problem.draw(WORKLOADS["mlp"]), backend, "fp32", 0), Measurement)
+    assert all(first is not second for first, second in zip(*seen, strict=True))
+
+
+@pytest.mark.gpu
+def test_the_peak_memory_does_not_depend_on_what_was_measured_before():
+    small, large = WORKLOADS["gru"], replace(WORKLOADS["gru"], hidden=300, batch=64, steps=50)
+    peaks = [ours.measure(Problem.draw(each), "gpu", "mixed", 0).peak_bytes for each in (small, large, small)]
+    assert peaks[0] == peaks[2] < peaks[1]
+
+
+def test_the_chart_shows_wins_losses_and_failures_and_is_the_same_twice(tmp_path):
+    chart = pytest.importorskip("benchmarks.chart")
+
+    def result(ours, *theirs, **workload):
+        outcomes = [{"error": "no"} if ms is None else {"ms": ms} for ms in (ours, *theirs)]
+        names = ["pyquagga mixed", "PyTorch graph fp16", "PyTorch graph bf16"]
+        return {"workload": workload, **dict(zip(names, outcomes, strict=False))}
+
+    runs = {
+        "step": {"win": result(1, 3, 2.5), "doubtful": result(2, 3, None), "broken": result(None, 1)},
+        "sweep": {"a": result(4, 3, hidden=96, batch=1), "b": result(4, 5, hidden=96, batch=7)},
+    }
+    for name, results in runs.items():
+        (tmp_path / name).write_text(json.dumps({"facts": {"device": "A card"}, "results": results}))
+    paths = [tmp_path / "first.svg", tmp_path / "second.svg"]
+    for path in paths:
+        assert chart.main([str(tmp_path / "step"), str(tmp_path / "sweep"), "--out", str(path)]) == 0
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    texts = set(ElementTree.parse(paths[0]).getroot().itertext())
+    assert {"win", "2.50×", "1.50×*", "no figure", "0.75×", "1.25×"} <= texts
 
 
 def test_sweep_prints_a_grid(capsys):
