@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -102,6 +103,16 @@ template <typename T>
 __device__ T clamp(T x, T low, T high) {
     x = x < low ? low : x;
     return x > high ? high : x;
+}
+
+__device__ inline float clamp(float x, float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
+    return x;
+#else
+    return clamp<float>(x, low, high);
+#endif
 }
 
 template <typename T>

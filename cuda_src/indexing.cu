@@ -43,13 +43,16 @@ __global__ void gather(const __grid_constant__ Walk<2> walk, Elements indexes, R
     }
 }
 
-// Scattering. Atomics would add in whatever order threads arrive. Instead the rows are sorted by index,
-// stably, and each run of equal indexes is summed in order: long runs in segments first.
+// Scattering. Atomics would add in whatever order threads arrive. Instead the rows are sorted by index, stably,
+// and each run of equal indexes is summed in order: long runs in segments first.
+//
+// A row's sorted place is the number of rows that belong before it: found by counting within its own tile of rows,
+// and by bisection in the others. At these sizes that takes fewer launches than a radix sort.
 
-constexpr int64_t SORTED_AT_ONCE = 16384;  // The sort is quadratic, which at this size beats a radix sort.
-constexpr int SEGMENT = 32;
-constexpr int KEYS_IN_TILE = 2048;
-constexpr int INVALID_KEY = INT_MAX;
+constexpr int TILE = 1024, MOST_TILES = WARP / 2;
+constexpr int SORTED_AT_ONCE = TILE * MOST_TILES;
+constexpr int SEGMENT = WARP;
+constexpr int INVALID_KEY = INT_MAX - 1;
 
 struct SortedRow {
     int64_t offset;
@@ -58,90 +61,108 @@ struct SortedRow {
     int run_length;
 };
 
-// A row's place is the number of rows that belong before it. A block places WARP rows, and its warps
-// share the counting.
-__global__ void sort_rows(const __grid_constant__ Walk<2> walk, Elements indexes, int64_t first, int count,
-                          int64_t height, SortedRow* sorted, BadIndex* report) {
-    __shared__ int keys[KEYS_IN_TILE];
+// A block places WARP rows within their tile, and its warps share the counting. Runs end with the tile.
+__global__ void sort_tiles(const __grid_constant__ Walk<2> walk, Elements indexes, int64_t first, int count,
+                           int64_t height, SortedRow* sorted, BadIndex* report) {
+    __shared__ int keys[TILE];
     __shared__ int tallies[3][THREADS];
-    auto key_of = [&](int row) {
-        int64_t index = indexes.load<int64_t>(walk.element(first + row).offsets[0]);
-        return index >= 0 && index < height ? int(index) : INVALID_KEY;
-    };
-    int row = blockIdx.x * WARP + threadIdx.x % WARP, key = row < count ? key_of(row) : INVALID_KEY;
+    int start = blockIdx.x * WARP / TILE * TILE, length = smaller(TILE, count - start);
+    for (int i = threadIdx.x; i < length; i += THREADS) {
+        int64_t index = indexes.load<int64_t>(walk.element(first + start + i).offsets[0]);
+        keys[i] = check_index(index, height, report) ? int(index) : INVALID_KEY;
+    }
+    __syncthreads();
+    int row = blockIdx.x * WARP % TILE + threadIdx.x % WARP, key = keys[smaller(row, length - 1)];
     int lower = 0, equal = 0, equal_before = 0;
-    for (int tile = 0; tile < count; tile += KEYS_IN_TILE) {
-        int length = smaller(KEYS_IN_TILE, count - tile);
-        __syncthreads();
-        for (int i = threadIdx.x; i < length; i += THREADS) keys[i] = key_of(tile + i);
-        __syncthreads();
 #pragma unroll 8
-        for (int i = threadIdx.x / WARP; i < length; i += THREADS / WARP) {
-            lower += keys[i] < key;
-            equal += keys[i] == key;
-            equal_before += keys[i] == key && tile + i < row;
-        }
+    for (int i = threadIdx.x / WARP; i < length; i += THREADS / WARP) {
+        lower += keys[i] < key;
+        equal += keys[i] == key;
+        equal_before += keys[i] == key && i < row;
     }
     tallies[0][threadIdx.x] = lower;
     tallies[1][threadIdx.x] = equal;
     tallies[2][threadIdx.x] = equal_before;
     __syncthreads();
-    if (threadIdx.x >= WARP || row >= count) return;
+    if (threadIdx.x >= WARP || row >= length) return;
     for (int other = threadIdx.x + WARP; other < THREADS; other += WARP) {
         lower += tallies[0][other];
         equal += tallies[1][other];
         equal_before += tallies[2][other];
     }
-    auto place = walk.element(first + row);
-    check_index(indexes.load<int64_t>(place.offsets[0]), height, report);
-    sorted[lower + equal_before] = {place.offsets[1], key, equal_before, equal};
+    sorted[start + lower + equal_before] = {walk.element(first + start + row).offsets[1], key, equal_before, equal};
 }
 
-// Where the segment that starts at sorted position `at` keeps its sum. Segments that open a long run are
-// more than SEGMENT apart, and so are the others, so no two share a slot.
+// A warp places one row among all. Lane 2k counts the lower keys in tile k, and lane 2k + 1 the equal ones too.
+__global__ void merge_tiles(const SortedRow* tiles, int count, SortedRow* sorted) {
+    int at = int(global_thread() / WARP), lane = threadIdx.x % WARP;
+    if (at >= count) return;
+    SortedRow row = tiles[at];
+    int start = lane / 2 * TILE, found = 0;
+    for (int reach = TILE; reach; reach /= 2) {
+        bool inside = found + reach <= smaller(TILE, count - start);
+        if (inside && tiles[start + found + reach - 1].key < row.key + lane % 2) found += reach;
+    }
+    int equal = lane % 2 ? found : -found;
+    int lower = sum_group<WARP>(lane % 2 ? 0 : found);
+    row.place_in_run += sum_group<WARP>(lane / 2 < at / TILE ? equal : 0);
+    row.run_length = sum_group<WARP>(equal);
+    if (lane == 0) sorted[lower + row.place_in_run] = row;
+}
+
+// Where the segment that starts at sorted position `at` keeps its sum. Segments that open a long run are more than
+// SEGMENT apart, and so are the others, so no two share a slot.
 __device__ int slot_of(int at, bool opens_run) { return 2 * (at / SEGMENT) + opens_run; }
 
-template <typename T, typename Load>
-__device__ Quad<T> sum_in_order(int count, Load load) {
+// A lane's sums of its columns, WARP apart, over `count` rows.
+template <typename T, typename RowAt>
+__device__ Quad<T> sum_rows(int count, int64_t column, int64_t width, int64_t column_step, RowAt row_at) {
     constexpr int IN_FLIGHT = 8;
     Quad<T> total = {};
     for (int first = 0; first < count; first += IN_FLIGHT) {
         Quad<T> terms[IN_FLIGHT];
 #pragma unroll
-        for (int k = 0; k < IN_FLIGHT; ++k) terms[k] = first + k < count ? load(first + k) : Quad<T>{};
-        for (const Quad<T>& term : terms) {
-            for (int i = 0; i < 4; ++i) total.at[i] += term.at[i];
+        for (int k = 0; k < IN_FLIGHT; ++k) {
+            const T* row = row_at(smaller(first + k, count - 1));
+            for (int i = 0; i < 4; ++i) terms[k].at[i] = row[smaller(column + i * WARP, width - 1) * column_step];
+        }
+#pragma unroll
+        for (int k = 0; k < IN_FLIGHT; ++k) {
+            for (int i = 0; i < 4; ++i) total.at[i] += first + k < count ? terms[k].at[i] : 0;
         }
     }
     return total;
 }
 
-// A warp takes one sorted position, and leaves at once unless something starts there. The first pass
-// sums the segments of long runs; the second adds each run to the table.
+// A warp takes one sorted position, and leaves at once unless something starts there. The first pass sums the
+// segments of long runs; the second adds each run to the table.
 template <typename T>
-__global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table table, Quad<T>* segments,
-                         bool second_pass, T alpha) {
+__global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table table, T* segments, bool second_pass,
+                         T alpha) {
     int at = int(global_thread() / WARP);
     if (at >= count) return;
     SortedRow head = sorted[at];
     bool is_long = head.run_length > SEGMENT;
     bool starts = second_pass ? head.place_in_run == 0 : is_long && head.place_in_run % SEGMENT == 0;
     if (!starts || head.key == INVALID_KEY) return;
-    int64_t per_row = ceil_div(table.width, 4);
-    for (int64_t quad = blockIdx.y * WARP + threadIdx.x % WARP; quad < per_row; quad += gridDim.y * WARP) {
-        int width = quad_count(4 * quad, table.width);
-        Quad<T> total;
-        if (second_pass && is_long) {
-            total = sum_in_order<T>(int(ceil_div(head.run_length, SEGMENT)),
-                                    [&](int k) { return segments[slot_of(at + k * SEGMENT, k == 0) * per_row + quad]; });
-        } else {
-            total = sum_in_order<T>(smaller(SEGMENT, head.run_length - head.place_in_run),
-                                    [&](int k) { return rows.load<T>(sorted[at + k].offset, 4 * quad, width); });
+    auto segment = [&](int k) { return segments + slot_of(at + k * SEGMENT, head.place_in_run + k == 0) * table.width; };
+    auto row = [&](int k) { return static_cast<const T*>(rows.elements.data) + sorted[at + k].offset; };
+    T* target = static_cast<T*>(table.elements.data) + head.key * table.row_step;
+    for (int64_t column = blockIdx.y * 4 * WARP + threadIdx.x % WARP; column < table.width; column += gridDim.y * 4 * WARP) {
+        Quad<T> total = second_pass && is_long
+                            ? sum_rows<T>(int(ceil_div(head.run_length, SEGMENT)), column, table.width, 1, segment)
+                            : sum_rows<T>(smaller(SEGMENT, head.run_length - head.place_in_run), column, table.width,
+                                          rows.column_step, row);
+        Quad<T> old = {};
+        for (int i = 0; i < 4; ++i) {
+            if (second_pass && column + i * WARP < table.width) old.at[i] = target[(column + i * WARP) * table.column_step];
         }
-        if (second_pass) {
-            table.blend(head.key * table.row_step, 4 * quad, width, total, alpha, T(1));
-        } else {
-            segments[slot_of(at, head.place_in_run == 0) * per_row + quad] = total;
+        for (int i = 0; i < 4 && column + i * WARP < table.width; ++i) {
+            if (second_pass) {
+                target[(column + i * WARP) * table.column_step] = old.at[i] + alpha * total.at[i];
+            } else {
+                segment(0)[column + i * WARP] = total.at[i];
+            }
         }
     }
 }
@@ -149,19 +170,20 @@ __global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table ta
 template <typename T>
 int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, const View& rows, T alpha, BadIndex* report) {
     Walk<2> walk({&indexes, &rows}, indexes.rank);
-    int64_t most = std::min(walk.size, SORTED_AT_ONCE), per_row = ceil_div(table.width, 4);
-    int64_t segment_bytes = 2 * ceil_div(most, SEGMENT) * per_row * sizeof(Quad<T>);
-    RETURN_IF_FAILED(reserve(scratch, segment_bytes + most * sizeof(SortedRow)));
-    auto segments = static_cast<Quad<T>*>(scratch->data);
-    auto sorted = reinterpret_cast<SortedRow*>(static_cast<char*>(scratch->data) + segment_bytes);
-    for (int64_t first = 0; first < walk.size; first += SORTED_AT_ONCE) {
-        int count = int(std::min(walk.size - first, SORTED_AT_ONCE));
-        RETURN_IF_FAILED(launch(sort_rows, blocks_for(count, WARP), THREADS, stream, walk, Elements(indexes), first,
-                                count, table.height, sorted, report));
-        dim3 grid(blocks_for(count, THREADS / WARP), unsigned(std::min<int64_t>(ceil_div(per_row, WARP), 64)));
+    int64_t most = std::min<int64_t>(walk.size, SORTED_AT_ONCE);
+    RETURN_IF_FAILED(reserve(scratch, 2 * most * sizeof(SortedRow) + 2 * ceil_div(most, SEGMENT) * table.width * sizeof(T)));
+    SortedRow *tiles = static_cast<SortedRow*>(scratch->data), *merged = tiles + most;
+    T* segments = reinterpret_cast<T*>(merged + most);
+    for (int64_t first = 0; first < walk.size; first += most) {
+        int count = int(std::min(walk.size - first, most));
+        dim3 warp_a_row(blocks_for(count, THREADS / WARP));
+        RETURN_IF_FAILED(launch(sort_tiles, blocks_for(count, WARP), THREADS, stream, walk, indexes, first, count,
+                                table.height, tiles, report));
+        if (count > TILE) RETURN_IF_FAILED(launch(merge_tiles, warp_a_row, THREADS, stream, tiles, count, merged));
+        warp_a_row.y = unsigned(std::min<int64_t>(ceil_div(table.width, 4 * WARP), 64));
         for (bool second_pass : {false, true}) {
-            RETURN_IF_FAILED(launch(add_runs<T>, grid, THREADS, stream, sorted, count, Rows(rows), table, segments,
-                                    second_pass, alpha));
+            RETURN_IF_FAILED(launch(add_runs<T>, warp_a_row, THREADS, stream, count > TILE ? merged : tiles, count, rows,
+                                    table, segments, second_pass, alpha));
         }
     }
     return cudaSuccess;

@@ -9,7 +9,7 @@
 
 #define QUAGGA_API extern "C" __attribute__((visibility("default")))
 
-enum { MOST_AXES = 8 };
+enum { MOST_AXES = 8, MOST_INPUTS = 3 };
 
 enum Status { NEEDS_SCRATCH = -1 };
 
@@ -55,8 +55,19 @@ enum Operation {
     RELU_BACKWARD
 };
 
-QUAGGA_API int quagga_elementwise(void* stream, int32_t operation, const View* out, const View* inputs,
-                                  int32_t count, double alpha, double beta, double p, double q);
+// out = alpha * operation(inputs; p, q) + beta * out
+typedef struct {
+    int32_t operation;
+    double alpha;
+    double beta;
+    double p;
+    double q;
+    View out;
+    View inputs[MOST_INPUTS];
+} Elementwise;
+
+// The calls in order, in as few launches as gives the same bits.
+QUAGGA_API int quagga_elementwise(void* stream, const Elementwise* calls, int32_t count);
 
 // random.cu
 
@@ -128,7 +139,8 @@ typedef struct {
     View mask;
     View initial_h;
     View initial_c;
-    View gates;
+    View inputs;
+    View kept;
     View h;
     View c;
     View history;
@@ -138,25 +150,26 @@ typedef struct {
     double clip;
     View h;
     View c;
-    View gates;
-    View recurrent;
+    View inputs;
+    View products;
     View initial_h;
     View initial_c;
 } RecurrenceGradients;
 
-// Step t, given `product` = h_prev @ R of shape (B, gates * H).
-QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int64_t t, const View* product);
-// Step t. The gradients of the initial states carry dh and dc between steps; the caller then adds
-// recurrent[t] @ Rᵀ to dh.
+// The step that runs after `count` others, given `product` = h_prev @ R of shape (B, gates * H).
+QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int32_t count, const View* product);
+// The same step. The gradients of the initial states carry dh and dc between steps; the caller then adds
+// products[t] @ Rᵀ to dh.
 QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
-                                    int64_t t);
+                                    int32_t count);
 
-// persistent.cu: all steps in one launch, for float32 states with bfloat16 or TF32 operands.
+// persistent_forward.cu and persistent_backward.cu: all steps in one launch, for float32 states with bfloat16 or TF32 operands.
 
 enum Fit { FITS, CARD_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
 
-// Whether the current card can run such a layer, as a Fit. This launches nothing.
-QUAGGA_API int quagga_persistent_fit(int32_t cell, int32_t operand_dtype, int64_t batch, int64_t hidden, int32_t* fit);
+// Whether the current card can run such a layer, as a Fit, and on how many SMs. This launches nothing.
+QUAGGA_API int quagga_persistent_fit(int32_t cell, int32_t operand_dtype, int64_t batch, int64_t hidden, int32_t* fit,
+                                     int32_t* blocks);
 QUAGGA_API int quagga_persistent_forward(void* stream, Scratch* scratch, const Recurrence* layer);
 QUAGGA_API int quagga_persistent_backward(void* stream, Scratch* scratch, const Recurrence* layer,
                                           const RecurrenceGradients* gradients);

@@ -1,7 +1,6 @@
 // The instructions that CUDA C++ has no words for.
 #pragma once
 
-#include <cooperative_groups.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <stdint.h>
@@ -38,6 +37,12 @@ __device__ inline float approximate_tanh(float x) {
     return x;
 }
 
+__device__ inline float approximate_sigmoid(float x) {
+    x *= -1.44269504f;  // -log2(e)
+    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // Accesses that go to L2, where all blocks see the same memory. Each is one indivisible transaction.
 
 __device__ inline uint4 load_coherent(const uint4* address) {
@@ -60,9 +65,11 @@ __device__ inline void store_coherent(uint32_t* address, uint32_t word) {
     asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" : : "l"(address), "r"(word) : "memory");
 }
 
-__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
+__device__ inline void store_coherent(uint16_t* address, uint16_t half) {
+    asm volatile("st.relaxed.gpu.global.u16 [%0], %1;" : : "l"(address), "h"(half) : "memory");
+}
 
-__device__ inline void synchronize_grid() { cooperative_groups::this_grid().sync(); }
+__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
 
 __device__ inline uint4* dynamic_shared_memory() {
     extern __shared__ uint4 memory[];

@@ -1,5 +1,6 @@
 // Sums along any axes. The order of additions depends on the shapes alone, so the bits repeat.
 #include <cstdlib>
+#include <type_traits>
 
 #include "strided.cuh"
 
@@ -14,9 +15,17 @@ struct Arguments {
     Elements x, out;
 };
 
+template <typename T, typename Term>
+__device__ void add(Quad<T>& total, Quad<Term> term) {
+    for (int i = 0; i < 4; ++i) total.at[i] += T(term.at[i]);
+}
+
 // A block is `across` quads of results by THREADS / across lanes of terms. With several blocks along y,
 // each sums a share of the terms into its own row of `partials`.
-template <typename T>
+//
+// `Plain` is void, or the type of x where its terms are equally spaced whole quads: the case of a bias gradient. Only
+// loads without branches between them overlap.
+template <typename T, typename Plain>
 __global__ void sum(const __grid_constant__ Arguments args, int across, T* partials, T beta) {
     __shared__ Quad<T> totals[THREADS];
     int lane = threadIdx.x / across, lanes = THREADS / across;
@@ -25,24 +34,22 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
     auto place = args.kept.quad(live ? index : 0);
     Quad<T> total = {};
     if (live) {
-        int64_t spacing = int64_t(gridDim.y) * lanes;
-        for (int64_t first = blockIdx.y * lanes + lane; first < args.summed.size; first += 4 * spacing) {
-            Quad<T> terms[4] = {};  // Four loads in flight.
-#pragma unroll
-            for (int k = 0; k < 4; ++k) {
-                if (first + k * spacing >= args.summed.size) continue;
-                int64_t at = place.offsets[0] + args.summed.element(first + k * spacing).offsets[0];
-                terms[k] = args.x.load<T>(at, args.kept.step(0), place.count);
+        int spacing = gridDim.y * lanes;
+#pragma unroll 8
+        for (int64_t term = blockIdx.y * lanes + lane; term < args.summed.size; term += spacing) {
+            if constexpr (std::is_void_v<Plain>) {
+                int64_t at = place.offsets[0] + args.summed.element(term).offsets[0];
+                add(total, args.x.load<T>(at, args.kept.step(0), place.count));
+            } else {
+                auto row = static_cast<const Plain*>(args.x.data) + place.offsets[0] + term * args.summed.step(0);
+                add(total, *reinterpret_cast<const Quad<Plain>*>(row));
             }
-            for (int i = 0; i < 4; ++i) total.at[i] += (terms[0].at[i] + terms[1].at[i]) + (terms[2].at[i] + terms[3].at[i]);
         }
     }
     for (int half = lanes / 2; half; half /= 2) {
         if (lane >= half && lane < 2 * half) totals[threadIdx.x] = total;
         __syncthreads();
-        if (lane < half) {
-            for (int i = 0; i < 4; ++i) total.at[i] += totals[threadIdx.x + half * across].at[i];
-        }
+        if (lane < half) add(total, totals[threadIdx.x + half * across]);
     }
     if (!live || lane) return;
     if (partials) {
@@ -58,6 +65,16 @@ int power_of_two_for(int64_t n, int most) {
     int power = 1;
     while (power < n && power < most) power *= 2;
     return power;
+}
+
+template <typename T>
+auto kernel_for(const Arguments& args) {
+    const auto& kept = args.kept;
+    const auto& summed = args.summed;
+    bool plain = kept.rank == 1 && summed.rank == 1 && kept.strides[0][0] == 1 && kept.size % 4 == 0 &&
+                 summed.strides[0][0] % 4 == 0 && uintptr_t(args.x.data) % 16 == 0;
+    if (plain && args.x.dtype == FLOAT32) return sum<T, float>;
+    return plain && args.x.dtype == BFLOAT16 ? sum<T, bfloat16> : sum<T, void>;
 }
 
 template <typename T>
@@ -77,11 +94,11 @@ int reduce(void* stream, Scratch* scratch, const View& out, const View& x, T bet
     int across = std::max(fewest_across, kept_is_inner ? power_of_two_for(args.kept.quads(), 16) : 1);
     dim3 grid(ceil_div(args.kept.quads(), across));
     int64_t shares = std::min<int64_t>(args.summed.size / (THREADS / across * TERMS_PER_THREAD), ENOUGH_BLOCKS / grid.x);
-    if (!scratch || shares < 4) return launch(sum<T>, grid, THREADS, stream, args, across, (T*)nullptr, beta);
+    if (!scratch || shares < 4) return launch(kernel_for<T>(args), grid, THREADS, stream, args, across, (T*)nullptr, beta);
 
     RETURN_IF_FAILED(reserve(scratch, shares * args.kept.size * sizeof(T)));
     grid.y = shares;
-    RETURN_IF_FAILED(launch(sum<T>, grid, THREADS, stream, args, across, static_cast<T*>(scratch->data), beta));
+    RETURN_IF_FAILED(launch(kernel_for<T>(args), grid, THREADS, stream, args, across, static_cast<T*>(scratch->data), beta));
     // The partial sums have the shape of x, but with `shares` for its summed axes together.
     View partials = out;
     partials.data = scratch->data;

@@ -9,6 +9,8 @@ from typing import Any
 
 from pyquagga import _settings, _tracing
 from pyquagga._tracing import Trace, Tracked
+from pyquagga.backends import cpu, gpu
+from pyquagga.context import GpuContext
 
 # Enough for every length of ragged batches; the recording that has waited longest goes first.
 _MOST_RECORDINGS = 256
@@ -67,7 +69,8 @@ class _Recording:
     def replay(self) -> None:
         context = self._context
         if context is not None and self._launch is None:
-            self._launch = context._stream.compile(self._calls)
+            backend = gpu if isinstance(context, GpuContext) else cpu
+            self._launch = backend.make_graph(context._stream, self._calls)
         # Before the launch: one that raises halfway has still made its results' copies stale.
         for variable, value in self._effects:
             variable._value = value

@@ -26,6 +26,7 @@ class Trace:
     def __init__(self) -> None:
         self.guards: dict[Tracked[Any], Any] = {}
         self.effects: dict[Tracked[Any], Any] = {}
+        self.locals: set[Tracked[Any]] = set()  # Made meanwhile, so nothing outside has set them.
         self.calls: list[Call] = []
         self.contexts: set[Any] = set()
         self.reads: set[Any] = set()  # storages
@@ -84,10 +85,12 @@ class Tracked(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self._value = value
+        if thread.trace is not None:
+            thread.trace.locals.add(self)
 
     def _get(self) -> T:
         trace = thread.trace
-        if trace is not None and self not in trace.effects:
+        if trace is not None and self not in trace.effects and self not in trace.locals:
             trace.guards.setdefault(self, self._value)
         return self._value
 

@@ -8,12 +8,13 @@ Array = Any
 class Cell(NamedTuple):
     name: str
     gates: int  # W, R and b have gates * H columns.
+    kept: int  # values that the backward pass needs of each unit at each step
     states: tuple[str, ...]
 
 
-LSTM = Cell("lstm", 4, ("c", "h"))
-GRU = Cell("gru", 3, ("h",))
-RNN = Cell("rnn", 1, ("h",))
+LSTM = Cell("lstm", 4, 4, ("c", "h"))
+GRU = Cell("gru", 3, 4, ("h",))
+RNN = Cell("rnn", 1, 1, ("h",))
 
 
 class Path(NamedTuple):
@@ -24,32 +25,37 @@ class Path(NamedTuple):
 
 
 class Recurrence(NamedTuple):
-    """A recurrent layer over T steps of B rows. The backward pass needs all of it kept."""
+    """A recurrent layer over T steps of B rows.
+
+    An *operand* is packed in the dtype and alignment of `operand_format`, with zeros in its margin.
+    """
 
     cell: Cell
     reverse: bool
     precision: str
-    R: Array  # (H, gates * H), a GEMM operand
+    persistent: bool  # as `recurrence_path` said
+    R: Array  # (H, gates * H). If not `persistent`, an operand, with its margins on both axes.
     bias: Array | None  # (gates * H,)
     recurrent_bias: Array | None  # (gates * H,), added to h @ R; a GRU's only
-    mask: Array | None  # (T, B)
+    mask: Array | None  # (T, B, 1), packed
     initial_h: Array  # (B, H)
     initial_c: Array | None  # (B, H)
-    gates: Array  # (T, B, gates * H), packed: x @ W going in, the activations coming out
-    h: Array  # (T, B, H)
-    c: Array | None  # (T, B, H): an LSTM's cell state, or the candidate's part of a GRU's h @ R + bias
-    # (T + 1, B, H), a packed GEMM operand: h, with initial_h before the step that runs first
-    history: Array
+    inputs: Array | None  # (T, B, gates * H), an operand: x @ W. Only the forward pass gets it.
+    # What the forward pass writes, and the backward pass reads:
+    kept: Array  # (T, B, kept * H), packed, in an order of the backend's own
+    h: Array  # (T, B, H), with adjacent columns and equally spaced rows
+    c: Array | None  # laid out as h
+    history: Array  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
 
 
 class RecurrenceGradients(NamedTuple):
     clip: float  # The bound on each pre-activation's gradient; inf for none.
-    h: Array | None  # (T, B, H), given
-    c: Array | None  # (T, B, H), given
-    gates: Array  # (T, B, gates * H), a packed GEMM operand: the gradient of x @ W
-    recurrent: Array  # The same for h @ R. Only a GRU's differs from `gates`.
-    initial_h: Array  # (B, H), assigned
-    initial_c: Array | None  # (B, H), assigned
+    h: Array | None  # given, and laid out as h
+    c: Array | None
+    inputs: Array  # (T, B, gates * H), an operand: the gradient of x @ W
+    products: Array  # The same for h @ R. Only a GRU's is another array.
+    initial_h: Array  # (B, H), packed, assigned
+    initial_c: Array | None
 
 
 class UpdateRule(NamedTuple):

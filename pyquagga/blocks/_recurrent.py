@@ -9,13 +9,18 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar, SupportsIndex
 
+from pyquagga import _tracing
+from pyquagga._layout import round_up
 from pyquagga._tracing import TrackedAttribute
 from pyquagga.backends._arguments import GRU, LSTM, RNN, Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.blocks._block import Block, Input
-from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._shape_element import ONE
+
+# Larger layers share one buffer for their gates. A smaller one keeps its own, so that its weight gradients
+# can be taken while the layer below runs on the SMs that they leave.
+_MOST_OWN_GATES = 1 << 23
 
 
 class _RecurrentBlock(Block):
@@ -50,68 +55,82 @@ class _RecurrentBlock(Block):
         self.prev_h, self.dL_dprev_h = self._variable("prev_h", prev_h, dtype)
         self._check_shapes()
 
-        self._operand_format = self.R._operand_format(self._precision)
+        self._operand_dtype, self._alignment = self.R._operand_format(self._precision)
         self._steps = self.x._sizes[0] if self.x.ndim == 3 else ONE
-        self._batch = self.x._sizes[-2]
-        self._state_sizes = (*self.x._sizes[:-1], self.R.nrows)
-        self.h = self._new_output(self._state_sizes, dtype)
-        self._c: Connector | None = None  # The second value that a cell keeps for each step, if any.
-        self._gates = self._packed(self._steps, self.R.ncols, dtype)
-        self._history = self._packed(self._steps + 1, self.R.nrows)
+        self._batch, hidden = self.x._sizes[-2], self.R.nrows
+        self._states = {
+            name: self._new_output((*self.x._sizes[:-1], hidden), dtype) for name in self._cell.states
+        }
+        self.h = self._states["h"]
+        self._kept = self._packed(self._steps, self._cell.kept * hidden)
+        self._history = self._packed(self._steps + 1, hidden)
         early, late = self._history[: self._steps], self._history[1:]
-        self._previous_h, h_copy = (late, early) if reverse else (early, late)
+        self._previous_h, self._h_copy = (late, early) if reverse else (early, late)
         if self.x.ndim == 3:  # The next layer's product can read the history instead of casting h.
-            self.h._matrix._copies[self._operand_format] = h_copy
+            self.h._matrix._copies[self._operand_dtype, self._alignment, False] = self._h_copy
+        self._own_gates: dict[str, Matrix] = {}
+        if self._steps.capacity * self._batch.capacity * self.R.ncols.capacity <= _MOST_OWN_GATES:
+            slots = ["inputs", "products"] if self._cell is GRU and self._has_gradients else ["inputs"]
+            self._own_gates = {slot: self._packed(self._steps, self.R.ncols) for slot in slots}
+        if self.mask is not None:
+            self._mask = self._packed(self._steps, ONE, dtype)
+            if self.dL_dW is not None:
+                self._unmasked_x = self._packed(self._steps, self.x._sizes[-1])
         if self._has_gradients:
-            self._d_gates = self._d_recurrent = self._packed(self._steps, self.R.ncols)
-            if self._cell is GRU:
-                self._d_recurrent = self._packed(self._steps, self.R.ncols)
-            self._d_initial = {name: self._packed(ONE, self.R.nrows, dtype)[0] for name in self._cell.states}
-        if self.dL_dW is not None and self.mask is not None:
-            self._unmasked_x = self._packed(self._steps, self.x._sizes[-1])
+            self._d_initial = {name: self._packed(ONE, hidden, dtype)[0] for name in self._cell.states}
 
     @property
     def path(self) -> Path:
         """How the recurrence runs at the present sizes, as a `name` and a `reason`."""
-        layer = (self._cell, self._operand_format[0], self._precision, _with_time(self.h._matrix).shape)
+        layer = (self._cell, self._operand_dtype, self._precision, _with_time(self.h._matrix).shape)
         path: Path = self.R._context_for(None)._stream.run(self.R._backend.recurrence_path, layer)
         return path
 
     def fprop(self) -> None:
         self._check_shapes()
         context = self.R._context_for(self.context)
-        self._gates._product(context, self.x, self.W, "NN", self._precision)
-        context._launch(self.R._backend.recurrence_forward, self._layer(context, Matrix._modify))
-        h = self.h._matrix
+        with _tracing.aside(self._reverse):  # A reverse layer usually has a twin to run beside.
+            inputs = self._gates("inputs")
+            inputs._product(context, self.x, self.W, "NN", self._precision)
+            if self.mask is not None:
+                self._mask._apply(context, "copy", self.mask)
+            if self.R.shape != self.R._capacities:
+                self._history._clear_margin(context, self._alignment)
+            context._launch(self.R._backend.recurrence_forward, self._layer(context, inputs))
         if self.x.ndim == 3:
-            h._vouch_for(h._copies[self._operand_format])
-        self.h.fprop()
-        if self._c is not None:
-            self._c.fprop()
+            self.h._matrix._vouch_for(self._h_copy)
+        for state in self._states.values():
+            state.fprop()
 
     def bprop(self) -> None:
         if not self._has_gradients:
             return
         context = self.R._context_for(self.context)
-        context._launch(
-            self.R._backend.recurrence_backward, self._layer(context, Matrix._read), self._gradients(context)
-        )
-        d_gates, d_recurrent, precision = self._d_gates, self._d_recurrent, self._precision
-        if self.dL_dx is not None:
-            self.dL_dx.add_dot(context, d_gates, self.W, "N", "T", precision=precision)
-        if self.dL_dW is not None:
-            self.dL_dW.add_dot(context, self._x_for_gradient(context), d_gates, "T", "N", precision=precision)
-        if self.dL_dR is not None:
-            self.dL_dR.add_dot(context, self._previous_h, d_recurrent, "T", "N", precision=precision)
-        for dL_dbias, source in ((self.dL_db, d_gates), (self.dL_drecurrent_bias, d_recurrent)):
-            if dL_dbias is not None:
-                dL_dbias._sum_of(context, source, beta=1.0)
-        for name, dL_dprev in (("c", self.dL_dprev_c), ("h", self.dL_dprev_h)):
-            if dL_dprev is not None:
-                dL_dprev.add(context, self._d_initial[name])
+        with _tracing.aside(self._reverse):
+            d_inputs = d_products = self._gates("inputs")
+            d_inputs._clear_margin(context, self._alignment)
+            if self._cell is GRU:
+                d_products = self._gates("products")
+                d_products._clear_margin(context, self._alignment)
+            layer, gradients = self._layer(context, None), self._gradients(context, d_inputs, d_products)
+            context._launch(self.R._backend.recurrence_backward, layer, gradients)
+            if self.dL_dx is not None:
+                self.dL_dx.add_dot(context, d_inputs, self.W, "N", "T", precision=self._precision)
+            for name, dL_dprev in (("c", self.dL_dprev_c), ("h", self.dL_dprev_h)):
+                if dL_dprev is not None:
+                    dL_dprev.add(context, self._d_initial[name])
+        with _tracing.aside():
+            for dL_dbias, source in ((self.dL_db, d_inputs), (self.dL_drecurrent_bias, d_products)):
+                if dL_dbias is not None:
+                    dL_dbias._sum_of(context, source, beta=1.0)
+            if self.dL_dW is not None:
+                x = self._x_for_gradient(context)
+                self.dL_dW.add_dot(context, x, d_inputs, "T", "N", precision=self._precision)
+            if self.dL_dR is not None:
+                self.dL_dR.add_dot(context, self._previous_h, d_products, "T", "N", precision=self._precision)
 
-    def _layer(self, context: Context, access: Any) -> Recurrence:
-        """The backend's view of the layer, with `access` applied to what the forward pass writes."""
+    def _layer(self, context: Context, inputs: Matrix | None) -> Recurrence:
+        """The backend's view of the layer: for the forward pass if there are `inputs`, else the backward."""
 
         def read(matrix: Matrix | None) -> Any:
             return None if matrix is None else matrix._read(context)
@@ -119,37 +138,51 @@ class _RecurrentBlock(Block):
         def vector(bias: Matrix | None) -> Any:
             return None if bias is None else bias._read(context, bias._layout().flattened())
 
+        def result(matrix: Matrix) -> Any:
+            return read(_with_time(matrix)) if inputs is None else _with_time(matrix)._write(context)
+
+        persistent = self.path.name == "persistent"
+        rows, columns = (round_up(size, self._alignment) for size in self.R.shape)
         return Recurrence(
             self._cell,
             self._reverse,
             self._precision,
-            R=self.R._operand_from(context, self.R, self._precision),
+            persistent,
+            R=read(self.R) if persistent else self.R._as_operand(context, self._precision, (rows, columns)),
             bias=vector(self.b),
             recurrent_bias=vector(self.recurrent_bias),
-            mask=None if self.mask is None else read(_with_time(self.mask)[:, :, 0]),
+            mask=None if self.mask is None else read(self._mask),
             initial_h=read(self.prev_h),
             initial_c=read(self.prev_c),
-            gates=access(self._gates, context),
-            h=access(_with_time(self.h._matrix), context),
-            c=None if self._c is None else access(_with_time(self._c._matrix), context),
-            history=access(self._history, context),
+            inputs=read(inputs),
+            kept=result(self._kept),
+            h=result(self.h._matrix),
+            c=result(self._states["c"]._matrix) if "c" in self._states else None,
+            history=result(self._history),
         )
 
-    def _gradients(self, context: Context) -> RecurrenceGradients:
-        def given(output: Connector | None) -> Any:
-            gradient = None if output is None else output._gradient_if_any()
+    def _gradients(self, context: Context, d_inputs: Matrix, d_products: Matrix) -> RecurrenceGradients:
+        def given(name: str) -> Any:
+            gradient = self._states[name]._gradient_if_any() if name in self._states else None
             return None if gradient is None else _with_time(gradient)._read(context)
 
         initial = {name: buffer._write(context) for name, buffer in self._d_initial.items()}
         return RecurrenceGradients(
             clip=float(self.grad_clipping or math.inf),
-            h=given(self.h),
-            c=given(self._c),
-            gates=self._d_gates._write(context),
-            recurrent=self._d_recurrent._write(context),
+            h=given("h"),
+            c=given("c"),
+            inputs=d_inputs._modify(context),
+            products=d_products._modify(context),
             initial_h=initial["h"],
             initial_c=initial.get("c"),
         )
+
+    def _gates(self, slot: str) -> Matrix:
+        """Room for a value for each gate at each step, which is needed only within one pass."""
+        if slot in self._own_gates:
+            return self._own_gates[slot]
+        sizes, dtype = (self._steps, self._batch, self.R.ncols), self._operand_dtype
+        return self.R._allocate(sizes, dtype, self.device_id, packed_to=self._alignment, scratch_slot=slot)
 
     def _x_for_gradient(self, context: Context) -> Matrix:
         """x with its masked rows zeroed: their gate gradients are 0, but 0 times a NaN there is not."""
@@ -159,9 +192,8 @@ class _RecurrentBlock(Block):
         return self._unmasked_x
 
     def _packed(self, steps: SupportsIndex, width: SupportsIndex, dtype: str | None = None) -> Matrix:
-        operand_dtype, alignment = self._operand_format
         sizes = (steps, self._batch, width)
-        return self._matrix_kind._allocate(sizes, dtype or operand_dtype, self.device_id, packed_to=alignment)
+        return self._matrix_kind._zeros(sizes, dtype or self._operand_dtype, self.device_id, self._alignment)
 
     def _check_shapes(self) -> None:
         gates = self._cell.gates
@@ -217,7 +249,7 @@ class LstmBlock(_RecurrentBlock):
         super().__init__(
             (W, R, b, None), grad_clipping, x, mask, self._connector(prev_c), prev_h, device_id, reverse
         )
-        self.c = self._c = self._new_output(self._state_sizes, self.R.dtype)
+        self.c = self._states["c"]
 
 
 class GruBlock(_RecurrentBlock):
@@ -253,7 +285,6 @@ class GruBlock(_RecurrentBlock):
         reverse: bool = False,
     ) -> None:
         super().__init__((W, R, b, recurrent_bias), grad_clipping, x, mask, None, prev_h, device_id, reverse)
-        self._c = Connector(self._new_matrix(self._state_sizes, self.R.dtype))  # h_n
 
 
 class RnnBlock(_RecurrentBlock):

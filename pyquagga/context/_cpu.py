@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga._tracing import Call
 from pyquagga.context._context import Context
 
 
@@ -45,13 +44,6 @@ class HostStream:
             memory = HostMemory(nbytes if memory is None else max(nbytes, 2 * memory.nbytes))
             self._scratch[slot] = memory
         return memory
-
-    def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
-        def replay() -> None:
-            for primitive, arguments, _ in calls:
-                self.run(primitive, arguments)
-
-        return replay
 
 
 class CpuContext(Context):

@@ -11,6 +11,7 @@ from pyquagga import cudart
 from pyquagga.cuda import _library
 
 MOST_AXES = 8
+MOST_INPUTS = 3
 
 
 class Status(IntEnum):
@@ -60,6 +61,18 @@ class BadIndex(Structure):
     _fields_ = _fields(index=c_int64, bound=c_int64, raised=c_int32)
 
 
+class Elementwise(Structure):
+    _fields_ = _fields(
+        operation=c_int32,
+        alpha=c_double,
+        beta=c_double,
+        p=c_double,
+        q=c_double,
+        out=View,
+        inputs=View * MOST_INPUTS,
+    )
+
+
 class Tensor(Structure):
     _fields_ = _fields(parameter=c_void_p, gradient=c_void_p, m=c_void_p, v=c_void_p, size=c_int64)
 
@@ -77,12 +90,12 @@ class UpdateRule(Structure):
 
 class Recurrence(Structure):
     _fields_ = _fields(cell=c_int32, reverse=c_int32) + _views(
-        "R", "bias", "recurrent_bias", "mask", "initial_h", "initial_c", "gates", "h", "c", "history"
+        "R", "bias", "recurrent_bias", "mask", "initial_h", "initial_c", "inputs", "kept", "h", "c", "history"
     )
 
 
 class RecurrenceGradients(Structure):
-    _fields_ = _fields(clip=c_double) + _views("h", "c", "gates", "recurrent", "initial_h", "initial_c")
+    _fields_ = _fields(clip=c_double) + _views("h", "c", "inputs", "products", "initial_h", "initial_c")
 
 
 _stream = _address = c_void_p
@@ -91,7 +104,7 @@ _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
 
 # fmt: off
 PROTOTYPES: dict[str, list[Any]] = {
-    "quagga_elementwise": [_stream, c_int32, _view, _view, c_int32, c_double, c_double, c_double, c_double],
+    "quagga_elementwise": [_stream, POINTER(Elementwise), c_int32],
     "quagga_dropout": [_stream, _view, _view, c_uint64, _address, c_double, c_double, c_double],
     "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, c_double],
@@ -106,9 +119,9 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_update": [
         _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 3, _report,
     ],
-    "quagga_step_forward": [_stream, _layer, c_int64, _view],
-    "quagga_step_backward": [_stream, _layer, _gradients, c_int64],
-    "quagga_persistent_fit": [c_int32, c_int32, c_int64, c_int64, POINTER(c_int32)],
+    "quagga_step_forward": [_stream, _layer, c_int32, _view],
+    "quagga_step_backward": [_stream, _layer, _gradients, c_int32],
+    "quagga_persistent_fit": [c_int32, c_int32, c_int64, c_int64, POINTER(c_int32), POINTER(c_int32)],
     "quagga_persistent_forward": [_stream, _scratch, _layer],
     "quagga_persistent_backward": [_stream, _scratch, _layer, _gradients],
 }

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
-# (card, size) -> [(address, the streams that may still have work queued on the block)]
-_idle: defaultdict[tuple[int, int], list[tuple[int, set[Stream]]]] = defaultdict(list)
+_Block = tuple[int, set["Stream"]]  # Its address, and the streams that may still have work queued on it.
+_idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
 
 
 class DeviceMemory:
@@ -27,10 +27,7 @@ class DeviceMemory:
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
         shelf = _idle[stream.card, self.nbytes]
-        try:
-            self.address, earlier_users = shelf.pop()
-        except IndexError:
-            self.address, earlier_users = _allocate(stream.card, self.nbytes), set()
+        self.address, earlier_users = _take(shelf) or (_allocate(stream.card, self.nbytes), set())
         for user in earlier_users:
             stream.follow(user)
         self.users = {stream}
@@ -41,9 +38,16 @@ class DeviceMemory:
             self._shelf.append((self.address, self.users))
 
 
+def _take(shelf: list[_Block]) -> _Block | None:
+    try:
+        return shelf.pop()  # Asking first would race with other threads.
+    except IndexError:
+        return None
+
+
 def _size_class(nbytes: int) -> int:
-    """Round up to five significant bits: few classes, and at most a sixteenth wasted."""
-    step = max(512, 1 << max(nbytes.bit_length() - 5, 0))
+    """Round up to five significant bits, so that classes are few, but by less than the driver's page."""
+    step = min(max(512, 1 << max(nbytes.bit_length() - 5, 0)), 2 << 20)
     return max(-(-nbytes // step), 1) * step
 
 
@@ -79,5 +83,5 @@ def release_idle_memory() -> None:
     """Return every unused block to the driver. cudaFree waits for the work queued on it."""
     for (card, _), shelf in list(_idle.items()):
         with cudart.device(card):
-            while shelf:
-                cudart.cuda_free(shelf.pop()[0])
+            while block := _take(shelf):
+                cudart.cuda_free(block[0])

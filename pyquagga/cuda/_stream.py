@@ -6,11 +6,12 @@ import ctypes
 import gc
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from pyquagga import _libraries, cublas, cudart
+from pyquagga import _libraries, _tracing, cublas, cudart
 from pyquagga._tracing import Call
 from pyquagga.cuda._events import Mark
 from pyquagga.cuda._kernels import BadIndex
@@ -28,8 +29,8 @@ class Stream:
         self.thread = threading.get_ident()
         self.handle = self._new_handle()
         self.target = self.handle  # Where primitives launch: `handle`, except during a capture.
-        self._scratch: dict[str, DeviceMemory] = {}
-        self._cublas_target: cudart.ct_cuda_stream | None = None
+        self._scratch: dict[tuple[str, bool], DeviceMemory] = {}
+        self._cublas_setting: tuple[object, object] | None = None
 
     def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         with cudart.device(self.card):
@@ -41,29 +42,28 @@ class Stream:
     def follow(self, other: Stream) -> None:
         """Make later work here wait for the work now queued on `other`."""
         if other is not self:
-            mark = other.mark()
-            cudart.cuda_stream_wait_event(self.handle, mark.event)
+            _follow(other.card, self.handle, other.handle)
 
     def synchronize(self) -> None:
         cudart.cuda_stream_synchronize(self.handle)
 
     def scratch(self, slot: str, nbytes: int) -> DeviceMemory:
-        """Memory whose contents last until the slot is next asked for."""
-        memory = self._scratch.get(slot)
+        """Memory whose contents last until the slot is next asked for. Work aside has slots of its own."""
+        key = (slot, _tracing.thread.aside)
+        memory = self._scratch.get(key)
         if memory is None or memory.nbytes < nbytes:
             # Graphs keep outgrown scratch alive; doubling bounds what they can hold together.
             memory = DeviceMemory(self, nbytes if memory is None else max(nbytes, 2 * memory.nbytes))
-            self._scratch[slot] = memory
+            self._scratch[key] = memory
         return memory
 
     @property
     def blas(self) -> cublas.ct_cublas_handle:
-        handle = self._cublas_handle
-        if self._cublas_target is not self.target:
-            workspace = self.scratch("cublas", _CUBLAS_WORKSPACE_BYTES)
+        handle, workspace = self._cublas_handle, self.scratch("cublas", _CUBLAS_WORKSPACE_BYTES)
+        if self._cublas_setting != (self.target, workspace):
             cublas.set_stream(handle, self.target)  # This forgets the workspace.
             cublas.set_workspace(handle, workspace.address, workspace.nbytes)
-            self._cublas_target = self.target
+            self._cublas_setting = (self.target, workspace)
         return handle
 
     @cached_property
@@ -88,39 +88,48 @@ class Stream:
         _indexing_streams.add(self)
         return BadIndex.from_address(address)
 
-    def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
-        """Turn calls that have run once, and so allocate nothing, into one graph launch."""
-        executable = cudart.ct_cuda_graph_exec()
-        with cudart.device(self.card):
-            graph = self._capture(calls)
+    def capture(self, calls: Sequence[Call], waits: Sequence[int | None]) -> Callable[[], None]:
+        """Turn calls that have run once, and so allocate nothing, into one graph launch.
+
+        Calls made aside form a second branch. `waits` gives, for each call, the position of one on the
+        other branch that it must follow.
+        """
+        graph, executable = cudart.ct_cuda_graph(), cudart.ct_cuda_graph_exec()
+        trunk, _ = self._branches
+        with cudart.device(self.card), _without_finalizers():
+            cudart.cuda_stream_begin_capture(trunk)
+            try:
+                self._launch_on_branches(calls, waits)
+            finally:
+                self.target = self.handle
+                cudart.cuda_stream_end_capture(trunk, graph)
             try:
                 cudart.cuda_graph_instantiate(executable, graph)
             finally:
                 cudart.cuda_graph_destroy(graph)
         return _Graph(self, executable, keep=(calls, list(self._scratch.values())))
 
-    def _capture(self, calls: Sequence[Call]) -> cudart.ct_cuda_graph:
-        # A stream of its own, so that other threads can go on ordering their work after `handle`.
-        self.target = self._capture_handle
-        graph = cudart.ct_cuda_graph()
-        collecting = gc.isenabled()
-        gc.disable()  # A finalizer's CUDA call would invalidate the capture.
+    def _launch_on_branches(self, calls: Sequence[Call], waits: Sequence[int | None]) -> None:
+        trunk, side = self._branches
+        awaited = set(waits)
+        marks: dict[int, Mark] = {}
+        _follow(self.card, side, trunk)
         try:
-            cudart.cuda_stream_begin_capture(self.target)
-            try:
-                for primitive, arguments, _ in calls:
-                    primitive(self, *arguments)
-            finally:
-                cudart.cuda_stream_end_capture(self.target, graph)
+            for position, (call, wait) in enumerate(zip(calls, waits, strict=True)):
+                self.target = side if call.aside else trunk
+                if wait is not None:
+                    cudart.cuda_stream_wait_event(self.target, marks[wait].event)
+                with _tracing.aside(call.aside):
+                    call.primitive(self, *call.arguments)
+                if position in awaited:
+                    marks[position] = Mark(self.card, self.target)
         finally:
-            self.target = self.handle
-            if collecting:
-                gc.enable()
-        return graph
+            _follow(self.card, trunk, side)
 
     @cached_property
-    def _capture_handle(self) -> cudart.ct_cuda_stream:
-        return self._new_handle()
+    def _branches(self) -> list[cudart.ct_cuda_stream]:
+        """Captures have streams of their own, so that other threads can go on waiting for `handle`."""
+        return [self._new_handle(), self._new_handle()]
 
     @cached_property
     def _cublas_handle(self) -> cublas.ct_cublas_handle:
@@ -151,6 +160,23 @@ class _Graph:
     def __call__(self) -> None:
         with cudart.device(self._stream.card):
             cudart.cuda_graph_launch(self._executable, self._stream.handle)
+
+
+def _follow(card: int, follower: cudart.ct_cuda_stream, leader: cudart.ct_cuda_stream) -> None:
+    mark = Mark(card, leader)
+    cudart.cuda_stream_wait_event(follower, mark.event)
+
+
+@contextmanager
+def _without_finalizers() -> Iterator[None]:
+    """A finalizer's CUDA call would invalidate a capture."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _release_with(owner: object, release: Callable[[Any], None], handle: object) -> None:

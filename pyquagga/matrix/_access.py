@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 Scalar = float | ctypes.c_float | ctypes.c_double | ShapeElement
 
+# Spare rows at the end let a product round its result up to the sizes that tensor cores want.
+_ROW_MULTIPLE, _ROWS_WORTH_PADDING = 8, 64
 _INTEGER_OPERATIONS = ("copy", "add", "subtract", "multiply", "clip", "select")
 
 
@@ -62,12 +64,18 @@ class Access(View):
 
     @classmethod
     def _allocate(
-        cls, sizes: Sequence[SupportsIndex], dtype: str, device_id: int, *, packed_to: int | None = None
+        cls,
+        sizes: Sequence[SupportsIndex],
+        dtype: str,
+        device_id: int,
+        *,
+        packed_to: int | None = None,
+        scratch_slot: str | None = None,
     ) -> Self:
-        """A matrix with undefined contents.
+        """A matrix with undefined contents, on memory of its own or on the default context's scratch.
 
-        A packed one keeps its live rows adjacent, each aligned to `packed_to` elements, so that it
-        is always one GEMM operand. Its contents do not survive a change of size.
+        A packed one keeps its live rows adjacent, each padded to a multiple of `packed_to` elements, so
+        that it is always one GEMM operand. Its contents do not survive a change of size.
         """
         if len(sizes) > MOST_AXES or any(operator.index(size) < 0 for size in sizes):
             raise ValueError(
@@ -84,17 +92,26 @@ class Access(View):
             next_stride = stride * (size if packed_to and strides else capacity)
             strides.insert(0, stride)
             stride, room = next_stride, room * capacity
-        context = cls._context_kind._default(device_id)
-        memory = cls._backend.allocate(context._stream, room * _dtypes.ITEMSIZE[dtype])
+        if len(sizes) >= 2 and (packed_to or matrix._capacities[0] >= _ROWS_WORTH_PADDING):
+            pitch = int(strides[-2])
+            room = round_up(room, _ROW_MULTIPLE * pitch) if pitch else 0
+        context, nbytes = cls._context_kind._default(device_id), room * _dtypes.ITEMSIZE[dtype]
+        if scratch_slot is None:
+            memory = cls._backend.allocate(context._stream, nbytes)
+        else:
+            memory = context._stream.scratch(scratch_slot, nbytes)
         matrix._storage = Storage(memory, room, context)
         matrix._offset, matrix._strides = 0, tuple(strides)
         matrix._whole, matrix._live_indexes, matrix._copies = True, (), {}
+        matrix._storage.packed = packed_to is not None
         return matrix
 
     @classmethod
-    def _zeros(cls, sizes: Sequence[SupportsIndex], dtype: str, device_id: int) -> Self:
+    def _zeros(
+        cls, sizes: Sequence[SupportsIndex], dtype: str, device_id: int, packed_to: int | None = None
+    ) -> Self:
         _tracing.forbid_replay()  # A replay would zero the same matrix again instead of making one.
-        matrix = cls._allocate(sizes, dtype, device_id)
+        matrix = cls._allocate(sizes, dtype, device_id, packed_to=packed_to)
         matrix._zero_storage(matrix._context_for(None))
         return matrix
 
@@ -132,7 +149,7 @@ class Access(View):
         if self._storage.take_pending_zero():
             self._zero_storage(context)
         self._storage.will_read(context)
-        return self._array(layout)
+        return self._backend.view(self._storage.memory, self.dtype, layout or self._layout(), read_only=True)
 
     def _write(self, context: Context, layout: Layout | None = None) -> Any:
         """The array, for a primitive that assigns every element."""

@@ -1,8 +1,9 @@
 """Matrix products.
 
-A product sees each matrix as rows, by merging all axes but the last. Tensor cores also want a
-certain dtype and aligned rows. An operand that is not in that form already gets a private copy,
-which serves every product until the operand is next written.
+A product sees each matrix as rows, by merging all axes but the last. Tensor cores also want a certain
+dtype, and rows whose length is a multiple of 16 bytes, so sizes are rounded up over a margin of zeros.
+An operand that is not in that form already gets a private copy, which serves every product until the
+operand is next written.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from pyquagga import _dtypes, _settings
-from pyquagga._layout import Layout
+from pyquagga._layout import Layout, round_up
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
 from pyquagga.matrix._view import Operand, matrix_of
@@ -65,10 +66,11 @@ class Products(Access):
         beta: float = 0.0,
     ) -> None:
         context = self._context_for(context, a, b)
-        self._require("the result of a product", *_dtypes.FLOATS)
-        for operand in (a, b):
-            if operand.dtype != self._operand_format(precision)[0]:  # as a block's private copy may be
-                operand._require("a factor", self.dtype)
+        if self.dtype != "bfloat16":  # which only a block's private operands are
+            self._require("the result of a product", *_dtypes.FLOATS)
+            for factor in (a, b):
+                if factor.dtype != "bfloat16":
+                    factor._require("a factor", self.dtype)
         (m, k), (k_of_b, n) = (
             x._as_rows()[:: -1 if op == "T" else 1] for x, op in zip((a, b), operations, strict=True)
         )
@@ -80,15 +82,21 @@ class Products(Access):
         if not m * n * k:
             self._apply(context, "copy", alpha=0.0, beta=beta)
             return
-        factors = [self._operand_from(context, operand, precision) for operand in (a, b)]
-        factor_dtype, factor_alignment = self._operand_format(precision)
-        alignment = factor_alignment * _dtypes.ITEMSIZE[factor_dtype] // _dtypes.ITEMSIZE[self.dtype]
-        rows = self._rows(alignment)
+        _, alignment = self._operand_format(precision)
+        # Round up each size along which some matrix's elements are adjacent.
+        m = round_up(m, alignment) if operations[0] == "T" else m
+        k = k if operations == "TN" else round_up(k, alignment)
+        n = round_up(n, alignment)
+        factors = [
+            factor._as_operand(context, precision, extent[:: -1 if op == "T" else 1])
+            for factor, extent, op in zip((a, b), [(m, k), (k, n)], operations, strict=True)
+        ]
+        rows = self._rows(alignment, (m, n))
         if rows is not None and self._storage not in (a._storage, b._storage):
             out, beta = self._blend(context, beta, rows)
             context._launch(self._backend.gemm, out, *factors, operations, alpha, beta, precision)
             return
-        staged = self._scratch(context, "product", Layout.packed((m, n), alignment))
+        staged = self._scratch(context, "product", Layout.packed((m, n)))
         context._launch(self._backend.gemm, staged, *factors, operations, 1.0, 0.0, precision)
         staged = self._scratch(context, "product", Layout.packed(self.shape, alignment))
         out, beta = self._blend(context, beta)
@@ -100,37 +108,64 @@ class Products(Access):
         *leading, columns = self.shape
         return math.prod(leading), columns
 
-    def _rows(self, alignment: int) -> Layout | None:
-        """This matrix as contiguous, aligned rows, if that is how it lies."""
+    def _rows(self, alignment: int, extent: tuple[int, ...]) -> Layout | None:
+        """This matrix as aligned rows that fill `extent`, if it lies so and the rest is nobody's."""
         rows = self._layout().flattened(keep=1)
         if rows is None or rows.offset % alignment:
             return None
         (count, width), (pitch, step) = rows.shape, rows.strides
-        if count == 1:
-            pitch = Layout.packed((1, width), alignment).strides[0]
-        if pitch % alignment or pitch < width or (step != 1 and width != 1):
+        if extent[0] == 1:
+            pitch = extent[1]
+        if pitch % alignment or pitch < extent[1] or (step != 1 and width != 1):
             return None
-        return Layout(rows.offset, rows.shape, (pitch, 1))
+        if extent[1] > width and not self._storage.packed:
+            return None
+        padded = Layout(rows.offset, extent, (pitch, 1))
+        if extent[0] > count:
+            at_the_end = self._whole and (self._storage.packed or self.shape == self._capacities)
+            return padded if at_the_end and padded.span().stop <= self._storage.size else None
+        return padded
 
     def _operand_format(self, precision: str) -> tuple[str, int]:
-        """The dtype and row alignment of the factors of a product that has this matrix's dtype."""
-        dtype, alignment = self._backend.operand_format(self.device_id, self.dtype, precision)
+        """The dtype and the alignment of the factors of a product with matrices like this one."""
+        like = "float" if self.dtype == "bfloat16" else self.dtype
+        dtype, alignment = self._backend.operand_format(self.device_id, like, precision)
         return dtype, alignment
 
-    def _operand_from(self, context: Context, source: Matrix, precision: str) -> Any:
-        """`source` as a 2-D backend array that a product into this matrix can read."""
-        dtype, alignment = form = self._operand_format(precision)
-        if source.dtype != dtype or source._rows(alignment) is None:
-            if form not in source._copies:
-                source._copies[form] = source._allocate(
-                    source._sizes, dtype, self.device_id, packed_to=alignment
+    def _as_operand(self, context: Context, precision: str, extent: tuple[int, ...]) -> Any:
+        """This matrix as a 2-D backend array for a product to read, with zeros out to `extent`."""
+        dtype, alignment = self._operand_format(precision)
+        taller = extent[0] > self._as_rows()[0]
+        if self.dtype == dtype and not taller and (rows := self._rows(alignment, extent)):
+            return self._read(context, rows)  # A packed matrix's owner keeps its margin clear.
+        form = (dtype, alignment, taller)
+        if form not in self._copies:
+            make = (
+                self._allocate
+                if extent == self._as_rows() and not self._capacities[-1] % alignment
+                else self._zeros
+            )
+            self._copies[form] = make(self._sizes, dtype, self.device_id, packed_to=alignment)._matrix
+        copy = self._copies[form]
+        if self._storage.exposed or (copy, self._layout()) not in self._storage.fresh_copies._get():
+            copy._apply(context, "copy", self)
+            if self.shape != self._capacities:  # The margin may hold what a larger size left there.
+                copy._clear_margin(context, alignment, below=taller)
+            self._vouch_for(copy)
+        return copy._read(context, copy._rows(alignment, extent))
+
+    def _clear_margin(self, context: Context, alignment: int, below: bool = False) -> None:
+        """Zero what a product may read beside this packed matrix's rows and, if asked, below them."""
+        (count, width), offset, pitch = self._as_rows(), int(self._offset), int(self._strides[-2])
+        beside = Layout(offset + width, (count, round_up(width, alignment) - width), (pitch, 1))
+        under = Layout(
+            offset + count * pitch, (below * (round_up(count, alignment) - count), pitch), (pitch, 1)
+        )
+        for margin in (beside, under):
+            if margin.size:
+                context._launch(
+                    self._backend.elementwise, "copy", self._modify(context, margin), (), 0.0, 0.0
                 )
-            copy = source._copies[form]
-            if source._storage.exposed or (copy, source._layout()) not in source._storage.fresh_copies._get():
-                copy._apply(context, "copy", source)
-                source._vouch_for(copy)
-            source = copy
-        return source._read(context, source._rows(alignment))
 
     def _vouch_for(self, copy: Matrix) -> None:
         """Note that `copy`, one of `_copies`, now equals this matrix at its present sizes."""

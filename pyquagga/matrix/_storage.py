@@ -24,6 +24,8 @@ class Storage:
         self.pending_zero: Tracked[bool] | None = None
         # Which GEMM-ready copies of views of this memory are up to date.
         self.fresh_copies = Tracked(NO_COPIES)
+        # Private and padded: the columns past a view's own are a margin that holds nobody's data.
+        self.packed = False
         # Once its address is out, the memory can be read or changed behind our back.
         self.exposed = False
 

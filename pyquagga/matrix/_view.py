@@ -52,7 +52,7 @@ class View:
     _strides: tuple[Live, ...]
     _whole: bool  # Whether this view covers all that is live in its storage.
     _live_indexes: tuple[tuple[ShapeElement, int], ...]  # each with its bound
-    _copies: dict[tuple[str, int], Matrix]  # GEMM-ready copies, by dtype and alignment
+    _copies: dict[tuple[str, int, bool], Matrix]  # for GEMMs: by dtype, alignment and whether rows are added
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -8,11 +8,12 @@ import pyquagga
 
 pytestmark = pytest.mark.gpu
 
-# A block has 32 units and a band 8 rows. A warp takes on another peer every 256 units, and the later
-# peers' weights lie in shared memory. A team gets several bands once there are too few SMs for one each.
+# A block has 32 units, or 16 in TF32, and a band 8 rows. Each 8 blocks more make another kernel variant, and
+# the widest keep weights in shared memory. A team gets several bands once there are too few SMs for one each.
 LAYERS = [  # precision, B, H
     ("mixed", 1, 96),
     ("mixed", 7, 200),
+    ("tf32", 1, 96),
     ("mixed", 150, 257),
     ("mixed", 20, 650),
     ("mixed", 75, 1000),
@@ -20,6 +21,9 @@ LAYERS = [  # precision, B, H
     ("tf32", 7, 200),
     ("tf32", 100, 333),
     ("tf32", 9, 512),
+    ("tf32", 20, 650),
+    ("tf32", 3, 780),
+    ("tf32", 27, 1024),
 ]
 
 
@@ -51,7 +55,7 @@ def test_error_does_not_build_up_over_a_long_sequence(precision):
         ("fp32", 4, 2, 32, "need 'tf32' or 'mixed'"),
         ("mixed", 1, 2, 32, "so little work"),
         ("mixed", 4, 2, 1100, "does not fit on chip"),
-        ("tf32", 4, 2, 650, "does not fit on chip"),
+        ("tf32", 4, 2, 1030, "does not fit on chip"),
         ("mixed", 4, 20_000, 32, "batch is large"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from pyquagga.backends.cpu.elementwise import elementwise
 from pyquagga.backends.cpu.gemm import gemm, operand_format
+from pyquagga.backends.cpu.graph import make_graph
 from pyquagga.backends.cpu.indexing import add_to_steps, gather_rows, scatter_add_rows, stack_steps
 from pyquagga.backends.cpu.memory import allocate, copy_across, download, upload, view
 from pyquagga.backends.cpu.optimizer import sum_of_squares, update
@@ -19,6 +20,7 @@ __all__ = [
     "elementwise",
     "gather_rows",
     "gemm",
+    "make_graph",
     "operand_format",
     "recurrence_backward",
     "recurrence_forward",

@@ -1,6 +1,6 @@
 """One step of each recurrent cell, forward and backward, without masks.
 
-`forward` turns ``gates[t]`` from x @ W into activations and writes the new states. `backward` writes
+`forward` writes the new states and, in ``kept[t]``, the activations side by side. `backward` writes
 the gradients of x @ W and h @ R, and turns each state's gradient into that of the previous state,
 less what flows through h @ R. The arithmetic is in place, since at these sizes temporaries and
 extra passes would cost as much as the product.
@@ -28,12 +28,13 @@ class _Cell:
         return self.c[before] if 0 <= before < len(self.c) else self.layer.initial_c
 
     def split(self, gates: Array) -> list[Array]:
-        return [gates[:, k * self.hidden : (k + 1) * self.hidden] for k in range(self.layer.cell.gates)]
+        return [gates[:, start : start + self.hidden] for start in range(0, gates.shape[1], self.hidden)]
 
-    def add_bias(self, t: int) -> Array:
-        gates: Array = self.layer.gates[t]
-        if self.layer.bias is not None:
-            gates += self.layer.bias
+    def start(self, t: int) -> Array:
+        """x @ W + b, in the place where the activations will be kept."""
+        inputs: Any = self.layer.inputs
+        gates: Array = self.layer.kept[t, :, : inputs.shape[-1]]
+        np.add(inputs[t], 0 if self.layer.bias is None else self.layer.bias, out=gates)
         return gates
 
     def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
@@ -63,11 +64,11 @@ class Lstm(_Cell):
 
     def __init__(self, layer: Recurrence) -> None:
         super().__init__(layer)
-        self.slopes = np.empty(layer.gates.shape[1:], layer.h.dtype)
+        self.slopes = np.empty(layer.kept.shape[1:], layer.h.dtype)
         self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.h.dtype), self.hidden)
 
     def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
-        gates = self.add_bias(t)
+        gates = self.start(t)
         gates += product
         z, i, f, o = self.split(gates)
         np.tanh(z, out=z)
@@ -80,7 +81,7 @@ class Lstm(_Cell):
         self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
     ) -> None:
         dh, dc = states
-        gates, previous_c = self.layer.gates[t], self.previous_c(t)
+        gates, previous_c = self.layer.kept[t], self.previous_c(t)
         z, i, f, o = self.split(gates)
         dz, di, df, do = self.split(d_gates)
         # Under a mask, c[t] is a blend and not the cell's own result.
@@ -106,27 +107,27 @@ class Gru(_Cell):
     """r, z = sigmoid;  n = tanh(x_n + r u), where u is n's part of h @ R;  h = (1 - z) n + z h_prev"""
 
     def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
-        gates = self.add_bias(t)
+        gates = self.start(t)
         if self.layer.recurrent_bias is not None:
             product += self.layer.recurrent_bias
         both = gates[:, : 2 * self.hidden]
         both += product[:, : 2 * self.hidden]
-        self.c[t] = self.split(product)[2]
+        r, z, n, u = self.split(self.layer.kept[t])
+        u[...] = self.split(product)[2]
         _sigmoid(both, product)
-        r, z, n = self.split(gates)
-        np.tanh(n + r * self.c[t], out=n)
+        np.tanh(n + r * u, out=n)
         np.add(n, z * (previous_h - n), out=h)
 
     def backward(
         self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
     ) -> None:
         (dh,) = states
-        r, z, n = self.split(self.layer.gates[t])
+        r, z, n, u = self.split(self.layer.kept[t])
         dr, dz, dn = self.split(d_gates)
         np.multiply(dh * (1 - z), 1 - n * n, out=dn)
         _clip(dn, clip)
         np.multiply(dh * (previous_h - n), z * (1 - z), out=dz)
-        np.multiply(dn * self.c[t], r * (1 - r), out=dr)
+        np.multiply(dn * u, r * (1 - r), out=dr)
         _clip(d_gates, clip)
         d_product[...] = d_gates
         d_product[:, 2 * self.hidden :] *= r
@@ -137,7 +138,7 @@ class Rnn(_Cell):
     """h = tanh(x @ W + h_prev @ R + b)"""
 
     def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
-        gates = self.add_bias(t)
+        gates = self.start(t)
         gates += product
         h[...] = np.tanh(gates, out=gates)
 
@@ -145,7 +146,7 @@ class Rnn(_Cell):
         self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
     ) -> None:
         (dh,) = states
-        np.multiply(dh, 1 - np.square(self.layer.gates[t]), out=d_gates)
+        np.multiply(dh, 1 - np.square(self.layer.kept[t]), out=d_gates)
         _clip(d_gates, clip)
         dh.fill(0)
 

@@ -20,12 +20,14 @@ def allocate(stream: HostStream, nbytes: int) -> HostMemory:
     return HostMemory(nbytes)
 
 
-def view(memory: HostMemory, dtype: str, layout: Layout) -> Array:
+def view(memory: HostMemory, dtype: str, layout: Layout, read_only: bool = False) -> Array:
     kind = _dtypes.NUMPY[dtype]
     if not layout.size:
         return np.empty(layout.shape, kind)
     strides = [stride * kind.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, kind, memory.bytes, layout.offset * kind.itemsize, strides)
+    array: Array = np.ndarray(layout.shape, kind, memory.bytes, layout.offset * kind.itemsize, strides)
+    array.flags.writeable = not read_only
+    return array
 
 
 def temporary(stream: HostStream, slot: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

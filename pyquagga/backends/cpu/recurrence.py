@@ -23,13 +23,14 @@ def recurrence_forward(stream: HostStream, layer: Recurrence) -> None:
     previous_h, h = _history(layer)
     order = _order(layer)
     layer.history[-1 if layer.reverse else 0] = layer.initial_h
-    product = np.empty(layer.gates.shape[1:], layer.gates.dtype)
+    R = _weights(layer)
+    product = np.empty((layer.h.shape[1], R.shape[1]), layer.h.dtype)
     for t in order:
-        cell.forward(t, np.matmul(previous_h[t], layer.R, out=product), previous_h[t], h[t])
+        cell.forward(t, np.matmul(previous_h[t], R, out=product), previous_h[t], h[t])
         if layer.mask is not None:
-            _mask(h[t], previous_h[t], layer.mask[t])
+            _mask(h[t], previous_h[t], layer.mask[t, :, 0])
             if layer.initial_c is not None:
-                _mask(cell.c[t], cell.previous_c(t), layer.mask[t])
+                _mask(cell.c[t], cell.previous_c(t), layer.mask[t, :, 0])
     np.copyto(layer.h, h)
 
 
@@ -44,24 +45,31 @@ def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: Recurr
         for state, given in zip(states, (gradients.h, gradients.c), strict=False):
             if given is not None:
                 np.add(state, given[t], out=state)
-        m = None if layer.mask is None else layer.mask[t, :, None].astype(layer.h.dtype)
+        m = None if layer.mask is None else layer.mask[t]
         # The cell gets m of each state's gradient, and the rest goes around it.
         around = [] if m is None else [np.where(m == 1, 0, (1 - m) * state) for state in states]
         if m is not None:
             for state in states:
                 np.multiply(state, m, out=state)
-        results = (gradients.gates[t], gradients.recurrent[t], *states)
+        results = (gradients.inputs[t], gradients.products[t], *states)
         cell.backward(t, previous_h[t], gradients.clip, *results)
         if m is not None:
             for result in results:
                 result[m[:, 0] == 0] = 0  # Selected away: what a masked row held may be NaN.
         for state, passed in zip(states, around, strict=False):
             np.add(state, passed, out=state)
-        states[0] += np.matmul(layer.R, gradients.recurrent[t].T).T
+        states[0] += np.matmul(_weights(layer), gradients.products[t].T).T
+
+
+def _weights(layer: Recurrence) -> Array:
+    """R without its margins."""
+    hidden = layer.h.shape[-1]
+    R: Array = layer.R[:hidden, : layer.cell.gates * hidden]
+    return R
 
 
 def _order(layer: Recurrence) -> range:
-    return range(len(layer.gates))[:: -1 if layer.reverse else 1]
+    return range(len(layer.h))[:: -1 if layer.reverse else 1]
 
 
 def _history(layer: Recurrence) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm, operand_format
+from pyquagga.backends.gpu.graph import make_graph
 from pyquagga.backends.gpu.indexing import add_to_steps, gather_rows, scatter_add_rows, stack_steps
 from pyquagga.backends.gpu.memory import allocate, copy_across, download, upload, view
 from pyquagga.backends.gpu.optimizer import sum_of_squares, update
@@ -19,6 +20,7 @@ __all__ = [
     "elementwise",
     "gather_rows",
     "gemm",
+    "make_graph",
     "operand_format",
     "recurrence_backward",
     "recurrence_forward",

@@ -33,6 +33,7 @@ class Array(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     memory: DeviceMemory | None  # Held so that a recorded call keeps its operands alive.
+    read_only: bool = False
 
     @property
     def size(self) -> int:
@@ -45,7 +46,7 @@ class Array(NamedTuple):
     def step(self, t: int) -> Array:
         """``array[t]``"""
         address = self.address + t * self.strides[0] * _dtypes.ITEMSIZE[self.dtype]
-        return Array(address, self.dtype, self.shape[1:], self.strides[1:], self.memory)
+        return self._replace(address=address, shape=self.shape[1:], strides=self.strides[1:])
 
 
 def as_c(array: Array | None) -> View:
@@ -62,13 +63,13 @@ def allocate(stream: Stream, nbytes: int) -> DeviceMemory:
     return DeviceMemory(stream, nbytes)
 
 
-def view(memory: DeviceMemory, dtype: str, layout: Layout) -> Array:
+def view(memory: DeviceMemory, dtype: str, layout: Layout, read_only: bool = False) -> Array:
     address = memory.address + layout.offset * _dtypes.ITEMSIZE[dtype]
-    return Array(address, dtype, layout.shape, layout.strides, memory)
+    return Array(address, dtype, layout.shape, layout.strides, memory, read_only)
 
 
-def temporary(stream: Stream, slot: str, shape: tuple[int, ...], dtype: str, alignment: int = 1) -> Array:
-    layout = Layout.packed(shape, alignment)
+def temporary(stream: Stream, slot: str, shape: tuple[int, ...], dtype: str) -> Array:
+    layout = Layout.packed(shape)
     return view(stream.scratch(slot, layout.span().stop * _dtypes.ITEMSIZE[dtype]), dtype, layout)
 
 
@@ -83,7 +84,8 @@ def call_with_scratch(name: str, stream: Stream, *arguments: Any) -> None:
 
 
 def copy(stream: Stream, out: Array, x: Array) -> None:
-    _kernels.call("elementwise", stream.target, Operation.COPY, as_c(out), as_c(x), 1, 1.0, 0.0, 0.0, 0.0)
+    call = _kernels.Elementwise(Operation.COPY, alpha=1.0, out=as_c(out), inputs=(as_c(x),))
+    _kernels.call("elementwise", stream.target, call, 1)
 
 
 # A small transfer is a kernel that reads or writes pinned memory. That takes any strides, and spares the

@@ -1,0 +1,18 @@
+"""Replaying recorded calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pyquagga._tracing import Call
+from pyquagga.context._cpu import HostStream
+
+
+def make_graph(stream: HostStream, calls: Sequence[Call]) -> Callable[[], None]:
+    """A function that repeats calls which have run once."""
+
+    def replay() -> None:
+        for call in calls:
+            stream.run(call.primitive, call.arguments)
+
+    return replay

@@ -1,0 +1,78 @@
+"""A graph fuses elementwise calls and runs a second branch, yet gives the bits of the calls in order."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, assert_same, matrix
+
+from pyquagga import _tracing
+from pyquagga._replay import Replayer
+from pyquagga._tracing import Call
+from pyquagga.backends.gpu import graph
+from pyquagga.backends.gpu.memory import Array
+from pyquagga.context import Context
+
+# Pairs of views that coincide, lie side by side, overlap with a shift, or broadcast.
+VIEWS = [np.s_[:8, :8], np.s_[:8, 8:16], np.s_[:8, 3:11], np.s_[1:9, :8], np.s_[:8, :16:2], np.s_[8:0:-1, :8]]
+BROADCAST = [np.s_[2:3, :8], np.s_[:8, 5:6]]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs_on_overlapping_views(backend, seed):
+    rng = np.random.default_rng(seed)
+    start = rng.uniform(-1, 1, (3, 9, 16)).astype(np.float32)
+
+    def pick(views):
+        fusable = seed % 2 and rng.random() < 0.8
+        return rng.integers(3), views[rng.integers(2 if fusable else len(views))]
+
+    program = [
+        (rng.integers(3), pick(VIEWS), pick(VIEWS + BROADCAST), pick(VIEWS + BROADCAST), rng.random() < 0.2)
+        for _ in range(20)
+    ]
+    expected = start.astype(np.float64)
+    for kind, *places, _ in program:
+        out, a, b = (expected[index][view] for index, view in places)
+        out[...] = [np.tanh(a), a * b + 0.5 * out, a - b][kind]
+
+    matrices, context = [matrix(each) for each in start], Context.default()
+    steps = [
+        (kind, [matrices[index][view] for index, view in places], aside) for kind, *places, aside in program
+    ]
+
+    def work():
+        for kind, (out, a, b), aside in steps:
+            with _tracing.aside(aside):
+                if kind == 0:
+                    a.tanh(context, out)
+                elif kind == 1:
+                    out.add_hprod(context, a, b, alpha=0.5)
+                else:
+                    out.assign_sub(context, a, b)
+
+    replayer, results = Replayer(work), []
+    for _ in range(3):
+        for each, values in zip(matrices, start, strict=True):
+            each.assign_npa(context, values)
+        replayer()
+        results.append(np.stack([each.to_host() for each in matrices]))
+    assert_close(results[0], expected)
+    assert_same(results[1], results[0])
+    assert_same(results[2], results[0])
+
+
+def test_a_branch_waits_only_for_what_it_shares_and_only_once():
+    def call(reads, writes, aside=False):
+        arrays = [Array(0, "float", (), (), name, name in reads) for name in reads + writes]
+        return Call(print, (arrays,), aside)
+
+    calls_and_waits = [
+        (call("", "a"), None),
+        (call("a", "b"), None),
+        (call("a", "c", aside=True), 0),  # after the write of a, but beside the other read
+        (call("a", "d", aside=True), None),
+        (call("c", "e"), 2),
+        (call("", "a"), 3),  # after the last read
+        (call("", "e", aside=True), 4),  # after the earlier write
+    ]
+    calls, waits = zip(*calls_and_waits, strict=True)
+    assert graph._waits(None, calls) == list(waits)
