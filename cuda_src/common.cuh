@@ -9,9 +9,9 @@
 
 #include "kernels.h"
 
-#define RETURN_IF_FAILED(call)                    \
-    do {                                          \
-        if (int status = (call)) return status;   \
+#define RETURN_IF_FAILED(call)                  \
+    do {                                        \
+        if (int status = (call)) return status; \
     } while (0)
 
 using bfloat16 = __nv_bfloat16;

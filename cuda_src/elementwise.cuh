@@ -14,21 +14,33 @@ __device__ __forceinline__ void evaluate(int operation, Quad<T>& a, const Quad<T
         for (int i = 0; i < 4; ++i) a.at[i] = function(a.at[i], b.at[i], c.at[i]);
     };
     switch (operation) {
-        case COPY: return;
-        case ADD: return each([](T x, T y, T) { return x + y; });
-        case SUBTRACT: return each([](T x, T y, T) { return x - y; });
-        case MULTIPLY: return each([](T x, T y, T z) { return x * y * z; });
-        case CLIP: return each([&](T x, T, T) { return clamp(x, p, q); });
-        case SELECT: return each([&](T mask, T x, T) { return mask == p ? q : x; });
+        case COPY:
+            return;
+        case ADD:
+            return each([](T x, T y, T) { return x + y; });
+        case SUBTRACT:
+            return each([](T x, T y, T) { return x - y; });
+        case MULTIPLY:
+            return each([](T x, T y, T z) { return x * y * z; });
+        case CLIP:
+            return each([&](T x, T, T) { return clamp(x, p, q); });
+        case SELECT:
+            return each([&](T mask, T x, T) { return mask == p ? q : x; });
     }
     if constexpr (std::is_floating_point_v<T>) {
         switch (operation) {
-            case TANH: return each([](T x, T, T) { return tanh(x); });
-            case TANH_BACKWARD: return each([](T y, T dy, T) { return dy * (1 - y * y); });
-            case SIGMOID: return each([](T x, T, T) { return sigmoid(x); });
-            case SIGMOID_BACKWARD: return each([](T y, T dy, T) { return dy * y * (1 - y); });
-            case RELU: return each([](T x, T, T) { return x < 0 ? 0 : x; });
-            case RELU_BACKWARD: return each([](T y, T dy, T) { return y > 0 ? dy : 0; });
+            case TANH:
+                return each([](T x, T, T) { return tanh(x); });
+            case TANH_BACKWARD:
+                return each([](T y, T dy, T) { return dy * (1 - y * y); });
+            case SIGMOID:
+                return each([](T x, T, T) { return sigmoid(x); });
+            case SIGMOID_BACKWARD:
+                return each([](T y, T dy, T) { return dy * y * (1 - y); });
+            case RELU:
+                return each([](T x, T, T) { return x < 0 ? 0 : x; });
+            case RELU_BACKWARD:
+                return each([](T y, T dy, T) { return y > 0 ? dy : 0; });
         }
     }
 }

@@ -36,7 +36,8 @@ struct Plane {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 const char* element = first + uint64_t(smaller(i, count - 1)) * column_bytes;
-                quad.at[i] = narrow ? float(*reinterpret_cast<const bfloat16*>(element)) : *reinterpret_cast<const float*>(element);
+                quad.at[i] = narrow ? float(*reinterpret_cast<const bfloat16*>(element))
+                                    : *reinterpret_cast<const float*>(element);
             }
         }
         return quad;
@@ -136,7 +137,9 @@ bool coincide(const Plane& a, const Plane& b) {
 bool collide(const Step& writer, const Step& step, const Plane& other) {
     const Plane& written = writer.out;
     if (other.access == Plane::ABSENT) return false;
-    auto width = [](const Step& s, const Plane& p) { return int64_t(s.columns - 1) * p.column_bytes + (p.narrow ? 2 : 4); };
+    auto width = [](const Step& s, const Plane& p) {
+        return int64_t(s.columns - 1) * p.column_bytes + (p.narrow ? 2 : 4);
+    };
     auto extent = [&](const Step& s, const Plane& p) { return int64_t(s.rows - 1) * p.row_bytes + width(s, p); };
     int64_t distance = other.data - written.data, pitch = written.row_bytes;
     if (distance >= extent(writer, written) || -distance >= extent(step, other)) return false;
@@ -179,7 +182,8 @@ bool append(Program<MOST_STEPS>& program, Step step) {
 
 template <int CAPACITY>
 int run(void* stream, const Program<CAPACITY>& program) {
-    return launch(fused<CAPACITY>, unsigned(ceil_div(int64_t(program.rows) * program.quads, THREADS)), THREADS, stream, program);
+    return launch(fused<CAPACITY>, unsigned(ceil_div(int64_t(program.rows) * program.quads, THREADS)), THREADS, stream,
+                  program);
 }
 
 }  // namespace
@@ -194,5 +198,6 @@ int run_fused(void* stream, const Elementwise* calls, int count, int& taken) {
     std::optional<Step> alone = as_step(calls[0], true);
     if (!alone && taken) alone = program.steps[0];
     taken = alone.has_value();
-    return alone ? run(stream, Program<1>{1, alone->rows, unsigned(ceil_div(alone->columns, 4)), {*alone}}) : cudaSuccess;
+    return alone ? run(stream, Program<1>{1, alone->rows, unsigned(ceil_div(alone->columns, 4)), {*alone}})
+                 : cudaSuccess;
 }

@@ -30,7 +30,8 @@ struct Table : Rows {
 };
 
 template <typename T>
-__global__ void gather(const __grid_constant__ Walk<2> walk, Elements indexes, Rows out, Table table, BadIndex* report) {
+__global__ void gather(const __grid_constant__ Walk<2> walk, Elements indexes, Rows out, Table table,
+                       BadIndex* report) {
     int64_t per_row = ceil_div(table.width, 4);
     for (int64_t quad = global_thread(); quad < walk.size * per_row; quad += global_threads()) {
         int64_t row = divide(quad, per_row), column = (quad - row * per_row) * 4;
@@ -145,17 +146,21 @@ __global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table ta
     bool is_long = head.run_length > SEGMENT;
     bool starts = second_pass ? head.place_in_run == 0 : is_long && head.place_in_run % SEGMENT == 0;
     if (!starts || head.key == INVALID_KEY) return;
-    auto segment = [&](int k) { return segments + slot_of(at + k * SEGMENT, head.place_in_run + k == 0) * table.width; };
+    auto segment = [&](int k) {
+        return segments + slot_of(at + k * SEGMENT, head.place_in_run + k == 0) * table.width;
+    };
     auto row = [&](int k) { return static_cast<const T*>(rows.elements.data) + sorted[at + k].offset; };
     T* target = static_cast<T*>(table.elements.data) + head.key * table.row_step;
-    for (int64_t column = blockIdx.y * 4 * WARP + threadIdx.x % WARP; column < table.width; column += gridDim.y * 4 * WARP) {
+    for (int64_t column = blockIdx.y * 4 * WARP + threadIdx.x % WARP; column < table.width;
+         column += gridDim.y * 4 * WARP) {
         Quad<T> total = second_pass && is_long
                             ? sum_rows<T>(int(ceil_div(head.run_length, SEGMENT)), column, table.width, 1, segment)
                             : sum_rows<T>(smaller(SEGMENT, head.run_length - head.place_in_run), column, table.width,
                                           rows.column_step, row);
         Quad<T> old = {};
         for (int i = 0; i < 4; ++i) {
-            if (second_pass && column + i * WARP < table.width) old.at[i] = target[(column + i * WARP) * table.column_step];
+            if (second_pass && column + i * WARP < table.width)
+                old.at[i] = target[(column + i * WARP) * table.column_step];
         }
         for (int i = 0; i < 4 && column + i * WARP < table.width; ++i) {
             if (second_pass) {
@@ -168,10 +173,12 @@ __global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table ta
 }
 
 template <typename T>
-int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, const View& rows, T alpha, BadIndex* report) {
+int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, const View& rows, T alpha,
+            BadIndex* report) {
     Walk<2> walk({&indexes, &rows}, indexes.rank);
     int64_t most = std::min<int64_t>(walk.size, SORTED_AT_ONCE);
-    RETURN_IF_FAILED(reserve(scratch, 2 * most * sizeof(SortedRow) + 2 * ceil_div(most, SEGMENT) * table.width * sizeof(T)));
+    RETURN_IF_FAILED(
+        reserve(scratch, 2 * most * sizeof(SortedRow) + 2 * ceil_div(most, SEGMENT) * table.width * sizeof(T)));
     SortedRow *tiles = static_cast<SortedRow*>(scratch->data), *merged = tiles + most;
     T* segments = reinterpret_cast<T*>(merged + most);
     for (int64_t first = 0; first < walk.size; first += most) {
@@ -182,8 +189,8 @@ int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, co
         if (count > TILE) RETURN_IF_FAILED(launch(merge_tiles, warp_a_row, THREADS, stream, tiles, count, merged));
         warp_a_row.y = unsigned(std::min<int64_t>(ceil_div(table.width, 4 * WARP), 64));
         for (bool second_pass : {false, true}) {
-            RETURN_IF_FAILED(launch(add_runs<T>, warp_a_row, THREADS, stream, count > TILE ? merged : tiles, count, rows,
-                                    table, segments, second_pass, alpha));
+            RETURN_IF_FAILED(launch(add_runs<T>, warp_a_row, THREADS, stream, count > TILE ? merged : tiles, count,
+                                    rows, table, segments, second_pass, alpha));
         }
     }
     return cudaSuccess;

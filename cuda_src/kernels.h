@@ -73,8 +73,8 @@ QUAGGA_API int quagga_elementwise(void* stream, const Elementwise* calls, int32_
 
 QUAGGA_API int quagga_dropout(void* stream, const View* out, const View* x, uint64_t key, const int64_t* draws,
                               double chance, double alpha, double beta);
-QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key,
-                                  const int64_t* draws, double temperature, int64_t top_k);
+QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key, const int64_t* draws,
+                                  double temperature, int64_t top_k);
 
 // reduce.cu
 
@@ -120,8 +120,8 @@ typedef struct {
     double epsilon;
 } UpdateRule;
 
-QUAGGA_API int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Tensor* tensors,
-                                     int32_t count, int32_t dtype);
+QUAGGA_API int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Tensor* tensors, int32_t count,
+                                     int32_t dtype);
 QUAGGA_API int quagga_update(void* stream, Scratch* scratch, const UpdateRule* rule, const Tensor* tensors,
                              int32_t count, int32_t dtype, const double* rate, double* steps,
                              const double* squared_norm, const BadIndex* report);
@@ -163,7 +163,8 @@ QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int32_
 QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
                                     int32_t count);
 
-// persistent_forward.cu and persistent_backward.cu: all steps in one launch, for float32 states with bfloat16 or TF32 operands.
+// persistent_forward.cu and persistent_backward.cu: all steps in one launch, for float32 states with bfloat16 or TF32
+// operands.
 
 enum Fit { FITS, CARD_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
 

@@ -21,9 +21,7 @@ EXPORTED const char* quagga_architectures() { return QUAGGA_ARCHITECTURES; }
 // The version of the runtime that is linked in, such as 13000.
 EXPORTED int quagga_runtime_version() { return CUDART_VERSION; }
 
-EXPORTED const char* quagga_error_string(int status) {
-    return cudaGetErrorString(static_cast<cudaError_t>(status));
-}
+EXPORTED const char* quagga_error_string(int status) { return cudaGetErrorString(static_cast<cudaError_t>(status)); }
 
 // Returns 0 if the current card can run this library's kernels, or else the reason as a cudaError_t.
 EXPORTED int quagga_probe() {

@@ -35,7 +35,8 @@ struct Inbox {
     // Starts reading, ready or not. `box` is this thread's address in it: that of vector threadIdx.x.
     __device__ __forceinline__ void request(const uint4* box) {
 #pragma unroll
-        for (int p = 0; p < PEERS; ++p) slabs[p] = load_coherent(box + (p < CERTAIN ? p * THREADS : uncertain[p - CERTAIN]));
+        for (int p = 0; p < PEERS; ++p)
+            slabs[p] = load_coherent(box + (p < CERTAIN ? p * THREADS : uncertain[p - CERTAIN]));
     }
 
     // Reads again until all of `step` is here.

@@ -9,7 +9,7 @@
 #include "recurrence.cuh"
 
 constexpr int MOST_TURNS = 8;      // bands for one team. Beyond that, cuBLAS's larger tiles win.
-constexpr int PREFETCH_STEPS = 3;  // Enough to cover a trip to device memory.
+constexpr int PREFETCH_STEPS = 4;  // Enough to cover a trip to device memory.
 
 struct FastMath {
     static __device__ float tanh(float x) { return approximate_tanh(x); }
@@ -96,10 +96,10 @@ struct Plan {
         RETURN_IF_FAILED(cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
         RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, kernel));
         teams = std::min(bands, processors / team_size);
-        fit = compiled.ptxVersion < 80 || !cooperative  ? CARD_TOO_OLD
-              : !teams || shared_bytes > most_shared ? TOO_WIDE
-              : bands > teams * MOST_TURNS           ? TOO_MANY_ROWS
-                                                     : FITS;
+        fit = compiled.ptxVersion < 80 || !cooperative ? CARD_TOO_OLD
+              : !teams || shared_bytes > most_shared   ? TOO_WIDE
+              : bands > teams * MOST_TURNS             ? TOO_MANY_ROWS
+                                                       : FITS;
         // As few teams as finish in the same number of turns, which leaves SMs for other work.
         if (fit == FITS) teams = ceil_div(bands, ceil_div(bands, teams));
         return cudaSuccess;
@@ -123,7 +123,7 @@ struct Plan {
         cooperative.id = cudaLaunchAttributeCooperative;
         cooperative.val.cooperative = 1;
         cudaLaunchConfig_t config = {dim3(unsigned(team_size), unsigned(teams)), dim3(THREADS), size_t(shared_bytes),
-                                     static_cast<cudaStream_t>(stream), &cooperative, 1};
+                                     static_cast<cudaStream_t>(stream),          &cooperative,  1};
         return cudaLaunchKernelEx(&config, kernel, Supplies{tiles, mail, int(bands), int(box_size)}, arguments...);
     }
 };

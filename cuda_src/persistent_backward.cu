@@ -40,8 +40,12 @@ struct Memory {
     float2 carried[MOST_TURNS][THREADS];  // dh, apart from what comes through R, and dc
 };
 
+// 36 fragments are 144 registers, which is as many as leaves the rest unspilled.
 template <typename Cell, typename Operand, int PEERS>
-constexpr int SHARED_BYTES = sizeof(Memory<Cell, FormatOf<Operand>>) + Tiles<FormatOf<Operand>, PEERS * Cell::GATES>::SHARED_BYTES;
+using Weights = Tiles<FormatOf<Operand>, PEERS * Cell::GATES, 36>;
+
+template <typename Cell, typename Operand, int PEERS>
+constexpr int SHARED_BYTES = sizeof(Memory<Cell, FormatOf<Operand>>) + Weights<Cell, Operand, PEERS>::SHARED_BYTES;
 
 // A box has, for each receiver, a slab from each sender. Steps count from the one that ran last.
 template <typename Cell, typename Operand, int PEERS>
@@ -58,8 +62,7 @@ __global__ __launch_bounds__(THREADS, 1) void backward(const Supplies supplies,
     const int outgoing = threadIdx.x / WARP * per_receiver + blockIdx.x * WARP + threadIdx.x % WARP;
 
     for (auto& of_turn : memory.carried) of_turn[threadIdx.x] = {};
-    using Weights = Tiles<Format, PEERS * Cell::GATES>;
-    const Weights tiles(supplies.tiles + blockIdx.x * Weights::COUNT * THREADS, reinterpret_cast<uint4*>(&memory + 1));
+    const Weights<Cell, Operand, PEERS> tiles(supplies.tiles, reinterpret_cast<uint4*>(&memory + 1));
 
     Inbox<PEERS, 1, 1> inbox(gridDim.x);
     auto receive = [&](const uint4* box, int step) {
@@ -73,11 +76,17 @@ __global__ __launch_bounds__(THREADS, 1) void backward(const Supplies supplies,
 
     const uint4* box = supplies.box(blockIdx.y, 0) + incoming;
     inbox.request(box);
+    auto position = [&](int band, int step) {
+        return layer.position(layer.time_of(layer.steps - 1 - step), seat.row(band));
+    };
+    BackwardUnit<Cell, float, Operand> cell;
+    auto load = [&](int band, int step) {
+        cell.load(layer, d, position(band, step), step == layer.steps - 1, seat.row(band), seat.unit);
+    };
+    load(blockIdx.y, 0);
     for (int step = 0, band = blockIdx.y, turn = 0; step < layer.steps;) {
-        int left = layer.steps - 1 - step, row = seat.row(band);
-        Position at = layer.position(layer.time_of(left), row);
-        BackwardUnit<Cell, float, Operand> cell(layer, d, at, left == 0, row, seat.unit);
-        if (left >= PREFETCH_STEPS) {
+        Position at = position(band, step);
+        if (step + PREFETCH_STEPS < layer.steps) {
             Position soon = layer.later(at, -PREFETCH_STEPS);
             prefetch_to_l2(&layer.kept(soon.packed, seat.unit));
             if (Cell::HAS_C) prefetch_to_l2(&layer.c(soon.spaced, seat.unit));
@@ -100,6 +109,8 @@ __global__ __launch_bounds__(THREADS, 1) void backward(const Supplies supplies,
         }
         __syncthreads();
 
+        // The products hide the next turn's loads. Another band's mail was posted a turn ago.
+        load(next_band, smaller(next_step, layer.steps - 1));
         if (next_band != band) inbox.request(next_box);
         uint4 slabs[Cell::GATES];
         for (int gate = 0; gate < Cell::GATES; ++gate) slabs[gate] = memory.d_products[gate][threadIdx.x % WARP];

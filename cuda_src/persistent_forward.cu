@@ -14,8 +14,12 @@ struct Memory {
     float2 states[MOST_TURNS][THREADS];         // h and c
 };
 
+// 40 fragments are 160 registers, which is as many as leaves the rest unspilled.
 template <typename Cell, typename Operand, int PEERS>
-constexpr int SHARED_BYTES = sizeof(Memory<Cell, FormatOf<Operand>>) + Tiles<FormatOf<Operand>, PEERS * Cell::GATES>::SHARED_BYTES;
+using Weights = Tiles<FormatOf<Operand>, PEERS * Cell::GATES, 40>;
+
+template <typename Cell, typename Operand, int PEERS>
+constexpr int SHARED_BYTES = sizeof(Memory<Cell, FormatOf<Operand>>) + Weights<Cell, Operand, PEERS>::SHARED_BYTES;
 
 // A box has a slab from each block.
 template <typename Cell, typename Operand, int PEERS>
@@ -39,8 +43,7 @@ __global__ __launch_bounds__(THREADS, 1) void forward(const Supplies supplies,
         if (seat.is_live(band)) layer.history_at(layer.position(layer.time_of(-1), row).packed, seat.unit) = Operand(h);
     }
     const Biases<Cell, float> biases(layer, seat.unit);
-    using Weights = Tiles<Format, PEERS * Cell::GATES>;
-    const Weights tiles(supplies.tiles + blockIdx.x * Weights::COUNT * THREADS, reinterpret_cast<uint4*>(&memory + 1));
+    const Weights<Cell, Operand, PEERS> tiles(supplies.tiles, reinterpret_cast<uint4*>(&memory + 1));
     // Neighbouring lanes take different gates, so that one instruction prefetches all that the warp will read.
     const int column_to_prefetch = threadIdx.x / 2 % Cell::GATES * layer.hidden + seat.unit;
 
@@ -49,22 +52,24 @@ __global__ __launch_bounds__(THREADS, 1) void forward(const Supplies supplies,
     inbox.request(box);
     for (int step = 0, band = blockIdx.y, turn = 0, set = 0; step < layer.steps; set ^= 1) {
         Position at = layer.position(layer.time_of(step), seat.row(band));
-        ForwardUnit<Cell, float, Operand> cell(layer, at, seat.unit);
-        if (step + PREFETCH_STEPS < layer.steps) {
-            prefetch_to_l2(&layer.inputs(layer.later(at, PREFETCH_STEPS).packed, column_to_prefetch));
-        }
         bool goes_on = band + gridDim.y < supplies.bands;
         int next_band = goes_on ? band + gridDim.y : blockIdx.y, next_step = step + !goes_on;
         const uint4* next_box = supplies.box(next_band, next_step) + threadIdx.x;
+        if (step + PREFETCH_STEPS < layer.steps) {
+            prefetch_to_l2(&layer.inputs(layer.later(at, PREFETCH_STEPS).packed, column_to_prefetch));
+        }
 
         inbox.await(box, step);
+        // Only now: loads that were under way would hold up the mail, and the products hide these.
+        ForwardUnit<Cell, float, Operand> cell;
+        cell.load(layer, at, seat.unit);
         Sums<Format> sums[Cell::GATES];
 #pragma unroll
         for (int tile = 0; tile < PEERS * Cell::GATES; ++tile) {
             tiles.multiply(sums[tile % Cell::GATES], tile, inbox.slabs[tile / Cell::GATES]);
         }
         for (int gate = 0; gate < Cell::GATES; ++gate) memory.products[set][gate].store(sums[gate]);
-        if (next_band != band) inbox.request(next_box);
+        if (next_band != band) inbox.request(next_box);  // Another band's mail was posted a turn ago.
         __syncthreads();
 
         if (has_cell) {

@@ -13,12 +13,12 @@
 #endif
 
 // d (16 x 8) += a (16 x K) @ b (K x 8), where K is 16 for 16-bit operands and 8 for TF32.
-#define DEFINE_MMA(name, shape, type)                                                                  \
-    __device__ inline void name(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1) {             \
-        SINCE_AMPERE(asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "               \
-                         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-                         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                              \
-                         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));)                 \
+#define DEFINE_MMA(name, shape, type)                                                                          \
+    __device__ inline void name(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1) {                     \
+        SINCE_AMPERE(asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                       \
+                         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(d[0]),       \
+                         "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), \
+                         "r"(b1));)                                                                            \
     }
 
 DEFINE_MMA(mma_float16, "m16n8k16", "f16")
@@ -69,7 +69,9 @@ __device__ inline void store_coherent(uint16_t* address, uint16_t half) {
     asm volatile("st.relaxed.gpu.global.u16 [%0], %1;" : : "l"(address), "h"(half) : "memory");
 }
 
-__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
+__device__ inline void prefetch_to_l2(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
 
 __device__ inline uint4* dynamic_shared_memory() {
     extern __shared__ uint4 memory[];

@@ -13,7 +13,8 @@ __global__ void step_forward(const __grid_constant__ Layer<Cell, T, Operand> lay
     int row = blockIdx.x, unit = blockIdx.y * UNITS_PER_BLOCK + threadIdx.x;
     if (unit >= layer.hidden) return;
     Position at = layer.position(layer.time_of(count), row);
-    ForwardUnit<Cell, T, Operand> cell(layer, at, unit);
+    ForwardUnit<Cell, T, Operand> cell;
+    cell.load(layer, at, unit);
     int before = layer.later(at, -1).spaced;
     T h = count ? layer.h(before, unit) : layer.initial_h(row, unit), c = 0, product[Cell::GATES];
     if (Cell::HAS_C) c = count ? layer.c(before, unit) : layer.initial_c(row, unit);
@@ -28,7 +29,8 @@ __global__ void step_backward(const __grid_constant__ Layer<Cell, T, Operand> la
     int row = blockIdx.x, unit = blockIdx.y * UNITS_PER_BLOCK + threadIdx.x;
     if (unit >= layer.hidden) return;
     Position at = layer.position(layer.time_of(count), row);
-    BackwardUnit<Cell, T, Operand> cell(layer, d, at, count == 0, row, unit);
+    BackwardUnit<Cell, T, Operand> cell;
+    cell.load(layer, d, at, count == 0, row, unit);
     bool ran_last = count == layer.steps - 1;
     T dh = ran_last ? 0 : d.initial_h(row, unit), dc = ran_last ? 0 : d.initial_c.or_zero(row, unit);
     cell.template run<ExactMath>(d.clip, dh, dc);

@@ -30,9 +30,7 @@ struct Strided {
     int64_t row_step, column_step;
 
     Strided(const View& view)
-        : data(static_cast<T*>(view.data)),
-          row_step(view.strides[0]),
-          column_step(view.strides[view.rank == 2]) {}
+        : data(static_cast<T*>(view.data)), row_step(view.strides[0]), column_step(view.strides[view.rank == 2]) {}
 
     __device__ T& operator()(int row, int column) const { return data[row * row_step + column * column_step]; }
     __device__ T or_zero(int row, int column) const { return data ? (*this)(row, column) : T(0); }
@@ -62,10 +60,21 @@ struct Layer {
     Strided<T> bias, recurrent_bias, initial_h, initial_c;
 
     Layer(const Recurrence& r)
-        : steps(int(r.h.shape[0])), batch(int(r.h.shape[1])), hidden(int(r.h.shape[2])),
-          room(steps > 1 ? int(r.h.strides[0] / r.h.strides[1]) : 0), direction(r.reverse ? -1 : 1),
-          inputs(r.inputs), history(r.history), kept(r.kept, sizeof(Operand)), mask(r.mask), h(r.h), c(r.c),
-          bias(r.bias), recurrent_bias(r.recurrent_bias), initial_h(r.initial_h), initial_c(r.initial_c) {}
+        : steps(int(r.h.shape[0])),
+          batch(int(r.h.shape[1])),
+          hidden(int(r.h.shape[2])),
+          room(steps > 1 ? int(r.h.strides[0] / r.h.strides[1]) : 0),
+          direction(r.reverse ? -1 : 1),
+          inputs(r.inputs),
+          history(r.history),
+          kept(r.kept, sizeof(Operand)),
+          mask(r.mask),
+          h(r.h),
+          c(r.c),
+          bias(r.bias),
+          recurrent_bias(r.recurrent_bias),
+          initial_h(r.initial_h),
+          initial_c(r.initial_c) {}
 
     // The step that runs after `count` others.
     __host__ __device__ int time_of(int count) const { return direction > 0 ? count : steps - 1 - count; }
@@ -93,7 +102,12 @@ struct LayerGradients {
     Strided<T> initial_h, initial_c;
 
     LayerGradients(const RecurrenceGradients& d)
-        : clip(T(d.clip)), h(d.h), c(d.c), inputs(d.inputs), products(d.products), initial_h(d.initial_h),
+        : clip(T(d.clip)),
+          h(d.h),
+          c(d.c),
+          inputs(d.inputs),
+          products(d.products),
+          initial_h(d.initial_h),
           initial_c(d.initial_c) {}
 };
 
@@ -113,14 +127,14 @@ struct Biases {
 // Under a mask, each state is mask * new + (1 - mask) * previous. At 0 and 1 it is selected, not multiplied,
 // since what is left out may be NaN.
 //
-// A unit's constructor only starts its loads, so that a kernel can wait for other things before `run`.
+// A unit's `load` only starts its loads, so that a kernel can wait for other things before `run`.
 
 template <typename Cell, typename T, typename Operand>
 struct ForwardUnit {
     Operand inputs[Cell::GATES];
     T mask, kept[Cell::KEPT];
 
-    __device__ ForwardUnit(const Layer<Cell, T, Operand>& layer, Position at, int unit) {
+    __device__ void load(const Layer<Cell, T, Operand>& layer, Position at, int unit) {
         for (int k = 0; k < Cell::GATES; ++k) inputs[k] = layer.inputs(at.packed, k * layer.hidden + unit);
         mask = layer.mask.data ? layer.mask(at.packed, 0) : 1;
     }
@@ -155,8 +169,8 @@ struct BackwardUnit {
     T mask, previous_h = 0, previous_c = 0, given_dh = 0, given_dc = 0;
     T d_input[Cell::GATES], d_product[Cell::GATES];
 
-    __device__ BackwardUnit(const Layer<Cell, T, Operand>& layer, const LayerGradients<T, Operand>& d, Position at,
-                            bool ran_first, int row, int unit) {
+    __device__ void load(const Layer<Cell, T, Operand>& layer, const LayerGradients<T, Operand>& d, Position at,
+                         bool ran_first, int row, int unit) {
         narrowed = layer.kept(at.packed, unit);
         int before = layer.later(at, -1).spaced;
         if (Cell::USES_PREVIOUS_H) previous_h = ran_first ? layer.initial_h(row, unit) : layer.h(before, unit);

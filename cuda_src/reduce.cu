@@ -93,12 +93,15 @@ int reduce(void* stream, Scratch* scratch, const View& out, const View& x, T bet
     int fewest_across = THREADS / power_of_two_for(args.summed.size, THREADS);
     int across = std::max(fewest_across, kept_is_inner ? power_of_two_for(args.kept.quads(), 16) : 1);
     dim3 grid(ceil_div(args.kept.quads(), across));
-    int64_t shares = std::min<int64_t>(args.summed.size / (THREADS / across * TERMS_PER_THREAD), ENOUGH_BLOCKS / grid.x);
-    if (!scratch || shares < 4) return launch(kernel_for<T>(args), grid, THREADS, stream, args, across, (T*)nullptr, beta);
+    int64_t shares =
+        std::min<int64_t>(args.summed.size / (THREADS / across * TERMS_PER_THREAD), ENOUGH_BLOCKS / grid.x);
+    if (!scratch || shares < 4)
+        return launch(kernel_for<T>(args), grid, THREADS, stream, args, across, (T*)nullptr, beta);
 
     RETURN_IF_FAILED(reserve(scratch, shares * args.kept.size * sizeof(T)));
     grid.y = shares;
-    RETURN_IF_FAILED(launch(kernel_for<T>(args), grid, THREADS, stream, args, across, static_cast<T*>(scratch->data), beta));
+    RETURN_IF_FAILED(
+        launch(kernel_for<T>(args), grid, THREADS, stream, args, across, static_cast<T*>(scratch->data), beta));
     // The partial sums have the shape of x, but with `shares` for its summed axes together.
     View partials = out;
     partials.data = scratch->data;
@@ -113,5 +116,6 @@ int reduce(void* stream, Scratch* scratch, const View& out, const View& x, T bet
 }  // namespace
 
 int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, double beta) {
-    return with_real_type(out->dtype, [&](auto zero) { return reduce(stream, scratch, *out, *x, decltype(zero)(beta)); });
+    return with_real_type(out->dtype,
+                          [&](auto zero) { return reduce(stream, scratch, *out, *x, decltype(zero)(beta)); });
 }

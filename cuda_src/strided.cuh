@@ -22,24 +22,41 @@ struct Elements {
     template <typename T>
     __device__ T load(int64_t at) const {
         switch (dtype) {
-            case FLOAT32: return T(static_cast<const float*>(data)[at]);
-            case FLOAT64: return T(static_cast<const double*>(data)[at]);
-            case BFLOAT16: return T(__bfloat162float(static_cast<const bfloat16*>(data)[at]));
-            case INT32: return T(static_cast<const int32_t*>(data)[at]);
-            case INT64: return T(static_cast<const int64_t*>(data)[at]);
-            default: return T(static_cast<const uint8_t*>(data)[at] != 0);
+            case FLOAT32:
+                return T(static_cast<const float*>(data)[at]);
+            case FLOAT64:
+                return T(static_cast<const double*>(data)[at]);
+            case BFLOAT16:
+                return T(__bfloat162float(static_cast<const bfloat16*>(data)[at]));
+            case INT32:
+                return T(static_cast<const int32_t*>(data)[at]);
+            case INT64:
+                return T(static_cast<const int64_t*>(data)[at]);
+            default:
+                return T(static_cast<const uint8_t*>(data)[at] != 0);
         }
     }
 
     template <typename T>
     __device__ void store(int64_t at, T value) const {
         switch (dtype) {
-            case FLOAT32: static_cast<float*>(data)[at] = float(value); break;
-            case FLOAT64: static_cast<double*>(data)[at] = double(value); break;
-            case BFLOAT16: static_cast<bfloat16*>(data)[at] = __float2bfloat16(float(value)); break;
-            case INT32: static_cast<int32_t*>(data)[at] = int32_t(value); break;
-            case INT64: static_cast<int64_t*>(data)[at] = int64_t(value); break;
-            default: static_cast<uint8_t*>(data)[at] = value != 0;
+            case FLOAT32:
+                static_cast<float*>(data)[at] = float(value);
+                break;
+            case FLOAT64:
+                static_cast<double*>(data)[at] = double(value);
+                break;
+            case BFLOAT16:
+                static_cast<bfloat16*>(data)[at] = __float2bfloat16(float(value));
+                break;
+            case INT32:
+                static_cast<int32_t*>(data)[at] = int32_t(value);
+                break;
+            case INT64:
+                static_cast<int64_t*>(data)[at] = int64_t(value);
+                break;
+            default:
+                static_cast<uint8_t*>(data)[at] = value != 0;
         }
     }
 

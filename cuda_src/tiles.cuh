@@ -62,12 +62,15 @@ struct SumTable {
     __device__ void store(const Sums<Format>& sums) {
         for (int j = 0; j < Format::PER_WORD; ++j) {
             const float* quad = sums.at[j];
-            at[threadIdx.x / WARP][4 * j + threadIdx.x % 4][threadIdx.x % WARP / 4] = {quad[0], quad[1], quad[2], quad[3]};
+            at[threadIdx.x / WARP][4 * j + threadIdx.x % 4][threadIdx.x % WARP / 4] = {quad[0], quad[1], quad[2],
+                                                                                       quad[3]};
         }
     }
 
     __device__ float total() const {
-        auto of = [&](int warp) { return reinterpret_cast<const float*>(at[warp][threadIdx.x / WARP])[threadIdx.x % WARP]; };
+        auto of = [&](int warp) {
+            return reinterpret_cast<const float*>(at[warp][threadIdx.x / WARP])[threadIdx.x % WARP];
+        };
         return ((of(0) + of(1)) + (of(2) + of(3))) + ((of(4) + of(5)) + (of(6) + of(7)));
     }
 };
@@ -90,20 +93,20 @@ __device__ uint4 make_fragment(int fragment, Weight weight) {
 
 // A warp's TILES tiles. What the registers cannot hold is in shared memory, where each thread has its own column;
 // those fragments are spread evenly, so that reading them overlaps the products with the others.
-template <typename Format, int TILES>
+template <typename Format, int TILES, int MOST_IN_REGISTERS>
 struct Tiles {
     static constexpr int COUNT = TILES * FRAGMENTS<Format>;
-    static constexpr int IN_REGISTERS = smaller(COUNT, 40), IN_SHARED = COUNT - IN_REGISTERS;
+    static constexpr int IN_REGISTERS = smaller(COUNT, MOST_IN_REGISTERS), IN_SHARED = COUNT - IN_REGISTERS;
     static constexpr int SHARED_BYTES = IN_SHARED * THREADS * sizeof(uint4);
 
     uint4 registers[IN_REGISTERS];
     uint4* shared;
 
-    // `packed` is [fragment][thread].
+    // `packed` is [block of a team][fragment][thread].
     __device__ __forceinline__ Tiles(const uint4* packed, uint4* memory) : shared(memory + threadIdx.x) {
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) {
-            uint4 fragment = packed[i * THREADS + threadIdx.x];
+            uint4 fragment = packed[(blockIdx.x * COUNT + i) * THREADS + threadIdx.x];
             if (is_shared(i)) {
                 shared[shared_before(i) * THREADS] = fragment;
             } else {

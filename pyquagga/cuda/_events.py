@@ -3,11 +3,27 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import TypeVar
 
 from pyquagga import cudart
 
+T = TypeVar("T")
+
 # A step marks several points, and creating an event costs more than recording one.
 _spare: defaultdict[int, list[cudart.ct_cuda_event]] = defaultdict(list)
+
+
+def take(pool: list[T]) -> T | None:
+    try:
+        return pool.pop()  # Asking first would race with other threads.
+    except IndexError:
+        return None
+
+
+def _new_event() -> cudart.ct_cuda_event:
+    event = cudart.ct_cuda_event()
+    cudart.cuda_event_create_with_flags(event, "disable_timing")
+    return event
 
 
 class Mark:
@@ -16,11 +32,7 @@ class Mark:
     def __init__(self, card: int, stream: cudart.ct_cuda_stream) -> None:
         spare = _spare[card]
         with cudart.device(card):
-            try:
-                self.event = spare.pop()
-            except IndexError:
-                self.event = cudart.ct_cuda_event()
-                cudart.cuda_event_create_with_flags(self.event, "disable_timing")
+            self.event = take(spare) or _new_event()
             cudart.cuda_event_record(self.event, stream)
         self._spare = spare
 
@@ -33,3 +45,10 @@ class Mark:
     def __del__(self) -> None:
         if hasattr(self, "_spare"):
             self._spare.append(self.event)
+
+
+def follow(follower: cudart.ct_cuda_stream, leader: cudart.ct_cuda_stream, leaders_card: int) -> None:
+    """Make later work on `follower` wait for the work now queued on `leader`."""
+    if follower is not leader:
+        mark = Mark(leaders_card, leader)
+        cudart.cuda_stream_wait_event(follower, mark.event)

@@ -11,13 +11,15 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from pyquagga import cudart
+from pyquagga.cuda._events import follow, take
 
 if TYPE_CHECKING:
     from pyquagga.cuda._stream import Stream
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
-_Block = tuple[int, set["Stream"]]  # Its address, and the streams that may still have work queued on it.
+# Its address, and the streams that may still have work queued on it: bare, since their owners may be gone.
+_Block = tuple[int, list[cudart.ct_cuda_stream]]
 _idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
 
 
@@ -27,22 +29,15 @@ class DeviceMemory:
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
         shelf = _idle[stream.card, self.nbytes]
-        self.address, earlier_users = _take(shelf) or (_allocate(stream.card, self.nbytes), set())
+        self.address, earlier_users = take(shelf) or (_allocate(stream.card, self.nbytes), [])
         for user in earlier_users:
-            stream.follow(user)
+            follow(stream.handle, user, stream.card)
         self.users = {stream}
         self._shelf = shelf
 
     def __del__(self) -> None:
         if hasattr(self, "_shelf"):
-            self._shelf.append((self.address, self.users))
-
-
-def _take(shelf: list[_Block]) -> _Block | None:
-    try:
-        return shelf.pop()  # Asking first would race with other threads.
-    except IndexError:
-        return None
+            self._shelf.append((self.address, [user.handle for user in self.users]))
 
 
 def _size_class(nbytes: int) -> int:
@@ -83,5 +78,5 @@ def release_idle_memory() -> None:
     """Return every unused block to the driver. cudaFree waits for the work queued on it."""
     for (card, _), shelf in list(_idle.items()):
         with cudart.device(card):
-            while block := _take(shelf):
+            while block := take(shelf):
                 cudart.cuda_free(block[0])

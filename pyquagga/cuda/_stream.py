@@ -6,6 +6,7 @@ import ctypes
 import gc
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,7 +14,7 @@ from typing import Any
 
 from pyquagga import _libraries, _tracing, cublas, cudart
 from pyquagga._tracing import Call
-from pyquagga.cuda._events import Mark
+from pyquagga.cuda._events import Mark, follow, take
 from pyquagga.cuda._kernels import BadIndex
 from pyquagga.cuda._memory import DeviceMemory
 from pyquagga.cuda._staging import Ring
@@ -21,13 +22,17 @@ from pyquagga.cuda._staging import Ring
 _CUBLAS_WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper; without one, captures allocate.
 
 _indexing_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+# Idle memory remembers the streams that last used it, so a stream is handed on and never destroyed.
+_retired_handles: defaultdict[int, list[cudart.ct_cuda_stream]] = defaultdict(list)
 
 
 class Stream:
     def __init__(self, card: int) -> None:
         self.card = card
         self.thread = threading.get_ident()
-        self.handle = self._new_handle()
+        retired = _retired_handles[card]
+        self.handle = take(retired) or self._new_handle()
+        _release_with(self, retired.append, self.handle)
         self.target = self.handle  # Where primitives launch: `handle`, except during a capture.
         self._scratch: dict[tuple[str, bool], DeviceMemory] = {}
         self._cublas_setting: tuple[object, object] | None = None
@@ -41,8 +46,7 @@ class Stream:
 
     def follow(self, other: Stream) -> None:
         """Make later work here wait for the work now queued on `other`."""
-        if other is not self:
-            _follow(other.card, self.handle, other.handle)
+        follow(self.handle, other.handle, other.card)
 
     def synchronize(self) -> None:
         cudart.cuda_stream_synchronize(self.handle)
@@ -113,7 +117,7 @@ class Stream:
         trunk, side = self._branches
         awaited = set(waits)
         marks: dict[int, Mark] = {}
-        _follow(self.card, side, trunk)
+        follow(side, trunk, self.card)
         try:
             for position, (call, wait) in enumerate(zip(calls, waits, strict=True)):
                 self.target = side if call.aside else trunk
@@ -124,12 +128,15 @@ class Stream:
                 if position in awaited:
                     marks[position] = Mark(self.card, self.target)
         finally:
-            _follow(self.card, trunk, side)
+            follow(trunk, side, self.card)
 
     @cached_property
     def _branches(self) -> list[cudart.ct_cuda_stream]:
         """Captures have streams of their own, so that other threads can go on waiting for `handle`."""
-        return [self._new_handle(), self._new_handle()]
+        handles = [self._new_handle(), self._new_handle()]
+        for handle in handles:
+            _release_with(self, cudart.cuda_stream_destroy, handle)
+        return handles
 
     @cached_property
     def _cublas_handle(self) -> cublas.ct_cublas_handle:
@@ -139,7 +146,6 @@ class Stream:
         handle = cudart.ct_cuda_stream()
         with cudart.device(self.card):
             cudart.cuda_stream_create_with_flags(handle, "non_blocking")
-        _release_with(self, cudart.cuda_stream_destroy, handle)
         return handle
 
     def _new_cublas_handle(self) -> cublas.ct_cublas_handle:
@@ -160,11 +166,6 @@ class _Graph:
     def __call__(self) -> None:
         with cudart.device(self._stream.card):
             cudart.cuda_graph_launch(self._executable, self._stream.handle)
-
-
-def _follow(card: int, follower: cudart.ct_cuda_stream, leader: cudart.ct_cuda_stream) -> None:
-    mark = Mark(card, leader)
-    cudart.cuda_stream_wait_event(follower, mark.event)
 
 
 @contextmanager

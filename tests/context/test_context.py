@@ -1,3 +1,4 @@
+import gc
 import threading
 
 import numpy as np
@@ -153,3 +154,18 @@ def test_device_ids(backend):
     assert Context.default() is Context.default(0)
     with pytest.raises(ValueError, match="-1"):
         Context(-1)
+
+
+def test_memory_outlives_the_thread_that_used_it(backend):
+    def work():
+        a = matrix(np.ones((300, 300)))
+        a.assign_dot(Context(), a, a)
+        results.append(a.to_host()[0, 0])
+
+    results = []
+    for _ in range(4):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        gc.collect()
+    assert results == [300] * 4
