@@ -23,9 +23,9 @@ __device__ void add(Quad<T>& total, Quad<Term> term) {
 // A block is `across` quads of results by THREADS / across lanes of terms. With several blocks along y,
 // each sums a share of the terms into its own row of `partials`.
 //
-// `Plain` is void, or the type of x where its terms are equally spaced whole quads: the case of a bias gradient. Only
-// loads without branches between them overlap.
-template <typename T, typename Plain>
+// `Plain` is void, or the type of x where its terms are equally spaced rows: the case of a bias gradient. Only loads
+// without branches between them overlap.
+template <typename T, typename Plain, bool ALIGNED = false>
 __global__ void sum(const __grid_constant__ Arguments args, int across, T* partials, T beta) {
     __shared__ Quad<T> totals[THREADS];
     int lane = threadIdx.x / across, lanes = THREADS / across;
@@ -42,7 +42,8 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
                 add(total, args.x.load<T>(at, args.kept.step(0), place.count));
             } else {
                 auto row = static_cast<const Plain*>(args.x.data) + place.offsets[0] + term * args.summed.step(0);
-                add(total, *reinterpret_cast<const Quad<Plain>*>(row));
+                auto at = [&](int i) { return row[smaller(i, place.count - 1)]; };
+                add(total, ALIGNED ? *reinterpret_cast<const Quad<Plain>*>(row) : Quad<Plain>{at(0), at(1), at(2), at(3)});
             }
         }
     }
@@ -71,10 +72,10 @@ template <typename T>
 auto kernel_for(const Arguments& args) {
     const auto& kept = args.kept;
     const auto& summed = args.summed;
-    bool plain = kept.rank == 1 && summed.rank == 1 && kept.strides[0][0] == 1 && kept.size % 4 == 0 &&
-                 summed.strides[0][0] % 4 == 0 && uintptr_t(args.x.data) % 16 == 0;
-    if (plain && args.x.dtype == FLOAT32) return sum<T, float>;
-    return plain && args.x.dtype == BFLOAT16 ? sum<T, bfloat16> : sum<T, void>;
+    bool plain = kept.rank == 1 && summed.rank == 1 && kept.strides[0][0] == 1;
+    bool aligned = kept.size % 4 == 0 && summed.strides[0][0] % 4 == 0 && uintptr_t(args.x.data) % 16 == 0;
+    if (plain && args.x.dtype == FLOAT32) return aligned ? sum<T, float, true> : sum<T, float>;
+    return plain && aligned && args.x.dtype == BFLOAT16 ? sum<T, bfloat16, true> : sum<T, void>;
 }
 
 template <typename T>

@@ -17,7 +17,8 @@ struct Float16 {
     using Bits = uint16_t;
     static constexpr int PER_WORD = 2;
     static __device__ uint32_t pack(float low, float high = 0) {
-        __half2_raw pair = __floats2half2_rn(low, high);
+        constexpr float MOST = 65504;  // An infinity would turn the padding's zeros into NaN.
+        __half2_raw pair = __floats2half2_rn(clamp(low, -MOST, MOST), clamp(high, -MOST, MOST));
         return pair.x | uint32_t(pair.y) << 16;
     }
     static __device__ void mma(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1) { mma_float16(d, a, b0, b1); }

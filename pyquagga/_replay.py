@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
 
 from pyquagga import _settings, _tracing
-from pyquagga._tracing import Trace, Tracked
+from pyquagga._tracing import Trace
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import GpuContext
 
@@ -25,8 +23,7 @@ class Replayer:
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = work
         self._valid_for: tuple[object, threading.Thread] | None = None
-        self._variables: list[Tracked[Any]] = []  # All that any run has read. Their values are the key.
-        self._recordings: OrderedDict[tuple[Any, ...], _Recording] = OrderedDict()
+        self._recordings: list[_Recording] = []  # the most recently used first
 
     def __call__(self) -> None:
         if _tracing.thread.trace is not None or not _settings.replay():
@@ -36,26 +33,15 @@ class Replayer:
         if circumstances != self._valid_for:
             self._valid_for = circumstances
             self._recordings.clear()
-        key = tuple([variable._value for variable in self._variables])
-        recording = self._recordings.get(key)
-        if recording is None:
-            self._record(dict(zip(self._variables, key, strict=True)))
-        else:
-            self._recordings.move_to_end(key)
-            recording.replay()
-
-    def _record(self, known: dict[Tracked[Any], Any]) -> None:
+        for position, recording in enumerate(self._recordings):
+            if recording.applies():
+                self._recordings.insert(0, self._recordings.pop(position))
+                recording.replay()
+                return
         with _tracing.tracing() as trace:
             self._work()
-        if not trace.replayable or len(trace.contexts) > 1:
-            return
-        values = known | trace.guards
-        if len(values) > len(known):
-            self._variables = list(values)
-            self._recordings.clear()
-        self._recordings[tuple(values.values())] = _Recording(trace)
-        if len(self._recordings) > _MOST_RECORDINGS:
-            self._recordings.popitem(last=False)
+        if trace.replayable and len(trace.contexts) <= 1:
+            self._recordings = [_Recording(trace), *self._recordings[: _MOST_RECORDINGS - 1]]
 
 
 class _Recording:
@@ -63,8 +49,16 @@ class _Recording:
         self._calls = trace.calls
         self._context = next(iter(trace.contexts), None)
         self._reads, self._writes = list(trace.reads - trace.writes), list(trace.writes)
-        self._effects = list(trace.effects.items())
+        self._guards, self._effects = list(trace.guards.items()), list(trace.effects.items())
         self._launch: Callable[[], None] | None = None
+
+    def applies(self) -> bool:
+        guards = self._guards
+        for position, (variable, value) in enumerate(guards):
+            if variable._value != value:
+                guards.insert(0, guards.pop(position))  # What told recordings apart will likely do so again.
+                return False
+        return True
 
     def replay(self) -> None:
         context = self._context

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
 from pyquagga.blocks._block import call_each, is_capturable
 from pyquagga.context import _callbacks
+from pyquagga.matrix._random import Generator
 from pyquagga.matrix._stateful import State, Stateful
 
 __all__ = ["Model"]
@@ -30,15 +30,15 @@ class Model(Stateful):
         self.blocks = tuple(blocks)
         self._forward = _stretches(self.blocks, "fprop")
         self._backward = _stretches(reversed(self.blocks), "bprop")
-        self._generators = [each for block in self.blocks for each in getattr(block, "_generators", ())]
+        self._generators = list(
+            dict.fromkeys(each for block in self.blocks for each in _generators_of(block))
+        )
         # Two blocks that were given one seed, as by default, must still not draw the same numbers.
-        earlier: Counter[int] = Counter()
-        for generator in dict.fromkeys(self._generators):
-            key = generator._key._value
-            if earlier[key] and not generator._placed:
-                generator._branch(-earlier[key])
-            generator._placed = True
-            earlier[key] += 1
+        keys: set[int] = set()
+        for generator in self._generators:
+            while generator._key._value in keys:
+                generator._branch(-len(keys))
+            keys.add(generator._key._value)
 
     def fprop(self) -> None:
         _run(self._forward)
@@ -56,10 +56,29 @@ class Model(Stateful):
         """Parameters go by their own names, and all else by ``blocks.<position>.<name>``."""
         state: State = {}
         for position, block in enumerate(self.blocks):
-            for name, item in block._state().items() if isinstance(block, Stateful) else ():
+            for name, item in _state_of(block).items():
                 is_plain = isinstance(block, ParameterContainer) and name not in state
                 state[name if is_plain else f"blocks.{position}.{name}"] = item
         return state
+
+
+def _generators_of(block: Any) -> list[Generator]:
+    """A hand-written block's are those that it, or a built-in block, holds as attributes."""
+    if isinstance(block, Stateful):
+        return list(getattr(block, "_generators", ()))
+    found = []
+    for part in getattr(block, "__dict__", {}).values():
+        if isinstance(part, Generator):
+            found.append(part)
+        elif isinstance(part, Stateful):
+            found += _generators_of(part)
+    return found
+
+
+def _state_of(block: Any) -> State:
+    if isinstance(block, Stateful):
+        return block._state()
+    return {f"draws.{i}": generator._draws for i, generator in enumerate(_generators_of(block))}
 
 
 def _stretches(blocks: Iterable[Any], method: str) -> list[Callable[[], None]]:

@@ -9,7 +9,7 @@ from helpers import add_gradient, assert_close, assert_same, host, loss_of, subc
 from training import LanguageModel
 
 import pyquagga
-from pyquagga import Model, _replay
+from pyquagga import Model, _replay, _tracing
 from pyquagga.blocks import DotBlock, NonlinearityBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context, _cpu
@@ -286,3 +286,24 @@ def test_a_state_that_does_not_fit_is_named_and_changes_nothing(backend):
         with pytest.raises(ValueError, match=message):
             net.model.load_state_dict(wrong)
     assert_same(net.weights(), before)
+
+
+def test_a_recording_depends_only_on_what_its_own_run_read(backend, monkeypatch):
+    x, flag, other = variable([[1.0]]), _tracing.Tracked(True), _tracing.Tracked(0)
+    replayer = _replay.Replayer(lambda: x.fill(Context.default(), other._get() if flag._get() else 7))
+    replayer()
+    flag._set(False)
+    replays = count_calls(monkeypatch, _replay._Recording, "replay")
+    for value in range(5):
+        other._set(value)
+        replayer()
+    assert len(replays) == 4
+    assert_same(x, [[7]])
+
+
+def test_taking_the_address_of_an_unrelated_matrix_keeps_the_recordings(backend):
+    model = Model([block := CapturableDoubler(variable([[1.0]]))])
+    for _ in range(5):
+        getattr(Matrix.empty(1, 1), "npa" if backend == "cpu" else "data")
+        model.fprop()
+    assert block.passes == 1

@@ -30,6 +30,13 @@ class CarriedState(Block):
             self._dL_dpadding.add(self.context, self.output.backward_matrix)
             self.output.fprop()
 
+    def check(self, state: Input) -> None:
+        if state.shape != self._padding.shape:
+            raise ValueError(
+                f"SequencerBlock: carrying a state of shape {state.shape} needs a padding of that shape, "
+                f"not {self._padding.shape}; RepeatBlock can make one from a row"
+            )
+
     def keep(self, state: Input) -> None:
         if not self._has_kept._get():  # Rows that join a later, larger batch start from zero.
             self._kept._zero_storage(self._kept._context_for(None))

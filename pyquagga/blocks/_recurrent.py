@@ -67,7 +67,7 @@ class _RecurrentBlock(Block):
         early, late = self._history[: self._steps], self._history[1:]
         self._previous_h, self._h_copy = (late, early) if reverse else (early, late)
         if self.x.ndim == 3:  # The next layer's product can read the history instead of casting h.
-            self.h._matrix._copies[self._operand_dtype, self._alignment, False] = self._h_copy
+            self.h._matrix._borrowed = (self._operand_dtype, self._alignment, False), self._h_copy
         self._own_gates: dict[str, Matrix] = {}
         if self._steps.capacity * self._batch.capacity * self.R.ncols.capacity <= _MOST_OWN_GATES:
             slots = ["inputs", "products"] if self._cell is GRU and self._has_gradients else ["inputs"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyquagga.blocks._block import Input, call_each, is_capturable
+from pyquagga.blocks._handover import Handover
 from pyquagga.blocks._shared_gradients import SharedGradients
 from pyquagga.blocks._stack import Stack, can_stack
 from pyquagga.connector import Connector
@@ -162,20 +163,24 @@ class Unrolled:
         self._plan = plan
         self._results: dict[str, list[Any]] = {}
         self.blocks: list[Any] = [None] * plan.length.capacity
+        self._steps: list[list[Any]] = [[] for _ in self.blocks]  # Each block, after any handovers to it.
         prevs = plan.paddings
         for t in self._in_order(len(self.blocks)):
+            if plan.reverse and t + 1 < len(self.blocks):
+                self._steps[t] = [
+                    Handover(*pair, t, plan.length) for pair in zip(prevs, plan.paddings, strict=True)
+                ]
+                prevs = [handover.output for handover in self._steps[t]]
             with watching_generators() as generators:
                 self.blocks[t] = plan.build(
                     [None if s is None else s.elements[t] for s in plan.sequences], prevs
                 )
             for generator in generators:
                 generator._branch(t)
+            self._steps[t].append(self.blocks[t])
             prevs = [getattr(self.blocks[t], name) for name in plan.prev_names]
         self.members = self.blocks
-        self._backward = SharedGradients(self.blocks, plan.length)
-        self._paddings = (
-            [_register(padding, plan.device_id) for padding in plan.paddings] if plan.reverse else []
-        )
+        self._backward = SharedGradients(self._steps, plan.length)
 
     @property
     def capturable(self) -> bool:
@@ -185,17 +190,10 @@ class Unrolled:
         return List([getattr(block, name) for block in self.blocks], self._plan.length)
 
     def fprop(self) -> None:
-        for entry, padding, _ in self._entries():
-            entry.assign(padding._context_for(None), padding)
-            entry.fprop()
         call_each(self._active(), "fprop")
 
     def bprop(self) -> None:
         self._backward.bprop(self._active())
-        for entry, _, dL_dpadding in self._entries():
-            if dL_dpadding is not None:
-                dL_dpadding.add(dL_dpadding._context_for(None), entry.backward_matrix)
-                entry.fprop()
 
     def calculate_loss(self, context: Context) -> None:
         active = self.blocks[: self._plan.length]
@@ -212,22 +210,4 @@ class Unrolled:
         return range(length)[:: -1 if self._plan.reverse else 1]
 
     def _active(self) -> list[Any]:
-        return [self.blocks[t] for t in self._in_order(self._plan.length.value)]
-
-    def _entries(self) -> list[tuple[Connector, Matrix, Matrix | None]]:
-        """Where a shortened reverse pass takes its paddings in: the outputs of the idle step T."""
-        length = self._plan.length.value
-        if not self._paddings or not 0 < length < len(self.blocks):
-            return []
-        idle = self.blocks[length]
-        return [
-            (getattr(idle, name), *each)
-            for name, each in zip(self._plan.prev_names, self._paddings, strict=True)
-        ]
-
-
-def _register(x: Input, device_id: int) -> tuple[Matrix, Matrix | None]:
-    connector = Connector(x) if isinstance(x, Matrix) else x
-    if connector.bpropagable:
-        return connector.register_usage(device_id, device_id)
-    return connector.register_usage(device_id), None
+        return [block for t in self._in_order(self._plan.length.value) for block in self._steps[t]]

@@ -85,6 +85,8 @@ class SequencerBlock(Block):
         with collecting(), watching_generators() as self._generators:
             self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
         self.blocks = self._form.blocks
+        for state, name in zip(self._carried, prev_names, strict=False):
+            state.check(getattr(self.blocks[0], name))
         for name in output_names or ():
             if not hasattr(self._form.members[0], name):
                 raise self._error(f"{type(self._form.members[0]).__name__} has no output named {name!r}")

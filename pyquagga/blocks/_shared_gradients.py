@@ -21,25 +21,26 @@ from pyquagga.matrix._storage import Storage
 class SharedGradients:
     """Runs `bprop` over steps, putting off the gradients of W and b wherever nothing could tell."""
 
-    def __init__(self, steps: Sequence[Any], length: ShapeElement) -> None:
+    def __init__(self, steps: Sequence[Sequence[Any]], length: ShapeElement) -> None:
+        """Each of `steps` is the blocks that it runs."""
         self._layers: list[_Layer] = []
-        if length.capacity < 2 or not _is_transparent(steps):
+        leaves = [_leaves(step) for step in steps]
+        if length.capacity < 2 or not _is_transparent([leaf for step in leaves for leaf in step]):
             return
-        leaves = [flattened(step) for step in steps]
         # The block that makes a matrix reads its gradient, and cannot wait for the last step.
         made_inside = {storage for step in leaves for leaf in step for storage in _outputs(leaf)}
         dots = [[leaf for leaf in step if type(leaf) is DotBlock] for step in leaves]
         layers = [_Layer(same_place, length, made_inside) for same_place in zip(*dots, strict=False)]
         self._layers = [layer for layer in layers if layer.shares_W or layer.shares_b]
 
-    def bprop(self, steps: Sequence[Any]) -> None:
-        """`steps` are the active ones, in the order of the forward pass."""
-        layers = [layer for layer in self._layers if layer.can_gather()]
-        if not layers or not _is_transparent(steps):  # A block may have been patched since it was made.
-            call_each(reversed(steps), "bprop")
+    def bprop(self, blocks: Sequence[Any]) -> None:
+        """`blocks` are those of the active steps, in the order of the forward pass."""
+        layers, leaves = [layer for layer in self._layers if layer.can_gather()], _leaves(blocks)
+        if not layers or not _is_transparent(leaves):  # A block may have been patched since it was made.
+            call_each(reversed(blocks), "bprop")
             return
         layer_of = {dot: layer for layer in layers for dot in layer.active()}
-        for leaf in reversed([leaf for step in steps for leaf in flattened(step)]):
+        for leaf in reversed(leaves):
             if leaf in layer_of:
                 leaf._pass_back(to_W=not layer_of[leaf].shares_W, to_b=not layer_of[leaf].shares_b)
             else:
@@ -94,13 +95,16 @@ class _Layer:
         return step._allocate((self._length, *step._sizes), step.dtype, step.device_id, packed_to=alignment)
 
 
-def _is_transparent(steps: Sequence[Any]) -> bool:
-    """Whether the steps come down to built-in blocks on one device, each of which runs once.
+def _leaves(blocks: Sequence[Any]) -> list[Any]:
+    return [leaf for block in blocks for leaf in flattened(block)]
+
+
+def _is_transparent(leaves: Sequence[Any]) -> bool:
+    """Whether these are built-in blocks on one device, each of which runs once.
 
     Going back, those read no gradient but their outputs', and write nothing but their inputs'
     gradients. So x and dy last to the end of the pass, and nobody looks at dW before then.
     """
-    leaves = [leaf for step in steps for leaf in flattened(step)]
     return (
         all(map(_is_plain_built_in, leaves))
         and len(set(leaves)) == len(leaves)

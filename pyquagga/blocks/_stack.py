@@ -31,7 +31,11 @@ class Stack(Block):
         self._gathered: list[Matrix] = []
         self._scattered: list[Matrix | None] = []
         self._own_sizes: list[tuple[int, Matrix]] = []  # The steps that could shrink without the first.
-        if sequence._whole is not None and sequence.length is length:
+        if (
+            sequence._whole is not None
+            and sequence.length is length
+            and sequence.elements == sequence._whole._steps
+        ):
             self.output = sequence._whole
             return
 

@@ -19,7 +19,7 @@ from pyquagga.cuda._kernels import BadIndex
 from pyquagga.cuda._memory import DeviceMemory
 from pyquagga.cuda._staging import Ring
 
-_CUBLAS_WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper; without one, captures allocate.
+_CUBLAS_WORKSPACE_BYTES = 8 << 20  # Without a workspace, cuBLAS allocates during captures.
 
 _indexing_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 # Idle memory remembers the streams that last used it, so a stream is handed on and never destroyed.

@@ -178,7 +178,7 @@ class Access(View):
     def _reset_gradient(self) -> None:
         """Set to zero, without a launch where the first write can do that."""
         storage = self._storage
-        if storage.pending_zero is not None and self._whole and not storage.exposed:
+        if storage.pending_zero is not None and self._whole and storage.is_ours_alone():
             storage.pending_zero._set(True)
             storage.fresh_copies._set(NO_COPIES)
         else:
@@ -187,9 +187,7 @@ class Access(View):
     def _expose(self) -> Any:
         """The array, for handing its address to a user, after which no shortcut is safe."""
         _tracing.forbid_replay()
-        if not self._storage.exposed:
-            self._storage.exposed = True
-            _tracing.rewire()
+        self._storage.expose()
         if self._storage.take_pending_zero():
             self._zero_storage(self._context_for(None))
         return self._array()

@@ -9,6 +9,7 @@ operand is next written.
 from __future__ import annotations
 
 import math
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from pyquagga import _dtypes, _settings
@@ -139,6 +140,8 @@ class Products(Access):
         if self.dtype == dtype and not taller and (rows := self._rows(alignment, extent)):
             return self._read(context, rows)  # A packed matrix's owner keeps its margin clear.
         form = (dtype, alignment, taller)
+        if self._borrowed is not None and self._borrowed[0] == form and self._equals(self._borrowed[1]):
+            return self._borrowed[1]._as_operand(context, precision, extent)
         if form not in self._copies:
             make = (
                 self._allocate
@@ -147,7 +150,7 @@ class Products(Access):
             )
             self._copies[form] = make(self._sizes, dtype, self.device_id, packed_to=alignment)._matrix
         copy = self._copies[form]
-        if self._storage.exposed or (copy, self._layout()) not in self._storage.fresh_copies._get():
+        if not self._equals(copy):
             copy._apply(context, "copy", self)
             if self.shape != self._capacities:  # The margin may hold what a larger size left there.
                 copy._clear_margin(context, alignment, below=taller)
@@ -167,8 +170,13 @@ class Products(Access):
                     self._backend.elementwise, "copy", self._modify(context, margin), (), 0.0, 0.0
                 )
 
+    def _equals(self, copy: Matrix) -> bool:
+        """Whether `copy` has been vouched for at the present sizes, and nothing written since."""
+        storage = self._storage
+        return storage.is_ours_alone() and (weakref.ref(copy), self._layout()) in storage.fresh_copies._get()
+
     def _vouch_for(self, copy: Matrix) -> None:
-        """Note that `copy`, one of `_copies`, now equals this matrix at its present sizes."""
+        # Weakly, since a copy should go with its view even if the storage is never written again.
         fresh = self._storage.fresh_copies
-        others = frozenset(entry for entry in fresh._get() if entry[0] is not copy)
-        fresh._set(others | {(copy, self._layout())})
+        others = frozenset(entry for entry in fresh._get() if entry[0]() not in (copy, None))
+        fresh._set(others | {(weakref.ref(copy), self._layout())})

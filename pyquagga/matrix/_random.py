@@ -29,7 +29,6 @@ class Generator:
     def __init__(self, seed: SupportsIndex, draws: Matrix) -> None:
         self._draws = draws
         self._key = Tracked(_hash(0, operator.index(seed)))
-        self._placed = False  # Whether a Model has told it apart from its other generators.
         for made in _watchers.lists:
             made.append(self)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from pyquagga import _tracing
@@ -9,7 +10,7 @@ from pyquagga._layout import Layout
 from pyquagga._tracing import Tracked
 from pyquagga.context import Context
 
-NO_COPIES: frozenset[tuple[object, Layout]] = frozenset()
+NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
 
 
 class Storage:
@@ -27,7 +28,8 @@ class Storage:
         # Private and padded: the columns past a view's own are a margin that holds nobody's data.
         self.packed = False
         # Once its address is out, the memory can be read or changed behind our back.
-        self.exposed = False
+        self._exposed = False
+        self._trusted = False  # Whether anything has relied on its not being exposed.
 
     def order_read(self, context: Context) -> None:
         """Make `context` wait for the last write."""
@@ -57,6 +59,16 @@ class Storage:
         self.fresh_copies._set(NO_COPIES)
         if _tracing.thread.trace is not None:
             _tracing.thread.trace.writes.add(self)
+
+    def expose(self) -> None:
+        if self._trusted:
+            _tracing.rewire()
+        self._exposed, self._trusted = True, False
+
+    def is_ours_alone(self) -> bool:
+        """Whether every access goes through us, so that zeroing can wait and copies can be reused."""
+        self._trusted = not self._exposed
+        return self._trusted
 
     def take_pending_zero(self) -> bool:
         """Whether zeros were pending. If so, writing them, or something better, falls to the caller."""

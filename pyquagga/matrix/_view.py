@@ -53,6 +53,7 @@ class View:
     _whole: bool  # Whether this view covers all that is live in its storage.
     _live_indexes: tuple[tuple[ShapeElement, int], ...]  # each with its bound
     _copies: dict[tuple[str, int, bool], Matrix]  # for GEMMs: by dtype, alignment and whether rows are added
+    _borrowed: tuple[tuple[str, int, bool], Matrix] | None = None  # One more, which only its owner may write.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -144,7 +145,7 @@ class View:
 
     def _with(self, **changes: Any) -> Self:
         view = copy.copy(self)
-        vars(view).update(changes, _copies={})
+        vars(view).update(changes, _copies={}, _borrowed=None)
         return view
 
     def _with_axes(self, axes: Iterable[tuple[ShapeElement, Live]], **changes: Any) -> Self:

@@ -109,7 +109,8 @@ def _canonical_name(encoding: str) -> str:
     try:
         # Unlike codecs.lookup, this also refuses the codecs that do not give text, such as hex.
         io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
+        b"\xff".decode(encoding, "replace")  # Those that are not meant for files, such as idna, fail here.
+    except (LookupError, UnicodeError):
         raise InputError(f"--encoding {encoding} is unknown; try utf-8, cp1252 or utf-16-le") from None
     return codecs.lookup(encoding).name
 

@@ -78,3 +78,17 @@ def test_a_new_probability_reaches_a_replayed_pass(backend):
 def test_a_probability_outside_the_unit_interval_is_refused(backend, p):
     with pytest.raises(ValueError, match="between 0 and 1"):
         DropoutBlock(p, variable([[1]]))
+
+
+class Wrapper:
+    def __init__(self, part):
+        self.part, self.fprop = part, part.fprop
+
+
+@pytest.mark.parametrize("wrap", [lambda block: Model([block]), Wrapper])
+def test_blocks_inside_others_draw_different_masks_and_are_saved(backend, wrap):
+    parts = [DropoutBlock(0.5, variable(np.ones((8, 8)))) for _ in range(2)]
+    model = Model(map(wrap, parts))
+    model.fprop()
+    assert not np.array_equal(*(host(part.output) for part in parts))
+    assert [draws.item() for draws in model.state_dict().values()] == [1, 1]

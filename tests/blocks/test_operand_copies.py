@@ -98,3 +98,38 @@ def test_a_layer_reads_the_copy_of_h_that_the_layer_below_kept(precision, cell, 
     for T, B in [(4, 5), (4, 5), (3, 2), (4, 5)]:
         rig.poison()
         rig.check(T=T, B=B)
+
+
+def test_changing_h_in_place_leaves_the_layers_own_copy_alone(precision):
+    def dR_after_scaling(factor):
+        rig = cases.recurrent(Rig(B=3), "lstm", consumed="h")
+        rig.check(B=2)
+        dot = SequencerBlock(DotBlock, [variable(np.ones((6, 2))), None], [rig.block.h], ["output"])
+        rig.model.fprop()
+        rig.inputs["R"].fprop()
+        add_gradient(rig.block.h, np.ones((4, 2, 6)))
+        for step in rig.block.h:
+            step.scale(Context.default(), factor)
+        dot.fprop()
+        assert_close(dot.output, host(rig.block.h) @ np.ones((6, 2)), bound=precision)
+        rig.model.bprop()
+        return host(rig.inputs["R"].backward_matrix)
+
+    assert_close(dR_after_scaling(2), dR_after_scaling(1))
+
+
+def test_a_copy_goes_with_its_view(backend):
+    W, out = variable(np.ones((4, 4))), variable(np.zeros((4, 2)))
+    for _ in range(5):
+        out.assign_dot(Context.default(), W, W[:, ::2])
+    assert len(W._matrix._storage.fresh_copies._value) == 1
+
+
+def test_an_element_put_into_a_blocks_list_is_used(backend):
+    W = variable([[1.0]])
+    xs = SequencerBlock(DotBlock, [W, None], [[variable([[1.0]]), variable([[2.0]])]], ["output"])
+    xs.fprop()
+    xs.output.elements[0] = variable([[9.0]])
+    second = SequencerBlock(DotBlock, [W, None], [xs.output], ["output"])
+    second.fprop()
+    assert_close(second.output, np.array([[[9.0]], [[2.0]]]))

@@ -65,3 +65,11 @@ def test_other_layers_run_step_by_step_and_say_why(precision, T, B, H, reason):
     assert path.name == "per-step"
     assert reason in path.reason or "sm_80" in path.reason
     rig.check()
+
+
+def test_an_initial_state_beyond_float16_stays_finite():
+    def enlarge(arrays):
+        arrays["h0"][0, 0] = 7e4
+
+    rig = layer("mixed", "rnn", 3, 2, 20, consumed="")
+    rig.check(enlarge)

@@ -100,6 +100,7 @@ def test_unmarked_wide_text_is_refused_with_its_encoding(file, text, encoding):
         (b"h\0i\0", "utf-16", "utf-16-le or utf-16-be"),
         (b"text", "klingon", "klingon is unknown"),
         (b"text", "hex", "hex is unknown"),
+        ("café".encode(), "idna", "idna is unknown"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
