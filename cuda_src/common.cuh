@@ -34,13 +34,17 @@ inline unsigned blocks_for(int64_t work, int per_block = THREADS) {
 
 // An empty grid is no work, not an error.
 template <typename... Parameters, typename... Arguments>
-int launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, void* stream, const Arguments&... arguments) {
+int launch_with(cudaLaunchAttribute* attribute, int shared_bytes, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                void* stream, const Arguments&... arguments) {
     if (!grid.x || !grid.y) return cudaSuccess;
-    cudaLaunchConfig_t config = {};
-    config.gridDim = grid;
-    config.blockDim = block;
-    config.stream = static_cast<cudaStream_t>(stream);
+    cudaLaunchConfig_t config = {
+        grid, block, size_t(shared_bytes), static_cast<cudaStream_t>(stream), attribute, attribute ? 1u : 0u};
     return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+template <typename Kernel, typename... Arguments>
+int launch(Kernel kernel, dim3 grid, dim3 block, void* stream, const Arguments&... arguments) {
+    return launch_with(nullptr, 0, kernel, grid, block, stream, arguments...);
 }
 
 inline int reserve(Scratch* scratch, int64_t nbytes) {

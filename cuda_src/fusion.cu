@@ -13,29 +13,30 @@ namespace {
 constexpr int MOST_STEPS = 16;
 constexpr int64_t FREE_QUADS = 1 << 17;  // So few threads take no longer than a launch, busy or idle.
 
-struct Plane {
+struct alignas(16) Plane {
     enum Access : uint8_t { ABSENT, LAST_RESULT, VECTOR, SCALARS };
 
     char* data;
-    unsigned row_bytes, column_bytes;
+    unsigned row_bytes;
+    uint16_t column_bytes;
     bool narrow;  // bfloat16
     Access access;
 
     __device__ char* at(unsigned row, unsigned column) const {
-        return data + (uint64_t(row) * row_bytes + uint64_t(column) * column_bytes);
+        return data + uint64_t(column) * column_bytes + uint64_t(row) * row_bytes;
     }
 
+    // If PLAIN, the quad is whole, and any memory behind it is aligned float32.
+    template <bool PLAIN>
     __device__ Quad<float> load(unsigned row, unsigned column, int count, const Quad<float>& last_result) const {
-        Quad<float> quad = {1, 1, 1, 1};
+        Quad<float> quad = access == LAST_RESULT ? last_result : Quad<float>{1, 1, 1, 1};
         const char* first = at(row, column);
-        if (access == LAST_RESULT) {
-            quad = last_result;
-        } else if (access == VECTOR && count == 4 && !narrow) {
+        if (access == VECTOR && (PLAIN || (count == 4 && !narrow))) {
             quad = *reinterpret_cast<const Quad<float>*>(first);
-        } else if (access != ABSENT) {
+        } else if (!PLAIN && access >= VECTOR) {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
-                const char* element = first + uint64_t(smaller(i, count - 1)) * column_bytes;
+                const char* element = first + smaller(i, count - 1) * column_bytes;
                 quad.at[i] = narrow ? float(*reinterpret_cast<const bfloat16*>(element))
                                     : *reinterpret_cast<const float*>(element);
             }
@@ -43,17 +44,17 @@ struct Plane {
         return quad;
     }
 
-    template <typename T>
+    template <bool PLAIN, typename T>
     __device__ void store(unsigned row, unsigned column, int count, const Quad<float>& values) const {
         Quad<T> quad = {T(values.at[0]), T(values.at[1]), T(values.at[2]), T(values.at[3])};
         char* first = at(row, column);
-        if (access == VECTOR && count == 4) {
+        if (PLAIN || (access == VECTOR && count == 4)) {
             *reinterpret_cast<Quad<T>*>(first) = quad;
-            return;
-        }
+        } else {
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            if (i < count) *reinterpret_cast<T*>(first + uint64_t(i) * column_bytes) = quad.at[i];
+            for (int i = 0; i < 4; ++i) {
+                if (i < count) *reinterpret_cast<T*>(first + i * column_bytes) = quad.at[i];
+            }
         }
     }
 };
@@ -63,6 +64,32 @@ struct Step {
     unsigned rows, columns;
     int operation;
     float alpha, beta, p, q;
+
+    __device__ bool covers(unsigned row, unsigned column) const { return row < rows && column < columns; }
+
+    template <bool PLAIN>
+    __device__ void run(unsigned row, unsigned column, Quad<float>& result) const {
+        int count = smaller(columns - column, 4u);
+        auto load = [&](const Plane& plane) { return plane.load<PLAIN>(row, column, count, result); };
+        Quad<float> a = load(inputs[0]), b = load(inputs[1]), before = load(old);
+        evaluate(operation, a, b, PLAIN ? Quad<float>{1, 1, 1, 1} : load(inputs[2]), p, q);
+        for (int i = 0; i < 4; ++i) {
+            result.at[i] = __fmul_rn(alpha, a.at[i]);
+            if (old.access != Plane::ABSENT) result.at[i] = fmaf(beta, before.at[i], result.at[i]);
+        }
+        if (out.narrow) {
+            out.store<PLAIN, bfloat16>(row, column, count, result);
+        } else {
+            out.store<PLAIN, float>(row, column, count, result);
+        }
+    }
+
+    // A step's time is mostly its own instructions, and the usual step needs a third of them.
+    bool is_plain() const {
+        auto loads_plainly = [](const Plane& plane) { return plane.access != Plane::SCALARS && !plane.narrow; };
+        return columns % 4 == 0 && out.access == Plane::VECTOR && inputs[2].access == Plane::ABSENT &&
+               loads_plainly(inputs[0]) && loads_plainly(inputs[1]) && loads_plainly(old);
+    }
 };
 
 template <int CAPACITY>
@@ -72,28 +99,15 @@ struct Program {
     Step steps[CAPACITY];
 };
 
-template <int CAPACITY>
+template <int CAPACITY, bool PLAIN>
 __global__ void fused(const __grid_constant__ Program<CAPACITY> program) {
     unsigned index = blockIdx.x * THREADS + threadIdx.x, row = index / program.quads;
     unsigned column = (index - row * program.quads) * 4;
     Quad<float> result = {};
 #pragma unroll 1
     for (int s = 0; s < program.count; ++s) {
-        const Step& step = program.steps[s];
-        if (row >= step.rows || column >= step.columns) continue;
-        int count = smaller(step.columns - column, 4u);
-        auto load = [&](const Plane& plane) { return plane.load(row, column, count, result); };
-        Quad<float> a = load(step.inputs[0]), b = load(step.inputs[1]), c = load(step.inputs[2]), old = load(step.old);
-        evaluate(step.operation, a, b, c, step.p, step.q);
-        for (int i = 0; i < 4; ++i) {
-            result.at[i] = __fmul_rn(step.alpha, a.at[i]);
-            if (step.old.access != Plane::ABSENT) result.at[i] = fmaf(step.beta, old.at[i], result.at[i]);
-        }
-        if (step.out.narrow) {
-            step.out.store<bfloat16>(row, column, count, result);
-        } else {
-            step.out.store<float>(row, column, count, result);
-        }
+        const Step step = program.steps[CAPACITY > 1 ? s : 0];  // All at once, not a field when it is needed.
+        if (step.covers(row, column)) step.run<PLAIN>(row, column, result);
     }
 }
 
@@ -117,10 +131,10 @@ std::optional<Step> as_step(const Elementwise& call, bool as_long_as_possible) {
         int size = view.dtype == BFLOAT16 ? 2 : 4;
         int64_t row_bytes = walk.strides[row_axis][k] * size;
         int64_t column_bytes = (as_long_as_possible ? walk.strides[0][k] : view.strides[last]) * size;
-        bool in_range = std::min(row_bytes, column_bytes) >= 0 && std::max(row_bytes, column_bytes) <= UINT_MAX;
+        bool in_range = std::min(row_bytes, column_bytes) >= 0 && row_bytes <= UINT_MAX && column_bytes <= USHRT_MAX;
         if ((view.dtype != FLOAT32 && view.dtype != BFLOAT16) || !in_range) return {};
         bool aligned = column_bytes == size && (uintptr_t(view.data) | row_bytes) % (4 * size) == 0;
-        *planes[k] = {static_cast<char*>(view.data), unsigned(row_bytes), unsigned(column_bytes), size == 2,
+        *planes[k] = {static_cast<char*>(view.data), unsigned(row_bytes), uint16_t(column_bytes), size == 2,
                       aligned ? Plane::VECTOR : Plane::SCALARS};
     }
     if (float(call.beta) != 0) step.old = step.out;
@@ -182,8 +196,9 @@ bool append(Program<MOST_STEPS>& program, Step step) {
 
 template <int CAPACITY>
 int run(void* stream, const Program<CAPACITY>& program) {
-    return launch(fused<CAPACITY>, unsigned(ceil_div(int64_t(program.rows) * program.quads, THREADS)), THREADS, stream,
-                  program);
+    bool plain = std::all_of(program.steps, program.steps + program.count, [](auto& step) { return step.is_plain(); });
+    unsigned blocks = unsigned(ceil_div(int64_t(program.rows) * program.quads, THREADS));
+    return launch(plain ? fused<CAPACITY, true> : fused<CAPACITY, false>, blocks, THREADS, stream, program);
 }
 
 }  // namespace

@@ -44,18 +44,17 @@ struct Supplies {
 };
 
 // Packs R into tiles and empties the mail, but for the backward pass's step 0, which finds zeros waiting.
-// The grid is (blocks of a team, tiles of a warp).
+// The grid is (blocks of a team, fragments of a lane).
 template <typename Format, bool FORWARD>
-__global__ void supply(Strided<float> R, int hidden, int gates, uint4* tiles, uint4* mail, int64_t per_box) {
-    int ours = blockIdx.x * UNITS<Format>, theirs = (blockIdx.y / gates * WARPS + threadIdx.x / WARP) * UNITS<Format>;
-    int64_t block = blockIdx.x * gridDim.y + blockIdx.y;
-    for (int f = 0; f < FRAGMENTS<Format>; ++f) {
-        tiles[(block * FRAGMENTS<Format> + f) * THREADS + threadIdx.x] = make_fragment<Format>(f, [&](int m, int k) {
-            int from = theirs + (FORWARD ? k : m), to = ours + (FORWARD ? m : k);
-            return from < hidden && to < hidden ? R(from, blockIdx.y % gates * hidden + to) : 0.0f;
-        });
-    }
-    for (int64_t i = block * THREADS + threadIdx.x; i < 2 * per_box; i += gridDim.x * gridDim.y * THREADS) {
+__global__ void supply(Strided<float> R, int hidden, int gates, uint4* tiles, uint4* mail, int per_box) {
+    int tile = blockIdx.y / FRAGMENTS<Format>, thread = (blockIdx.x * gridDim.y + blockIdx.y) * THREADS + threadIdx.x;
+    int ours = blockIdx.x * UNITS<Format>, theirs = (tile / gates * WARPS + threadIdx.x / WARP) * UNITS<Format>;
+    tiles[thread] = make_fragment<Format>(blockIdx.y % FRAGMENTS<Format>, [&](int m, int k) {
+        int from = theirs + (FORWARD ? k : m), to = ours + (FORWARD ? m : k);
+        float weight = R(smaller(from, hidden - 1), tile % gates * hidden + smaller(to, hidden - 1));
+        return from < hidden && to < hidden ? weight : 0.0f;
+    });
+    for (int i = thread; i < 2 * per_box; i += gridDim.x * gridDim.y * THREADS) {
         uint32_t word = FORWARD || i >= per_box ? ~0u : 0;
         mail[i] = make_uint4(word, word, word, word);
     }
@@ -111,20 +110,20 @@ struct Plan {
             const Arguments&... arguments) {
         RETURN_IF_FAILED(measure(kernel, shared_bytes));
         if (fit != FITS) return cudaErrorInvalidValue;
-        int64_t tile_vectors = team_size * peers * gates * FRAGMENTS<Format> * THREADS;
+        int fragments = peers * gates * FRAGMENTS<Format>;
+        int64_t tile_vectors = team_size * fragments * THREADS;
         int64_t box_size = (FORWARD ? 1 : team_size) * team_size * WARP;
         RETURN_IF_FAILED(reserve(scratch, (tile_vectors + 2 * bands * box_size) * sizeof(uint4)));
         uint4 *tiles = static_cast<uint4*>(scratch->data), *mail = tiles + tile_vectors;
-        RETURN_IF_FAILED(launch(supply<Format, FORWARD>, dim3(unsigned(team_size), peers * gates), THREADS, stream, R,
-                                int(R.shape[0]), gates, tiles, mail, bands * box_size));
+        RETURN_IF_FAILED(launch(supply<Format, FORWARD>, dim3(unsigned(team_size), fragments), THREADS, stream, R,
+                                int(R.shape[0]), gates, tiles, mail, int(bands * box_size)));
 
         RETURN_IF_FAILED(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
         cudaLaunchAttribute cooperative = {};
         cooperative.id = cudaLaunchAttributeCooperative;
         cooperative.val.cooperative = 1;
-        cudaLaunchConfig_t config = {dim3(unsigned(team_size), unsigned(teams)), dim3(THREADS), size_t(shared_bytes),
-                                     static_cast<cudaStream_t>(stream),          &cooperative,  1};
-        return cudaLaunchKernelEx(&config, kernel, Supplies{tiles, mail, int(bands), int(box_size)}, arguments...);
+        return launch_with(&cooperative, shared_bytes, kernel, dim3(unsigned(team_size), unsigned(teams)), THREADS,
+                           stream, Supplies{tiles, mail, int(bands), int(box_size)}, arguments...);
     }
 };
 

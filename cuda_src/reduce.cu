@@ -43,7 +43,8 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
             } else {
                 auto row = static_cast<const Plain*>(args.x.data) + place.offsets[0] + term * args.summed.step(0);
                 auto at = [&](int i) { return row[smaller(i, place.count - 1)]; };
-                add(total, ALIGNED ? *reinterpret_cast<const Quad<Plain>*>(row) : Quad<Plain>{at(0), at(1), at(2), at(3)});
+                add(total,
+                    ALIGNED ? *reinterpret_cast<const Quad<Plain>*>(row) : Quad<Plain>{at(0), at(1), at(2), at(3)});
             }
         }
     }
