@@ -7,6 +7,7 @@ struct Arguments {
     Walk<1 + MOST_INPUTS> walk;
     Elements out, inputs[MOST_INPUTS];
     int operation;
+    Dropout dropout;
 };
 
 template <typename T>
@@ -20,6 +21,7 @@ __global__ void elementwise(const __grid_constant__ Arguments args, int64_t quad
             x[k] = input.data ? input.load<T>(place.offsets[k + 1], args.walk.step(k + 1), place.count)
                               : Quad<T>{1, 1, 1, 1};
         }
+        if (args.dropout.draws) drop(args.dropout, place.position, x[0]);
         evaluate(args.operation, x[0], x[1], x[2], p, q);
         args.out.blend(place.offsets[0], args.walk.step(0), place.count, x[0], alpha, beta);
     }
@@ -27,7 +29,7 @@ __global__ void elementwise(const __grid_constant__ Arguments args, int64_t quad
 
 int run_alone(void* stream, const Elementwise& call) {
     const auto& [a, b, c] = call.inputs;
-    Arguments args = {{{&call.out, &a, &b, &c}, call.out.rank}, call.out, {a, b, c}, call.operation};
+    Arguments args = {{{&call.out, &a, &b, &c}, call.out.rank}, call.out, {a, b, c}, call.operation, call.dropout};
     int64_t quads = args.walk.quads();
     return with_any_type(call.out.dtype, [&](auto zero) {
         using T = decltype(zero);

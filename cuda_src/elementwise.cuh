@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "strided.cuh"
+#include "random.cuh"
 
 // Turns `a` into operation(a, b, c; p, q). An absent input is 1, which makes COPY a fill and each _BACKWARD the
 // bare slope.

@@ -64,6 +64,7 @@ struct Step {
     unsigned rows, columns;
     int operation;
     float alpha, beta, p, q;
+    Dropout dropout;
 
     __device__ bool covers(unsigned row, unsigned column) const { return row < rows && column < columns; }
 
@@ -72,6 +73,7 @@ struct Step {
         int count = smaller(columns - column, 4u);
         auto load = [&](const Plane& plane) { return plane.load<PLAIN>(row, column, count, result); };
         Quad<float> a = load(inputs[0]), b = load(inputs[1]), before = load(old);
+        if (dropout.draws) drop(dropout, row * columns + column, a);
         evaluate(operation, a, b, PLAIN ? Quad<float>{1, 1, 1, 1} : load(inputs[2]), p, q);
         for (int i = 0; i < 4; ++i) {
             result.at[i] = __fmul_rn(alpha, a.at[i]);
@@ -140,6 +142,7 @@ std::optional<Step> as_step(const Elementwise& call, bool as_long_as_possible) {
     if (float(call.beta) != 0) step.old = step.out;
     step.rows = unsigned(rows), step.columns = unsigned(columns), step.operation = call.operation;
     step.alpha = float(call.alpha), step.beta = float(call.beta), step.p = float(call.p), step.q = float(call.q);
+    step.dropout = call.dropout;
     return step;
 }
 

@@ -204,6 +204,7 @@ struct Steps {
         void* data;
         int64_t row_step, column_step;
     } at[MOST];
+    int dtype;
 };
 
 template <typename T>
@@ -211,7 +212,7 @@ __global__ void move_steps(const __grid_constant__ Steps steps, const __grid_con
                            bool into_whole) {
     auto step = steps.at[blockIdx.y];
     if (!step.data) return;
-    Elements ours(whole.data, whole.dtype), theirs(step.data, whole.dtype);
+    Elements ours(whole.data, whole.dtype), theirs(step.data, steps.dtype);
     int64_t per_row = ceil_div(whole.shape[2], 4);
     for (int64_t quad = global_thread(); quad < whole.shape[1] * per_row; quad += global_threads()) {
         int64_t row = divide(quad, per_row), column = (quad - row * per_row) * 4;
@@ -234,6 +235,7 @@ int move(void* stream, const View& whole, const View* views, bool into_whole) {
             auto same = [&](auto& step) { return step.data == view.data; };
             // Two additions to one step must not run side by side.
             if (!into_whole && view.data && std::any_of(steps.at, steps.at + count, same)) break;
+            if (view.data) steps.dtype = view.dtype;
             steps.at[count] = {view.data, view.strides[0], view.strides[1]};
         }
         dim3 grid(blocks_for(whole.shape[1] * ceil_div(whole.shape[2], 4)), unsigned(count));

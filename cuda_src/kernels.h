@@ -55,7 +55,14 @@ enum Operation {
     RELU_BACKWARD
 };
 
-// out = alpha * operation(inputs; p, q) + beta * out
+// An element is dropped if the upper half of its random number is below `threshold`.
+typedef struct {
+    const int64_t* draws;
+    uint64_t key;
+    uint64_t threshold;
+} Dropout;
+
+// out = alpha * operation(inputs; p, q) + beta * out. Any `dropout` that has draws applies to the first input.
 typedef struct {
     int32_t operation;
     double alpha;
@@ -64,6 +71,7 @@ typedef struct {
     double q;
     View out;
     View inputs[MOST_INPUTS];
+    Dropout dropout;
 } Elementwise;
 
 // The calls in order, in as few launches as gives the same bits.
@@ -71,8 +79,6 @@ QUAGGA_API int quagga_elementwise(void* stream, const Elementwise* calls, int32_
 
 // random.cu
 
-QUAGGA_API int quagga_dropout(void* stream, const View* out, const View* x, uint64_t key, const int64_t* draws,
-                              double chance, double alpha, double beta);
 QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key, const int64_t* draws,
                                   double temperature, int64_t top_k);
 

@@ -90,9 +90,9 @@ class _Layer:
             first._add_to_b(self._dL_dy)
 
     def _room_for_steps(self, step: Matrix) -> Matrix:
-        """Packed, so that the steps of a batch of any size are one operand of a product."""
-        _, alignment = step._operand_format(self._dots[0]._precision)
-        return step._allocate((self._length, *step._sizes), step.dtype, step.device_id, packed_to=alignment)
+        """In the form that a product wants, so that the gathered steps need no second copy."""
+        dtype, alignment = step._operand_format(self._dots[0]._precision)
+        return step._zeros((self._length, *step._sizes), dtype, step.device_id, alignment)
 
 
 def _leaves(blocks: Sequence[Any]) -> list[Any]:

@@ -61,6 +61,10 @@ class BadIndex(Structure):
     _fields_ = _fields(index=c_int64, bound=c_int64, raised=c_int32)
 
 
+class Dropout(Structure):
+    _fields_ = _fields(draws=c_void_p, key=c_uint64, threshold=c_uint64)
+
+
 class Elementwise(Structure):
     _fields_ = _fields(
         operation=c_int32,
@@ -70,6 +74,7 @@ class Elementwise(Structure):
         q=c_double,
         out=View,
         inputs=View * MOST_INPUTS,
+        dropout=Dropout,
     )
 
 
@@ -105,7 +110,6 @@ _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
 # fmt: off
 PROTOTYPES: dict[str, list[Any]] = {
     "quagga_elementwise": [_stream, POINTER(Elementwise), c_int32],
-    "quagga_dropout": [_stream, _view, _view, c_uint64, _address, c_double, c_double, c_double],
     "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, c_double],
     "quagga_gather_rows": [_stream, _view, _view, _view, _report],

@@ -12,7 +12,7 @@ import math
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from pyquagga import _dtypes, _settings
+from pyquagga import _dtypes, _settings, _tracing
 from pyquagga._layout import Layout, round_up
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
@@ -88,10 +88,10 @@ class Products(Access):
         m = round_up(m, alignment) if operations[0] == "T" else m
         k = k if operations == "TN" else round_up(k, alignment)
         n = round_up(n, alignment)
-        factors = [
-            factor._as_operand(context, precision, extent[:: -1 if op == "T" else 1])
-            for factor, extent, op in zip((a, b), [(m, k), (k, n)], operations, strict=True)
-        ]
+        left = a._as_operand(context, precision, (k, m) if operations[0] == "T" else (m, k))
+        # In x @ W, any copy of the weights can be made long before x is there.
+        with _tracing.aside(_tracing.thread.aside or operations == "NN"):
+            factors = left, b._as_operand(context, precision, (n, k) if operations[1] == "T" else (k, n))
         rows = self._rows(alignment, (m, n))
         if rows is not None and self._storage not in (a._storage, b._storage):
             out, beta = self._blend(context, beta, rows)
@@ -143,11 +143,8 @@ class Products(Access):
         if self._borrowed is not None and self._borrowed[0] == form and self._equals(self._borrowed[1]):
             return self._borrowed[1]._as_operand(context, precision, extent)
         if form not in self._copies:
-            make = (
-                self._allocate
-                if extent == self._as_rows() and not self._capacities[-1] % alignment
-                else self._zeros
-            )
+            has_margin = taller or self._capacities[-1] % alignment
+            make = self._zeros if has_margin else self._allocate
             self._copies[form] = make(self._sizes, dtype, self.device_id, packed_to=alignment)._matrix
         copy = self._copies[form]
         if not self._equals(copy):

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, SupportsIndex
 
-from pyquagga import _dtypes
+from pyquagga import _dtypes, _tracing
 from pyquagga._tracing import Tracked
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
@@ -37,7 +37,8 @@ class Generator:
         self._key._set(_hash(self._key._value, label))
 
     def _advance(self, context: Context) -> None:
-        self._draws._apply(context, "copy", beta=1.0)
+        with _tracing.aside():  # It depends on nothing, and would only part calls that could be fused.
+            self._draws._apply(context, "copy", beta=1.0)
 
 
 def _hash(key: int, label: int) -> int:

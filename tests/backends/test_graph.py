@@ -7,6 +7,7 @@ from helpers import assert_close, assert_same, matrix
 from pyquagga import _tracing
 from pyquagga._replay import Replayer
 from pyquagga._tracing import Call
+from pyquagga.backends import gpu
 from pyquagga.backends.gpu import graph
 from pyquagga.backends.gpu.memory import Array
 from pyquagga.context import Context
@@ -14,6 +15,12 @@ from pyquagga.context import Context
 # Pairs of views that coincide, lie side by side, overlap with a shift, or broadcast.
 VIEWS = [np.s_[:8, :8], np.s_[:8, 8:16], np.s_[:8, 3:11], np.s_[1:9, :8], np.s_[:8, :16:2], np.s_[8:0:-1, :8]]
 BROADCAST = [np.s_[2:3, :8], np.s_[:8, 5:6]]
+
+
+def call(reads, writes, aside=False, fusable=False):
+    """A call on memories that are named by letters."""
+    arrays = [Array(0, "float", (), (), name, name in reads) for name in reads + writes]
+    return Call(gpu.elementwise if fusable else gpu.gemm, (arrays,), aside)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -60,11 +67,22 @@ def test_random_programs_on_overlapping_views(backend, seed):
     assert_same(results[2], results[0])
 
 
-def test_a_branch_waits_only_for_what_it_shares_and_only_once():
-    def call(reads, writes, aside=False):
-        arrays = [Array(0, "float", (), (), name, name in reads) for name in reads + writes]
-        return Call(print, (arrays,), aside)
+def test_a_run_is_fused_across_calls_aside_that_do_not_need_it():
+    calls = [
+        call("", "a", fusable=True),
+        call("", "w", aside=True, fusable=True),
+        call("a", "b", fusable=True),
+        call("bw", "c"),
+        call("c", "d", fusable=True),
+        call("d", "e", aside=True),
+        call("d", "f", fusable=True),
+    ]
+    fused = graph._fuse(None, calls)
+    members = [each.arguments[0] if each.primitive is graph._run_as_one else [each] for each in fused]
+    assert [list(map(calls.index, run)) for run in members] == [[1], [0, 2], [3], [4], [5], [6]]
 
+
+def test_a_branch_waits_only_for_what_it_shares_and_only_once():
     calls_and_waits = [
         (call("", "a"), None),
         (call("a", "b"), None),

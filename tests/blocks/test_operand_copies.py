@@ -1,5 +1,7 @@
 """The padded or 16-bit copy that a product reads is never stale, whether replayed or not."""
 
+import gc
+
 import block_cases as cases
 import numpy as np
 import pytest
@@ -122,6 +124,7 @@ def test_a_copy_goes_with_its_view(backend):
     W, out = variable(np.ones((4, 4))), variable(np.zeros((4, 2)))
     for _ in range(5):
         out.assign_dot(Context.default(), W, W[:, ::2])
+        gc.collect()
     assert len(W._matrix._storage.fresh_copies._value) == 1
 
 

@@ -6,49 +6,89 @@ wherever the two touch the same memory, so the graph computes the bits that the 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pyquagga._tracing import Call
 from pyquagga.backends._arguments import Recurrence
-from pyquagga.backends.gpu.elementwise import elementwise, elementwise_calls
+from pyquagga.backends.gpu.elementwise import describe_elementwise, elementwise, run_fused
 from pyquagga.backends.gpu.memory import Array
+from pyquagga.backends.gpu.random import describe_dropout, dropout
 from pyquagga.backends.gpu.recurrence import share_of_card
+from pyquagga.cuda._kernels import Elementwise
 from pyquagga.cuda._stream import Stream
 
+_FUSABLE: dict[object, Callable[..., Elementwise]] = {
+    elementwise: describe_elementwise,
+    dropout: describe_dropout,
+}
 _PROCESSORS = object()  # Stands for the card's SMs among the things that calls touch.
 
 
 def make_graph(stream: Stream, calls: Sequence[Call]) -> Callable[[], None]:
-    calls = list(_fused(calls))
-    return stream.capture(calls, stream.run(_waits, (calls,)))
+    fused = stream.run(_fuse, (calls,))
+    return stream.capture(fused, stream.run(_waits, (fused,)))
 
 
-def _fused(calls: Sequence[Call]) -> Iterator[Call]:
-    for (primitive, aside), run in itertools.groupby(calls, lambda call: (call.primitive, call.aside)):
-        if primitive is elementwise:
-            yield Call(elementwise_calls, ([call.arguments for call in run],), aside)
+class _Footprint:
+    """For each thing that calls have touched, the position of the last to touch it and to write it."""
+
+    def __init__(self) -> None:
+        self._touched: dict[object, int] = {}
+        self._written: dict[object, int] = {}
+
+    def add(self, touches: Sequence[tuple[object, bool]], position: int) -> None:
+        for thing, writes in touches:
+            self._touched[thing] = position
+            if writes:
+                self._written[thing] = position
+
+    def last_conflict(self, touches: Sequence[tuple[object, bool]]) -> int:
+        """The position of the last call that one with these `touches` must follow, or -1."""
+        found = ((self._touched if writes else self._written).get(thing, -1) for thing, writes in touches)
+        return max(found, default=-1)
+
+
+def _fuse(stream: Stream, calls: Sequence[Call]) -> list[Call]:
+    """Each branch gathers a run of fusable calls, which the other ends only by needing its memory."""
+    fused: list[Call] = []
+    runs: list[list[Call]] = [[], []]
+    footprints = [_Footprint(), _Footprint()]
+
+    def end_run(aside: bool) -> None:
+        if runs[aside]:
+            fused.append(Call(_run_as_one, (runs[aside],), aside))
+            runs[aside], footprints[aside] = [], _Footprint()
+
+    for position, call in enumerate(calls):
+        touches = list(_touches(stream, call.arguments))
+        if footprints[not call.aside].last_conflict(touches) >= 0:
+            end_run(not call.aside)
+        if call.primitive in _FUSABLE:
+            runs[call.aside].append(call)
+            footprints[call.aside].add(touches, position)
         else:
-            yield from run
+            end_run(call.aside)
+            fused.append(call)
+    end_run(False)
+    end_run(True)
+    return fused
+
+
+def _run_as_one(stream: Stream, run: Sequence[Call]) -> None:
+    run_fused(stream, [_FUSABLE[call.primitive](*call.arguments) for call in run])
 
 
 def _waits(stream: Stream, calls: Sequence[Call]) -> list[int | None]:
     """For each call, the latest one on the other branch that it has yet to wait for, if any."""
-    # By branch, the position of the last call that wrote each thing, and of the last that touched it.
-    written: list[dict[object, int]] = [{}, {}]
-    touched: list[dict[object, int]] = [{}, {}]
-    awaited = [-1, -1]
+    footprints, awaited = [_Footprint(), _Footprint()], [-1, -1]
     waits: list[int | None] = []
     for position, call in enumerate(calls):
-        ours, theirs, latest = call.aside, not call.aside, -1
-        for thing, writes in _touches(stream, call.arguments):
-            latest = max(latest, (touched if writes else written)[theirs].get(thing, -1))
-            touched[ours][thing] = position
-            if writes:
-                written[ours][thing] = position
-        waits.append(latest if latest > awaited[ours] else None)
-        awaited[ours] = max(awaited[ours], latest)
+        touches = list(_touches(stream, call.arguments))
+        latest = footprints[not call.aside].last_conflict(touches)
+        footprints[call.aside].add(touches, position)
+        waits.append(latest if latest > awaited[call.aside] else None)
+        awaited[call.aside] = max(awaited[call.aside], latest)
     return waits
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyquagga.backends.gpu.elementwise import describe_elementwise, run_fused
 from pyquagga.backends.gpu.memory import Array, as_c
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
@@ -10,7 +11,15 @@ from pyquagga.cuda._stream import Stream
 def dropout(
     stream: Stream, out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
 ) -> None:
-    _kernels.call("dropout", stream.target, as_c(out), as_c(x), key, draws.address, chance, alpha, beta)
+    run_fused(stream, [describe_dropout(out, x, key, draws, chance, alpha, beta)])
+
+
+def describe_dropout(
+    out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
+) -> _kernels.Elementwise:
+    call = describe_elementwise("copy", out, [x], alpha, beta)
+    call.dropout = _kernels.Dropout(draws.address, key, round(chance * 2**32))
+    return call
 
 
 def sample_rows(
