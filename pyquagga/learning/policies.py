@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import math
+import numbers
+from collections.abc import Callable, Mapping
+
+from numpy.typing import ArrayLike
 
 from pyquagga._tracing import Tracked
+from pyquagga.learning._arguments import Logger, checked_logger
+from pyquagga.matrix._access import number
 from pyquagga.matrix._stateful import State, Stateful
 
-__all__ = ["CosineValuePolicy", "FixedValuePolicy"]
+__all__ = ["ConditionalValuePolicy", "CosineValuePolicy", "FixedValuePolicy", "ScheduledValuePolicy"]
 
 
 class FixedValuePolicy(Stateful):
@@ -49,3 +55,71 @@ class CosineValuePolicy(Stateful):
 
     def _state(self) -> State:
         return {"step": self._step}
+
+
+class ScheduledValuePolicy(Stateful):
+    """Starts at ``schedule[0]``. Notification n, counted from 0, adopts ``schedule[n]`` if there is one."""
+
+    def __init__(self, schedule: Mapping[int, float], name: str, logger: Logger | None) -> None:
+        if not isinstance(schedule, Mapping) or 0 not in schedule:
+            raise ValueError(
+                "ScheduledValuePolicy needs a dict from iteration to value that has iteration 0, "
+                f"such as {{0: 0.1, 5000: 0.01}}, not {schedule!r}"
+            )
+        for iteration in schedule:
+            if not (isinstance(iteration, numbers.Real) and iteration >= 0 and iteration % 1 == 0):
+                raise ValueError(
+                    f"ScheduledValuePolicy: iterations are whole numbers from 0, so {iteration!r} never comes"
+                )
+        self.schedule, self.name = schedule, name
+        self.logger = checked_logger(self, logger)
+        self.value = schedule[0]
+        self._iteration = Tracked(0)
+
+    def notify(self) -> None:
+        iteration = self._iteration._get()
+        self._iteration._set(iteration + 1)
+        if iteration in self.schedule:
+            self.value = self.schedule[iteration]
+            self.logger.info(f"Iteration {iteration}: {self.name} is now {self.value}")
+
+    def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
+        super().load_state_dict(arrays)
+        self.value = self.schedule[max((n for n in self.schedule if n < self._iteration._get()), default=0)]
+
+    def _state(self) -> State:
+        return {"iteration": self._iteration}
+
+
+class ConditionalValuePolicy(Stateful):
+    """Becomes ``decay_func(value)`` when notified of a loss that is above the best so far, or is NaN."""
+
+    def __init__(
+        self, initial_value: float, decay_func: Callable[[float], float], name: str, logger: Logger | None
+    ) -> None:
+        if not callable(decay_func):
+            raise TypeError(
+                "ConditionalValuePolicy: decay_func must be a function such as lambda value: value / 2, "
+                f"not {decay_func!r}"
+            )
+        self.decay_func, self.name = decay_func, name
+        self.logger = checked_logger(self, logger)
+        self._value, self._best_loss = Tracked(number(initial_value)), Tracked(math.inf)
+
+    @property
+    def value(self) -> float:
+        return self._value._get()
+
+    @value.setter
+    def value(self, value: float) -> None:
+        self._value._set(number(value))
+
+    def notify(self, loss: float) -> None:
+        if loss <= self._best_loss._get():
+            self._best_loss._set(float(loss))
+        else:
+            self.value = self.decay_func(self.value)
+            self.logger.info(f"Loss {loss:.4f} is not the best: {self.name} is now {self.value}")
+
+    def _state(self) -> State:
+        return {"value": self._value, "best_loss": self._best_loss}

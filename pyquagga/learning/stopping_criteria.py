@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import math
+
+from pyquagga.learning._arguments import checked_count, require_method
 from pyquagga.learning._run_loop import RunLoop
 
-__all__ = ["MaxIterCriterion"]
+__all__ = ["EarlyStoppingCriterion", "MaxIterCriterion"]
 
 
-class MaxIterCriterion:
-    """Stops the loop at its `max_iter`-th notification."""
-
+class _Criterion:
     def __init__(self, observer_loop: RunLoop, max_iter: int) -> None:
+        require_method(self, "loop", observer_loop, "stop")
         self.observer_loop = observer_loop
-        self.max_iter = max_iter
+        self.max_iter = checked_count(self, "max_iter", max_iter)
         self.iteration = 0
 
-    def notify(self) -> None:
+    def _count(self) -> None:
         self.iteration += 1
         if self.iteration >= self.max_iter:
             self.observer_loop.stop()
+
+
+class MaxIterCriterion(_Criterion):
+    """Stops the loop at its `max_iter`-th notification, from the loop itself or from a tracker."""
+
+    def notify(self, value: object = None) -> None:
+        self._count()
+
+
+class EarlyStoppingCriterion(_Criterion):
+    """Stops the loop once `max_iter` losses in a row were not below `best_loss`. NaN never is."""
+
+    best_loss = math.inf
+
+    def notify(self, loss: float) -> None:
+        if loss < self.best_loss:
+            self.best_loss, self.iteration = loss, 0
+        else:
+            self._count()

@@ -13,7 +13,9 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Constant", "Orthogonal", "StackedInitializer", "Uniform", "Xavier", "rng"]
+from pyquagga import _hdf5
+
+__all__ = ["Constant", "H5pyInitializer", "Orthogonal", "StackedInitializer", "Uniform", "Xavier", "rng"]
 
 rng = np.random.RandomState(42)
 
@@ -77,3 +79,14 @@ class StackedInitializer:
 
     def __call__(self) -> _Array:
         return np.concatenate([self.initializer() for _ in range(self.n)], self.axis)
+
+
+class H5pyInitializer:
+    """The dataset `key` of an HDF5 file, such as Hdf5Saver writes. It is read at once, with h5py."""
+
+    def __init__(self, path: _hdf5.FilePath, key: str) -> None:
+        self._values = _hdf5.read(path, key)
+        self.shape = self._values.shape
+
+    def __call__(self) -> _Array:
+        return self._values.copy()

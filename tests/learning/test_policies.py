@@ -1,8 +1,14 @@
 import numpy as np
 import pytest
 from helpers import assert_close
+from reporting import Log
 
-from pyquagga.learning.policies import CosineValuePolicy, FixedValuePolicy
+from pyquagga.learning.policies import (
+    ConditionalValuePolicy,
+    CosineValuePolicy,
+    FixedValuePolicy,
+    ScheduledValuePolicy,
+)
 
 
 def values(policy, count):
@@ -36,3 +42,54 @@ def test_a_cosine_resumes_where_it_was():
 def test_the_warmup_must_end_before_the_steps_do(steps, warmup_steps):
     with pytest.raises(ValueError, match="0 <= warmup_steps < steps"):
         CosineValuePolicy(1, steps, warmup_steps=warmup_steps)
+
+
+def test_fault_25_a_schedule_starts_at_its_first_value():
+    log = Log()
+    assert values(ScheduledValuePolicy({0: 4, 3: 1, 2: 0.5}, "rate", log), 6) == [4, 4, 4, 0.5, 1, 1]
+    assert log.lines == [f"Iteration {n}: rate is now {value}" for n, value in [(0, 4), (2, 0.5), (3, 1)]]
+
+
+@pytest.mark.parametrize("notified", range(6))
+def test_a_schedule_resumes_where_it_was(notified):
+    whole, resumed = (ScheduledValuePolicy({0: 4, 2: 0.5, 4: 1}, "rate", None) for _ in range(2))
+    values(whole, notified)
+    values(resumed, 3)
+    resumed.load_state_dict(whole.state_dict())
+    assert values(resumed, 6) == values(whole, 6)
+
+
+@pytest.mark.parametrize("schedule", [{}, {5: 0.1}, [0, 1], {0: 1, "5": 2}, {0: 1, -1: 2}, {0: 1, 2.5: 2}])
+def test_a_schedule_needs_a_start_and_iterations_that_come(schedule):
+    with pytest.raises(ValueError, match=r"has iteration 0|never comes"):
+        ScheduledValuePolicy(schedule, "rate", Log())
+
+
+def halving(logger=None):
+    return ConditionalValuePolicy(8, lambda value: value / 2, "rate", logger)
+
+
+def values_after(policy, losses):
+    return [(policy.notify(loss), policy.value)[1] for loss in losses]
+
+
+def test_a_conditional_value_decays_at_each_loss_above_the_best():
+    log = Log()
+    assert values_after(halving(log), [3, 3, 5, 4, 2, np.nan, 2, 3]) == [8, 8, 4, 2, 2, 1, 1, 0.5]
+    assert (len(log.lines), log.lines[0]) == (4, "Loss 5.0000 is not the best: rate is now 4.0")
+
+
+def test_fault_25_a_best_loss_of_zero_counts():
+    assert values_after(halving(), [0, 1, 0.5]) == [8, 4, 2]
+
+
+def test_a_conditional_value_resumes_with_its_best_loss():
+    whole, resumed = halving(), halving()
+    values_after(whole, np.float32([2, 3]))
+    resumed.load_state_dict(whole.state_dict())
+    assert values_after(resumed, [2.5, 1]) == [2, 2]
+
+
+def test_the_decay_is_a_function():
+    with pytest.raises(TypeError, match="decay_func must be a function"):
+        ConditionalValuePolicy(1, 0.5, "rate", Log())

@@ -1,10 +1,8 @@
-"""Observers for a RunLoop."""
+"""A model's two passes as observers."""
 
 from __future__ import annotations
 
 from pyquagga.model import Model
-
-__all__ = ["Bproper", "Fproper"]
 
 
 class Fproper:

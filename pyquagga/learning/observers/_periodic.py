@@ -1,0 +1,22 @@
+"""Counting notifications."""
+
+from __future__ import annotations
+
+from pyquagga.learning._arguments import checked_count
+
+
+class Periodic:
+    """`iteration` is the number of notifications so far, and so the number that the next one has."""
+
+    def __init__(self, period: int) -> None:
+        self.period = checked_count(self, "period", period)
+        self.iteration = 0
+
+    def notify(self) -> None:
+        iteration = self.iteration
+        self.iteration += 1
+        if iteration and iteration % self.period == 0:
+            self._fire(iteration)
+
+    def _fire(self, iteration: int) -> None:
+        raise NotImplementedError

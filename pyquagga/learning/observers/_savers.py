@@ -1,0 +1,55 @@
+"""Saving parameters to an HDF5 file, which H5pyInitializer reads back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from pyquagga import _hdf5
+from pyquagga.connector import Connector
+from pyquagga.learning._arguments import Logger, checked_logger
+from pyquagga.learning.observers._periodic import Periodic
+from pyquagga.matrix import Matrix
+
+_Params = Mapping[str, Connector | Matrix]
+
+
+class _Saver:
+    def __init__(self, params: _Params, parameters_file_path: _hdf5.FilePath, logger: Logger | None) -> None:
+        if not isinstance(params, Mapping) or not all(hasattr(p, "to_host") for p in params.values()):
+            raise TypeError(
+                f"{type(self).__name__}: params must map names to Connectors, "
+                "as a ParameterContainer's `parameters` does"
+            )
+        self.params = params
+        self.parameters_file_path = parameters_file_path
+        self.logger = checked_logger(self, logger)
+        _hdf5.check_writable(parameters_file_path, params)
+
+    def _save(self, occasion: str) -> None:
+        _hdf5.write(self.parameters_file_path, ((name, p.to_host()) for name, p in self.params.items()))
+        self.logger.info(f"{occasion}: saved parameters to {self.parameters_file_path}")
+
+
+class Hdf5Saver(_Saver, Periodic):
+    """Saves `params`, a float32 dataset for each name. A save that fails leaves the one before it."""
+
+    def __init__(
+        self, params: _Params, period: int, parameters_file_path: _hdf5.FilePath, logger: Logger | None
+    ) -> None:
+        Periodic.__init__(self, period)
+        _Saver.__init__(self, params, parameters_file_path, logger)
+
+    def _fire(self, iteration: int) -> None:
+        self._save(f"Iteration {iteration}")
+
+
+class Hdf5ValidationSaver(_Saver):
+    """Saves as Hdf5Saver does, when notified of a loss below `best_loss`. NaN never is."""
+
+    best_loss = math.inf
+
+    def notify(self, loss: float) -> None:
+        if loss < self.best_loss:
+            self._save(f"Best loss {loss:.4f}")
+            self.best_loss = loss
