@@ -119,6 +119,12 @@ __device__ inline float clamp(float x, float low, float high) {
 #endif
 }
 
+// A weight of 0 selects rather than multiplies, so that padding may hold NaN.
+template <typename T>
+__device__ T weigh(T weight, T x) {
+    return weight == 0 ? 0 : weight * x;
+}
+
 template <typename T>
 __device__ T sigmoid(T x) {
     return 1 / (1 + exp(-x));

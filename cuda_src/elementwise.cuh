@@ -26,6 +26,14 @@ __device__ __forceinline__ void evaluate(int operation, Quad<T>& a, const Quad<T
             return each([&](T x, T, T) { return clamp(x, p, q); });
         case SELECT:
             return each([&](T mask, T x, T) { return mask == p ? q : x; });
+        case WEIGH:
+            return each([](T weight, T x, T y) { return weigh(weight, x * y); });
+        case MIX:
+            return each([](T weight, T x, T y) { return weigh(weight, x) + weigh(1 - weight, y); });
+        case LESS:
+            return each([](T x, T y, T) { return T(x < y); });
+        case MATCH:
+            return each([](T x, T y, T z) { return x == y ? z : 0; });
     }
     if constexpr (std::is_floating_point_v<T>) {
         switch (operation) {
@@ -41,6 +49,12 @@ __device__ __forceinline__ void evaluate(int operation, Quad<T>& a, const Quad<T
                 return each([](T x, T, T) { return x < 0 ? 0 : x; });
             case RELU_BACKWARD:
                 return each([](T y, T dy, T) { return y > 0 ? dy : 0; });
+            case RATIO:
+                return each([](T x, T y, T) { return y == 0 ? 0 : x / y; });
+            case OVER_ROOT:
+                return each([&](T x, T y, T) { return x / sqrt(y + p); });
+            case BINARY_CE:  // -log sigmoid(x) = log1p(exp(-|x|)) + max(-x, 0), which never saturates.
+                return each([](T x, T y, T) { return log1p(exp(-fabs(x))) + weigh(x < 0 ? y : 1 - y, fabs(x)); });
         }
     }
 }

@@ -44,6 +44,19 @@ __global__ void gather(const __grid_constant__ Walk<2> walk, Elements indexes, R
     }
 }
 
+__global__ void count_up(Elements out, int64_t count) {
+    for (int64_t i = global_thread(); i < count; i += global_threads()) out.store(i, i);
+}
+
+// Threads with equal indexes store the same zeros, so their order does not matter.
+__global__ void clear(const __grid_constant__ Walk<1> walk, Elements indexes, Table table, BadIndex* report) {
+    for (int64_t at = global_thread(); at < walk.size * table.width; at += global_threads()) {
+        int64_t row = divide(at, table.width), index = indexes.load<int64_t>(walk.element(row).offsets[0]);
+        if (check_index(index, table.height, report))
+            table.elements.store(index * table.row_step + (at - row * table.width) * table.column_step, 0.f);
+    }
+}
+
 // Scattering. Atomics would add in whatever order threads arrive. Instead the rows are sorted by index, stably,
 // and each run of equal indexes is summed in order: long runs in segments first.
 //
@@ -248,6 +261,10 @@ int move(void* stream, const View& whole, const View* views, bool into_whole) {
 
 }  // namespace
 
+int quagga_count_up(void* stream, const View* out) {
+    return launch(count_up, blocks_for(out->shape[0]), THREADS, stream, Elements(*out), out->shape[0]);
+}
+
 int quagga_gather_rows(void* stream, const View* out, const View* table, const View* indexes, BadIndex* report) {
     Walk<2> walk({indexes, out}, indexes->rank);
     return with_any_type(out->dtype, [&](auto zero) {
@@ -262,6 +279,12 @@ int quagga_scatter_add_rows(void* stream, Scratch* scratch, const View* table, c
     return with_real_type(table->dtype, [&](auto zero) {
         return scatter(stream, scratch, Table(*table), *indexes, *rows, decltype(zero)(alpha), report);
     });
+}
+
+int quagga_clear_rows(void* stream, const View* table, const View* indexes, BadIndex* report) {
+    Walk<1> walk({indexes}, indexes->rank);
+    return launch(clear, blocks_for(walk.size * table->shape[1]), THREADS, stream, walk, Elements(*indexes),
+                  Table(*table), report);
 }
 
 int quagga_stack_steps(void* stream, const View* out, const View* steps) { return move(stream, *out, steps, true); }

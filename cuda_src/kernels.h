@@ -47,12 +47,19 @@ enum Operation {
     MULTIPLY,
     CLIP,
     SELECT,
+    WEIGH,
+    MIX,
+    LESS,
+    MATCH,
     TANH,
     TANH_BACKWARD,
     SIGMOID,
     SIGMOID_BACKWARD,
     RELU,
-    RELU_BACKWARD
+    RELU_BACKWARD,
+    RATIO,
+    OVER_ROOT,
+    BINARY_CE
 };
 
 // An element is dropped if the upper half of its random number is below `threshold`.
@@ -79,19 +86,30 @@ QUAGGA_API int quagga_elementwise(void* stream, const Elementwise* calls, int32_
 
 // random.cu
 
+enum Distribution { UNIFORM, NORMAL };
+
+QUAGGA_API int quagga_draw(void* stream, const View* out, int32_t distribution, uint64_t key, const int64_t* draws,
+                           double shift, double scale, double beta);
 QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key, const int64_t* draws,
                                   double temperature, int64_t top_k);
 
 // reduce.cu
 
-QUAGGA_API int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, double beta);
+QUAGGA_API int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, const View* weights,
+                                 double beta);
+
+// maximum.cu
+
+QUAGGA_API int quagga_maximum(void* stream, const View* values, const View* places, const View* x, const View* mask);
 
 // indexing.cu
 
+QUAGGA_API int quagga_count_up(void* stream, const View* out);
 QUAGGA_API int quagga_gather_rows(void* stream, const View* out, const View* table, const View* indexes,
                                   BadIndex* report);
 QUAGGA_API int quagga_scatter_add_rows(void* stream, Scratch* scratch, const View* table, const View* indexes,
                                        const View* rows, double alpha, BadIndex* report);
+QUAGGA_API int quagga_clear_rows(void* stream, const View* table, const View* indexes, BadIndex* report);
 QUAGGA_API int quagga_stack_steps(void* stream, const View* out, const View* steps);
 QUAGGA_API int quagga_add_to_steps(void* stream, const View* steps, const View* x);
 
@@ -106,9 +124,9 @@ QUAGGA_API int quagga_softmax_ce_backward(void* stream, const View* dx, const Vi
 
 // optimizer.cu
 
-enum Optimizer { SGD, ADAM };
+enum Optimizer { DESCENT, NESTEROV, ADAM };
 
-// Contiguous arrays of one size. SGD has no moments, and the sum of squares needs only the gradient.
+// Contiguous arrays of one size. A rule may lack either moment, and the sum of squares needs only the gradient.
 typedef struct {
     void* parameter;
     void* gradient;
@@ -124,12 +142,13 @@ typedef struct {
     double beta1;
     double beta2;
     double epsilon;
+    double weight_decay;
 } UpdateRule;
 
 QUAGGA_API int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Tensor* tensors, int32_t count,
                                      int32_t dtype);
 QUAGGA_API int quagga_update(void* stream, Scratch* scratch, const UpdateRule* rule, const Tensor* tensors,
-                             int32_t count, int32_t dtype, const double* rate, double* steps,
+                             int32_t count, int32_t dtype, const double* settings, double* steps, double* applied_rate,
                              const double* squared_norm, const BadIndex* report);
 
 // recurrence.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.

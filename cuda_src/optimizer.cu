@@ -62,29 +62,29 @@ __global__ void sum_blocks(const double* partials, int64_t count, double* out) {
     if (threadIdx.x == 0) *out = total;
 }
 
-// Both forms of Adam are p -= step_size * m / (sqrt(v + inner_epsilon) + outer_epsilon).
+// Both forms of Adam are p = decay * p - step_size * m / (sqrt(v + inner_epsilon) + outer_epsilon).
 struct Coefficients {
-    double gradient_scale, step_size, inner_epsilon, outer_epsilon;
+    double gradient_scale, step_size, momentum, decay, inner_epsilon, outer_epsilon;
     bool skip;
 };
 
 // One thread works out what all share, and is the only one to read the host's flag over the bus.
-__global__ void prepare(UpdateRule rule, const double* rate, double* steps, const double* squared_norm,
-                        const volatile BadIndex* report, Coefficients* out) {
-    Coefficients k = {1, *rate, 0, 0, report->raised != 0};
+__global__ void prepare(UpdateRule rule, const double* settings, double* steps, double* applied_rate,
+                        const double* squared_norm, const volatile BadIndex* report, Coefficients* out) {
+    double rate = settings[0];
+    Coefficients k = {1, rate, settings[1], 1 - rate * rule.weight_decay, rule.epsilon, 0, report->raised != 0};
     if (rule.clip_norm > 0) {
-        double norm = sqrt(*squared_norm);
-        k.skip |= !isfinite(norm);
-        k.gradient_scale = rule.clip_norm / fmax(norm, rule.clip_norm);
+        k.skip |= !isfinite(*squared_norm);
+        k.gradient_scale = rule.clip_norm / fmax(sqrt(fmax(*squared_norm, 0.)), rule.clip_norm);
     }
     double t = *steps + !k.skip;
     if (rule.optimizer == ADAM) {
         double correction = sqrt(1 - pow(rule.beta2, t));
         k.step_size *= correction / (1 - pow(rule.beta1, t));
-        k.inner_epsilon = rule.epsilon_inside_root ? rule.epsilon : 0;
-        k.outer_epsilon = rule.epsilon_inside_root ? 0 : rule.epsilon * correction;
+        if (!rule.epsilon_inside_root) k.inner_epsilon = 0, k.outer_epsilon = rule.epsilon * correction;
     }
     *steps = t;
+    *applied_rate = k.skip ? 0 : rate * k.gradient_scale;
     *out = k;
 }
 
@@ -92,24 +92,28 @@ template <typename T>
 __global__ void update(const __grid_constant__ Batch batch, UpdateRule rule, const Coefficients* shared) {
     Coefficients k = *shared;
     if (k.skip) return;
-    T scale = T(k.gradient_scale), step_size = T(k.step_size);
+    T scale = T(k.gradient_scale), step_size = T(k.step_size), momentum = T(k.momentum);
     batch.for_quads([&](const Tensor& tensor, int64_t at, int count) {
-        auto load = [&](void* data) { return as_elements<T>(data).template load<T>(at, 1, count); };
+        auto load = [&](void* data) { return data ? as_elements<T>(data).template load<T>(at, 1, count) : Quad<T>{}; };
         auto store = [&](void* data, const Quad<T>& quad) { as_elements<T>(data).store(at, 1, count, quad); };
-        Quad<T> p = load(tensor.parameter), g = load(tensor.gradient);
-        if (rule.optimizer == SGD) {
-            for (int i = 0; i < 4; ++i) p.at[i] -= step_size * scale * g.at[i];
-        } else {
-            Quad<T> m = load(tensor.m), v = load(tensor.v);
-            for (int i = 0; i < 4; ++i) {
-                T gradient = scale * g.at[i];
-                m.at[i] = T(rule.beta1) * m.at[i] + T(1 - rule.beta1) * gradient;
+        Quad<T> p = load(tensor.parameter), g = load(tensor.gradient), m = load(tensor.m), v = load(tensor.v);
+        for (int i = 0; i < 4; ++i) {
+            T gradient = scale * g.at[i], root = 1;
+            if (tensor.v) {
                 v.at[i] = T(rule.beta2) * v.at[i] + T(1 - rule.beta2) * gradient * gradient;
-                p.at[i] -= step_size * m.at[i] / (sqrt(v.at[i] + T(k.inner_epsilon)) + T(k.outer_epsilon));
+                root = sqrt(v.at[i] + T(k.inner_epsilon)) + T(k.outer_epsilon);
             }
-            store(tensor.m, m);
-            store(tensor.v, v);
+            if (rule.optimizer == ADAM) {
+                m.at[i] = T(rule.beta1) * m.at[i] + T(1 - rule.beta1) * gradient;
+                p.at[i] = T(k.decay) * p.at[i] - step_size * m.at[i] / root;
+            } else {  // Without a velocity m is 0, which leaves plain descent.
+                T descent = step_size * gradient / root;
+                m.at[i] = momentum * m.at[i] - descent;
+                p.at[i] += rule.optimizer == NESTEROV ? momentum * m.at[i] - descent : m.at[i];
+            }
         }
+        if (tensor.m) store(tensor.m, m);
+        if (tensor.v) store(tensor.v, v);
         store(tensor.parameter, p);
     });
 }
@@ -132,11 +136,12 @@ int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Ten
 }
 
 int quagga_update(void* stream, Scratch* scratch, const UpdateRule* rule, const Tensor* tensors, int32_t count,
-                  int32_t dtype, const double* rate, double* steps, const double* squared_norm,
-                  const BadIndex* report) {
+                  int32_t dtype, const double* settings, double* steps, double* applied_rate,
+                  const double* squared_norm, const BadIndex* report) {
     RETURN_IF_FAILED(reserve(scratch, sizeof(Coefficients)));
     auto coefficients = static_cast<Coefficients*>(scratch->data);
-    RETURN_IF_FAILED(launch(prepare, 1, 1, stream, *rule, rate, steps, squared_norm, report, coefficients));
+    RETURN_IF_FAILED(
+        launch(prepare, 1, 1, stream, *rule, settings, steps, applied_rate, squared_norm, report, coefficients));
     for (const Batch& batch : in_batches(tensors, count)) {
         auto kernel = dtype == FLOAT64 ? update<double> : update<float>;
         RETURN_IF_FAILED(launch(kernel, batch.blocks, THREADS, stream, batch, *rule, coefficients));

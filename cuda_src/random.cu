@@ -1,4 +1,4 @@
-// Drawing a class from each row of scores.
+// Drawing numbers, and a class from each row of scores.
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -6,6 +6,34 @@
 #include "random.cuh"
 
 namespace {
+
+// In [0, 1), with the 24 bits that float32 holds exactly.
+template <typename T>
+__device__ T uniform(uint64_t bits) {
+    return T(bits >> 40) * T(0x1p-24);
+}
+
+// Box and Muller's transform: the upper bits give the angle, and the lower 40 the radius.
+template <typename T>
+__device__ T normal(uint64_t bits) {
+    double share = (double(bits << 24 >> 24) + 0.5) * 0x1p-40;
+    return T(sqrt(-2 * log(share))) * cos(T(2 * M_PI) * uniform<T>(bits));
+}
+
+template <typename T>
+__global__ void draw(const __grid_constant__ Walk<1> walk, Elements out, int distribution, uint64_t key,
+                     const int64_t* draws, T shift, T scale, T beta) {
+    uint64_t seed = split_mix(key, *draws);
+    for (int64_t index = global_thread(); index < walk.quads(); index += global_threads()) {
+        auto place = walk.quad(index);
+        Quad<T> values;
+        for (int i = 0; i < 4; ++i) {
+            uint64_t bits = split_mix(seed, place.position + i);
+            values.at[i] = shift + scale * (distribution == NORMAL ? normal<T>(bits) : uniform<T>(bits));
+        }
+        out.blend(place.offsets[0], walk.step(0), place.count, values, T(1), beta);
+    }
+}
 
 template <typename T>
 using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
@@ -126,6 +154,16 @@ __global__ void __launch_bounds__(GROUP)
 }
 
 }  // namespace
+
+int quagga_draw(void* stream, const View* out, int32_t distribution, uint64_t key, const int64_t* draws, double shift,
+                double scale, double beta) {
+    Walk<1> walk({out}, out->rank);
+    return with_real_type(out->dtype, [&](auto zero) {
+        using T = decltype(zero);
+        return launch(draw<T>, blocks_for(walk.quads()), THREADS, stream, walk, Elements(*out), distribution, key,
+                      draws, T(shift), T(scale), T(beta));
+    });
+}
 
 int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key, const int64_t* draws,
                        double temperature, int64_t top_k) {

@@ -1,4 +1,4 @@
-// Sums along any axes. The order of additions depends on the shapes alone, so the bits repeat.
+// Sums along any axes, plain or weighted. The order of additions depends on the shapes alone, so the bits repeat.
 #include <cstdlib>
 #include <type_traits>
 
@@ -10,9 +10,9 @@ constexpr int ENOUGH_BLOCKS = 1024;   // to fill any card
 constexpr int TERMS_PER_THREAD = 16;  // Fewer would not repay a second launch.
 
 struct Arguments {
-    Walk<2> kept;  // in x and in out
-    Walk<1> summed;
-    Elements x, out;
+    Walk<3> kept;  // in x, the weights and out
+    Walk<2> summed;
+    Elements x, weights, out;
 };
 
 template <typename T, typename Term>
@@ -38,8 +38,13 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
 #pragma unroll 8
         for (int64_t term = blockIdx.y * lanes + lane; term < args.summed.size; term += spacing) {
             if constexpr (std::is_void_v<Plain>) {
-                int64_t at = place.offsets[0] + args.summed.element(term).offsets[0];
-                add(total, args.x.load<T>(at, args.kept.step(0), place.count));
+                auto at = args.summed.element(term);
+                Quad<T> x = args.x.load<T>(place.offsets[0] + at.offsets[0], args.kept.step(0), place.count);
+                if (args.weights.data) {
+                    Quad<T> w = args.weights.load<T>(place.offsets[1] + at.offsets[1], args.kept.step(1), place.count);
+                    for (int i = 0; i < 4; ++i) x.at[i] = weigh(w.at[i], x.at[i]);
+                }
+                add(total, x);
             } else {
                 auto row = static_cast<const Plain*>(args.x.data) + place.offsets[0] + term * args.summed.step(0);
                 auto at = [&](int i) { return row[smaller(i, place.count - 1)]; };
@@ -59,7 +64,7 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
             if (i < place.count) partials[blockIdx.y * args.kept.size + place.position + i] = total.at[i];
         }
     } else {
-        args.out.blend(place.offsets[1], args.kept.step(1), place.count, total, T(1), beta);
+        args.out.blend(place.offsets[2], args.kept.step(2), place.count, total, T(1), beta);
     }
 }
 
@@ -73,20 +78,20 @@ template <typename T>
 auto kernel_for(const Arguments& args) {
     const auto& kept = args.kept;
     const auto& summed = args.summed;
-    bool plain = kept.rank == 1 && summed.rank == 1 && kept.strides[0][0] == 1;
+    bool plain = !args.weights.data && kept.rank == 1 && summed.rank == 1 && kept.strides[0][0] == 1;
     bool aligned = kept.size % 4 == 0 && summed.strides[0][0] % 4 == 0 && uintptr_t(args.x.data) % 16 == 0;
     if (plain && args.x.dtype == FLOAT32) return aligned ? sum<T, float, true> : sum<T, float>;
     return plain && aligned && args.x.dtype == BFLOAT16 ? sum<T, bfloat16, true> : sum<T, void>;
 }
 
 template <typename T>
-int reduce(void* stream, Scratch* scratch, const View& out, const View& x, T beta) {
-    Arguments args = {{}, {}, x, out};
+int reduce(void* stream, Scratch* scratch, const View& out, const View& x, const View& weights, T beta) {
+    Arguments args = {{}, {}, x, weights, out};
     for (int axis = x.rank - 1; axis >= 0; --axis) {
         if (out.shape[axis] == 1) {
-            args.summed.add_outer_axis({&x}, axis);
+            args.summed.add_outer_axis({&x, &weights}, axis);
         } else {
-            args.kept.add_outer_axis({&x, &out}, axis);
+            args.kept.add_outer_axis({&x, &weights, &out}, axis);
         }
     }
     if (!args.kept.size) return cudaSuccess;
@@ -112,12 +117,13 @@ int reduce(void* stream, Scratch* scratch, const View& out, const View& x, T bet
     int free_axis = std::find(out.shape, out.shape + out.rank, 1) - out.shape;
     partials.shape[free_axis] = shares;
     partials.strides[free_axis] = args.kept.size;
-    return reduce(stream, nullptr, out, partials, beta);
+    return reduce(stream, nullptr, out, partials, View{}, beta);
 }
 
 }  // namespace
 
-int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, double beta) {
+int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, const View* weights,
+                      double beta) {
     return with_real_type(out->dtype,
-                          [&](auto zero) { return reduce(stream, scratch, *out, *x, decltype(zero)(beta)); });
+                          [&](auto zero) { return reduce(stream, scratch, *out, *x, *weights, decltype(zero)(beta)); });
 }

@@ -47,6 +47,10 @@ class Layout(NamedTuple):
         )
         return Layout(self.offset, shape, (0,) * added + tuple(kept))
 
+    def with_axis_last(self, axis: int) -> Layout:
+        shape, strides = ((*x[:axis], *x[axis + 1 :], x[axis]) for x in (self.shape, self.strides))
+        return Layout(self.offset, shape, strides)
+
     def flattened(self, keep: int = 0) -> Layout | None:
         """The view with all but its last `keep` axes merged into one, if one stride can walk them."""
         split = len(self.shape) - keep

@@ -46,7 +46,7 @@ class Replayer:
 
 class _Recording:
     def __init__(self, trace: Trace) -> None:
-        self._calls = trace.calls
+        self._calls, self._preludes = trace.calls, trace.preludes
         self._context = next(iter(trace.contexts), None)
         self._reads, self._writes = list(trace.reads - trace.writes), list(trace.writes)
         self._guards, self._effects = list(trace.guards.items()), list(trace.effects.items())
@@ -61,6 +61,8 @@ class _Recording:
         return True
 
     def replay(self) -> None:
+        for prelude in self._preludes:
+            prelude()
         context = self._context
         if context is not None and self._launch is None:
             backend = gpu if isinstance(context, GpuContext) else cpu

@@ -28,6 +28,7 @@ class Trace:
         self.effects: dict[Tracked[Any], Any] = {}
         self.locals: set[Tracked[Any]] = set()  # Made meanwhile, so nothing outside has set them.
         self.calls: list[Call] = []
+        self.preludes: list[Callable[[], None]] = []
         self.contexts: set[Any] = set()
         self.reads: set[Any] = set()  # storages
         self.writes: set[Any] = set()
@@ -54,6 +55,17 @@ def forbid_replay() -> None:
     """The open trace, if any, includes work on the host that a replay would skip."""
     if thread.trace is not None:
         thread.trace.replayable = False
+
+
+def prelude(work: Callable[[], None]) -> None:
+    """Do `work` now, untraced, and again before every replay: it takes a host value to the device."""
+    trace, thread.trace = thread.trace, None
+    try:
+        work()
+    finally:
+        thread.trace = trace
+    if trace is not None:
+        trace.preludes.append(work)
 
 
 @contextmanager

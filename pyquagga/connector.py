@@ -15,7 +15,7 @@ from typing import Any, SupportsIndex, overload
 
 from pyquagga import _dtypes, _tracing
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, SparseMatrix
 
 __all__ = ["Connector"]
 
@@ -41,6 +41,7 @@ class Connector:
             f_matrix._require("a matrix with a gradient", *_dtypes.FLOATS)
         self._replicas: dict[int, Matrix] = {}
         self._gradients: dict[int, Matrix] = {}
+        self._sparse: dict[int | None, SparseMatrix] = {}  # by step, or under None for the whole
 
     @property
     def bpropagable(self) -> bool:
@@ -55,7 +56,8 @@ class Connector:
         }
 
     @property
-    def backward_matrix(self) -> Matrix:
+    def backward_matrix(self) -> Any:
+        """What `bprop` returns."""
         return self.bprop()
 
     @overload
@@ -75,25 +77,29 @@ class Connector:
             forward if bo_device_id is None else (forward, self._gradient_on(self._device_id(bo_device_id)))
         )
 
+    def register_usage_with_sparse_backward_matrix(self) -> tuple[Matrix, SparseMatrix]:
+        """The matrix, and a SparseMatrix for its gradient that all such consumers share."""
+        if self._require_gradient() != self._matrix.device_id:
+            raise ValueError(
+                f"a sparse gradient stays on its matrix's device, {self._matrix.device_id}, "
+                f"but this Connector's is consumed on device {self._gradient_device}"
+            )
+        return self._matrix, self._sparse_of(None)
+
     def fprop(self) -> None:
         """Announce new values: refresh the replicas and zero the gradient."""
         for replica in self._replicas.values():
             replica.assign(replica._context_for(None), self._matrix)
         for gradient in self._gradients.values():
             gradient._reset_gradient()
+        for sparse in self._sparse.values():
+            sparse.clear()
 
-    def bprop(self) -> Matrix:
-        """The sum of what every consumer has added since `fprop`."""
-        home = self._require_gradient()
-        if self._gradients.keys() <= {home}:
-            return self._gradient_on(home)
-        total, arrival = self._sum_buffers
-        context = total._context_for(None)
-        total.fill(context, 0.0)
-        for gradient in self._gradients.values():
-            arrival.assign(context, gradient)
-            total.add(context, arrival)
-        return total
+    def bprop(self) -> Any:
+        """The sum of what every consumer has added since `fprop`: a SparseMatrix if all are sparse."""
+        if not self._gradients and self._sparse.keys() == {None}:
+            return self._sparse[None]
+        return self._dense_gradient
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -115,9 +121,27 @@ class Connector:
     def __repr__(self) -> str:
         return f"<Connector{' with a gradient' if self.bpropagable else ''} of {self._matrix!r}>"
 
+    @property
+    def _dense_gradient(self) -> Matrix:
+        """The parts are added up afresh and left as they are, so that every reading gives the same."""
+        home = self._require_gradient()
+        if not self._sparse and self._gradients.keys() <= {home}:
+            return self._gradient_on(home)
+        total = self._total
+        context = total._context_for(None)
+        total.fill(context, 0.0)
+        for device, gradient in self._gradients.items():
+            if device != home:
+                self._arrival.assign(context, gradient)
+            total.add(context, gradient if device == home else self._arrival)
+        for t, sparse in self._sparse.items():
+            if t is None or t < total.shape[0]:
+                (total if t is None else total._selected(0, t)).add(context, sparse)
+        return total
+
     def _gradient_if_any(self) -> Matrix | None:
         """The gradient, or None where no consumer could have added anything."""
-        return self.bprop() if self._gradients else None
+        return self._dense_gradient if self._gradients or self._sparse else None
 
     def _require_gradient(self) -> int:
         if self._gradient_device is None:
@@ -147,9 +171,20 @@ class Connector:
             _tracing.rewire()
         return self._gradients[device_id]
 
+    def _sparse_of(self, step: int | None) -> SparseMatrix:
+        if step not in self._sparse:
+            self._sparse[step] = SparseMatrix(self._gradient_device)
+            _tracing.rewire()
+        return self._sparse[step]
+
     @cached_property
-    def _sum_buffers(self) -> list[Matrix]:
-        return [Matrix.empty_like(self._matrix, self._gradient_device) for _ in range(2)]
+    def _total(self) -> Matrix:
+        return Matrix.empty_like(self._matrix, self._gradient_device)
+
+    @cached_property
+    def _arrival(self) -> Matrix:
+        """Where the gradients from other devices land."""
+        return Matrix.empty_like(self._matrix, self._gradient_device)
 
     @cached_property
     def _steps(self) -> list[Connector]:
@@ -176,6 +211,13 @@ class _Step(Connector):
     @property
     def _gradients(self) -> dict[int, Matrix]:  # type: ignore[override]
         return {device: self._slice_of(gradient) for device, gradient in self._whole._gradients.items()}
+
+    @property
+    def _sparse(self) -> dict[int | None, SparseMatrix]:  # type: ignore[override]
+        return {None: self._whole._sparse[self._t]} if self._t in self._whole._sparse else {}
+
+    def _sparse_of(self, step: int | None) -> SparseMatrix:
+        return self._whole._sparse_of(self._t)
 
     def _forward_on(self, device_id: int) -> Matrix:
         return self._slice_of(self._whole._forward_on(device_id))

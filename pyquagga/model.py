@@ -10,6 +10,7 @@ from typing import Any
 from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
 from pyquagga.blocks._block import call_each, is_capturable
+from pyquagga.blocks._order import check_order
 from pyquagga.context import _callbacks
 from pyquagga.matrix._random import Generator
 from pyquagga.matrix._stateful import State, Stateful
@@ -18,7 +19,7 @@ __all__ = ["Model"]
 
 
 class Model(Stateful):
-    """Blocks in the order that they compute. A block that lacks a method is skipped.
+    """Blocks in the order that they compute, or ValueError. A block that lacks a method is skipped.
 
     Each stretch of built-in blocks, and CompositeBlocks of them, is recorded and replayed as one CUDA
     graph. Any other block runs as plain Python between the stretches, unless its class sets
@@ -28,6 +29,7 @@ class Model(Stateful):
 
     def __init__(self, blocks: Iterable[Any]) -> None:
         self.blocks = tuple(blocks)
+        check_order(self.blocks)
         self._forward = _stretches(self.blocks, "fprop")
         self._backward = _stretches(reversed(self.blocks), "bprop")
         self._generators = list(

@@ -59,9 +59,18 @@ class RecurrenceGradients(NamedTuple):
 
 
 class UpdateRule(NamedTuple):
-    name: str  # 'sgd' or 'adam'
+    """With the moments m and v, either of which 'descent' and 'nesterov' may lack::
+
+    v = beta2 * v + (1 - beta2) * g²
+    descent:   q = rate * g / sqrt(v + epsilon);  m = momentum * m - q;  p += m
+    nesterov:  the same q and m;  p += momentum * m - q
+    adam:      p *= 1 - rate * weight_decay, and then as AdamStep says
+    """
+
+    name: str
     clip_norm: float | None = None
     beta1: float = 0.0
     beta2: float = 0.0
     epsilon: float = 0.0
     epsilon_inside_root: bool = True
+    weight_decay: float = 0.0

@@ -5,38 +5,71 @@ inputs. An output has a gradient if some differentiable input has.
 """
 
 from pyquagga.blocks._arithmetic import AddBlock, MultiplyBlock
+from pyquagga.blocks._attention import AttentionBlock
 from pyquagga.blocks._composite import CompositeBlock
 from pyquagga.blocks._concatenation import (
     HorizontalStackBlock,
     SequentialHorizontalStackBlock,
     VerticalStackBlock,
 )
+from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
 from pyquagga.blocks._dropout import DropoutBlock
+from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
+from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
 from pyquagga.blocks._parameters import ParameterContainer
-from pyquagga.blocks._recurrent import GruBlock, LstmBlock, RnnBlock
+from pyquagga.blocks._pooling import (
+    LastSelectorBlock,
+    MeanPoolingBlock,
+    SequentialMaxPoolingBlock,
+    SequentialMeanPoolingBlock,
+    SequentialSumPoolingBlock,
+)
+from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
-from pyquagga.blocks._row_slicing import RowSlicingBlock
+from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
+from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
+from pyquagga.blocks._slicing import ColSlicingBlock, RowSlicingBlock
+from pyquagga.blocks._softmax import ArgmaxBlock, SoftmaxBlock
 from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
+from pyquagga.blocks._sse import SseBlock
 
 __all__ = [
     "AddBlock",
+    "ArgmaxBlock",
+    "AttentionBlock",
+    "ColSlicingBlock",
     "CompositeBlock",
+    "DataBlock",
     "DotBlock",
     "DropoutBlock",
+    "GaussianNoiseBlock",
+    "GradientReversalBlock",
     "GruBlock",
     "HorizontalStackBlock",
+    "InputlessLstmBlock",
+    "L2RegularizationBlock",
+    "LastSelectorBlock",
     "LstmBlock",
+    "MeanPoolingBlock",
     "MultiplyBlock",
+    "NoGradientBlock",
     "NonlinearityBlock",
     "ParameterContainer",
     "RepeatBlock",
     "RnnBlock",
     "RowSlicingBlock",
+    "ScheduledSamplingBlock",
     "SequencerBlock",
     "SequentialHorizontalStackBlock",
+    "SequentialMaxPoolingBlock",
+    "SequentialMeanPoolingBlock",
+    "SequentialSumPoolingBlock",
+    "SigmoidCeBlock",
+    "SoftmaxBlock",
     "SoftmaxCeBlock",
+    "SseBlock",
     "VerticalStackBlock",
 ]

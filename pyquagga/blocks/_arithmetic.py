@@ -46,7 +46,7 @@ class _Arithmetic(Block):
 
     def _pass_back(self, gradient: Matrix, factors: Sequence[Matrix] = (), weight: float = 1.0) -> None:
         """``gradient += weight * dy * Π factors``, summed over the axes along which it broadcasts."""
-        dL_dy = self.output.backward_matrix
+        dL_dy = self.output._dense_gradient
         if gradient.same_shape(dL_dy):
             self._multiply(gradient, [dL_dy, *factors], weight, beta=1.0)
         elif factors or weight != 1:

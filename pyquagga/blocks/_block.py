@@ -13,6 +13,8 @@ from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._random import Generator
 from pyquagga.matrix._stateful import State, Stateful
+from pyquagga.matrix._storage import Storage
+from pyquagga.utils import List
 
 Input = Connector | Matrix  # A bare Matrix is a constant.
 
@@ -32,6 +34,7 @@ class Block(Stateful):
     _per_step_arguments: ClassVar[tuple[str, ...]]
     _recurrent_states: ClassVar[tuple[str, ...]] = ()
     _broadcasts: ClassVar[bool] = False  # Whether some of those arguments may lack the axis that others have.
+    _takes_steps: ClassVar[bool] = False  # Whether it must be told the length, which no input may show.
 
     _generators: Sequence[Generator] = ()
 
@@ -41,6 +44,8 @@ class Block(Stateful):
         self.device_id = self._matrix_kind._context_kind._resolve_device(device_id)
         self._precision = _settings.precision()
         self._has_gradients = False
+        self._sources: list[Storage] = []  # What it reads and writes, for a Model to check its order.
+        self._results: list[Storage] = []
         announce(self)
 
     def _state(self) -> State:
@@ -53,6 +58,7 @@ class Block(Stateful):
             raise self._error(
                 "some inputs are on the CPU and some on the GPU; make them under one processor_type"
             )
+        self._sources.append(x._matrix._storage)
         return matrix
 
     def _variable(self, name: str, x: Input, dtype: str | None = None) -> tuple[Matrix, Matrix | None]:
@@ -64,11 +70,25 @@ class Block(Stateful):
         self._has_gradients = True
         return self._connector(x).register_usage(self.device_id, self.device_id)
 
+    def _variable_or_constant(self, name: str, x: Input) -> tuple[Matrix, Matrix | None]:
+        """Like `_variable`, but an input without a gradient may have any dtype."""
+        return self._variable(name, x) if self._connector(x).bpropagable else (self._constant(x), None)
+
     def _optional(self, name: str, x: Input | None, dtype: str) -> tuple[Matrix | None, Matrix | None]:
         return (None, None) if x is None else self._variable(name, x, dtype)
 
     def _new_matrix(self, sizes: Sequence[SupportsIndex], dtype: str) -> Matrix:
-        return self._matrix_kind._zeros(sizes, dtype, self.device_id)
+        matrix = self._matrix_kind._zeros(sizes, dtype, self.device_id)
+        self._results.append(matrix._storage)
+        return matrix
+
+    def _new_constant(self, sizes: Sequence[SupportsIndex], dtype: str) -> Connector:
+        """An output without a gradient."""
+        return Connector(self._new_matrix(sizes, dtype))
+
+    def _new_generator(self, seed: SupportsIndex) -> Generator:
+        self._generators = [*self._generators, self._matrix_kind.get_random_generator(seed, self.device_id)]
+        return self._generators[-1]
 
     def _new_output(self, sizes: Sequence[SupportsIndex], dtype: str) -> Connector:
         """An output; make it after registering the inputs, which decide whether it has a gradient."""
@@ -83,10 +103,10 @@ class Block(Stateful):
     def _error(self, message: str) -> ValueError:
         return ValueError(f"{type(self).__name__}: {message}")
 
-    def _connector(self, x: Input) -> Connector:
+    def _connector(self, x: Input | None) -> Connector:
         if isinstance(x, Matrix):
             return Connector(x)
-        if not hasattr(x, "bpropagable") or not isinstance(x.bpropagable, bool):
+        if x is None or isinstance(x, List) or not hasattr(x, "bpropagable"):
             advice = "run a List through SequencerBlock, and wrap an array with Matrix.from_npa"
             raise TypeError(f"{type(self).__name__} takes Connectors, not {type(x).__name__}: {advice}")
         return x

@@ -27,7 +27,7 @@ class CarriedState(Block):
 
     def bprop(self) -> None:
         if self._dL_dpadding is not None and self._used_padding._get():
-            self._dL_dpadding.add(self.context, self.output.backward_matrix)
+            self._dL_dpadding.add(self.context, self.output._dense_gradient)
             self.output.fprop()
 
     def check(self, state: Input) -> None:

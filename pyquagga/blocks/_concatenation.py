@@ -10,7 +10,6 @@ from typing import Any, ClassVar, SupportsIndex
 
 from pyquagga.blocks._block import Block, Input
 from pyquagga.blocks._sequencer import SequencerBlock
-from pyquagga.matrix import Matrix
 from pyquagga.matrix._stacking import COLUMNS, ROWS, stacked_shape
 from pyquagga.utils import List
 
@@ -26,7 +25,7 @@ class _Concatenation(Block):
         dtype = self._parts[0].dtype
         for part in self._parts:
             part._require(f"{type(self).__name__}: like the first, every matrix", dtype)
-        self._gradients = [self._gradient_of(x) for x in matrices]
+        self._gradients = [self._variable_or_constant("a matrix", x)[1] for x in matrices]
         self._check_shapes()
         sizes = list(self._parts[0]._sizes)
         sizes[self._axis] = functools.reduce(operator.add, (part._sizes[self._axis] for part in self._parts))
@@ -43,10 +42,7 @@ class _Concatenation(Block):
         edges = itertools.accumulate((part.shape[self._axis] for part in self._parts), initial=0)
         slices = itertools.compress(itertools.pairwise(edges), self._gradients)
         gradients = [gradient for gradient in self._gradients if gradient is not None]
-        self.output.backward_matrix._split(self.context, gradients, self._axis, slices, beta=1.0)
-
-    def _gradient_of(self, x: Input) -> Matrix | None:
-        return self._variable("a matrix", x)[1] if self._connector(x).bpropagable else None
+        self.output._dense_gradient._split(self.context, gradients, self._axis, slices, beta=1.0)
 
     def _check_shapes(self) -> None:
         shapes = [part.shape for part in self._parts]

@@ -36,7 +36,7 @@ class DotBlock(Block):
     def _pass_back(self, *, to_W: bool, to_b: bool) -> None:
         if not self._has_gradients:
             return
-        dL_dy = self.output.backward_matrix
+        dL_dy = self.output._dense_gradient
         if self.dL_dx is not None:  # dx += dy @ Wᵀ
             self.dL_dx.add_dot(self.context, dL_dy, self.W, "N", "T", precision=self._precision)
         with _tracing.aside():

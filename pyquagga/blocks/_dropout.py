@@ -35,8 +35,7 @@ class DropoutBlock(Block, Modes):
         self.dropout_prob = probability(dropout_prob)
         self.x, self.dL_dx = self._variable("x", x)
         self.output = self._new_output(self.x._sizes, self.x.dtype)
-        self.generator = self._matrix_kind.get_random_generator(seed, self.device_id)
-        self._generators = [self.generator]
+        self.generator = self._new_generator(seed)
         self._inverted = inverted
         self._chance_and_scale = Tracked((0.0, 1.0))  # of the latest fprop
         self.set_training_mode()
@@ -53,7 +52,7 @@ class DropoutBlock(Block, Modes):
 
     def bprop(self) -> None:
         if self.dL_dx is not None:
-            self._pass(self.output.backward_matrix, self.dL_dx, beta=1.0)
+            self._pass(self.output._dense_gradient, self.dL_dx, beta=1.0)
 
     def _pass(self, source: Matrix, target: Matrix, beta: float) -> None:
         """Both directions apply the same mask, which is cheaper to draw again than to keep."""

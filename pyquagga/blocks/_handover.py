@@ -14,7 +14,7 @@ class Handover(Block):
     def __init__(self, state: Input, padding: Input, t: int, length: ShapeElement) -> None:
         super().__init__(state, state.device_id)
         self._t, self._length = t, length
-        self._sources = [self._register(source) for source in (state, padding)]
+        self._choices = [self._variable_or_constant("a state", source) for source in (state, padding)]
         # An idle step's sizes may lag behind, so follow the padding's unless it is a row to broadcast.
         like = padding if padding._matrix._capacities == state._matrix._capacities else state
         self.output = self._new_output(like._matrix._sizes, state.dtype)
@@ -26,12 +26,9 @@ class Handover(Block):
     def bprop(self) -> None:
         _, gradient = self._source()
         if gradient is not None and gradient.same_shape(self.output):
-            gradient.add(self.context, self.output.backward_matrix)
+            gradient.add(self.context, self.output._dense_gradient)
         elif gradient is not None:
-            gradient._sum_of(self.context, self.output.backward_matrix, beta=1.0)
+            gradient._sum_of(self.context, self.output._dense_gradient, beta=1.0)
 
     def _source(self) -> tuple[Matrix, Matrix | None]:
-        return self._sources[self._length.value == self._t + 1]
-
-    def _register(self, x: Input) -> tuple[Matrix, Matrix | None]:
-        return self._variable("a state", x) if self._connector(x).bpropagable else (self._constant(x), None)
+        return self._choices[self._length.value == self._t + 1]

@@ -44,7 +44,7 @@ class NonlinearityBlock(Block, Modes):
     def bprop(self) -> None:
         if self.dL_dx is None:
             return
-        dL_dy = self.output.backward_matrix
+        dL_dy = self.output._dense_gradient
         if self._function == "scale":
             self.dL_dx.add_scaled(self.context, self._factor, dL_dy)
         else:  # Each slope follows from the output, so the forward pass keeps nothing else.

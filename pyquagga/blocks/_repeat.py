@@ -39,5 +39,5 @@ class RepeatBlock(Block):
     def bprop(self) -> None:
         if self.dL_dx is not None:
             self.dL_dx.add_repeat_derivative(
-                self.context, self.output.backward_matrix, self._repeats, self._axis
+                self.context, self.output._dense_gradient, self._repeats, self._axis
             )

@@ -62,6 +62,8 @@ class Plan:
         after_sequences = names[len(self.params) + len(self.sequences) :]
         if after_sequences[: len(self.prev_names)] != [f"prev_{name}" for name in self.prev_names]:
             return False
+        if all(map(_is_constant, self.sequences)) and not getattr(self.block_class, "_takes_steps", False):
+            return False
         return all(
             _is_constant(sequence)
             or (name in per_step and sequence is not None and can_stack(sequence.elements))
@@ -98,9 +100,10 @@ class WholeSequence:
             else:
                 self._stacks.append(Stack(sequence, plan.length, plan.device_id))
                 inputs.append(self._stacks[-1].output)
-        self.block = plan.build(
-            inputs, plan.paddings, **({"reverse": plan.reverse} if plan.prev_names else {})
-        )
+        more: dict[str, Any] = {"reverse": plan.reverse} if plan.prev_names else {}
+        if getattr(plan.block_class, "_takes_steps", False):
+            more["steps"] = plan.length
+        self.block = plan.build(inputs, plan.paddings, **more)
         self.members = [self.block]
         self.blocks = [_StepOfBlock(self.block, plan, t) for t in range(plan.length.capacity)]
 
@@ -136,7 +139,7 @@ class _StepOfBlock:
             previous = getattr(self._block, state)._steps[before]
             if not prefix:
                 return previous._matrix
-            return previous.backward_matrix if previous.bpropagable else None
+            return previous._dense_gradient if previous.bpropagable else None
         if isinstance(value, Connector) and value.ndim > 2:
             return value._steps[self._t]
         if isinstance(value, Matrix) and value.ndim > 2:

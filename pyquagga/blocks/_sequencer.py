@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex
 
+from pyquagga import _dtypes
 from pyquagga.blocks._block import Block, Input, call_each
 from pyquagga.blocks._carried_state import CarriedState
 from pyquagga.blocks._collecting import collecting
+from pyquagga.blocks._order import results_of, sources_of
+from pyquagga.blocks._recurrence import RecurrentBlock
 from pyquagga.blocks._sequence_forms import Plan, Unrolled, WholeSequence
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._random import watching_generators
 from pyquagga.matrix._stateful import State
 from pyquagga.utils import List
@@ -24,6 +29,8 @@ class SequencerBlock(Block):
     The first sequence sets the length T; None stands for a sequence of Nones. `prevs` are the
     attributes `prev_names` of the step before, or `paddings` at the step that runs first, which
     under `reverse` is T - 1. Each of `output_names` becomes an attribute: a List in input order.
+
+    An integer among `paddings` stands for zeros of that width. Built-in cells need no paddings at all.
 
     With `carry_state`, a batch starts from the last state of the batch before, and the paddings serve
     only the first batch and the one after `reset_state`.
@@ -40,14 +47,15 @@ class SequencerBlock(Block):
         sequences: Iterable[List | Sequence[Any] | None],
         output_names: Iterable[str] | None = None,
         prev_names: Iterable[str] | None = None,
-        paddings: Iterable[Input] | None = None,
+        paddings: Iterable[Input | int | None] | None = None,
         reverse: bool = False,
         device_id: SupportsIndex | None = None,
         *,
         carry_state: bool = False,
         **options: Any,
     ) -> None:
-        params, prev_names, paddings = list(params), list(prev_names or ()), list(paddings or ())
+        params, prev_names = list(params), list(prev_names or ())
+        paddings = [None] * len(prev_names) if paddings is None else list(paddings)
         self._sequences = [None if each is None else self._as_list(each) for each in sequences]
         first = self._sequences[0] if self._sequences else None
         if first is None or not first.elements:
@@ -62,15 +70,16 @@ class SequencerBlock(Block):
             if sequence is not None:
                 self._length._reserve(len(sequence.elements))
         steps = [sequence.elements[0] for sequence in self._sequences if sequence is not None]
-        inputs = [x for x in (*steps, *paddings, *params) if isinstance(x, (Connector, Matrix))]
+        inputs = [x for x in (*steps, *paddings, *params) if hasattr(x, "_matrix")]
         super().__init__(inputs[0] if inputs else Matrix.empty(0, 0), device_id)
 
-        # What this block makes, it runs itself, so a CompositeBlock around it must not collect that.
-        with collecting():
-            self._carried = [CarriedState(each, self.device_id) for each in paddings] if carry_state else []
         if isinstance(block_class, functools.partial) and not block_class.args:
             options, block_class = block_class.keywords | options, block_class.func
-        starts = [state.output for state in self._carried] or paddings
+        starts = [self._padding(each, block_class, params, [*steps, *paddings]) for each in paddings]
+        # What this block makes, it runs itself, so a CompositeBlock around it must not collect that.
+        with collecting() as parts:
+            self._carried = [CarriedState(each, self.device_id) for each in starts] if carry_state else []
+        starts = [state.output for state in self._carried] or starts
         self._plan = Plan(
             block_class,
             params,
@@ -82,9 +91,12 @@ class SequencerBlock(Block):
             self._length,
             self.device_id,
         )
-        with collecting(), watching_generators() as self._generators:
+        with collecting() as more_parts, watching_generators() as self._generators:
             self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
         self.blocks = self._form.blocks
+        for part in {id(part): part for part in (*parts, *more_parts, *self._form.members)}.values():
+            self._sources += sources_of(part)
+            self._results += results_of(part)
         for state, name in zip(self._carried, prev_names, strict=False):
             state.check(getattr(self.blocks[0], name))
         for name in output_names or ():
@@ -140,6 +152,21 @@ class SequencerBlock(Block):
         for name, carried in zip(self._plan.prev_names, self._carried, strict=False):
             state |= {f"{name}.{part}": item for part, item in carried._state().items()}
         return state
+
+    def _padding(self, padding: Any, block_class: Any, params: Sequence[Any], batches: Sequence[Any]) -> Any:
+        """Zeros for a width, or for None if a built-in cell's R gives the width."""
+        if padding is None and isinstance(block_class, type) and issubclass(block_class, RecurrentBlock):
+            R = dict(zip(inspect.signature(block_class).parameters, params, strict=False)).get("R")
+            padding = getattr(R, "nrows", None)
+        if padding is None:
+            raise self._error("a cell of your own needs paddings: initial states, or widths for zeros")
+        if not isinstance(padding, (numbers.Integral, ShapeElement)):
+            return padding
+        batch = next((x.nrows for x in batches if hasattr(x, "nrows")), None)
+        if batch is None:
+            raise self._error("zero states take the batch size from a sequence or another padding")
+        dtypes = (x.dtype for x in (*params, *batches) if hasattr(x, "nrows") and x.dtype in _dtypes.FLOATS)
+        return Connector(self._new_matrix((batch, padding), next(dtypes, "float")))
 
     def _as_list(self, sequence: List | Sequence[Any]) -> List:
         if isinstance(sequence, (Connector, Matrix)):

@@ -82,7 +82,7 @@ class _Layer:
     def add_gradients(self) -> None:
         dots = self.active()
         first, context = dots[0], dots[0].context
-        self._dL_dy._assign_steps(context, [dot.output.backward_matrix for dot in dots])
+        self._dL_dy._assign_steps(context, [dot.output._dense_gradient for dot in dots])
         if self.shares_W:
             self._x._assign_steps(context, [dot.x for dot in dots])
             first._add_to_W(self._x, self._dL_dy)

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pyquagga import _dtypes, _settings, _tracing
-from pyquagga.blocks._block import Block, Input
+from pyquagga import _dtypes, _tracing
+from pyquagga.blocks._block import Input
+from pyquagga.blocks._loss import Loss
 from pyquagga.connector import Connector
-from pyquagga.context import Context
-from pyquagga.matrix import Matrix
 
 
-class SoftmaxCeBlock(Block):
+class SoftmaxCeBlock(Loss):
     """The cross-entropy between ``softmax(x)`` and integer labels (B, 1) or probabilities (B, K).
 
     With a mask m of shape (B, 1), `calculate_loss` sets `loss` to ``Σ m * CE / Σ m``, or 0 if all is
@@ -39,29 +34,17 @@ class SoftmaxCeBlock(Block):
         *,
         reduction: str = "batchmean",
     ) -> None:
-        super().__init__(x, device_id)
-        self._reduction = _settings.one_of("SoftmaxCeBlock: reduction", reduction, ("batchmean", "mean"))
-        self.x, self.dL_dx = self._variable("x", x)
+        # For each row: max(x), log Σ exp(x - max), m * CE, m. The probabilities are never stored.
+        super().__init__(x, mask, device_id, reduction, fields=4)
         self.true_labels = self._constant(true_labels)
         self.true_labels._require("SoftmaxCeBlock: true_labels", *_dtypes.INTEGERS, *_dtypes.FLOATS)
-        self.mask = None if mask is None else self._constant(mask)
         self._check_shapes()
-        self.loss: Any = None
-        self.count: Any = None
-
-        # For each row: max(x), log Σ exp(x - max), m * CE, m. The probabilities are never stored.
-        self._rows = self._new_matrix((*self.x._sizes[:-1], 4), self.x.dtype)
-        self._weights = self._rows[..., 3:]
-        self._total_weight = self._new_matrix((1,), self.x.dtype)
-        self._losses_and_weights = self._rows[..., 2:]
-        steps = self.x._sizes[:-2] if reduction == "batchmean" else ()
-        self._totals = self._new_matrix((*steps, 1, 2), self.x.dtype)
         self._probs: Connector | None = None
 
     @cached_property
     def probs(self) -> Connector:
         """``softmax(x)``, without a gradient. It is computed from the first time that it is asked for."""
-        self._probs = Connector(Matrix.empty_like(self.x))
+        self._probs = self._new_constant(self.x._sizes, self.x.dtype)
         self.x.softmax(self.context, self._probs)
         _tracing.rewire()
         return self._probs
@@ -82,35 +65,15 @@ class SoftmaxCeBlock(Block):
         if self.dL_dx is None or not self.x.nelems:
             return
         context = self._rows._context_for(self.context)
-        scale, divisor = 1.0, None
-        if self._reduction == "batchmean":
-            scale = 1 / self.x.shape[-2]
-        elif self.mask is None:
-            scale = 1 / math.prod(self.x.shape[:-1])
-        else:
-            self._total_weight._sum_of(context, self._weights)
-            divisor = self._total_weight._read(context)
+        scale, total = self._gradient_scale()
+        divisor = total and total._read(context)
         inputs = [each._read(context) for each in (self._rows, self.x, self.true_labels)]
         dL_dx, beta = self.dL_dx._blend(context, 1.0)
         context._launch(self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta)
 
-    def calculate_loss(self, context: Context) -> None:
-        """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
-        self._totals._sum_of(context, self._losses_and_weights)
-        context.add_callback(self._set_loss, self._totals.to_host(context))
-
-    def _set_loss(self, totals: NDArray[Any]) -> None:
-        loss, count = np.moveaxis(totals[..., 0, :].astype(np.float64), -1, 0)
-        self.loss = np.divide(loss, count, out=np.zeros_like(loss), where=count != 0).tolist()
-        self.count = count.tolist()
-
     def _check_shapes(self) -> None:
-        shape = self.x.shape
-        if len(shape) < 2 or not shape[-1]:
-            raise self._error(f"x must have a row of scores for each example, not shape {shape}")
-        column = (*shape[:-1], 1)
+        self._check_rows()
         if self.true_labels.dtype in _dtypes.INTEGERS:
-            self._expect("true_labels, being integers,", self.true_labels, column)
+            self._expect("true_labels, being integers,", self.true_labels, self.x._shape_across(-1))
         else:
-            self._expect("true_labels, being probabilities,", self.true_labels, shape)
-        self._expect("mask", self.mask, column)
+            self._expect("true_labels, being probabilities,", self.true_labels, self.x.shape)

@@ -12,10 +12,9 @@ from pyquagga.utils import List
 
 
 def can_stack(elements: Sequence[Any]) -> bool:
-    if not all(isinstance(element, (Connector, Matrix)) for element in elements):
-        return False
-    forms = {(type(element._matrix), element._matrix._capacities, element.dtype) for element in elements}
-    return len(forms) == 1 and elements[0].ndim == 2
+    matrices = [getattr(element, "_matrix", None) for element in elements]
+    forms = {matrix and (type(matrix), matrix._capacities, matrix.dtype) for matrix in matrices}
+    return len(forms) == 1 and None not in forms and elements[0].ndim == 2
 
 
 class Stack(Block):
@@ -25,9 +24,11 @@ class Stack(Block):
     Others are gathered by `fprop`, and `bprop` adds their gradients back.
     """
 
-    def __init__(self, sequence: List, length: ShapeElement, device_id: int) -> None:
+    def __init__(
+        self, sequence: List, length: ShapeElement, device_id: int, owner: str = "SequencerBlock"
+    ) -> None:
         super().__init__(sequence.elements[0], device_id)
-        self._length = length
+        self._length, self._owner = length, owner
         self._gathered: list[Matrix] = []
         self._scattered: list[Matrix | None] = []
         self._own_sizes: list[tuple[int, Matrix]] = []  # The steps that could shrink without the first.
@@ -60,7 +61,7 @@ class Stack(Block):
         for t, step in self._own_sizes:
             if t < length and step.shape != whole.shape[1:]:
                 raise ValueError(
-                    f"SequencerBlock: step {t} has shape {step.shape}, but step 0 has {whole.shape[1:]}"
+                    f"{self._owner}: step {t} has shape {step.shape}, but step 0 has {whole.shape[1:]}"
                 )
         if self._gathered:
             whole._assign_steps(self.context, self._gathered[:length])
@@ -68,7 +69,7 @@ class Stack(Block):
     def bprop(self) -> None:
         if not self._scattered:
             return
-        total = self.output.backward_matrix
+        total = self.output._dense_gradient
         context = total._context_for(None)
         steps: list[Any] = [None] * self._length.value
         for t, gradient in enumerate(self._scattered[: self._length]):

@@ -39,6 +39,17 @@ def run_due() -> None:
         _raise_device_errors()
 
 
+def is_running() -> bool:
+    """Whether the caller is inside a callback."""
+    return threading.get_ident() in _busy
+
+
+def run_all() -> None:
+    """Run every callback of this thread."""
+    _run(lambda queue: True)
+    _raise_device_errors()
+
+
 def run_through(stream: Stream) -> None:
     """Run every callback of `stream`, and those added before them."""
     _run(lambda queue: queue[0].due.reached() or any(callback.stream is stream for callback in queue))
@@ -72,7 +83,7 @@ def _run_first(queue: deque[_Callback]) -> None:
 
 
 @atexit.register
-def _run_all() -> None:
+def _run_at_exit() -> None:
     _busy.add(threading.get_ident())
     for queue in list(_queues.values()):
         while queue:

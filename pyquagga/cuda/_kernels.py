@@ -23,12 +23,17 @@ class DType(IntEnum):
 
 
 class Operation(IntEnum):
-    COPY, ADD, SUBTRACT, MULTIPLY, CLIP, SELECT = range(6)
-    TANH, TANH_BACKWARD, SIGMOID, SIGMOID_BACKWARD, RELU, RELU_BACKWARD = range(6, 12)
+    COPY, ADD, SUBTRACT, MULTIPLY, CLIP, SELECT, WEIGH, MIX, LESS, MATCH = range(10)
+    TANH, TANH_BACKWARD, SIGMOID, SIGMOID_BACKWARD, RELU, RELU_BACKWARD = range(10, 16)
+    RATIO, OVER_ROOT, BINARY_CE = range(16, 19)
+
+
+class Distribution(IntEnum):
+    UNIFORM, NORMAL = range(2)
 
 
 class Optimizer(IntEnum):
-    SGD, ADAM = range(2)
+    DESCENT, NESTEROV, ADAM = range(3)
 
 
 class CellKind(IntEnum):
@@ -90,6 +95,7 @@ class UpdateRule(Structure):
         beta1=c_double,
         beta2=c_double,
         epsilon=c_double,
+        weight_decay=c_double,
     )
 
 
@@ -110,10 +116,14 @@ _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
 # fmt: off
 PROTOTYPES: dict[str, list[Any]] = {
     "quagga_elementwise": [_stream, POINTER(Elementwise), c_int32],
+    "quagga_draw": [_stream, _view, c_int32, c_uint64, _address, c_double, c_double, c_double],
     "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
-    "quagga_reduce_sum": [_stream, _scratch, _view, _view, c_double],
+    "quagga_reduce_sum": [_stream, _scratch, _view, _view, _view, c_double],
+    "quagga_maximum": [_stream, _view, _view, _view, _view],
+    "quagga_count_up": [_stream, _view],
     "quagga_gather_rows": [_stream, _view, _view, _view, _report],
     "quagga_scatter_add_rows": [_stream, _scratch, _view, _view, _view, c_double, _report],
+    "quagga_clear_rows": [_stream, _view, _view, _report],
     "quagga_stack_steps": [_stream, _view, _view],
     "quagga_add_to_steps": [_stream, _view, _view],
     "quagga_softmax": [_stream, _view, _view],
@@ -121,7 +131,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_softmax_ce_backward": [_stream, *[_view] * 4, c_double, _address, c_double, _report],
     "quagga_sum_of_squares": [_stream, _scratch, _address, _tensors, c_int32, c_int32],
     "quagga_update": [
-        _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 3, _report,
+        _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 4, _report,
     ],
     "quagga_step_forward": [_stream, _layer, c_int32, _view],
     "quagga_step_backward": [_stream, _layer, _gradients, c_int32],

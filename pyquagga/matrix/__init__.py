@@ -2,5 +2,6 @@
 
 from pyquagga.matrix._matrix import CpuMatrix, GpuMatrix, Matrix
 from pyquagga.matrix._shape_element import ShapeElement
+from pyquagga.matrix._sparse import SparseMatrix
 
-__all__ = ["CpuMatrix", "GpuMatrix", "Matrix", "ShapeElement"]
+__all__ = ["CpuMatrix", "GpuMatrix", "Matrix", "ShapeElement", "SparseMatrix"]

@@ -29,7 +29,8 @@ Scalar = float | ctypes.c_float | ctypes.c_double | ShapeElement
 
 # Spare rows at the end let a product round its result up to the sizes that tensor cores want.
 _ROW_MULTIPLE, _ROWS_WORTH_PADDING = 8, 64
-_INTEGER_OPERATIONS = ("copy", "add", "subtract", "multiply", "clip", "select")
+_INTEGER_OPERATIONS = ("copy", "add", "subtract", "multiply", "clip", "select", "mix", "less")
+_MASKED_OPERATIONS = ("select", "mix")  # Their first operand only chooses, so its dtype is free.
 
 
 def number(scalar: Scalar) -> float:
@@ -145,6 +146,11 @@ class Access(View):
         memory = context._stream.scratch(slot, layout.span().stop * _dtypes.ITEMSIZE[dtype])
         return self._backend.view(memory, dtype, layout)
 
+    def _temporary(self, slot: str, shape: Sequence[int] | None = None, dtype: str | None = None) -> Matrix:
+        """A matrix for an intermediate result, by default like this one, valid until the slot is reused."""
+        shape = self.shape if shape is None else shape
+        return self._allocate(shape, dtype or self.dtype, self.device_id, scratch_slot=slot)._matrix
+
     def _read(self, context: Context, layout: Layout | None = None) -> Any:
         if self._storage.take_pending_zero():
             self._zero_storage(context)
@@ -196,6 +202,18 @@ class Access(View):
         if self.dtype not in dtypes:
             raise ValueError(f"{role} must have dtype {' or '.join(map(repr, dtypes))}, not {self.dtype!r}")
 
+    def _require_shape(self, role: str, shape: tuple[int, ...]) -> None:
+        if self.shape != shape:
+            raise ValueError(f"{role} must have shape {shape}, not {self.shape}")
+
+    def _clear_of(self, context: Context, targets: Sequence[Access]) -> Self:
+        """This matrix, or a copy of it if writing `targets` could change it before all of it is read."""
+        if all(target._storage is not self._storage for target in targets):
+            return self
+        copy = self._allocate(self.shape, self.dtype, self.device_id)
+        copy._apply(context, "copy", self)
+        return copy
+
     def _input_for(self, context: Context, out: Access, slot: int, layout: Layout | None = None) -> Any:
         """Like `_read`, but from a temporary copy where writing `out` could change it under a primitive."""
         ours = self._layout()
@@ -208,15 +226,20 @@ class Access(View):
             return copied
         return self._scratch(context, f"input {slot}", packed.broadcast_to(layout.shape) or packed)
 
+    def _spread(self, operand: Access) -> Layout:
+        """`operand` broadcast to this matrix's shape."""
+        layout = operand._layout().broadcast_to(self.shape)
+        if layout is None:
+            raise ValueError(
+                f"an operand of shape {operand.shape} does not fit a result of shape {self.shape}"
+            )
+        return layout
+
     def _broadcast_inputs(self, context: Context, inputs: Sequence[Access]) -> tuple[Any, ...]:
         """The arrays of `inputs` in this matrix's shape, safe to read while it is written."""
         ours, arrays = self._layout(), []
         for slot, each in enumerate(inputs):
-            layout = each._layout().broadcast_to(ours.shape)
-            if layout is None:
-                raise ValueError(
-                    f"an operand of shape {each.shape} does not fit a result of shape {ours.shape}"
-                )
+            layout = self._spread(each)
             in_place = each._storage is self._storage and layout == ours
             arrays.append(
                 each._read(context, layout) if in_place else each._input_for(context, self, slot, layout)
@@ -238,22 +261,10 @@ class Access(View):
         alpha, beta, *settings = map(number, (alpha, beta, *options))
         if self.dtype in (*_dtypes.INTEGERS, "bool") and (
             operation not in _INTEGER_OPERATIONS
-            or any(each.dtype in _dtypes.FLOATS for each in inputs[operation == "select" :])
+            or any(each.dtype in _dtypes.FLOATS for each in inputs[operation in _MASKED_OPERATIONS :])
             or not all(scalar.is_integer() for scalar in (alpha, beta, *settings))
         ):
             raise ValueError(f"a matrix of dtype {self.dtype!r} cannot hold a result with fractions")
         arrays = self._broadcast_inputs(context, inputs)
         out, beta = self._blend(context, beta)
         context._launch(self._backend.elementwise, operation, out, arrays, alpha, beta, *settings)
-
-    def _sum_of(self, context: Context | None, x: Operand, *, beta: float = 0.0) -> None:
-        """``self = x summed over the axes along which self broadcasts + beta * self``."""
-        source, ours = matrix_of(x), self._layout()
-        context = self._context_for(context, source)
-        if ours.broadcast_to(source.shape) is None:
-            raise ValueError(f"shape {source.shape} cannot be summed to shape {ours.shape}")
-        array = source._input_for(context, self, 0)
-        out, beta = self._blend(
-            context, beta, ours.broadcast_to((1,) * (source.ndim - self.ndim) + ours.shape)
-        )
-        context._launch(self._backend.reduce_sum, out, array, beta)

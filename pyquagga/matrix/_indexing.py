@@ -1,28 +1,47 @@
-"""Matrix methods that pick rows by index, and that repeat a matrix."""
+"""Matrix methods that pick rows or columns by index. Repeated indexes add up, in a fixed order."""
 
 from __future__ import annotations
 
-import operator
-from typing import SupportsIndex
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from pyquagga import _dtypes
-from pyquagga._layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access, Scalar, number
 from pyquagga.matrix._view import Operand, matrix_of
 
+if TYPE_CHECKING:
+    from pyquagga.matrix._matrix import Matrix
+
 
 class Indexing(Access):
     def slice_rows(self, context: Context, row_indxs: Operand, out: Operand) -> None:
-        """``out = self[row_indxs]``. The indexes may have a last axis of length 1, as a column has."""
+        """``out = self[row_indxs]``. The indexes may have an extra axis of length 1, as a column has."""
         rows = matrix_of(out)
         indexes = self._indexes_of(rows, matrix_of(row_indxs))
         context = rows._context_for(context, self, indexes)
         inputs = self._input_for(context, rows, 0), indexes._input_for(context, rows, 1)
         context._launch(self._backend.gather_rows, rows._write(context), *inputs)
 
+    def slice_columns(self, context: Context, column_indxs: Operand, out: Operand) -> None:
+        """``out = self[:, column_indxs]``"""
+        self._transposed().slice_rows(context, column_indxs, matrix_of(out)._transposed())
+
+    def slice_columns_and_transpose(self, context: Context, column_indxs: Operand, out: Operand) -> None:
+        """``out = self[:, column_indxs].T``"""
+        self._transposed().slice_rows(context, column_indxs, out)
+
+    def slice_rows_batch(
+        self, context: Context, rows_indxs: Operand, dense_matrices: Iterable[Operand]
+    ) -> None:
+        """``dense_matrices[k] = self[rows_indxs[:, k]]``"""
+        outs = list(map(matrix_of, dense_matrices))
+        table, indexes = (each._clear_of(context, outs) for each in (self._matrix, matrix_of(rows_indxs)))
+        for column, out in by_column(indexes, outs):
+            table.slice_rows(context, column, out)
+
     def add_scaled_rows_slice(self, context: Context, row_indxs: Operand, alpha: Scalar, a: Operand) -> None:
-        """``self[row_indxs] += alpha * a``, where repeated indexes add up, in a fixed order."""
+        """``self[row_indxs] += alpha * a``"""
         rows = matrix_of(a)
         self._require("a matrix that rows are added to", *_dtypes.FLOATS)
         indexes = self._indexes_of(rows, matrix_of(row_indxs))
@@ -30,32 +49,50 @@ class Indexing(Access):
         inputs = indexes._read(context), rows._input_for(context, self, 0)
         context._launch(self._backend.scatter_add_rows, self._modify(context), *inputs, number(alpha))
 
+    def add_scaled_columns_slice(
+        self, context: Context, column_indxs: Operand, alpha: Scalar, a: Operand
+    ) -> None:
+        """``self[:, column_indxs] += alpha * a``"""
+        self._transposed().add_scaled_rows_slice(context, column_indxs, alpha, matrix_of(a)._transposed())
+
+    def add_scaled_rows_batch_slice(
+        self, context: Context, rows_indxs: Operand, alpha: Scalar, dense_matrices: Iterable[Operand]
+    ) -> None:
+        """``self[rows_indxs[:, k]] += alpha * dense_matrices[k]``"""
+        terms = [matrix_of(each)._clear_of(context, [self]) for each in dense_matrices]
+        for column, rows in by_column(matrix_of(rows_indxs), terms):
+            self.add_scaled_rows_slice(context, column, alpha, rows)
+
     def add_rows_slice(self, context: Context, row_indxs: Operand, a: Operand) -> None:
         self.add_scaled_rows_slice(context, row_indxs, 1.0, a)
 
-    def assign_repeat(self, context: Context, a: Operand, repeats: SupportsIndex, axis: int) -> None:
-        """``self = np.tile(a)`` along `axis`."""
-        tile = matrix_of(a)
-        tile._require("the matrix to repeat", self.dtype)
-        tiles = self._as_tiles(tile, repeats, axis)
-        context = self._context_for(context, tile)
-        source = tile._input_for(context, self, 0, tile._layout().broadcast_to(tiles.shape))
-        context._launch(self._backend.elementwise, "copy", self._write(context, tiles), (source,), 1.0, 0.0)
+    def add_columns_slice(self, context: Context, column_indxs: Operand, a: Operand) -> None:
+        self.add_scaled_columns_slice(context, column_indxs, 1.0, a)
 
-    def add_repeat_derivative(self, context: Context, a: Operand, repeats: SupportsIndex, axis: int) -> None:
-        """``self += `` the sum of the tiles of `a`."""
-        tiled = matrix_of(a)
-        self._require("a gradient", *_dtypes.FLOATS)
-        tiled._require("the matrix of tiles", self.dtype)
-        tiles = tiled._as_tiles(self, repeats, axis)
-        self._sum_of(context, tiled._with_layout(tiles), beta=1.0)
+    def add_rows_batch_slice(
+        self, context: Context, rows_indxs: Operand, dense_matrices: Iterable[Operand]
+    ) -> None:
+        self.add_scaled_rows_batch_slice(context, rows_indxs, 1.0, dense_matrices)
+
+    def _clear_rows(self, context: Context, indexes: Access) -> None:
+        context = self._context_for(context, indexes)
+        context._launch(self._backend.clear_rows, self._modify(context), indexes._read(context))
+
+    def _count_up(self, context: Context, n: int) -> Matrix:
+        """A temporary vector of 0, 1, ..., n - 1."""
+        numbers = self._temporary("count", (n,), "int")
+        context = self._context_for(context)
+        context._launch(self._backend.count_up, numbers._write(context))
+        return numbers
 
     def _indexes_of(self, rows: Access, indexes: Access) -> Access:
         """`indexes` with one element for each row of `rows`, which are rows of this table."""
-        indexes._require("row indexes", *_dtypes.INTEGERS)
-        rows._require("the rows", self.dtype)
+        indexes._require("indexes", *_dtypes.INTEGERS)
+        rows._require("the slices", self.dtype)
         if indexes.ndim == rows.ndim and indexes.shape[-1:] == (1,):
             indexes = indexes._selected(indexes.ndim - 1, 0)
+        elif indexes.ndim == rows.ndim == 2 and indexes.shape[0] == 1:
+            indexes = indexes._selected(0, 0)
         if self.ndim != 2 or rows.shape != (*indexes.shape, self.shape[1]):
             raise ValueError(
                 f"indexes of shape {indexes.shape} into a table of shape {self.shape} "
@@ -63,15 +100,11 @@ class Indexing(Access):
             )
         return indexes
 
-    def _as_tiles(self, tile: Access, repeats: SupportsIndex, axis: int) -> Layout:
-        """This matrix as (repeats, *tile.shape)."""
-        count, ours = operator.index(repeats), self._layout()
-        if not 0 <= axis < tile.ndim:
-            raise ValueError(f"a matrix of shape {tile.shape} has no axis {axis} to repeat along")
-        if ours.shape != tuple(n * count if i == axis else n for i, n in enumerate(tile.shape)):
-            raise ValueError(
-                f"shape {ours.shape} is not {count} tiles of shape {tile.shape} along axis {axis}"
-            )
-        return Layout(
-            ours.offset, (count, *tile.shape), (tile.shape[axis] * ours.strides[axis], *ours.strides)
+
+def by_column(indexes: Matrix, matrices: list[Matrix]) -> list[tuple[Matrix, Matrix]]:
+    """Each column of `indexes` with its matrix. As in a List at capacity, there may be matrices to spare."""
+    if indexes.ndim != 2 or indexes.shape[1] > len(matrices):
+        raise ValueError(
+            f"indexes of shape {indexes.shape} need a matrix for each column, not {len(matrices)}"
         )
+    return [(indexes[:, k], matrices[k]) for k in range(indexes.shape[1])]

@@ -13,15 +13,17 @@ from pyquagga import _dtypes, _settings
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import Context, CpuContext, GpuContext
 from pyquagga.matrix._arithmetic import Arithmetic
-from pyquagga.matrix._indexing import Indexing
+from pyquagga.matrix._masks import Masks
 from pyquagga.matrix._products import Products
 from pyquagga.matrix._random import Generator, Random
+from pyquagga.matrix._sequences import Sequences
 from pyquagga.matrix._stacking import Stacking
+from pyquagga.matrix._tiling import Tiling
 from pyquagga.matrix._transfer import Transfer
 from pyquagga.matrix._view import Operand, matrix_of
 
 
-class Matrix(Transfer, Arithmetic, Products, Indexing, Stacking, Random):
+class Matrix(Transfer, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random):
     """A strided, row-major array of any rank, whose sizes can shrink and regrow within its capacity.
 
     The class methods make a CpuMatrix or a GpuMatrix, as ``pyquagga.processor_type`` says.
@@ -69,6 +71,33 @@ class Matrix(Transfer, Arithmetic, Products, Indexing, Stacking, Random):
         """The attributes that a Connector assigns through to its matrix."""
         return ["nrows", "ncols", "last_modif_context", "last_usage_context", "npa"]
 
+    @staticmethod
+    def str_to_dtype(dtype: Any) -> type[np.generic]:
+        """numpy's type for the name of a dtype."""
+        scalar_type: type[np.generic] = _dtypes.NUMPY[_dtypes.name_of(dtype)].type
+        return scalar_type
+
+    @staticmethod
+    def str_to_dtypes(dtype: Any) -> tuple[type[np.generic], Any]:
+        """numpy's and ctypes' types for the name of a dtype."""
+        scalar_type: Any = Matrix.str_to_dtype(dtype)
+        return scalar_type, np.ctypeslib.as_ctypes_type(scalar_type)
+
+    @classmethod
+    def array_to_dtypes(cls, a: NDArray[Any]) -> tuple[Any, ...]:
+        """The name of an array's dtype, numpy's type and, on the GPU, ctypes' too."""
+        name = _dtypes.name_of(a.dtype)
+        return (
+            (name, *cls.str_to_dtypes(name)) if cls._kind() is GpuMatrix else (name, cls.str_to_dtype(name))
+        )
+
+    @staticmethod
+    def wait_matrices(current_context: Context, *matrices: Operand) -> None:
+        """Make raw CUDA calls on `current_context` follow the last writes of `matrices`."""
+        for operand in matrices:
+            matrix_of(operand)._expose()
+            matrix_of(operand)._storage.order_read(current_context)
+
     @classmethod
     def _kind(cls) -> type[Matrix]:
         if cls is not Matrix:
@@ -115,16 +144,8 @@ class GpuMatrix(Matrix):
 
     @property
     def np_dtype(self) -> type[np.generic]:
-        scalar_type: type[np.generic] = _dtypes.NUMPY[self.dtype].type
-        return scalar_type
+        return self.str_to_dtype(self.dtype)
 
     @property
     def c_dtype(self) -> Any:
-        return np.ctypeslib.as_ctypes_type(_dtypes.NUMPY[self.dtype])
-
-    @staticmethod
-    def wait_matrices(current_context: Context, *matrices: Operand) -> None:
-        """Make raw CUDA calls on `current_context` follow the last writes of `matrices`."""
-        for operand in matrices:
-            matrix_of(operand)._expose()
-            matrix_of(operand)._storage.order_read(current_context)
+        return self.str_to_dtypes(self.dtype)[1]

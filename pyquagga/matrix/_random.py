@@ -7,6 +7,7 @@ device and advances there, so a replayed graph draws afresh and a saved count re
 from __future__ import annotations
 
 import hashlib
+import math
 import operator
 import threading
 from collections.abc import Iterator
@@ -69,12 +70,51 @@ def probability(value: Scalar) -> float:
     return number(value)
 
 
+def normal_parameters(mean: Scalar, std: Scalar) -> tuple[float, float]:
+    if not (math.isfinite(number(mean)) and 0 <= number(std) < math.inf):
+        raise ValueError(
+            f"noise needs a finite mean and a std of 0 or more, not {number(mean)} and {number(std)}"
+        )
+    return number(mean), number(std)
+
+
 class Random(Access):
     def dropout(self, context: Context, generator: Generator, dropout_prob: Scalar, out: Operand) -> None:
         """``out = self``, with each element zeroed with that probability. Nothing is rescaled."""
         chance = probability(dropout_prob)
         generator._advance(context)
         matrix_of(out)._drop(context, self._matrix, generator, chance)
+
+    def assign_gaussian_noise(
+        self, context: Context, generator: Generator, mean: Scalar, std: Scalar
+    ) -> None:
+        self._draw(context, generator, "normal", *normal_parameters(mean, std))
+
+    def add_gaussian_noise(
+        self, context: Context, generator: Generator, mean: Scalar, std: Scalar, out: Operand
+    ) -> None:
+        """``out = self + noise``"""
+        parameters, result = normal_parameters(mean, std), matrix_of(out)
+        result._require("a matrix with noise", *_dtypes.FLOATS)
+        result._apply(context, "copy", self)
+        result._draw(context, generator, "normal", *parameters, beta=1.0)
+
+    def _draw(
+        self,
+        context: Context,
+        generator: Generator,
+        distribution: str,
+        shift: float = 0.0,
+        scale: float = 1.0,
+        beta: float = 0.0,
+    ) -> None:
+        """``self = shift + scale * z + beta * self``, where z is 'uniform' in [0, 1) or standard 'normal'."""
+        self._require("a matrix of random numbers", *_dtypes.FLOATS)
+        context = self._context_for(context, generator._draws)
+        generator._advance(context)
+        key, draws = generator._key._get(), generator._draws._read(context)
+        out, beta = self._blend(context, beta)
+        context._launch(self._backend.draw, out, distribution, key, draws, shift, scale, beta)
 
     def _drop(
         self,

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
-from typing import SupportsIndex
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, SupportsIndex
 
 from pyquagga._layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access
 from pyquagga.matrix._view import Operand, matrix_of
+
+if TYPE_CHECKING:
+    from pyquagga.matrix._matrix import Matrix
 
 # Counted from the end, so that a leading time axis changes nothing.
 ROWS, COLUMNS = -2, -1
@@ -38,6 +41,28 @@ class Stacking(Access):
     ) -> None:
         """Overwrite `matrices` with successive rows, or with those of their (start, stop) pairs."""
         self._split(context, list(map(matrix_of, matrices)), ROWS, row_slices)
+
+    @staticmethod
+    def batch_hstack(
+        context: Context,
+        x_sequence: Iterable[Operand],
+        y_sequence: Iterable[Operand],
+        output_sequence: Iterable[Operand],
+    ) -> None:
+        """``output_sequence[t] = [x_sequence[t], y_sequence[t]]``"""
+        for x, y, output in _steps(x_sequence, y_sequence, output_sequence):
+            output.assign_hstack(context, [x, y])
+
+    @staticmethod
+    def batch_hsplit(
+        context: Context,
+        input_sequence: Iterable[Operand],
+        x_sequence: Iterable[Operand],
+        y_sequence: Iterable[Operand],
+    ) -> None:
+        """``[x_sequence[t], y_sequence[t]] = input_sequence[t]``"""
+        for joined, x, y in _steps(input_sequence, x_sequence, y_sequence):
+            joined.hsplit(context, [x, y])
 
     def _join(self, context: Context, parts: Sequence[Stacking], axis: int) -> None:
         context = self._context_for(context, *parts)
@@ -94,13 +119,12 @@ class Stacking(Access):
             for start, shape in zip(starts, shapes, strict=True)
         ]
 
-    def _clear_of(self, context: Context, targets: Sequence[Access]) -> Stacking:
-        """This matrix, or a copy of it if writing `targets` could change it before all of it is read."""
-        if all(target._storage is not self._storage for target in targets):
-            return self
-        copy = self._allocate(self._sizes, self.dtype, self.device_id)
-        copy._apply(context, "copy", self)
-        return copy
+
+def _steps(*sequences: Iterable[Operand]) -> Iterator[tuple[Matrix, ...]]:
+    matrices = [list(map(matrix_of, sequence)) for sequence in sequences]
+    if len(set(lengths := list(map(len, matrices)))) > 1:
+        raise ValueError(f"the sequences must be equally long, but have {lengths} steps")
+    return zip(*matrices, strict=True)
 
 
 def stacked_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...] | None:

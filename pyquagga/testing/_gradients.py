@@ -38,7 +38,7 @@ def check_backward(
         raise ValueError("check_backward needs at least one floating-point input")
     objective = _Objective(build(*connectors), list(checked.values()), y_grad)
     objective.backward()
-    analytic = {position: connector.backward_matrix.to_host() for position, connector in checked.items()}
+    analytic = {position: connector._dense_gradient.to_host() for position, connector in checked.items()}
     for position, connector in checked.items():
         numeric = objective.differences(connector, eps)
         excess = np.abs(analytic[position] - numeric) - (atol + rtol * np.abs(numeric))

@@ -232,7 +232,7 @@ def test_mistakes_are_named(backend):
     x = variable(np.eye(2))
     xs, rnn = List([x, x]), (RnnBlock, [x, x, None, None])
     with pytest.raises(ValueError, match="1 prev_names need as many paddings, not 0"):
-        SequencerBlock(*rnn, [xs, None], ["h"], ["h"])
+        SequencerBlock(*rnn, [xs, None], ["h"], ["h"], [])
     with pytest.raises(ValueError, match="sequence 1 has 1 steps, but the first has 2"):
         SequencerBlock(*rnn, [xs, List([x])], ["h"], ["h"], [x])
     with pytest.raises(ValueError, match="RnnBlock has no output named 'c'"):

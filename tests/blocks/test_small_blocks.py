@@ -67,7 +67,7 @@ def test_a_lookup_with_one_column_gives_a_connector(backend):
 
 
 def test_a_lookup_refuses_wrong_inputs(backend):
-    with pytest.raises(ValueError, match="RowSlicingBlock: row_indexes must have dtype 'int' or 'int64'"):
+    with pytest.raises(ValueError, match="RowSlicingBlock: the indexes must have dtype 'int' or 'int64'"):
         RowSlicingBlock(variable(np.eye(2)), constant([[0]]))
     with pytest.raises(ValueError, match="RowSlicingBlock: W must have two axes"):
         RowSlicingBlock(variable([1, 2]), constant([[0]], "int"))

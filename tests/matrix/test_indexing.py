@@ -92,7 +92,7 @@ def test_repeat_and_its_derivative(backend, rng, dtype, axis, repeats):
 
 def test_mistakes_are_named(backend):
     table, context = matrix(np.ones((3, 2))), Context()
-    with pytest.raises(ValueError, match="row indexes must have dtype 'int' or 'int64', not 'float'"):
+    with pytest.raises(ValueError, match="indexes must have dtype 'int' or 'int64', not 'float'"):
         table.slice_rows(context, table[:, 0], table)
     with pytest.raises(ValueError, match=r"do not give rows of shape \(3, 2\)"):
         table.slice_rows(context, matrix([[0]], "int"), table)

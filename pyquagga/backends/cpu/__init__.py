@@ -3,10 +3,18 @@
 from pyquagga.backends.cpu.elementwise import elementwise
 from pyquagga.backends.cpu.gemm import gemm, operand_format
 from pyquagga.backends.cpu.graph import make_graph
-from pyquagga.backends.cpu.indexing import add_to_steps, gather_rows, scatter_add_rows, stack_steps
+from pyquagga.backends.cpu.indexing import (
+    add_to_steps,
+    clear_rows,
+    count_up,
+    gather_rows,
+    scatter_add_rows,
+    stack_steps,
+)
+from pyquagga.backends.cpu.maximum import maximum
 from pyquagga.backends.cpu.memory import allocate, copy_across, download, upload, view
 from pyquagga.backends.cpu.optimizer import sum_of_squares, update
-from pyquagga.backends.cpu.random import dropout, sample_rows
+from pyquagga.backends.cpu.random import draw, dropout, sample_rows
 from pyquagga.backends.cpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.cpu.reduce import reduce_sum
 from pyquagga.backends.cpu.softmax import softmax, softmax_ce_backward, softmax_ce_forward
@@ -14,13 +22,17 @@ from pyquagga.backends.cpu.softmax import softmax, softmax_ce_backward, softmax_
 __all__ = [
     "add_to_steps",
     "allocate",
+    "clear_rows",
     "copy_across",
+    "count_up",
     "download",
+    "draw",
     "dropout",
     "elementwise",
     "gather_rows",
     "gemm",
     "make_graph",
+    "maximum",
     "operand_format",
     "recurrence_backward",
     "recurrence_forward",

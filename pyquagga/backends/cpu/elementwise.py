@@ -10,6 +10,18 @@ import numpy as np
 from pyquagga.backends.cpu.memory import Array
 from pyquagga.context._cpu import HostStream
 
+
+def weigh(weight: Array, x: Any = 1, y: Array | None = None) -> Array:
+    """A weight of 0 selects rather than multiplies, so that padding may hold NaN."""
+    return np.where(weight == 0, 0, weight * (x if y is None else x * y))
+
+
+def _binary_ce(x: Array, y: Array) -> Array:
+    """The cross-entropy of sigmoid(x), from -log sigmoid(x) = log1p(exp(-|x|)) + max(-x, 0)."""
+    loss: Array = np.log1p(np.exp(-abs(x))) + weigh(np.where(x < 0, y, 1 - y), abs(x))
+    return loss
+
+
 # The `_backward` operations take the function's result y and the gradient dy.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy": lambda a=1: a,
@@ -18,12 +30,19 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "multiply": lambda a, b, c=None: a * b if c is None else a * b * c,
     "clip": np.clip,
     "select": lambda mask, a, key, value: np.where(mask == key, value, a),
+    "weigh": weigh,
+    "mix": lambda weight, a, b: weigh(weight, a) + weigh(1 - weight, b),
+    "less": lambda a, b: (a < b).astype(a.dtype),
+    "match": lambda a, b, c=None: (a == b).astype(a.dtype) if c is None else np.where(a == b, c, 0),
     "tanh": np.tanh,
     "tanh_backward": lambda y, dy=1: dy * (1 - y * y),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "sigmoid_backward": lambda y, dy=1: dy * y * (1 - y),
     "relu": lambda x: np.maximum(x, 0),
     "relu_backward": lambda y, dy=1: np.where(y > 0, dy, 0),
+    "ratio": lambda a, b: np.where(b == 0, 0, a / b),
+    "over_root": lambda a, b, epsilon: a / np.sqrt(b + epsilon),
+    "binary_ce": _binary_ce,
 }
 
 

@@ -17,10 +17,17 @@ def check_indexes(indexes: Array, bound: int) -> None:
         raise _errors.bad_index(int(indexes[outside][0]), bound)
 
 
+def count_up(stream: HostStream, out: Array) -> None:
+    """``out[i] = i``, for a contiguous vector."""
+    out[...] = np.arange(len(out))
+
+
 def gather_rows(stream: HostStream, out: Array, table: Array, indexes: Array) -> None:
     """``out[i] = table[indexes[i]]``, for every position i in `indexes`."""
     check_indexes(indexes, len(table))
-    if out.size:
+    if not table.flags.c_contiguous:  # np.take would copy all of it first.
+        out[...] = table[indexes]
+    elif out.size:
         np.take(table, indexes, axis=0, out=out, mode="clip")  # The default mode buffers its output.
 
 
@@ -32,6 +39,11 @@ def scatter_add_rows(stream: HostStream, table: Array, indexes: Array, rows: Arr
     order = np.argsort(indexes, axis=None, kind="stable")
     targets, starts = np.unique(indexes.ravel()[order], return_index=True)
     table[targets] += alpha * np.add.reduceat(rows.reshape(len(order), -1)[order], starts)
+
+
+def clear_rows(stream: HostStream, table: Array, indexes: Array) -> None:
+    check_indexes(indexes, len(table))
+    table[indexes] = 0
 
 
 def stack_steps(stream: HostStream, out: Array, steps: Sequence[Array]) -> None:

@@ -1,9 +1,10 @@
-"""Parameter updates. Every array is flat and contiguous; scalars are float64 arrays of one element."""
+"""Parameter updates. Every array is flat and contiguous; scalars come in float64 arrays."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,63 +15,71 @@ from pyquagga.context._cpu import HostStream
 _CHUNK = 1 << 15  # A dozen passes over five arrays of this length stay in a core's own cache.
 
 
-def _chunks(arrays: Sequence[Array]) -> Iterator[list[Array]]:
-    for start in range(0, arrays[0].size, _CHUNK):
-        yield [array[start : start + _CHUNK] for array in arrays]
+def _chunks(*arrays: Array | None) -> Iterator[list[Any]]:
+    size = max(array.size for array in arrays if array is not None)
+    for start in range(0, size, _CHUNK):
+        yield [None if array is None else array[start : start + _CHUNK] for array in arrays]
 
 
 def sum_of_squares(stream: HostStream, out: Array, arrays: Sequence[Array]) -> None:
-    out[...] = sum(float(np.dot(chunk, chunk)) for array in arrays for (chunk,) in _chunks([array]))
+    out[...] = sum(float(np.dot(chunk, chunk)) for array in arrays for (chunk,) in _chunks(array))
 
 
 def update(
     stream: HostStream,
     rule: UpdateRule,
-    tensors: Sequence[Sequence[Array]],
-    rate: Array,
+    tensors: Sequence[tuple[Array, Array, Array | None, Array | None]],
+    settings: Array,
     steps: Array,
+    applied_rate: Array,
     squared_norm: Array,
 ) -> None:
-    """Update each (parameter, gradient, *moments) in `tensors`, and count the step.
+    """Update each (parameter, gradient, m, v) with the `settings` [rate, momentum], and count the step.
 
     Under `rule.clip_norm` gradients are taken as scaled down to that global norm, and nothing
-    changes if their norm is not finite.
+    changes if their norm is not finite. `applied_rate` becomes the rate times that scale, or 0.
     """
-    scale = 1.0
+    (rate, momentum), scale = settings.tolist(), 1.0
     if rule.clip_norm is not None:
-        norm = math.sqrt(squared_norm.item())
-        if not math.isfinite(norm):
+        if not math.isfinite(squared_norm.item()):
+            applied_rate[...] = 0
             return
-        scale = rule.clip_norm / max(norm, rule.clip_norm)
+        scale = rule.clip_norm / max(math.sqrt(max(squared_norm.item(), 0)), rule.clip_norm)
     steps += 1
+    applied_rate[...] = rate * scale
     for tensor in tensors:
-        work = temporary(stream, "update", (_CHUNK,), tensor[0].dtype)
-        for p, g, *moments in _chunks(tensor):
-            if rule.name == "sgd":
-                p -= np.multiply(g, rate.item() * scale, out=work[: p.size])
+        room = temporary(stream, "update", (_CHUNK,), tensor[0].dtype)
+        for p, g, m, v in _chunks(*tensor):
+            work = room[: p.size]
+            if v is not None:
+                v *= rule.beta2
+                v += np.square(np.multiply(g, scale * math.sqrt(1 - rule.beta2), out=work), out=work)
+            if rule.name == "adam":
+                m *= rule.beta1
+                m += np.multiply(g, scale * (1 - rule.beta1), out=work)
+                _adam(rule, p, m, v, work, rate, steps.item())
             else:
-                _adam(rule, p, g, moments, work[: p.size], rate.item(), steps.item(), scale)
+                if v is not None:
+                    g = np.divide(g, np.sqrt(np.add(v, rule.epsilon, out=work), out=work), out=work)
+                _descend(rule, p, m, np.multiply(g, rate * scale, out=work), momentum)
 
 
-def _adam(
-    rule: UpdateRule,
-    p: Array,
-    g: Array,
-    moments: list[Array],
-    work: Array,
-    rate: float,
-    t: float,
-    scale: float,
-) -> None:
-    m, v = moments
-    m *= rule.beta1
-    m += np.multiply(g, scale * (1 - rule.beta1), out=work)
-    v *= rule.beta2
-    v += np.square(np.multiply(g, scale * math.sqrt(1 - rule.beta2), out=work), out=work)
+def _descend(rule: UpdateRule, p: Array, m: Array | None, q: Array, momentum: float) -> None:
+    if m is None:
+        p -= q
+        return
+    m *= momentum
+    m -= q
+    p += momentum * m - q if rule.name == "nesterov" else m
+
+
+def _adam(rule: UpdateRule, p: Array, m: Array, v: Array, work: Array, rate: float, t: float) -> None:
     correction = math.sqrt(1 - rule.beta2**t)
     if rule.epsilon_inside_root:
         np.sqrt(np.add(v, rule.epsilon, out=work), out=work)
     else:
         np.add(np.sqrt(v, out=work), rule.epsilon * correction, out=work)
     np.divide(m, work, out=work)
+    if rule.weight_decay:
+        p *= 1 - rate * rule.weight_decay
     p -= np.multiply(work, rate * correction / (1 - rule.beta1**t), out=work)

@@ -36,6 +36,25 @@ def dropout(
     blend(out, np.where(keep, x, 0), alpha, beta)
 
 
+def draw(
+    stream: HostStream,
+    out: Array,
+    distribution: str,
+    key: int,
+    draws: Array,
+    shift: float,
+    scale: float,
+    beta: float,
+) -> None:
+    """``out = shift + scale * z + beta * out``, where z is 'uniform' in [0, 1) or standard 'normal'."""
+    bits = _bits(key, draws, out.shape)
+    z = (bits >> np.uint64(40)) * 2.0**-24  # Float32 holds 24 bits exactly.
+    if distribution == "normal":  # Box and Muller's transform, with the lower 40 bits for the radius.
+        share = ((bits & np.uint64(2**40 - 1)) + 0.5) * 2.0**-40
+        z = np.sqrt(-2 * np.log(share)) * np.cos(2 * np.pi * z)
+    blend(out, shift + scale * z, 1.0, beta)
+
+
 def _gumbel(bits: Array, real: type[np.floating[Any]]) -> Array:
     """-log(-log(1 - u)) for a uniform u. Winners have a small u, which is where floating point is finest."""
     u = np.minimum((bits >> np.uint64(11) | np.uint64(1)).astype(real) * real(2**-53), real(1 - 2**-24))

@@ -6,13 +6,18 @@ import math
 
 import numpy as np
 
-from pyquagga.backends.cpu.elementwise import blend
+from pyquagga.backends.cpu.elementwise import blend, weigh
 from pyquagga.backends.cpu.memory import Array
 from pyquagga.context._cpu import HostStream
 
 
-def reduce_sum(stream: HostStream, out: Array, x: Array, beta: float) -> None:
-    """``out = sum(x) + beta * out``, over the axes where `out`, of the same rank, has length 1."""
+def reduce_sum(stream: HostStream, out: Array, x: Array, beta: float, weights: Array | None = None) -> None:
+    """``out = sum(x) + beta * out``, over the axes where `out`, of the same rank, has length 1.
+
+    `weights`, of the shape of x, multiply the terms. One of 0 leaves its term out, even a NaN.
+    """
+    if weights is not None:
+        x = weigh(weights.astype(out.dtype, copy=False), x)
     if x.size and x.flags.c_contiguous and out.shape[-1:] == x.shape[-1:] == (out.size,):
         # A bias gradient. BLAS adds rows faster than numpy does, and on every core.
         total = np.ones(math.prod(x.shape[:-1]), x.dtype) @ x.reshape(-1, out.size)

@@ -9,6 +9,10 @@ from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
+def count_up(stream: Stream, out: Array) -> None:
+    _kernels.call("count_up", stream.target, as_c(out))
+
+
 def gather_rows(stream: Stream, out: Array, table: Array, indexes: Array) -> None:
     _kernels.call("gather_rows", stream.target, as_c(out), as_c(table), as_c(indexes), stream.bad_index)
 
@@ -17,6 +21,10 @@ def scatter_add_rows(stream: Stream, table: Array, indexes: Array, rows: Array, 
     call_with_scratch(
         "scatter_add_rows", stream, as_c(table), as_c(indexes), as_c(rows), alpha, stream.bad_index
     )
+
+
+def clear_rows(stream: Stream, table: Array, indexes: Array) -> None:
+    _kernels.call("clear_rows", stream.target, as_c(table), as_c(indexes), stream.bad_index)
 
 
 def stack_steps(stream: Stream, out: Array, steps: Sequence[Array]) -> None:

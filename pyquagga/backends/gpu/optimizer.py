@@ -13,15 +13,17 @@ from pyquagga.cuda._stream import Stream
 
 def sum_of_squares(stream: Stream, out: Array, arrays: Sequence[Array]) -> None:
     table = (Tensor * len(arrays))(*(Tensor(gradient=array.address, size=array.size) for array in arrays))
-    call_with_scratch("sum_of_squares", stream, out.address, table, len(table), DTYPES[arrays[0].dtype])
+    dtype = DTYPES[arrays[0].dtype if arrays else "float"]
+    call_with_scratch("sum_of_squares", stream, out.address, table, len(table), dtype)
 
 
 def update(
     stream: Stream,
     rule: UpdateRule,
-    tensors: Sequence[Sequence[Array]],
-    rate: Array,
+    tensors: Sequence[tuple[Array, Array, Array | None, Array | None]],
+    settings: Array,
     steps: Array,
+    applied_rate: Array,
     squared_norm: Array,
 ) -> None:
     """As on the CPU, and nothing changes while a bad index waits to be reported."""
@@ -32,8 +34,9 @@ def update(
         rule.beta1,
         rule.beta2,
         rule.epsilon,
+        rule.weight_decay,
     )
-    rows = (Tensor(*(array.address for array in arrays), size=arrays[0].size) for arrays in tensors)
-    table, dtype = (Tensor * len(tensors))(*rows), DTYPES[tensors[0][0].dtype]
-    scalars = rate.address, steps.address, squared_norm.address
+    rows = (Tensor(*(array and array.address for array in arrays), size=arrays[0].size) for arrays in tensors)
+    table, dtype = (Tensor * len(tensors))(*rows), DTYPES[tensors[0][0].dtype if tensors else "float"]
+    scalars = settings.address, steps.address, applied_rate.address, squared_norm.address
     call_with_scratch("update", stream, c_rule, table, len(table), dtype, *scalars, stream.bad_index)

@@ -22,6 +22,20 @@ def describe_dropout(
     return call
 
 
+def draw(
+    stream: Stream,
+    out: Array,
+    distribution: str,
+    key: int,
+    draws: Array,
+    shift: float,
+    scale: float,
+    beta: float,
+) -> None:
+    kind = _kernels.Distribution[distribution.upper()]
+    _kernels.call("draw", stream.target, as_c(out), kind, key, draws.address, shift, scale, beta)
+
+
 def sample_rows(
     stream: Stream, out: Array, scores: Array, key: int, draws: Array, temperature: float, top_k: int
 ) -> None:

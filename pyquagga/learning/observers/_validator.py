@@ -48,7 +48,7 @@ class Validator(Periodic):
             while self._run_batch():
                 for fprop_observer in self.fprop_observers:
                     fprop_observer.notify_about_fprop()
-            _callbacks._run(lambda queue: True)  # All of them, since a user's observer may use any context.
+            _callbacks.run_all()  # All of them, since a user's observer may use any context.
             for observer in self.observers:
                 observer.notify(iteration)
         finally:

@@ -1,0 +1,67 @@
+"""A data set on the host, and the order in which its examples are batched."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BATCHES_TO_A_POOL = 50  # Sorting this many together leaves little padding, and enough randomness.
+
+
+class Column:
+    """One field of every example: a number or a vector each or, if `ragged`, a sequence of those."""
+
+    def __init__(self, name: str, values: Any, ragged: bool) -> None:
+        self.lengths: NDArray[np.intp] | None = None
+        try:
+            if ragged:
+                self.lengths = np.array([len(each) for each in values], np.intp)
+                self._starts = np.cumsum(self.lengths) - self.lengths
+                steps = [np.asarray(each) for each in values if len(each)]
+                values = np.concatenate(steps) if steps else np.zeros(0, np.int32)
+            rows = np.asarray(values)
+        except (TypeError, ValueError):
+            rows = np.array(None)
+        if rows.ndim not in (1, 2) or rows.dtype.kind not in "biuf":
+            each = "a sequence of numbers, or of" if ragged else "a number, or one of"
+            raise ValueError(f"each example of {name!r} must be {each} equally long vectors of numbers")
+        self.rows = rows[:, None] if rows.ndim == 1 else rows
+
+    def __len__(self) -> int:
+        return len(self.rows if self.lengths is None else self.lengths)
+
+    def padded(self, examples: NDArray[np.intp], steps: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Their sequences as (T, B, D) with zeros after their ends, and the (T, B, 1) mask."""
+        assert self.lengths is not None
+        times = np.arange(steps)[:, None]
+        mask = times < self.lengths[examples]
+        batch = np.zeros((*mask.shape, self.rows.shape[1]), self.rows.dtype)
+        batch[mask] = self.rows[(self._starts[examples] + times)[mask]]
+        return batch, mask[..., None]
+
+
+class Examples:
+    """Columns by name, all with as many examples."""
+
+    def __init__(self, fields: Mapping[str, Any], sequences: Collection[str]) -> None:
+        if not isinstance(fields, Mapping) or not fields:
+            raise TypeError("data is a dict with the values of every example under each field's name")
+        self.columns = {name: Column(name, values, name in sequences) for name, values in fields.items()}
+        counts = {name: len(column) for name, column in self.columns.items()}
+        if len(set(counts.values())) > 1:
+            raise ValueError(f"every field must have equally many examples, not {counts}")
+        self.count = max(counts.values())
+        ragged = [column.lengths for column in self.columns.values() if column.lengths is not None]
+        self.lengths = np.max(ragged, 0) if ragged else np.zeros(self.count, np.intp)
+
+    def batches(self, size: int, rng: np.random.Generator | None, by_length: bool) -> list[NDArray[np.intp]]:
+        """The examples of each batch of one pass, shuffled if there is an `rng`. One may be short."""
+        order = np.arange(self.count) if rng is None else rng.permutation(self.count)
+        if by_length:
+            pools = np.arange(self.count) // (self.count if rng is None else size * _BATCHES_TO_A_POOL)
+            order = order[np.lexsort((self.lengths[order], pools))]
+        batches = [order[start : start + size] for start in range(0, self.count, size)]
+        return [batches[i] for i in rng.permutation(len(batches))] if by_length and rng else batches

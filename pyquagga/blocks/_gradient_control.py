@@ -1,0 +1,69 @@
+"""Blocks that change nothing but gradients. Each works on the device of its input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyquagga._tracing import TrackedAttribute
+from pyquagga.blocks._block import Block, Input
+from pyquagga.matrix._access import number
+from pyquagga.utils import NoGradientWrapper
+
+
+class GradientReversalBlock(Block):
+    """``output = x``, with the gradient multiplied by ``-scale_factor`` (Ganin and Lempitsky, 2015)."""
+
+    capturable = True
+    _per_step_arguments = ("x",)
+
+    scale_factor = TrackedAttribute[float]()
+
+    def __init__(self, x: Input, scale_factor: float = 1.0) -> None:
+        super().__init__(x, self._connector(x).device_id)
+        self.scale_factor = number(scale_factor)
+        self.x, self.dL_dx = self._variable("x", x)
+        self.output = self._new_output(self.x._sizes, self.x.dtype)
+
+    def fprop(self) -> None:
+        self.output.assign(self.context, self.x)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if self.dL_dx is not None:
+            self.dL_dx.add_scaled(self.context, -number(self.scale_factor), self.output._dense_gradient)
+
+
+class NoGradientBlock:
+    """``output = NoGradientWrapper(x)``, for a Connector or a List. Its passes have nothing to do."""
+
+    capturable = True
+
+    def __init__(self, x: Any) -> None:
+        self.output: Any = NoGradientWrapper(x)
+
+    def fprop(self) -> None:
+        """The output is the input itself."""
+
+    def bprop(self) -> None:
+        """There is no gradient."""
+
+
+class L2RegularizationBlock(Block):
+    """Adds the gradient of ``regularization_value * Σ x²`` to that of x. It has no output."""
+
+    capturable = True
+    _per_step_arguments = ("x",)
+
+    regularization_value = TrackedAttribute[float]()
+
+    def __init__(self, x: Input, regularization_value: float) -> None:
+        super().__init__(x, self._connector(x).device_id)
+        self.regularization_value = number(regularization_value)
+        self.x, self.dL_dx = self._variable("x", x)
+
+    def fprop(self) -> None:
+        """There is no output."""
+
+    def bprop(self) -> None:
+        if self.dL_dx is not None:
+            self.dL_dx.add_scaled(self.context, 2 * number(self.regularization_value), self.x)

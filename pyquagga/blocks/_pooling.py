@@ -1,0 +1,174 @@
+"""Pooling: means, sums and maxima, over an axis or over the steps of a sequence.
+
+A mask leaves out the places where it is 0, which may hold anything, and weighs the others in a sum or
+a mean. Pooling nothing gives zeros and no gradient. A sequence's mask is (B, T), or a List of (B, 1).
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import SupportsIndex
+
+from pyquagga.blocks._block import Block, Input
+from pyquagga.blocks._over_steps import OverSteps, Steps
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix
+
+
+class _Mean:
+    """The mean of x along an axis, weighted by any mask."""
+
+    def __init__(self, x: Matrix, axis: int, mask: Matrix | None) -> None:
+        self._x, self._axis, self._mask = x, axis, mask
+        self._weights = mask and x._zeros(mask._sizes, x.dtype, x.device_id)
+
+    def forward(self, context: Context, output: Matrix) -> None:
+        if self._mask is None or self._weights is None:
+            output._sum_of(context, self._x)
+            output.scale(context, self._share())
+            return
+        totals = self._x._temporary("pooling", self._mask._shape_across(self._axis))
+        totals._sum_of(context, self._mask)
+        self._weights._apply(context, "ratio", self._mask, totals)
+        output._sum_of(context, self._x, weights=self._weights)
+
+    def backward(self, context: Context, dL_dx: Matrix, dL_dy: Matrix) -> None:
+        if self._weights is None:
+            dL_dx.add_scaled(context, self._share(), dL_dy)
+        else:
+            dL_dx._apply(context, "weigh", self._weights, dL_dy, beta=1.0)
+
+    def _share(self) -> float:
+        return 1 / max(self._x.shape[self._axis], 1)
+
+
+class MeanPoolingBlock(Block):
+    """The mean along `axis`, which stays with length 1. A mask has the matrix's shape, or spans `axis`."""
+
+    capturable = True
+    _per_step_arguments = ("matrix", "mask")
+
+    def __init__(
+        self,
+        matrix: Input,
+        axis: SupportsIndex = 1,
+        device_id: SupportsIndex | None = None,
+        *,
+        mask: Input | None = None,
+    ) -> None:
+        super().__init__(matrix, device_id)
+        self.matrix, self.dL_dmatrix = self._variable("matrix", matrix)
+        if axis not in (0, 1) or self.matrix.ndim < 2:
+            raise self._error(f"axis must be 0 or 1 of a matrix, not {axis!r} of shape {self.matrix.shape}")
+        self._axis = operator.index(axis) - 2  # Counted from the end, so that a time axis changes nothing.
+        self.mask = None if mask is None else self._constant(mask)
+        self._check_mask()
+        sizes: list[SupportsIndex] = list(self.matrix._sizes)
+        sizes[self._axis] = 1
+        self.output = self._new_output(sizes, self.matrix.dtype)
+        self._mean = _Mean(self.matrix, self._axis, self.mask)
+
+    def fprop(self) -> None:
+        self._check_mask()
+        self._mean.forward(self.context, self.output._matrix)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if self.dL_dmatrix is not None:
+            self._mean.backward(self.context, self.dL_dmatrix, self.output._dense_gradient)
+
+    def _check_mask(self) -> None:
+        self._expect("mask", self.mask, self.matrix.shape, self.matrix._shape_across(-3 - self._axis))
+
+
+class SequentialMeanPoolingBlock(OverSteps):
+    """The mean of the steps."""
+
+    capturable = True
+
+    def __init__(
+        self, matrices: Steps, device_id: SupportsIndex | None = None, *, mask: Steps | None = None
+    ) -> None:
+        super().__init__(matrices, mask, device_id)
+        self._mean = _Mean(self.x, 0, self._mask)
+
+    def _forward(self, output: Matrix) -> None:
+        self._mean.forward(self.context, output)
+
+    def _backward(self, dL_dy: Matrix) -> None:
+        if self.dL_dx is not None:
+            self._mean.backward(self.context, self.dL_dx, dL_dy)
+
+
+class SequentialSumPoolingBlock(OverSteps):
+    """The sum of the steps."""
+
+    capturable = True
+
+    def __init__(
+        self, matrices: Steps, device_id: SupportsIndex | None = None, *, mask: Steps | None = None
+    ) -> None:
+        super().__init__(matrices, mask, device_id)
+
+    def _forward(self, output: Matrix) -> None:
+        output._sum_of(self.context, self.x, weights=self._mask)
+
+    def _backward(self, dL_dy: Matrix) -> None:
+        if self.dL_dx is not None and self._mask is not None:
+            self.dL_dx._apply(self.context, "weigh", self._mask, dL_dy, beta=1.0)
+        elif self.dL_dx is not None:
+            self.dL_dx.add(self.context, dL_dy)
+
+
+class SequentialMaxPoolingBlock(OverSteps):
+    """The maximum of each element over the steps. NaN is highest; the earliest of a tie gets the gradient."""
+
+    capturable = True
+
+    def __init__(
+        self, matrices: Steps, device_id: SupportsIndex | None = None, *, mask: Steps | None = None
+    ) -> None:
+        super().__init__(matrices, mask, device_id)
+        self._winners = self._new_matrix(self.x._sizes[1:], "int")
+
+    def _forward(self, output: Matrix) -> None:
+        self.x._maximum(self.context, 0, self._winners, output, self._mask)
+
+    def _backward(self, dL_dy: Matrix) -> None:
+        if self.dL_dx is not None:
+            steps = self.x._count_up(self.context, self.x.shape[0])[:, None, None]
+            self.dL_dx._apply(self.context, "match", steps, self._winners, dL_dy, beta=1.0)
+
+
+class LastSelectorBlock(OverSteps):
+    """The last step, on the sequence's device. With a mask, the last unmasked step of each row."""
+
+    capturable = True
+
+    def __init__(self, x: Steps, *, mask: Steps | None = None) -> None:
+        first = getattr(x, "elements", x)
+        first = first[0] if isinstance(first, (list, tuple)) and first else first
+        super().__init__(x, mask, getattr(first, "device_id", None))
+        if self._mask is not None:
+            self._is_last = self._new_matrix((self._length, self._batch, 1), self.x.dtype)
+
+    def _forward(self, output: Matrix) -> None:
+        if self._mask is None:
+            output._apply(self.context, "copy", self._last_of(self.x))
+            return
+        steps = self.x._count_up(self.context, self.x.shape[0])[:, None, None]
+        lasts = self.x._temporary("pooling", self._mask.shape[1:], "int")
+        steps._with_layout(self._mask._spread(steps))._maximum(self.context, 0, lasts, mask=self._mask)
+        self._is_last._apply(self.context, "match", steps, lasts)
+        output._sum_of(self.context, self.x, weights=self._is_last)
+
+    def _backward(self, dL_dy: Matrix) -> None:
+        if self.dL_dx is not None and self._mask is not None:
+            self.dL_dx._apply(self.context, "weigh", self._is_last, dL_dy, beta=1.0)
+        elif self.dL_dx is not None:
+            self._last_of(self.dL_dx).add(self.context, dL_dy)
+
+    def _last_of(self, steps: Matrix) -> Matrix:
+        if not self._length:
+            raise self._error("the sequence is empty, so it has no last step")
+        return steps[self._length.value - 1]

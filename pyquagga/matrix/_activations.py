@@ -1,0 +1,102 @@
+"""Activation functions and their derivatives. Softmax works along the last axis."""
+
+from __future__ import annotations
+
+import operator
+from typing import SupportsIndex
+
+from pyquagga import _dtypes
+from pyquagga.context import Context
+from pyquagga.matrix._access import Scalar
+from pyquagga.matrix._indexing import Indexing
+from pyquagga.matrix._reductions import Reductions
+from pyquagga.matrix._view import Operand, matrix_of
+
+
+class Activations(Indexing, Reductions):
+    def tanh(self, context: Context, tanh_matrix: Operand, derivative_matrix: Operand | None = None) -> None:
+        self._activate(context, "tanh", tanh_matrix, derivative_matrix)
+
+    def sigmoid(
+        self, context: Context, sigmoid_matrix: Operand, derivative_matrix: Operand | None = None
+    ) -> None:
+        self._activate(context, "sigmoid", sigmoid_matrix, derivative_matrix)
+
+    def relu(self, context: Context, relu_matrix: Operand, derivative_matrix: Operand | None = None) -> None:
+        """The slope at 0 is 0."""
+        self._activate(context, "relu", relu_matrix, derivative_matrix)
+
+    def tanh_sigm(
+        self,
+        context: Context,
+        tanh_sigm_matrix: Operand,
+        derivative_matrix: Operand | None = None,
+        axis: SupportsIndex = 0,
+    ) -> None:
+        """An LSTM's activations: tanh on the first quarter along `axis`, and sigmoid on the rest."""
+        results = [matrix_of(each) for each in (tanh_sigm_matrix, derivative_matrix) if each is not None]
+        for result in results:
+            result._require_shape("a result of tanh_sigm", self.shape)
+        axis = operator.index(axis)
+        if not 0 <= axis < self.ndim or self.shape[axis] % 4:
+            raise ValueError(f"tanh_sigm cannot cut axis {axis} of shape {self.shape} into quarters")
+        x, quarter = self._clear_of(context, results), self.shape[axis] // 4
+        for function, part in (("tanh", slice(quarter)), ("sigmoid", slice(quarter, None))):
+            x._sliced(axis, part)._activate(
+                context, function, *(each._sliced(axis, part) for each in results)
+            )
+
+    def softmax(self, context: Context, softmax_matrix: Operand) -> None:
+        out = matrix_of(softmax_matrix)
+        self._require("the input of softmax", *_dtypes.FLOATS)
+        out._require("the result of softmax", self.dtype)
+        if not self.ndim or not out.same_shape(self):
+            raise ValueError(f"the softmax of shape {self.shape} does not fit a result of shape {out.shape}")
+        context = out._context_for(context, self)
+        (x,) = out._broadcast_inputs(context, [self])
+        context._launch(self._backend.softmax, out._write(context), x)
+
+    def add_softmax_derivative(
+        self, context: Context, softmax_matrix: Operand, deriv_matrix: Operand, beta: Scalar = 1.0
+    ) -> None:
+        """``self = p * (g - rowsum(p * g)) + beta * self``. Where p is 0, g may hold anything."""
+        p, g = matrix_of(softmax_matrix), matrix_of(deriv_matrix)
+        self._require("the derivative of softmax", *_dtypes.FLOATS)
+        p._require_shape("softmax_matrix", self.shape)
+        g._require_shape("deriv_matrix", self.shape)
+        mean, centred = (
+            self._temporary("softmax mean", self._shape_across(-1)),
+            self._temporary("softmax gap"),
+        )
+        mean._sum_of(context, g, weights=p)
+        centred._apply(context, "subtract", g, mean)
+        self._apply(context, "weigh", p, centred, beta=beta)
+
+    def assign_softmax_derivative(
+        self, context: Context, softmax_matrix: Operand, deriv_matrix: Operand
+    ) -> None:
+        self.add_softmax_derivative(context, softmax_matrix, deriv_matrix, 0.0)
+
+    def add_softmax_ce_derivative(self, context: Context, probs: Operand, target_classes: Operand) -> None:
+        """``self += (probs - onehot(target_classes)) / B``"""
+        self._softmax_ce_derivative(context, probs, target_classes, beta=1.0)
+
+    def assign_softmax_ce_derivative(self, context: Context, probs: Operand, target_classes: Operand) -> None:
+        self._softmax_ce_derivative(context, probs, target_classes, beta=0.0)
+
+    def _softmax_ce_derivative(self, context: Context, probs: Operand, classes: Operand, beta: float) -> None:
+        column = (int(self.nrows), 1)
+        matrix_of(probs)._require_shape("probs", self.shape)
+        matrix_of(classes)._require_shape("target_classes", column)
+        numbers, checked = self._count_up(context, self.shape[1]), self._temporary("classes", column, "int")
+        numbers[:, None].slice_rows(context, classes, checked)  # A lookup reports a class out of range.
+        onehot = self._temporary("softmax gap")
+        onehot._apply(context, "match", numbers, checked)
+        self._apply(context, "subtract", probs, onehot, alpha=1 / max(column[0], 1), beta=beta)
+
+    def _activate(self, context: Context, function: str, out: Operand, slope: Operand | None = None) -> None:
+        if slope is not None:  # Refuse it before anything is written.
+            matrix_of(slope)._require_shape("derivative_matrix", matrix_of(out).shape)
+        matrix_of(out)._apply(context, function, self)
+        if slope is not None:
+            matrix_of(slope)._apply(context, f"{function}_backward", out)

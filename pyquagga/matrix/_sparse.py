@@ -1,0 +1,117 @@
+"""Gradients that touch few rows of a large table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+from pyquagga import _dtypes
+from pyquagga._tracing import Tracked
+from pyquagga.context import Context
+from pyquagga.matrix._indexing import by_column
+from pyquagga.matrix._view import Operand, matrix_of
+
+if TYPE_CHECKING:
+    from pyquagga.matrix._matrix import Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class _Record:
+    kind: str  # the name of the dict that shows it
+    indexes: Matrix
+    values: Any  # a matrix, or a sequence of them for 'rows_batch'
+
+    def matrices(self) -> list[Matrix]:
+        return list(map(matrix_of, self.values if self.kind == "rows_batch" else [self.values]))
+
+
+class SparseMatrix:
+    """Additions to some rows or columns of a matrix, which ``dense.add(context, sparse)`` carries out.
+
+    Nothing is copied: the indexes and values are read at that time. The dicts `rows`, `columns` and
+    `rows_batch` show what is pending, as lists of values by their indexes.
+    """
+
+    def __init__(self, device_id: SupportsIndex | None = None) -> None:
+        self.device_id = device_id
+        self._records: Tracked[tuple[_Record, ...]] = Tracked(())
+
+    @property
+    def rows(self) -> dict[Matrix, list[Any]]:
+        return self._by_indexes("rows")
+
+    @property
+    def columns(self) -> dict[Matrix, list[Any]]:
+        return self._by_indexes("columns")
+
+    @property
+    def rows_batch(self) -> dict[Matrix, list[Any]]:
+        return self._by_indexes("rows_batch")
+
+    @property
+    def last_modif_contexts(self) -> list[Context]:
+        """The last writers of the pending indexes and values."""
+        matrices = (each for record in self._records._get() for each in (record.indexes, *record.matrices()))
+        return list(dict.fromkeys(matrix.last_modif_context for matrix in matrices))
+
+    def add_rows_slice(self, row_indxs: Operand, dense_matrix: Operand) -> None:
+        self._record("rows", row_indxs, matrix_of(dense_matrix))
+
+    def add_columns_slice(self, column_indxs: Operand, dense_matrix: Operand) -> None:
+        self._record("columns", column_indxs, matrix_of(dense_matrix))
+
+    def add_rows_batch_slice(self, rows_indxs: Operand, dense_matrices: Iterable[Operand]) -> None:
+        reusable = list(dense_matrices) if isinstance(dense_matrices, Iterator) else dense_matrices
+        self._record("rows_batch", rows_indxs, reusable)
+
+    def add(self, sparse_matrix: SparseMatrix) -> None:
+        if not isinstance(sparse_matrix, SparseMatrix):
+            raise TypeError(f"only a SparseMatrix can be added to one, not {type(sparse_matrix).__name__}")
+        self._records._set(self._records._get() + sparse_matrix._records._get())
+
+    def clear(self) -> None:
+        self._records._set(())
+
+    def __repr__(self) -> str:
+        return f"<SparseMatrix with {len(self._records._value)} pending additions>"
+
+    def _record(self, kind: str, indexes: Operand, values: Any) -> None:
+        matrix_of(indexes)._require("indexes", *_dtypes.INTEGERS)
+        self._records._set((*self._records._get(), _Record(kind, matrix_of(indexes), values)))
+
+    def _by_indexes(self, kind: str) -> dict[Matrix, list[Any]]:
+        shown: dict[Matrix, list[Any]] = {}
+        for record in self._records._get():
+            if record.kind == kind:
+                shown.setdefault(record.indexes, []).append(record.values)
+        return shown
+
+    def _as_rows_of(self, dense: Matrix) -> list[tuple[Matrix, Matrix, Matrix]]:
+        """Each addition as (table, indexes, rows), where the table is `dense` or its transpose."""
+        additions = []
+        for record in self._records._get():
+            if record.kind == "rows_batch":
+                additions += [(dense, *pair) for pair in by_column(record.indexes, record.matrices())]
+            elif record.kind == "columns":
+                additions.append((dense._transposed(), record.indexes, record.values._transposed()))
+            else:
+                additions.append((dense, record.indexes, record.values))
+        for table, indexes, rows in additions:  # Refuse them all before any is carried out.
+            table._indexes_of(rows, indexes)
+        return additions
+
+    def _let_go_of(self, context: Context, indexes: Matrix) -> None:
+        """Take copies for the additions that use the memory of `indexes`, which is about to be reused."""
+
+        def copied(record: _Record) -> _Record:
+            own_indexes, values = (
+                each._clear_of(context, [each]) for each in (record.indexes, record.values)
+            )
+            return replace(record, indexes=own_indexes, values=values)
+
+        records = self._records._get()
+        if any(record.indexes._storage is indexes._storage for record in records):
+            self._records._set(
+                tuple(copied(r) if r.indexes._storage is indexes._storage else r for r in records)
+            )
