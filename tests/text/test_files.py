@@ -1,4 +1,10 @@
+import bz2
 import gzip
+import io
+import lzma
+import tarfile
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +131,43 @@ def test_text_too_large_for_memory_is_refused(file, monkeypatch):
     monkeypatch.setattr("pyquagga.text._tokens.available_bytes", lambda: 100)
     with pytest.raises(InputError, match="does not fit"):
         read_tokens(file(b"text " * 100), "char")
+
+
+def test_other_formats_are_named(file):
+    workbook, archive = io.BytesIO(), io.BytesIO()
+    with zipfile.ZipFile(workbook, "w") as zipped:
+        zipped.writestr("xl/workbook.xml", "<workbook/>")
+    with tarfile.open(fileobj=archive, mode="w:gz") as packed:
+        packed.addfile(tarfile.TarInfo("train.txt"))
+    for data, message in [
+        (workbook.getvalue(), "spreadsheet.*save it as CSV"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Excel"),
+        (archive.getvalue(), "tar archive"),
+        (bz2.compress(b"text"), "not with gzip"),
+        (lzma.compress(b"text"), "not with gzip"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_tokens(file(data), "char")
+
+
+def test_text_that_starts_like_another_format_is_read(file):
+    assert spelled(read_tokens(file(b" " * 256 + b"mustard"), "word")) == ["mustard", "\n"]
+    assert spelled(read_tokens(file(b"PK BZh"), "word")) == ["PK", "BZh", "\n"]
+
+
+def test_a_dash_is_stdin(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(SAVED["gzip of marked crlf"])))
+    assert "".join(_files.read_text(Path("-"))) == TEXT
+    with pytest.raises(InputError, match="stdin is empty"):
+        read_tokens(Path("-"), "char")
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(InputError, match="stdin is closed"):
+        read_tokens(Path("-"), "char")
+
+
+def test_a_gzip_bomb_is_refused_but_much_packed_text_is_not(file, monkeypatch):
+    monkeypatch.setattr(_files, "UNCHECKED_GZIP_BYTES", 1000)
+    text = " ".join(map(str, range(10_000))).encode()
+    assert b"".join(_files.read_bytes(file(gzip.compress(text)))) == text
+    with pytest.raises(InputError, match="over 200 times its size"):
+        read_tokens(file(gzip.compress(b"a b\n" * 1_000_000)), "byte")
