@@ -13,12 +13,73 @@ Four module attributes are the library's settings; assign to them:
     Whether models and steps replay recorded work. The results are the same bits either way.
 """
 
-from pyquagga import blocks, connector, context, learning, matrix, utils
+from pyquagga import blocks, connector, context, learning, matrix, network, utils
 from pyquagga.context._context import choose_processor_type as _choose_processor_type
 from pyquagga.model import Model
+from pyquagga.network import (
+    Apply,
+    CheckpointError,
+    Concat,
+    Crf,
+    Dense,
+    DivergenceError,
+    Dropout,
+    Embedding,
+    Gru,
+    History,
+    Input,
+    Label,
+    Lstm,
+    Network,
+    Option,
+    Parameter,
+    Part,
+    Pool,
+    Rnn,
+    SigmoidCe,
+    SoftmaxCe,
+    SquaredError,
+    Tokens,
+    Vector,
+    Vectors,
+)
 
 __version__ = "0.1.0"
-__all__ = ["Model", "blocks", "connector", "context", "learning", "matrix", "utils"]
+__all__ = [
+    "Apply",
+    "CheckpointError",
+    "Concat",
+    "Crf",
+    "Dense",
+    "DivergenceError",
+    "Dropout",
+    "Embedding",
+    "Gru",
+    "History",
+    "Input",
+    "Label",
+    "Lstm",
+    "Model",
+    "Network",
+    "Option",
+    "Parameter",
+    "Part",
+    "Pool",
+    "Rnn",
+    "SigmoidCe",
+    "SoftmaxCe",
+    "SquaredError",
+    "Tokens",
+    "Vector",
+    "Vectors",
+    "blocks",
+    "connector",
+    "context",
+    "learning",
+    "matrix",
+    "network",
+    "utils",
+]
 
 processor_type: str
 dtype: str = "float"

@@ -12,13 +12,24 @@ from pyquagga.matrix import Matrix
 
 
 class SseBlock(Loss):
-    """``loss = Σ (y_hat - y)² / B``. y may have any shape with as many elements, and a gradient too."""
+    """``loss = Σ (y_hat - y)² / B``. y may have any shape with as many elements, and a gradient too.
+
+    The mask, `count` and `reduction` are as in SoftmaxCeBlock.
+    """
 
     capturable = True
-    _per_step_arguments = ("y_hat", "y")
+    _per_step_arguments = ("y_hat", "y", "mask")
 
-    def __init__(self, y_hat: Input, y: Input, device_id: SupportsIndex | None = None) -> None:
-        super().__init__(y_hat, None, device_id, "batchmean")
+    def __init__(
+        self,
+        y_hat: Input,
+        y: Input,
+        device_id: SupportsIndex | None = None,
+        *,
+        mask: Input | None = None,
+        reduction: str = "batchmean",
+    ) -> None:
+        super().__init__(y_hat, mask, device_id, reduction)
         self.y_hat, self.dL_dy_hat = self.x, self.dL_dx
         self.y, self.dL_dy = self._variable_or_constant("y", y)
         self._check_shapes()
@@ -45,12 +56,16 @@ class SseBlock(Loss):
         self._sum_rows(squares)
 
     def bprop(self) -> None:
-        """dy_hat += 2 * (y_hat - y) / B, and dy the opposite."""
+        """dy_hat += 2 * m * (y_hat - y) / divisor, and dy the opposite."""
+        if not self._has_gradients or not self.x.nelems:
+            return
+        (scale, divisor), slopes = self._gradient_scale(), self._gaps._temporary("slopes")
+        slopes._apply(self.context, "weigh", self._weights, self._gaps, alpha=2 * scale)
+        if divisor is not None:
+            slopes._apply(self.context, "ratio", slopes, divisor)
         for sign, gradient in ((1, self.dL_dy_hat), (-1, self.dL_dy)):
-            if gradient is not None and gradient.nelems:
-                gradient.add_scaled(
-                    self.context, sign * 2 / self.x.shape[-2], self._reshaped(self._gaps, gradient)
-                )
+            if gradient is not None:
+                gradient.add_scaled(self.context, sign, self._reshaped(slopes, gradient))
 
     def _reshaped(self, x: Matrix, like: Matrix) -> Matrix:
         if x.same_shape(like):

@@ -24,6 +24,8 @@ class Stack(Block):
     Others are gathered by `fprop`, and `bprop` adds their gradients back.
     """
 
+    capturable = True
+
     def __init__(
         self, sequence: List, length: ShapeElement, device_id: int, owner: str = "SequencerBlock"
     ) -> None:

@@ -1,0 +1,40 @@
+"""Declaring a model as a class. All of these names are also at the top of the package."""
+
+from pyquagga.learning._checkpoint import CheckpointError
+from pyquagga.network._apply import Apply, Parameter
+from pyquagga.network._field import Option
+from pyquagga.network._inputs import Label, Tokens, Vector, Vectors
+from pyquagga.network._layers import Concat, Dense, Dropout, Embedding, Pool
+from pyquagga.network._losses import Crf, SigmoidCe, SoftmaxCe, SquaredError
+from pyquagga.network._network import Network
+from pyquagga.network._part import Input, Part
+from pyquagga.network._recurrent import Gru, Lstm, Rnn
+from pyquagga.network._training import DivergenceError, History
+
+__all__ = [
+    "Apply",
+    "CheckpointError",
+    "Concat",
+    "Crf",
+    "Dense",
+    "DivergenceError",
+    "Dropout",
+    "Embedding",
+    "Gru",
+    "History",
+    "Input",
+    "Label",
+    "Lstm",
+    "Network",
+    "Option",
+    "Parameter",
+    "Part",
+    "Pool",
+    "Rnn",
+    "SigmoidCe",
+    "SoftmaxCe",
+    "SquaredError",
+    "Tokens",
+    "Vector",
+    "Vectors",
+]

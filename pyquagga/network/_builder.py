@@ -1,0 +1,142 @@
+"""What a field sees while it adds its blocks to a graph."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pyquagga import _dtypes
+from pyquagga.connector import Connector
+from pyquagga.network._field import Deferred, Field
+from pyquagga.network._node import Node
+from pyquagga.utils import NoGradientWrapper
+
+if TYPE_CHECKING:
+    from pyquagga.network._graph import Graph
+
+T = TypeVar("T")
+Init = ArrayLike | Callable[[np.random.Generator, tuple[int, int]], ArrayLike]
+
+
+@dataclass(frozen=True)
+class Value:
+    """(B, D), or for a sequence (T, B, D). A loss has its block instead of a Connector."""
+
+    output: Any
+    timeline: str | None = None  # for a sequence: an input that has its lengths
+    classes: int | None = None  # for ids: how many there are
+
+    @property
+    def width(self) -> int:
+        return int(self.output.shape[-1]) if isinstance(self.output, Connector) else 1
+
+    def holding(self, output: Any) -> Value:
+        """Another value for the same examples and steps."""
+        return Value(output, self.timeline)
+
+
+class Builder:
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self.graph, self.node = graph, node
+        self.device_id = graph.context.device_id
+
+    def add(self, block: T) -> T:
+        self.graph.blocks.append(block)
+        return block
+
+    def node_of(self, field: Field) -> Node:
+        return self.node.scope.node(field, self.node)
+
+    def value(self, field: Field) -> Value:
+        return self.graph.value(self.node_of(field))
+
+    def floats(self, field: Field) -> Value:
+        value = self.value(field)
+        if getattr(value.output, "dtype", None) not in _dtypes.FLOATS:
+            remedy = "a loss" if not isinstance(value.output, Connector) else "ids; put an Embedding between"
+            raise ValueError(f"it needs vectors, but {self.node_of(field).name} is {remedy}")
+        return value
+
+    def ids(self, field: Field) -> Value:
+        value = self.value(field)
+        if value.classes is None:
+            raise ValueError(f"it needs Tokens or a Label, which {self.node_of(field).name} is not")
+        return value
+
+    def sequence(self, field: Field) -> Value:
+        value = self.value(field)
+        if value.timeline is None:
+            raise ValueError(f"it needs a sequence, but {self.node_of(field).name} has no steps")
+        return value
+
+    def align(self, *fields: Field) -> None:
+        """Require these to have the same steps, or all to have none."""
+        timelines = {self.node_of(field).name: self.value(field).timeline for field in fields}
+        with_steps = {name: timeline for name, timeline in timelines.items() if timeline is not None}
+        if with_steps and (without := timelines.keys() - with_steps):
+            raise ValueError(
+                f"{next(iter(with_steps))} is a sequence, but {min(without)} has one value for each example; "
+                "a Pool makes one of a sequence"
+            )
+        self.graph.network._inputs.align(with_steps.values())
+
+    def width_of(self, field: Field) -> int:
+        return self.learn_about(field).width
+
+    def learn_about(self, field: Field) -> Node:
+        """Its node, with its width and parameters, without making this graph compute it."""
+        node = self.node_of(field)
+        if "width" not in vars(node):
+            self.graph.value(node)
+        return node
+
+    def setting(self, value: Any) -> Any:
+        return value._resolve(self) if isinstance(value, Deferred) else value
+
+    def size(self, name: str, value: Any) -> int:
+        size = self.setting(value)
+        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
+            raise ValueError(f"{name} must be a whole number of 1 or more, not {size!r}")
+        return operator.index(size)
+
+    def chance(self, name: str, value: Any) -> float:
+        chance = self.setting(value)
+        if not isinstance(chance, numbers.Real) or not 0 <= float(chance) < 1:
+            raise ValueError(f"{name} must be a number from 0 to below 1, not {chance!r}")
+        return float(chance)
+
+    def seed(self, label: object = "") -> int:
+        """For this field's random numbers in this graph. It depends on no other field."""
+        return seed_of(self.graph.seed, self.node.name, label)
+
+    def parameter(self, name: str, shape: tuple[int, int], init: Init, *, shared: bool = True) -> Connector:
+        """The field's parameter of that name, which the first graph makes. Only `shared` ones follow `tied`."""
+        node = self.node
+        if name not in node.parameters:
+            home, store = node.home if shared else node.place, self.graph.network._store
+            full_name = f"{home}.{name}"
+            if home != node.name:
+                node.parameters[name] = store.borrow(full_name, shape)
+            else:
+                node.parameters[name] = store.create(full_name, shape, self.setting(init), node.is_frozen)
+        parameter = node.parameters[name]
+        return parameter if self.graph.training else NoGradientWrapper(parameter)
+
+
+def seed_of(*labels: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(labels).encode(), digest_size=7).digest(), "little")
+
+
+def uniform(bound: float) -> Init:
+    return lambda rng, shape: (2 * rng.random(shape, np.float32) - 1) * np.float32(bound)
+
+
+def normal(std: float) -> Init:
+    return lambda rng, shape: rng.standard_normal(shape, np.float32) * np.float32(std)

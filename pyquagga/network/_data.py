@@ -1,0 +1,153 @@
+"""Checking a user's data against a network's inputs, and cutting it into padded batches."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga._layout import round_up
+from pyquagga.blocks._examples import Column, Examples
+from pyquagga.network._schema import suggestion
+
+Indexes = NDArray[np.intp]
+
+
+class Form(NamedTuple):
+    width: int
+    classes: int | None
+    is_sequence: bool
+
+
+@dataclass
+class Batch:
+    """By input name, (B, D) or (T, B, D) arrays; and by timeline, (T, B, 1) masks."""
+
+    arrays: dict[str, NDArray[Any]]
+    masks: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+class Batches(Protocol):
+    """Training data, in which the step's number is all there is to know about the position."""
+
+    rows: int
+    length: int
+    steps_per_epoch: int
+    is_stream: bool  # Its rows go on from batch to batch, without padding.
+
+    def __getitem__(self, step: int) -> Batch: ...
+
+
+class Inputs:
+    """What a network's first graph found out about its inputs."""
+
+    def __init__(self) -> None:
+        self.forms: dict[str, Form] = {}
+        self._timelines: dict[str, str] = {}
+
+    def timeline(self, name: str) -> str:
+        """One name for all the sequences that must be as long as this one."""
+        return self._timelines.setdefault(name, name)
+
+    def align(self, names: Iterable[str]) -> None:
+        timelines = [self.timeline(name) for name in names]
+        for name, timeline in self._timelines.items():
+            if timeline in timelines:
+                self._timelines[name] = timelines[0]
+
+    def examples(self, data: Any, needed: Collection[str]) -> Examples:
+        """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples."""
+        columns = self._by_name(data)
+        for name in columns.keys() - self.forms.keys():
+            raise ValueError(f"the network has no input {name!r}{suggestion(str(name), self.forms)}")
+        if missing := [name for name in needed if name not in columns]:
+            raise ValueError(f"the data lacks {', '.join(missing)}")
+        examples = Examples(
+            {name: columns[name] for name in needed}, [n for n in needed if self.forms[n].is_sequence]
+        )
+        for name, column in examples.columns.items():
+            _check(name, column, self.forms[name])
+        self._check_lengths(examples)
+        return examples
+
+    def batch(self, examples: Examples, chosen: Indexes, most: int | None = None) -> Batch:
+        batch = Batch({})
+        for name, column in examples.columns.items():
+            if column.lengths is None:
+                batch.arrays[name] = column.rows[chosen]
+            else:
+                steps = padded_length(int(column.lengths[chosen].max()))
+                steps = steps if most is None else min(steps, most)
+                batch.arrays[name], batch.masks[self.timeline(name)] = column.padded(chosen, steps)
+        return batch
+
+    def _by_name(self, data: Any) -> Mapping[str, Any]:
+        names = list(self.forms)
+        if isinstance(data, Mapping):
+            return data
+        if isinstance(data, tuple) and len(data) == len(names):
+            return dict(zip(names, data, strict=True))
+        rows = list(data) if isinstance(data, Iterable) else [None]
+        if rows and all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
+            return {name: [row[name] for row in rows] for name in rows[0]}
+        if all(isinstance(row, (tuple, list)) and len(row) == len(names) for row in rows):
+            return {name: [row[i] for row in rows] for i, name in enumerate(names)}
+        raise TypeError(f"data is a dict of lists, or a list of dicts or tuples, with: {', '.join(names)}")
+
+    def _check_lengths(self, examples: Examples) -> None:
+        firsts: dict[str, tuple[str, Indexes]] = {}
+        for name, column in examples.columns.items():
+            if column.lengths is not None:
+                first, lengths = firsts.setdefault(self.timeline(name), (name, column.lengths))
+                for i in np.flatnonzero(lengths != column.lengths)[:1]:
+                    raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
+
+
+def _check(name: str, column: Column, form: Form) -> None:
+    rows = column.rows
+    if not len(rows):
+        column.rows = rows.reshape(0, form.width)
+        return
+    if rows.shape[1] != form.width:
+        raise ValueError(f"{name} has a width of {form.width}, but its data has {rows.shape[1]}")
+    if form.classes is None:
+        wrong, wanted = ~np.isfinite(rows), "finite numbers"
+    else:
+        wrong, wanted = (rows < 0) | (rows >= form.classes), f"ids in 0..{form.classes - 1}"
+        if rows.dtype.kind == "f":
+            wrong |= rows != np.floor(rows)
+    if wrong.any():
+        row = int(wrong.any(1).argmax())
+        example = row if column.lengths is None else np.searchsorted(np.cumsum(column.lengths), row, "right")
+        raise ValueError(f"{name} takes {wanted}, but example {example} has {rows[row][wrong[row]][0]}")
+
+
+def padded_length(length: int) -> int:
+    """Each length has graphs of its own. Four lengths to an octave keep them few, for a tenth more work."""
+    return round_up(max(length, 1), max(4, 1 << max(length.bit_length() - 3, 0)))
+
+
+class ShuffledBatches:
+    """Examples of like length together, in an order that follows from the seed and the epoch."""
+
+    is_stream = False
+
+    def __init__(self, inputs: Inputs, examples: Examples, rows: int, seed: int | None) -> None:
+        self._inputs, self._examples, self._seed = inputs, examples, seed
+        self.rows, self.length = min(rows, examples.count), padded_length(int(examples.lengths.max()))
+        self.steps_per_epoch = -(-examples.count // self.rows)
+        self._epoch = -1
+        self._batches: list[Indexes] = []
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, position = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
+            self._epoch, self._batches = (
+                epoch,
+                self._examples.batches(self.rows, rng, by_length=rng is not None),
+            )
+        return self._inputs.batch(self._examples, self._batches[position])

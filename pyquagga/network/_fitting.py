@@ -1,0 +1,55 @@
+"""What `Network.fit` adds to the training loop: checks, defaults and a line for each epoch."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyquagga.network._passes import Metrics
+from pyquagga.network._schema import suggestion
+
+
+def require_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}")
+    return int(value)
+
+
+def require_positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a number above 0, not {value!r}")
+    return float(value)
+
+
+def require_metric(monitor: str, metrics: list[str]) -> None:
+    if monitor not in metrics:
+        raise ValueError(f"there is no score {monitor!r} to monitor{suggestion(monitor, metrics)}")
+
+
+@dataclass
+class EpochLines:
+    """Reports to stderr."""
+
+    steps: int
+    steps_per_epoch: int
+    validates: bool
+    verbose: bool
+    _losses: list[float] = field(default_factory=list)
+    _reported: int = 0  # epochs
+
+    def trained(self, step: int, loss: float) -> None:
+        self._losses.append(loss)
+        if not self.validates and (step // self.steps_per_epoch > self._reported or step == self.steps):
+            self.validated(step, {})
+
+    def validated(self, step: int, metrics: Metrics) -> None:
+        self._reported = step // self.steps_per_epoch
+        scores = {"loss": sum(self._losses) / len(self._losses)} if self._losses else {}
+        scores |= {f"valid {name}": value for name, value in metrics.items() if not name.endswith("count")}
+        self._losses.clear()
+        if self.verbose:
+            line = "  ".join(f"{name} {value:.4f}" for name, value in scores.items())
+            print(f"epoch {step / self.steps_per_epoch:.3g}  {line}", file=sys.stderr)

@@ -1,0 +1,89 @@
+"""A network on disk: its options and weights. The class itself stays in the user's code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
+from pyquagga.network._store import WeightsError
+
+if TYPE_CHECKING:
+    from pyquagga.network._network import Network
+
+CONFIG = "config.json"
+WEIGHTS = "weights.safetensors"
+
+N = TypeVar("N", bound="Network")
+
+
+def save(network: Network, folder: str | os.PathLike[str]) -> None:
+    options = {
+        name: v.item() if isinstance(v, np.generic) else v for name, v in network._scope.options.items()
+    }
+    # Any other value, such as an initializer, is left to the class's default or to the caller of `load`.
+    plain = {
+        name: v for name, v in options.items() if v is None or isinstance(v, (int, str)) or _is_finite(v)
+    }
+    config = {"model": "network", "class": type(network).__name__, "options": plain}
+    config |= {"seed": network._seed, "steps": network._steps_taken}  # type: ignore[dict-item]
+    weights = network.state_dict()
+    if bad := [name for name, array in weights.items() if not np.isfinite(array).all()]:
+        raise CheckpointError(
+            f"{bad[0]} is not finite, so nothing was saved to {folder}; train with a lower lr"
+        )
+    checkpoint = Checkpoint(Path(folder))
+    with checkpoint.writing():
+        if checkpoint.exists():
+            _refuse_other_model(checkpoint)
+        elif taken := {CONFIG, WEIGHTS} & set(checkpoint.entries()):
+            raise CheckpointError(
+                f"{checkpoint.path / min(taken)} is not from a saved network; choose another folder"
+            )
+        checkpoint.save({CONFIG: config, WEIGHTS: weights})
+
+
+def load(
+    cls: type[N], folder: str | os.PathLike[str], device_id: int | None, options: Mapping[str, Any]
+) -> N:
+    checkpoint = Checkpoint(Path(folder))
+    files = checkpoint.load([CONFIG, WEIGHTS])
+    match files[CONFIG]:
+        case {
+            "model": "network",
+            "class": str(name),
+            "options": dict(saved),
+            "seed": int(seed),
+            "steps": int(steps),
+        }:
+            pass
+        case {"model": "lm" | "tagger" | "classifier" as job}:
+            raise CheckpointError(f"{folder} holds a ready-made {job}; open it with pyquagga.text.load")
+        case _:
+            raise checkpoint.damaged(CONFIG, "does not describe a network")
+    try:
+        known = {key: value for key, value in saved.items() if key in cls._members}
+        network = cls._restored(known | dict(options), files[WEIGHTS], seed, device_id)
+    except WeightsError as error:
+        raise CheckpointError(
+            f"{checkpoint.path / WEIGHTS} {error}; load it with the class that saved it, {name}, as it was then"
+        ) from None
+    network._steps_taken = steps
+    return network
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, float) and bool(np.isfinite(value))
+
+
+def _refuse_other_model(checkpoint: Checkpoint) -> None:
+    try:
+        config = checkpoint.load([CONFIG])[CONFIG]
+    except CheckpointError:
+        return  # A damaged save is what a new one is there to replace.
+    if isinstance(config, dict) and config.get("model") != "network":
+        raise CheckpointError(f"{checkpoint.path} holds a run of `pyquagga train`; choose another folder")

@@ -1,0 +1,262 @@
+"""The base of declared models."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from pyquagga import _dtypes, _settings
+from pyquagga.blocks._examples import Examples
+from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.network import _fitting, _folder
+from pyquagga.network._builder import seed_of
+from pyquagga.network._data import Inputs, ShuffledBatches
+from pyquagga.network._field import Declaration, FieldError
+from pyquagga.network._graph import Graph, Target
+from pyquagga.network._inputs import Data
+from pyquagga.network._losses import Loss
+from pyquagga.network._node import Node, Scope
+from pyquagga.network._passes import Evaluation, Metrics, Pass
+from pyquagga.network._schema import Schema, suggestion
+from pyquagga.network._store import Arrays, Store
+from pyquagga.network._summary import summarise
+from pyquagga.network._training import History, Recipe, Trainer
+from pyquagga.network._wiring import Wiring
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_Path = str | os.PathLike[str]
+
+
+class Network(Schema):
+    """A model whose class body is its schema::
+
+        class Tagger(Network):
+            words = Tokens(vocabulary=10_000)
+            tags = Tokens(vocabulary=17)
+            hidden = Lstm(Embedding(words, 128), 256, bidirectional=True)
+            loss = SoftmaxCe(Dense(hidden, 17), tags)
+
+    Instantiating it takes values for its Options, makes the parameters from `seed`, and builds the blocks,
+    which checks every field. The network keeps the processor type, dtype and precision of that moment.
+
+    Data is a dict of lists by input name, or a list of dicts, or of tuples in the order of the inputs.
+    """
+
+    _reserved = (
+        *("build", "evaluate", "export_onnx", "fit", "load", "load_state_dict", "parameters", "predict"),
+        *("probabilities", "save", "state_dict", "summary", "device_id", "seed"),
+    )
+
+    def __init__(self, *, seed: int = 0, device_id: int | None = None, **options: Any) -> None:
+        self._set_up(options, operator.index(seed), device_id, None)
+
+    @property
+    def parameters(self) -> dict[str, Connector]:
+        """By ``<field>.<name>``. A tied parameter is there once, and a frozen one has no gradient."""
+        return dict(self._store.container.parameters)
+
+    def fit(
+        self,
+        train: Any,
+        valid: Any = None,
+        *,
+        epochs: float = 1,
+        batch: int = 32,
+        lr: Any = 3e-3,
+        optimizer: Callable[[list[Connector], Any], Any] | None = None,
+        patience: int | None = None,
+        monitor: str = "loss",
+        shuffle: bool = True,
+        observers: Iterable[Any] = (),
+        verbose: bool = True,
+    ) -> History:
+        """Minimise the sum of the losses, going on from the present weights. `valid` is scored each epoch.
+
+        `lr` falls to zero along a cosine, unless it is a policy. ``optimizer(parameters, policy)`` makes
+        the step, by default Adam with the gradient's norm clipped to 5. With `patience`, training ends
+        after that many epochs in which `monitor` did not improve, and the best weights are kept.
+        `observers` are notified after each step.
+        """
+        examples = self._examples(train, self._evaluation, "train")
+        held_out = None if valid is None else self._examples(valid, self._evaluation, "valid")
+        if patience is not None and held_out is None:
+            raise ValueError("patience needs valid data to judge by")
+        _fitting.require_metric(monitor, self._evaluation.scores)
+        seed = seed_of(self._seed, self._steps_taken)  # A second fit must not repeat the first's draws.
+        batches = ShuffledBatches(
+            self._inputs, examples, _fitting.require_count("batch", batch), seed if shuffle else None
+        )
+        recipe = Recipe(
+            steps=math.ceil(_fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
+            rate=lr if hasattr(lr, "value") else _fitting.require_positive("lr", lr),
+            validation_period=batches.steps_per_epoch,
+            seed=seed,
+            patience=None if patience is None else _fitting.require_count("patience", patience),
+            monitor=monitor,
+        )
+        if optimizer is not None:
+            recipe = replace(recipe, optimizer=optimizer)
+        history, validation = History(), held_out and partial(self._evaluation.queue, held_out)
+        lines = _fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
+        try:
+            Trainer(self, batches, recipe, history, validation).train(lines, observers)
+        finally:
+            self._steps_taken += history.step
+        return history
+
+    def evaluate(self, data: Any = None, /, **inputs: Any) -> Metrics:
+        """The `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`."""
+        results: list[Metrics] = []
+        self._evaluation.queue(
+            self._examples(inputs if data is None else data, self._evaluation, "the data"), results.append
+        )
+        self._context.synchronize()
+        return results[0]
+
+    def predict(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
+        """For each example, in order, what the loss predicts or what `field` computes.
+
+        Sequences give a list of arrays, and anything else one array. Several losses give a dict by name.
+        Only the inputs that this depends on are needed.
+        """
+        return self._ask(field, "prediction", inputs)
+
+    def probabilities(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
+        """Like `predict`, but the probability of each class."""
+        return self._ask(field, "probabilities", inputs)
+
+    def build(self, batch: int, length: int = 1) -> Wiring:
+        """The network as a Model of ordinary blocks, for a loop of your own, with room for such batches."""
+        sizes = _fitting.require_count("batch", batch), _fitting.require_count("length", length)
+        targets = [(node, "") for node in self._scope.nodes.values()]
+        return Wiring(
+            Graph(self, targets, *sizes, training=True, seed=seed_of(self._seed, self._steps_taken))
+        )
+
+    def summary(self) -> str:
+        """A table of the fields, with their shapes and numbers of parameters."""
+        return summarise(self._scope)
+
+    def state_dict(self) -> Arrays:
+        return self._store.container.state_dict()
+
+    def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
+        """Take what `state_dict` returned. On any mismatch nothing changes."""
+        self._store.container.load_state_dict(arrays)
+
+    def save(self, folder: _Path) -> None:
+        """Write the options and weights, replacing any network saved there, as a whole or not at all."""
+        _folder.save(self, folder)
+
+    @classmethod
+    def load(cls, folder: _Path, *, device_id: int | None = None, **options: Any) -> Self:
+        """The saved network, on the current processor type. `options` replace the saved ones."""
+        return _folder.load(cls, folder, device_id, options)
+
+    def export_onnx(self, path: _Path, *fields: str | Node) -> None:
+        """Write an ONNX model that computes `fields`, by default the scores of the losses."""
+        from pyquagga.network._onnx import export
+
+        export(self, path, [self._node(field) for field in fields])
+
+    @classmethod
+    def _restored(
+        cls, options: Mapping[str, Any], weights: Arrays, seed: int = 0, device_id: int | None = None
+    ) -> Self:
+        network = object.__new__(cls)
+        network._set_up(options, seed, device_id, weights)
+        return network
+
+    def _set_up(
+        self, options: Mapping[str, Any], seed: int, device_id: int | None, weights: Arrays | None
+    ) -> None:
+        self._scope = Scope(self, type(self), self._option_values(options))
+        dtype = _dtypes.name_of(_settings.dtype())
+        self._settings = {
+            "processor_type": _settings.processor_type(),
+            "precision": _settings.precision(),
+            "dtype": dtype if dtype in _dtypes.FLOATS else "float",
+        }
+        self._seed, self._steps_taken = seed, 0
+        self._device_id = Context.default(device_id).device_id
+        self._store = Store(seed, self._settings["dtype"], self._device_id, weights)
+        self._inputs = Inputs()
+        self._passes: dict[tuple[Target, ...], Pass] = {}
+        if not self._fields(Data):
+            raise FieldError(f"{type(self).__name__} declares no input, such as Tokens or Vector")
+        # The inputs go first, since tuples of data follow their order.
+        fields = self._fields(Data) | self._fields()
+        graph = Graph(self, [(self._scope.node(field), "") for field in fields.values()], 2, 2)
+        self._store.close()
+        values = {node: graph.value(node).output for node in self._scope.walk()}
+        # A Part may stand for a loss inside it, which comes first.
+        by_block = {
+            id(block): node for node, block in reversed(values.items()) if not isinstance(block, Connector)
+        }
+        self._losses = list(by_block.values())[::-1]
+
+    def _bound(self, member: Declaration) -> Any:
+        return self._scope.bound(member)
+
+    @property
+    def _context(self) -> Context:
+        return Context._kinds[self._settings["processor_type"]]._default(self._device_id)
+
+    @cached_property
+    def _evaluation(self) -> Evaluation:
+        return Evaluation(self)
+
+    def _require_losses(self) -> list[Node]:
+        if not self._losses:
+            raise FieldError(f"{type(self).__name__} declares no loss, such as SoftmaxCe")
+        return self._losses
+
+    def _node(self, field: str | Node) -> Node:
+        nodes, name = {node.name: node for node in self._scope.walk()}, getattr(field, "name", field)
+        if isinstance(name, str) and isinstance(getattr(self, name, None), Node):
+            return getattr(self, name)  # type: ignore[no-any-return]
+        if not isinstance(name, str):
+            raise TypeError(f"inputs are given by name, as in predict({next(iter(self._inputs.forms))}=...)")
+        if name not in nodes:
+            raise ValueError(f"{type(self).__name__} has no field {name!r}{suggestion(name, nodes)}")
+        return nodes[name]
+
+    def _examples(self, data: Any, user: Pass, name: str) -> Examples:
+        examples = self._inputs.examples(data, user.needs)
+        if not examples.count:
+            raise ValueError(f"{name} has no examples")
+        return examples
+
+    def _ask(self, field: str | Node | None, role: str, inputs: Mapping[str, Any]) -> Any:
+        if field is not None:
+            nodes = [self._node(field)]
+        else:
+            nodes = [node for node in self._losses if isinstance(node.field, Loss)]
+            nodes = nodes or [node for node in self._scope.nodes.values() if node not in self._losses][-1:]
+        for node in nodes:
+            if not isinstance(node.field, Loss) and (role == "probabilities" or node in self._losses):
+                raise ValueError(f"{node.name} gives no {role}; name another field")
+        results = self._collect(
+            [(node, role if isinstance(node.field, Loss) else "") for node in nodes], inputs
+        )
+        return (
+            results[0]
+            if len(nodes) == 1
+            else {node.name: each for node, each in zip(nodes, results, strict=True)}
+        )
+
+    def _collect(self, targets: Iterable[Target], inputs: Any) -> list[Any]:
+        key = tuple(targets)
+        if key not in self._passes:
+            self._passes[key] = Pass(self, key)
+        return self._passes[key].collect(self._inputs.examples(inputs, self._passes[key].needs))

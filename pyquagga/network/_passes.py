@@ -1,0 +1,154 @@
+"""Running a network forward over a data set: predictions in input order, and scores."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga.blocks._examples import Examples
+from pyquagga.network._builder import Value
+from pyquagga.network._data import Batch, Indexes, padded_length
+from pyquagga.network._graph import Graph, Target
+from pyquagga.network._losses import Loss
+
+if TYPE_CHECKING:
+    from pyquagga.network._network import Network
+
+Metrics = dict[str, float]
+_Totals = defaultdict[tuple[str, str], float]  # by loss and key
+
+_MOST_ROWS = 256
+_MOST_STEPS = 1 << 13  # of all rows together
+_MOST_VALUES = 1 << 24  # in the widest field
+_SHORTEST = 32
+
+
+class Pass:
+    """Computes `targets` for examples of any length. The longer they are, the fewer make a batch."""
+
+    def __init__(self, network: Network, targets: Sequence[Target]) -> None:
+        self._network, self._targets = network, targets
+        widest = max(node.width for node in network._scope.walk())
+        self._room = max(min(_MOST_STEPS, _MOST_VALUES // widest), 1)
+        self._graphs: dict[int, Graph] = {}  # by length
+        self.needs = list(Graph(network, targets, 1, 1).inputs)
+
+    def run(self, examples: Examples) -> Iterator[tuple[Graph, Batch, Indexes]]:
+        """Each batch once its forward pass is queued, with the examples that it has."""
+        order = np.argsort(examples.lengths, kind="stable")
+        has_steps = any(column.lengths is not None for column in examples.columns.values())
+        lengths = examples.lengths[order]
+        # A graph serves lengths up to four times those of the one before.
+        capacities = _SHORTEST * 4 ** np.ceil(np.log2(np.maximum(lengths, _SHORTEST) / _SHORTEST) / 2)
+        self._graphs = {length: graph for length, graph in self._graphs.items() if length <= self._room}
+        for capacity in np.unique(capacities):
+            members = order[capacities == capacity]
+            length = (
+                int(capacity) if capacity <= self._room else padded_length(int(examples.lengths[members[-1]]))
+            )
+            rows = min(max(self._room // (length if has_steps else 1), 1), _MOST_ROWS, len(members))
+            graph = self._graphs.get(length)
+            if graph is None or graph.rows < rows:
+                graph = self._graphs[length] = Graph(self._network, self._targets, rows, length)
+            for start in range(0, len(members), rows):
+                chosen = members[start : start + rows]
+                batch = self._network._inputs.batch(examples, chosen)
+                graph.feed(batch)
+                graph.model.fprop()
+                yield graph, batch, chosen
+
+    def collect(self, examples: Examples) -> list[Any]:
+        """For each target, an array with a row for each example, or for a sequence a list of arrays."""
+        results: list[list[Any]] = [[None] * examples.count for _ in self._targets]
+
+        def deal(result: list[Any], value: Value, array: NDArray[Any], batch: Batch, chosen: Indexes) -> None:
+            array = array[..., 0] if value.classes is not None and array.shape[-1] == 1 else array
+            lengths = None if value.timeline is None else self._mask(batch, value).sum((0, 2))
+            for row, example in enumerate(chosen):
+                result[example] = array[row] if lengths is None else array[: lengths[row], row].copy()
+
+        graph = None
+        for graph, batch, chosen in self.run(examples):
+            for result, value in zip(results, graph.results, strict=True):
+                graph.context.add_callback(
+                    deal, result, value, value.output.to_host(graph.context), batch, chosen
+                )
+        if graph is None:
+            return results
+        graph.context.synchronize()
+        return [
+            each if value.timeline else np.array(each)
+            for each, value in zip(results, graph.results, strict=True)
+        ]
+
+    def _mask(self, batch: Batch, value: Value) -> NDArray[np.bool_]:
+        return batch.masks[self._network._inputs.timeline(value.timeline or "")]
+
+
+class Evaluation(Pass):
+    """The `loss`, the `count` of what it is a mean over and, where there is one, the `accuracy`.
+
+    With several losses, `loss` is their sum, and each has those keys after its name and a dot.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._losses = network._require_losses()
+        self._judged = [
+            node
+            for node in self._losses
+            if isinstance(node.field, Loss) and type(node.field)._hits is not Loss._hits
+        ]
+        judging = [(node, role) for node in self._judged for role in ("prediction", "targets")]
+        super().__init__(network, [*((node, "") for node in self._losses), *judging])
+        self.scores = [name for name in self._metrics(defaultdict(float)) if not name.endswith("count")]
+
+    def queue(
+        self,
+        examples: Examples,
+        report: Callable[[Metrics], None],
+        between: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Without waiting for the device: `report` is a callback."""
+        totals: _Totals = defaultdict(float)
+
+        def add_loss(name: str, block: Any, rows: int) -> None:
+            count = getattr(block, "count", None)
+            counts = np.array(rows if count is None or None in np.ravel(count).tolist() else count, float)
+            losses, counts = np.broadcast_arrays(np.array(block.loss, float), counts)
+            totals[name, "loss"] += float(np.sum(losses * counts, where=counts != 0))
+            totals[name, "count"] += float(counts.sum())
+
+        def add_hits(node: Any, mask: Any, *arrays: NDArray[Any]) -> None:
+            totals[node.name, "accuracy"] += float(
+                np.sum(node.field._hits(*arrays).mean(-1, keepdims=True), where=mask)
+            )
+
+        context = self._network._context
+        for graph, batch, chosen in self.run(examples):
+            for node in self._losses:
+                graph.value(node).output.calculate_loss(context)
+                context.add_callback(add_loss, node.name, graph.value(node).output, len(chosen))
+            for node in self._judged:
+                values = [graph.value(node, role) for role in ("prediction", "targets")]
+                mask = True if values[0].timeline is None else self._mask(batch, values[0])
+                context.add_callback(
+                    add_hits, node, mask, *(value.output.to_host(context) for value in values)
+                )
+            between()
+        context.add_callback(lambda: report(self._metrics(totals)))
+
+    def _metrics(self, totals: _Totals) -> Metrics:
+        metrics: Metrics = {"loss": 0.0}
+        for node in self._losses:
+            count, prefix = totals[node.name, "count"], f"{node.name}." if self._losses[1:] else ""
+            own = {
+                key: totals[node.name, key] / (count or 1)
+                for key in ["loss", "accuracy"][: 1 + (node in self._judged)]
+            }
+            metrics["loss"] += own["loss"]
+            metrics |= {prefix + key: value for key, value in (own | {"count": round(count)}).items()}
+        return metrics
