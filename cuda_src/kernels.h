@@ -122,6 +122,20 @@ QUAGGA_API int quagga_softmax_ce_backward(void* stream, const View* dx, const Vi
                                           const View* labels, double scale, const void* divisor, double beta,
                                           BadIndex* report);
 
+// crf.cu
+
+QUAGGA_API int quagga_crf_forward(void* stream, Scratch* scratch, const View* departures, const View* arrivals,
+                                  const View* rows, const View* scores, const View* transitions, const View* labels,
+                                  const View* mask, BadIndex* report);
+// `by_row` (B, K + 1, K + 1) is assigned each row's gradient of the transitions, for the caller to sum.
+QUAGGA_API int quagga_crf_backward(void* stream, Scratch* scratch, const View* dx, const View* by_row,
+                                   const View* departures, const View* arrivals, const View* transitions,
+                                   const View* labels, const View* mask, const void* divisor, double beta,
+                                   BadIndex* report);
+// `sources` (T + 1, B, K + 1) is working memory. It and `path` are int32.
+QUAGGA_API int quagga_crf_viterbi(void* stream, Scratch* scratch, const View* path, const View* sources,
+                                  const View* scores, const View* transitions, const View* mask);
+
 // optimizer.cu
 
 enum Optimizer { DESCENT, NESTEROV, ADAM };

@@ -12,6 +12,7 @@ from pyquagga.blocks._concatenation import (
     SequentialHorizontalStackBlock,
     VerticalStackBlock,
 )
+from pyquagga.blocks._crf import CrfBlock, CrfDecodingBlock
 from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
 from pyquagga.blocks._dropout import DropoutBlock
@@ -42,6 +43,8 @@ __all__ = [
     "AttentionBlock",
     "ColSlicingBlock",
     "CompositeBlock",
+    "CrfBlock",
+    "CrfDecodingBlock",
     "DataBlock",
     "DotBlock",
     "DropoutBlock",

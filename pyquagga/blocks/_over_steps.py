@@ -1,4 +1,4 @@
-"""The base of blocks that turn a whole sequence into one matrix."""
+"""The bases of blocks that read a whole sequence at once."""
 
 from __future__ import annotations
 
@@ -15,41 +15,25 @@ from pyquagga.utils import List
 Steps = List | Sequence[Any] | Input
 
 
-class OverSteps(Block):
+class ReadsSteps(Block):
     """Presents a sequence as `x`, of shape (T, B, D), and any mask as `_mask`, of shape (T, B, 1).
 
     The sequence is a List or one such Connector. The mask is a sequence too, or a (B, T) matrix.
     """
 
-    def __init__(self, matrices: Steps, mask: Steps | None, device_id: SupportsIndex | None) -> None:
-        steps = self._as_sequence("the sequence", matrices)
+    def __init__(
+        self, matrices: Steps, mask: Steps | None, device_id: SupportsIndex | None, name: str = "the sequence"
+    ) -> None:
+        steps = self._as_sequence(name, matrices)
         super().__init__(steps.elements[0] if isinstance(steps, List) else steps, device_id)
         self._stacks: list[Stack] = []
-        self.x, self.dL_dx = self._variable("the sequence", self._as_one(steps))
+        self.x, self.dL_dx = self._variable(name, self._as_one(steps))
         if self.x.ndim != 3:
-            raise self._error(f"the sequence must be a List, or have shape (T, B, D), not {self.x.shape}")
+            raise self._error(f"{name} must be a List, or have shape (T, B, D), not {self.x.shape}")
         self._length, self._batch, _ = self.x._sizes
         self.mask: Any = None if mask is None else self._as_sequence("mask", mask)
         self._mask = None if mask is None else self._mask_by_step()
         self._check_mask()
-        self.output = self._new_output(self.x._sizes[1:], self.x.dtype)
-
-    def fprop(self) -> None:
-        self._check_mask()
-        call_each(self._stacks, "fprop")
-        self._forward(self.output._matrix)
-        self.output.fprop()
-
-    def bprop(self) -> None:
-        if self._has_gradients:
-            self._backward(self.output._dense_gradient)
-            call_each(self._stacks, "bprop")
-
-    def _forward(self, output: Matrix) -> None:
-        raise NotImplementedError
-
-    def _backward(self, dL_dy: Matrix) -> None:
-        raise NotImplementedError
 
     def _as_sequence(self, name: str, steps: Any) -> Any:
         if not isinstance(steps, (List, list, tuple)):
@@ -96,3 +80,28 @@ class OverSteps(Block):
     def _check_mask_length(self, length: int) -> None:
         if length < self._length:
             raise self._error(f"mask has {length} steps, but the sequence has {self._length}")
+
+
+class OverSteps(ReadsSteps):
+    """Turns the sequence into one `output` of shape (B, D)."""
+
+    def __init__(self, matrices: Steps, mask: Steps | None, device_id: SupportsIndex | None) -> None:
+        super().__init__(matrices, mask, device_id)
+        self.output = self._new_output(self.x._sizes[1:], self.x.dtype)
+
+    def fprop(self) -> None:
+        self._check_mask()
+        call_each(self._stacks, "fprop")
+        self._forward(self.output._matrix)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if self._has_gradients:
+            self._backward(self.output._dense_gradient)
+            call_each(self._stacks, "bprop")
+
+    def _forward(self, output: Matrix) -> None:
+        raise NotImplementedError
+
+    def _backward(self, dL_dy: Matrix) -> None:
+        raise NotImplementedError

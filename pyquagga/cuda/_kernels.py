@@ -129,6 +129,9 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_softmax": [_stream, _view, _view],
     "quagga_softmax_ce_forward": [_stream, _view, _view, _view, _view, _report],
     "quagga_softmax_ce_backward": [_stream, *[_view] * 4, c_double, _address, c_double, _report],
+    "quagga_crf_forward": [_stream, _scratch, *[_view] * 7, _report],
+    "quagga_crf_backward": [_stream, _scratch, *[_view] * 7, _address, c_double, _report],
+    "quagga_crf_viterbi": [_stream, _scratch, *[_view] * 5],
     "quagga_sum_of_squares": [_stream, _scratch, _address, _tensors, c_int32, c_int32],
     "quagga_update": [
         _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 4, _report,

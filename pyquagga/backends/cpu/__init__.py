@@ -1,5 +1,6 @@
 """The primitives in numpy."""
 
+from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.cpu.elementwise import elementwise
 from pyquagga.backends.cpu.gemm import gemm, operand_format
 from pyquagga.backends.cpu.graph import make_graph
@@ -25,6 +26,9 @@ __all__ = [
     "clear_rows",
     "copy_across",
     "count_up",
+    "crf_backward",
+    "crf_forward",
+    "crf_viterbi",
     "download",
     "draw",
     "dropout",

@@ -1,5 +1,6 @@
 """The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
 
+from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm, operand_format
 from pyquagga.backends.gpu.graph import make_graph
@@ -25,6 +26,9 @@ __all__ = [
     "clear_rows",
     "copy_across",
     "count_up",
+    "crf_backward",
+    "crf_forward",
+    "crf_viterbi",
     "download",
     "draw",
     "dropout",
