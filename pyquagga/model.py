@@ -28,7 +28,7 @@ class Model(Stateful):
     """
 
     def __init__(self, blocks: Iterable[Any]) -> None:
-        self.blocks = tuple(blocks)
+        self.blocks = self._inner_blocks = tuple(blocks)
         check_order(self.blocks)
         self._forward = _stretches(self.blocks, "fprop")
         self._backward = _stretches(reversed(self.blocks), "bprop")

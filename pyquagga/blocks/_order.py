@@ -1,65 +1,138 @@
-"""Refusing a list of blocks in which one would read what a later one has yet to compute."""
+"""Refusing a list of blocks in which one would read what a later one has yet to compute.
+
+Built-in blocks say what they read and write. A hand-written one is judged by its attributes, and gets
+the benefit of any doubt.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any
 
 from pyquagga.blocks._block import Block
+from pyquagga.blocks._composite import CompositeBlock, flattened
+from pyquagga.blocks._gradient_control import NoGradientBlock
+from pyquagga.blocks._parameters import ParameterContainer
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._storage import Storage
 from pyquagga.utils import List, NoGradientWrapper
 
 
+@dataclass
+class _Footprint:
+    reads: set[Storage] = field(default_factory=set)
+    writes: set[Storage] = field(default_factory=set)
+    reaches: set[Storage] = field(default_factory=set)  # What hand-written code could read or write.
+    parameters: set[Storage] = field(default_factory=set)
+
+
 def check_order(blocks: Sequence[Any]) -> None:
+    footprints = [_footprint(block) for block in blocks]
+    parameters = {storage for each in footprints for storage in each.parameters}
     makers: dict[Storage, int] = {}
-    for position, block in enumerate(blocks):
-        for storage in results_of(block):
+    for position, each in enumerate(footprints):
+        for storage in each.writes - parameters:
             makers.setdefault(storage, position)
-    needs = [{makers[each] for each in sources_of(block) if each in makers} for block in blocks]
-    for position, needed in enumerate(needs):
-        for later in sorted(needed):
-            # A user's blocks can feed a result back into the next pass, and then no order is wrong.
-            if later > position and position not in _upstream(later, needs):
+    for position, each in enumerate(footprints):
+        for later in sorted({makers[storage] for storage in each.reads if makers.get(storage, 0) > position}):
+            # Where a result is fed back into the next pass, no order is wrong.
+            if position not in _upstream(later, footprints, makers, parameters):
                 consumer, maker = (f"{type(blocks[i]).__name__} at position {i}" for i in (position, later))
                 raise ValueError(f"Model: {consumer} uses the output of {maker}, so it must come after it")
 
 
-def sources_of(block: Any) -> list[Storage]:
-    """What a block reads. A hand-written one is taken to read the matrices that it holds."""
-    if isinstance(block, Block):
-        return block._sources
-    if hasattr(block, "_composed_of"):
-        return [storage for part in block._composed_of for storage in sources_of(part)]
-    computes = hasattr(block, "output") or hasattr(block, "bprop")
-    return list(_storages(*getattr(block, "__dict__", {}).values())) if computes else []
+def own_outputs(block: Any, names: Iterable[str]) -> list[Storage]:
+    """Those of a hand-written block's attributes `names` that do not look like an input passed on.
+
+    An input is wrapped, or else it or its gradient is held under another name as well.
+    """
+    if not _is_hand_written(block):
+        return []
+    held, names = _attributes(block), set(names)
+    others = set(_storages(value for name, value in held.items() if name not in names))
+    return [
+        output._matrix._storage
+        for output in _matrices(held.get(name) for name in names)
+        if not isinstance(output, NoGradientWrapper)
+        and others.isdisjoint(_storages([output, *getattr(output, "_gradients", {}).values()]))
+    ]
 
 
-def results_of(block: Any) -> list[Storage]:
-    """What a block writes. A hand-written one is taken to write its `output`."""
-    if isinstance(block, Block):
-        return block._results
-    if hasattr(block, "_composed_of"):
-        return [storage for part in block._composed_of for storage in results_of(part)]
-    return list(_storages(getattr(block, "__dict__", {}).get("output")))
+def _footprint(block: Any) -> _Footprint:
+    found = _Footprint(writes=set(_writes(block)))
+    for member in _with_inner_blocks(block):
+        if isinstance(member, Block):
+            found.reads.update(member._sources)
+        elif isinstance(member, ParameterContainer):
+            found.parameters.update(_storages(member.parameters.values()))
+        elif _is_hand_written(member):
+            held = _attributes(member).values()
+            found.reaches.update(_within_reach(held))
+            # Any other block may be only watching, and content with the pass before.
+            if hasattr(member, "fprop") and (hasattr(member, "output") or hasattr(member, "bprop")):
+                found.reads.update(_storages(held))
+    return found
 
 
-def _storages(*values: Any) -> Iterator[Storage]:
-    """Those of the values that are matrices or sequences of them."""
+def _writes(block: Any) -> Iterator[Storage]:
+    for member in _with_inner_blocks(block):
+        yield from member._results if isinstance(member, Block) else own_outputs(member, ["output"])
+
+
+def _with_inner_blocks(block: Any) -> Iterator[Any]:
+    yield block
+    held = _attributes(block)
+    for inner in (*held.get("_composed_of", ()), *held.get("_inner_blocks", ())):
+        yield from _with_inner_blocks(inner)
+
+
+def _is_hand_written(block: Any) -> bool:
+    if isinstance(block, CompositeBlock):
+        return flattened(block) == [block]
+    return not isinstance(block, (Block, NoGradientBlock))
+
+
+def _within_reach(values: Iterable[Any]) -> Iterator[Storage]:
+    """Matrices that are among the values, in a dict, behind a bound method, or made by a block."""
+    for value in values:
+        value = value.__self__ if isinstance(value, MethodType) else value
+        yield from _storages([list(value.values()) if isinstance(value, dict) else value])
+        yield from _writes(value)
+
+
+def _attributes(block: Any) -> dict[str, Any]:
+    return getattr(block, "__dict__", {})
+
+
+def _matrices(values: Iterable[Any]) -> Iterator[Connector | Matrix]:
+    """Those of the values that are matrices, and the elements of those that are sequences of them."""
     for value in values:
         elements = value.elements if isinstance(value, List) else value
         for element in elements if isinstance(elements, (list, tuple)) else [elements]:
-            if not isinstance(element, (Connector, Matrix)) or isinstance(element, NoGradientWrapper):
-                break
-            yield element._matrix._storage
+            if not isinstance(element, (Connector, Matrix)):
+                break  # It may be a whole data set.
+            yield element
 
 
-def _upstream(position: int, needs: Sequence[set[int]]) -> set[int]:
+def _storages(values: Iterable[Any]) -> Iterator[Storage]:
+    return (each._matrix._storage for each in _matrices(values))
+
+
+def _upstream(
+    position: int, footprints: Sequence[_Footprint], makers: dict[Storage, int], parameters: set[Storage]
+) -> set[int]:
+    """The blocks whose work may reach this one. What no block makes, any hand-written one may fill."""
     found: set[int] = set()
     unvisited = [position]
     while unvisited:
-        fresh = needs[unvisited.pop()] - found
+        block = footprints[unvisited.pop()]
+        inputs = (block.reads | block.reaches) - parameters
+        unmade = inputs - makers.keys()
+        fresh = {makers[storage] for storage in inputs - unmade}
+        fresh |= {i for i, other in enumerate(footprints) if other.reaches & unmade}
+        unvisited += fresh - found
         found |= fresh
-        unvisited += fresh
     return found

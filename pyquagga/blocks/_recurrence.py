@@ -214,7 +214,7 @@ class RecurrentBlock(Block):
 
     def _initial(self, name: str, state: Input | None) -> tuple[Matrix, Matrix | None]:
         if state is None:
-            return self._new_matrix((self._batch, self.R.nrows), self.R.dtype), None
+            state = self._matrix_kind._zeros((self._batch, self.R.nrows), self.R.dtype, self.device_id)
         return self._variable(f"prev_{name}", state, self.R.dtype)
 
     def _check_weights(self) -> None:

@@ -12,7 +12,7 @@ from pyquagga import _dtypes
 from pyquagga.blocks._block import Block, Input, call_each
 from pyquagga.blocks._carried_state import CarriedState
 from pyquagga.blocks._collecting import collecting
-from pyquagga.blocks._order import results_of, sources_of
+from pyquagga.blocks._order import own_outputs
 from pyquagga.blocks._recurrence import RecurrentBlock
 from pyquagga.blocks._sequence_forms import Plan, Unrolled, WholeSequence
 from pyquagga.connector import Connector
@@ -94,12 +94,13 @@ class SequencerBlock(Block):
         with collecting() as more_parts, watching_generators() as self._generators:
             self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
         self.blocks = self._form.blocks
-        for part in {id(part): part for part in (*parts, *more_parts, *self._form.members)}.values():
-            self._sources += sources_of(part)
-            self._results += results_of(part)
+        self._inner_blocks = [*{id(b): b for b in (*parts, *more_parts, *self._form.members)}.values()]
+        output_names = list(output_names or ())
+        for member in self._form.members:
+            self._results += own_outputs(member, output_names)
         for state, name in zip(self._carried, prev_names, strict=False):
             state.check(getattr(self.blocks[0], name))
-        for name in output_names or ():
+        for name in output_names:
             if not hasattr(self._form.members[0], name):
                 raise self._error(f"{type(self._form.members[0]).__name__} has no output named {name!r}")
             setattr(self, name, self._form.output(name))
@@ -166,7 +167,7 @@ class SequencerBlock(Block):
         if batch is None:
             raise self._error("zero states take the batch size from a sequence or another padding")
         dtypes = (x.dtype for x in (*params, *batches) if hasattr(x, "nrows") and x.dtype in _dtypes.FLOATS)
-        return Connector(self._new_matrix((batch, padding), next(dtypes, "float")))
+        return Connector(self._matrix_kind._zeros((batch, padding), next(dtypes, "float"), self.device_id))
 
     def _as_list(self, sequence: List | Sequence[Any]) -> List:
         if isinstance(sequence, (Connector, Matrix)):

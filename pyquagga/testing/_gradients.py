@@ -43,9 +43,8 @@ def check_backward(
         numeric = objective.differences(connector, eps)
         excess = np.abs(analytic[position] - numeric) - (atol + rtol * np.abs(numeric))
         if not np.all(excess <= 0):
-            index = tuple(
-                map(int, np.unravel_index(np.argmax(excess), excess.shape))
-            )  # NaN counts as the worst.
+            worst = np.argmax(excess)  # NaN counts as the worst.
+            index = tuple(map(int, np.unravel_index(worst, excess.shape)))
             raise AssertionError(
                 f"input {position} at {index}: bprop gives {analytic[position][index]:.8g}, "
                 f"finite differences give {numeric[index]:.8g}"
