@@ -4,14 +4,22 @@ from collections import Counter
 
 import numpy as np
 import reference
-from helpers import below, host, loss_of
+from helpers import MASKS, below, host, loss_of
 
 from pyquagga import _tracing, blocks
+from pyquagga.learning.policies import FixedValuePolicy
+from pyquagga.utils import List
 
 CELLS = {
     "lstm": (blocks.LstmBlock, 4, "ch"),
     "gru": (blocks.GruBlock, 3, "h"),
     "rnn": (blocks.RnnBlock, 1, "h"),
+}
+POOLINGS = {
+    "sum": (blocks.SequentialSumPoolingBlock, reference.sum_pooling),
+    "mean": (blocks.SequentialMeanPoolingBlock, reference.mean_pooling),
+    "max": (blocks.SequentialMaxPoolingBlock, reference.max_pooling),
+    "last": (blocks.LastSelectorBlock, reference.last_step),
 }
 
 
@@ -61,9 +69,137 @@ def dropout(rig, inverted=False):
     return rig.expect([rig.block], formula, y=rig.block.output)
 
 
-def row_slicing(rig, dtype="int"):
+def unary(rig, block_class, formula, params=(), **options):
+    rig.block = rig.apply(block_class, params, [rig.data("x", 5)], ["output"], **options)
+    return rig.expect([rig.block], lambda v: {"y": formula(v["x"])}, y=rig.block.output)
+
+
+def no_gradient(rig):
+    """The wrapped input is squared by its unwrapped self, so half of the gradient is missing."""
+    x = rig.data("x", 5)
+    stop = rig.apply(blocks.NoGradientBlock, [], [x], ["output"])
+    rig.block = rig.apply(blocks.MultiplyBlock, [], [x, stop.output], ["output"])
+    return rig.expect([stop, rig.block], lambda v: {"y": v["x"] * v["x"].array}, y=rig.block.output)
+
+
+def l2_regularization(rig):
+    rig.block = rig.apply(blocks.L2RegularizationBlock, [], [rig.data("x", 5)], regularization_value=0.3)
+    return rig.expect([rig.block], lambda v: {"objective": 0.3 * v["x"] * v["x"]})
+
+
+def repeat(rig, axis):
+    def formula(x):
+        if len(x.shape) == 2:
+            return reference.tile(x, 3, axis)
+        return reference.concatenate([x, x, x], axis + 1)
+
+    return unary(rig, blocks.RepeatBlock, formula, repeats=3, axis=axis)
+
+
+def scheduled_sampling(rig, chance):
+    data = [rig.data("probs", 5, gradient=False), rig.data("labels", 1, draw=below(5), dtype="int")]
+    schedule = FixedValuePolicy(chance)
+    rig.block = rig.apply(blocks.ScheduledSamplingBlock, [], data, ["output"], schedule=schedule, seed=1)
+
+    def formula(v):
+        return {"y": v["labels"] if chance else v["probs"].array.argmax(-1, keepdims=True)}
+
+    return rig.expect([rig.block], formula, y=rig.block.output)
+
+
+def parameters(rig):
+    definition = {"init": lambda: np.zeros((5, 2)), "dtype": rig.dtype, "trainable": rig.trains("W")}
+    container = blocks.ParameterContainer(W=definition)
+    W = rig.adopt("W", container["W"])
+    rig.block = rig.apply(blocks.DotBlock, [W, None], [rig.data("x", 5)], ["output"])
+    return rig.expect([container, rig.block], lambda v: {"y": v["x"] @ v["W"]}, y=rig.block.output)
+
+
+def data_block(rig):
+    """Its batches have sizes of their own, whatever the rig's are."""
+    words = [[1, 2, 3], [2], [3, 3], [], [1, 3, 1, 2]]
+    data = blocks.DataBlock({"words": words}, batch_size=2, sequences=["words"])
+    rig.block = blocks.SequencerBlock(
+        blocks.RowSlicingBlock, [rig.matrix("W", 4, 5)], [data["words"]], ["output"]
+    )
+
+    def formula(v):
+        batch = [words[i] for i in data.examples]
+        steps = max(1, *map(len, batch))
+        return {"y": v["W"][np.array([row + [0] * (steps - len(row)) for row in batch]).T]}
+
+    return rig.expect([data, rig.block], formula, y=rig.block.output)
+
+
+def sequence(rig, name, width, **options):
+    """For a block that takes all steps: one (T, B, D) Connector, its steps, or a List remade of them."""
+    if rig.form == "step":
+        return rig.matrix(name, rig.T, rig.B, width, **options)
+    steps = rig.data(name, width, **options)
+    return List(steps.elements, rig.T) if rig.form == "unrolled" else steps
+
+
+def over_steps(rig, name, mask=None, mask_form="list", mask_dtype=None):
+    """The `mask_form` 'matrix' is (B, T), and is known to the rig as 'table'."""
+    x, options = sequence(rig, "x", 5), {"draw": MASKS.get(mask), "gradient": False, "dtype": mask_dtype}
+    if mask is not None and mask_form == "matrix":
+        mask = rig.matrix("table", rig.B, rig.T, **options)
+    elif mask is not None:
+        mask = sequence(rig, "mask", 1, **options)
+    if name == "attention":
+        rig.block = block = blocks.AttentionBlock(x, rig.weights("u", 5, 1), mask)
+        return rig.expect(
+            [block], lambda v: reference.attention(v["x"], v["u"], _mask_of(v)), y=block.output, a=block.a
+        )
+    block_class, formula = POOLINGS[name]
+    rig.block = block_class(x, mask=mask)
+    return rig.expect([rig.block], lambda v: {"y": formula(v["x"], _mask_of(v))}, y=rig.block.output)
+
+
+def _mask_of(values):
+    return host(values["table"]).T[..., None] if "table" in values else values.get("mask")
+
+
+def side_by_side(rig):
+    """There is no form for one step, so that one has sequences too."""
+    rig.form = "whole" if rig.form == "step" else rig.form
+    rig.block = blocks.SequentialHorizontalStackBlock(sequence(rig, "x", 5), sequence(rig, "z", 2))
+    return rig.expect(
+        [rig.block], lambda v: {"y": reference.concatenate([v["x"], v["z"]], -1)}, y=rig.block.output
+    )
+
+
+def masked_mean(rig, axis, mask, spans=False):
+    """The mask has the shape of x or, if it `spans` the axis, is one row or column."""
+    rig.form = "step"
+    x, sizes = rig.matrix("x", rig.B, rig.T), [rig.B, rig.T]
+    sizes[1 - axis] = 1 if spans else sizes[1 - axis]
+    weights = rig.matrix("weights", *sizes, draw=MASKS[mask], gradient=False)
+    rig.block = blocks.MeanPoolingBlock(x, axis, mask=weights)
+    return rig.expect(
+        [rig.block], lambda v: {"y": reference.mean(v["x"], axis, v["weights"])}, y=rig.block.output
+    )
+
+
+def col_slicing(rig):
+    ids = rig.matrix("ids", 1, rig.B, draw=below(4), dtype="int")
+    rig.block = blocks.ColSlicingBlock(rig.matrix("W", 5, 4), ids)
+
+    def formula(v):
+        return {"y": reference.transpose(reference.transpose(v["W"])[v["ids"][0]])}
+
+    return rig.expect([rig.block], formula, y=rig.block.output)
+
+
+def row_slicing_by_column(rig, dense):
+    ids = rig.matrix("ids", rig.B, rig.T, draw=below(4), dtype="int")
+    rig.block = blocks.RowSlicingBlock(rig.matrix("W", 4, 5), ids, dense)
+    return rig.expect([rig.block], lambda v: {"y": v["W"][v["ids"].T]}, y=rig.block.output)
+
+
+def row_slicing(rig, dtype="int", **options):
     ids = rig.data("ids", 1, draw=below(4), dtype=dtype)
-    rig.block = rig.apply(blocks.RowSlicingBlock, [rig.matrix("W", 4, 5)], [ids], ["output"])
+    rig.block = rig.apply(blocks.RowSlicingBlock, [rig.matrix("W", 4, 5)], [ids], ["output"], **options)
     return rig.expect([rig.block], lambda v: {"y": v["W"][v["ids"][..., 0]]}, y=rig.block.output)
 
 
@@ -83,6 +219,66 @@ def softmax_ce(rig, K=5, labels="int", mask=None, **options):
         return reference.softmax_ce(v["x"], v["y"], v.get("mask"), **options)
 
     return rig.expect([block], formula, loss=lambda: loss_of(block), count=lambda: block.count)
+
+
+def sigmoid_ce(rig, K=5, labels="soft", mask=None, **options):
+    soft = {"draw": lambda rng, shape: rng.random(shape), "gradient": False}
+    y = rig.data("y", K, **soft if labels == "soft" else {"draw": below(2), "dtype": labels})
+    block = rig.apply(blocks.SigmoidCeBlock, [], [rig.data("x", K), y, rig.mask(mask)], ["probs"], **options)
+    rig.block = block
+
+    def formula(v):
+        probs = reference.sigmoid(v["x"]).array
+        return reference.sigmoid_ce(v["x"], v["y"], v.get("mask"), **options) | {"probs": probs}
+
+    probs = {} if mask else {"probs": block.probs}  # Those of masked rows may be anything.
+    return rig.expect([block], formula, loss=lambda: loss_of(block), count=lambda: block.count, **probs)
+
+
+def sse(rig):
+    rig.block = block = rig.apply(blocks.SseBlock, [], [rig.data("x", 5), rig.data("y", 5)])
+    return rig.expect(
+        [block],
+        lambda v: reference.sse(v["x"], v["y"]),
+        loss=lambda: loss_of(block),
+        count=lambda: block.count,
+    )
+
+
+def inputless_lstm(rig, mask=None, H=6, clip=None, **options):
+    params = [rig.weights("R", H, 4 * H), rig.matrix("b", 1, 4 * H), clip]
+    masks = rig.mask(mask)
+    if masks is None and rig.form != "step":
+        masks = List([None] * rig.T.capacity, rig.T)
+    prevs = {name: rig.matrix(name, rig.B, H) for name in "ch"}
+    rig.block = rig.apply(blocks.InputlessLstmBlock, params, [masks], "ch", prevs, **options)
+
+    def formula(v):
+        leading = [rig.B] if rig.form == "step" else [rig.T, rig.B]
+        x, W = reference.Value(np.zeros((*leading, 1))), reference.Value(np.zeros((1, 4 * H)))
+        states = {name: v[name] for name in "ch"}
+        return reference.recurrent(
+            reference.lstm, x, W, v["R"], states, v["b"], mask=v.get("mask"), clip=clip, **options
+        )
+
+    return rig.expect([rig.block], formula, c=rig.block.c, h=rig.block.h)
+
+
+def from_zero(rig, cell, padding=None, H=6, **options):
+    """A cell without initial states. A `padding` is None or, for a sequence, the width."""
+    block_class, gates, names = CELLS[cell]
+    params = [rig.weights("W", 5, gates * H), rig.weights("R", H, gates * H), None, None]
+    prevs = dict.fromkeys(names, None if rig.form == "step" else padding)
+    rig.block = rig.apply(
+        block_class, params, [rig.data("x", 5), rig.mask("binary")], names, prevs, **options
+    )
+
+    def formula(v):
+        states = {name: reference.Value(np.zeros((rig.B, H))) for name in names}
+        step = getattr(reference, cell)
+        return reference.recurrent(step, v["x"], v["W"], v["R"], states, mask=v["mask"], **options)
+
+    return rig.expect([rig.block], formula, h=rig.block.h)
 
 
 def recurrent_layer(rig, cell, x, mask=None, D=5, H=6, clip=None, bias=True, prefix="", **options):
@@ -148,4 +344,4 @@ def launches(work, only_aside=False):
 
 
 def spoil_masked_rows(arrays):
-    arrays["x"][arrays["mask"][..., 0] == 0] = np.nan
+    arrays["x"][_mask_of(arrays)[..., 0] == 0] = np.nan

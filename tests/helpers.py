@@ -1,14 +1,14 @@
 """The one numerical comparison, and a rig that holds blocks against the formulas in `reference`."""
 
 import numpy as np
-from reference import Value, lift
+from reference import Value, lift, stack
 
 import pyquagga
 from pyquagga import Model
 from pyquagga.blocks import SequencerBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix, ShapeElement
+from pyquagga.matrix import Matrix, ShapeElement, SparseMatrix
 from pyquagga.utils import List
 
 # The most that ‖actual - expected‖ / ‖expected‖ may be.
@@ -69,6 +69,17 @@ def add_gradient(output, values):
     gradient.add(Context.default(device), matrix(values, output.dtype, device))
 
 
+def gradient_of(x):
+    """The gradient of a Connector or a List as an array, even if it is sparse."""
+    if isinstance(x, List):
+        return np.array([gradient_of(step) for step in x])
+    gradient = x.backward_matrix
+    if isinstance(gradient, SparseMatrix):
+        sparse, gradient = gradient, Matrix.empty_like(x)
+        gradient.add(Context.default(x.device_id), sparse)
+    return host(gradient)
+
+
 def subclass(block_class):
     """The same block, but a user's: it is unrolled and never replayed."""
     return type(block_class.__name__, (block_class,), {})
@@ -111,13 +122,16 @@ class Rig:
         self._rng = np.random.default_rng(1)
         self._bound = "float64" if dtype == "float64" else pyquagga.precision
 
+    def trains(self, name):
+        return name in (self._trainable or {name})
+
     def adopt(self, name, connector, draw=None):
         self.inputs[name], self._draws[name] = connector, draw or normal()
         return connector
 
     def matrix(self, name, *sizes, draw=None, dtype=None, gradient=True):
         values = Matrix._kind()._zeros(sizes, dtype or self.dtype, 0)
-        gradient = gradient and values.dtype in FLOATS and name in (self._trainable or {name})
+        gradient = gradient and values.dtype in FLOATS and self.trains(name)
         return self.adopt(name, Connector(values, 0 if gradient else None), draw)
 
     def weights(self, name, rows, columns):
@@ -198,7 +212,7 @@ class Rig:
                 add_gradient(each, before)
         for _ in range(bprops):
             self.model.bprop()
-        actual |= {f"d{name}": host(each.backward_matrix) for name, each in trained.items()}
+        actual |= {f"d{name}": gradient_of(each) for name, each in trained.items()}
         self._compare(actual, expected)
         return actual
 
@@ -227,6 +241,46 @@ class Rig:
             if array.shape == (0,) == wanted.shape[:1]:  # An empty List has no other axes.
                 continue
             assert_close(array, wanted, f"{name} at T={self.T}, B={self.B}", self._bound)
+
+
+class SeparateRig(Rig):
+    """Its sequences are as users make them: a Connector for each step, the first and the fourth constant."""
+
+    def __init__(self, **options):
+        super().__init__("whole", **options)
+        self._steps = {}
+
+    def data(self, name, width, gradient=True, **options):
+        self._steps[name] = [f"{name}.{t}" for t in range(self._full["T"])]
+        steps = [
+            self.matrix(step, self.B, width, gradient=gradient and t % 3 > 0, **options)
+            for t, step in enumerate(self._steps[name])
+        ]
+        return List(steps, self.T)
+
+    def expect(self, blocks, formula, **outputs):
+        return super().expect(blocks, lambda values: formula(self._joined(values)), **outputs)
+
+    def forward(self, edit=None):
+        def edit_sequences(arrays):
+            joined = self._joined(arrays)
+            edit(joined)
+            for name, steps in self._steps.items():
+                arrays.update(zip(steps, joined[name], strict=False))
+
+        return super().forward(edit and edit_sequences)
+
+    def _joined(self, values):
+        joined = dict(values)
+        for name, steps in self._steps.items():
+            parts = [joined.pop(step) for step in steps]
+            joined[name] = (stack if isinstance(parts[0], Value) else np.stack)(parts)[: self.T.value]
+        return joined
+
+
+def rig_for(form, **options):
+    """A Rig of that form, or a SeparateRig for 'separate'."""
+    return SeparateRig(**options) if form == "separate" else Rig(form, **options)
 
 
 def _lifted(arrays):

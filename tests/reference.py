@@ -101,6 +101,22 @@ def relu(x):
     return x * (x.array > 0)
 
 
+def softplus(x):
+    return Value(np.logaddexp(0, x.array), (x, lambda g: g / (1 + np.exp(-x.array))))
+
+
+def exp(x):
+    return Value(np.exp(x.array), (x, lambda g: g * np.exp(x.array)))
+
+
+def transpose(x):
+    return Value(x.array.T, (x, lambda g: g.T))
+
+
+def scale_gradient(x, factor):
+    return Value(x.array, (x, lambda g: factor * g))
+
+
 def tile(x, repeats, axis):
     n = x.shape[axis]
     copies = np.tile(np.eye(n), repeats)
@@ -117,13 +133,73 @@ def log_softmax(x):
 def softmax_ce(x, labels, mask=None, reduction="batchmean"):
     """`loss` and `count` as SoftmaxCeBlock reports them, and the `objective` that it differentiates."""
     y = labels.array if isinstance(labels, Value) else labels == np.arange(x.shape[-1])
-    m = np.ones((*x.shape[:-1], 1)) if mask is None else lift(mask).array
-    terms = log_softmax(x) * (-m * y)
+    return _reduced(log_softmax(x) * (-1.0 * y), mask, reduction)
+
+
+def sigmoid_ce(x, labels, mask=None, reduction="batchmean"):
+    y, K = lift(labels).array, x.shape[-1]
+    terms = softplus(-1 * x) * y + softplus(x) * (1 - y)
+    result = _reduced(terms * (1 / K), mask, reduction)
+    return result | {"objective": result["objective"] * (K if reduction == "batchmean" else 1)}
+
+
+def sse(y_hat, y):
+    return _reduced((y_hat - y) * (y_hat - y), None, "batchmean")
+
+
+def _reduced(terms, mask, reduction):
+    m = _weights(terms, mask)
+    terms = terms * m
     axes = None if reduction == "mean" else (-2, -1)
     total, count = terms.array.sum(axes), m.sum(axes)
-    divisor = count if reduction == "mean" else x.shape[-2]
+    divisor = count if reduction == "mean" else terms.shape[-2]
     loss = total / np.where(count == 0, 1, count)
     return {"loss": loss, "count": count, "objective": terms * (1 / (divisor or 1))}
+
+
+def _weights(x, mask):
+    return np.ones((*x.shape[:-1], 1)) if mask is None else lift(mask).array
+
+
+def mean(x, axis, mask=None):
+    m = np.broadcast_to(1 if mask is None else lift(mask).array, x.shape)
+    total = m.sum(axis, keepdims=True)
+    return (x * (m / np.where(total == 0, 1, total))).sum(axis)
+
+
+def sum_pooling(x, mask=None):
+    """Here and below, x is (T, B, D) and the mask (T, B, 1)."""
+    return (x * _weights(x, mask)).sum(0)[0]
+
+
+def mean_pooling(x, mask=None):
+    return mean(x, 0, mask)[0]
+
+
+def _pick(x, mask, choose):
+    """For each row and column, the step that ``choose(unmasked steps, their values)`` gives, or else 0."""
+    chosen = np.zeros(x.shape)
+    for row, column in np.ndindex(x.shape[1:]):
+        steps = np.flatnonzero(_weights(x, mask)[:, row])
+        if len(steps):
+            chosen[choose(steps, x.array[steps, row, column]), row, column] = 1
+    return sum_pooling(x * chosen)
+
+
+def max_pooling(x, mask=None):
+    return _pick(x, mask, lambda steps, values: steps[values.argmax()])
+
+
+def last_step(x, mask=None):
+    return _pick(x, mask, lambda steps, values: steps[-1])
+
+
+def attention(x, u, mask=None):
+    scores = x @ u
+    powers = np.exp(scores.array) * (_weights(x, mask) != 0)
+    p = powers / np.where(powers.any(0), powers.sum(0), 1)
+    a = Value(p, (scores, lambda g: p * (g - (p * g).sum(0))))
+    return {"y": sum_pooling(x * a), "a": transpose(a[..., 0])}
 
 
 def _clipped(x, bound):

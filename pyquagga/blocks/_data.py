@@ -29,7 +29,7 @@ class DataBlock(Block, Modes):
 
     In training it goes round `train` for ever, shuffled anew for each `epoch`. In testing it goes through
     `valid` once and raises StopIteration, as a Validator expects. `examples` says which are in the batch.
-    The last batch of a pass may be short.
+    One batch of a pass may be short: the last, unless `by_length` batches are shuffled.
 
     `by_length` batches examples of like length, to save padding. Each length has graphs of its own, and
     rounding it up to a multiple of `length_multiple` makes them fewer.
@@ -54,8 +54,8 @@ class DataBlock(Block, Modes):
         self._valid = None if valid is None else Examples(valid, sequences)
         sets = [each for each in (self._train, self._valid) if each is not None]
         self._size, self._multiple = operator.index(batch_size), operator.index(length_multiple)
+        self._shuffle, self._by_length, self._seed = shuffle, by_length, operator.index(seed)
         self._check(sets, sequences)
-        self._shuffle, self._by_length, self._seed = shuffle, by_length, seed
         self._rows = ShapeElement(min(self._size, max(each.count for each in sets)))
         self._values: dict[str, Connector] = {}
         self._masks: dict[str, Connector] = {}
@@ -99,9 +99,8 @@ class DataBlock(Block, Modes):
 
     def _next_training_batch(self) -> tuple[Examples, NDArray[np.intp]]:
         epoch, position = divmod(self._served._get(), self.batches_per_epoch)
-        if (
-            epoch != self._schedule[0]
-        ):  # The order follows from the epoch alone, so a restored run has it too.
+        # The order follows from the epoch alone, so a restored run has it too.
+        if epoch != self._schedule[0]:
             rng = np.random.default_rng([self._seed, epoch]) if self._shuffle else None
             self._schedule = epoch, self._train.batches(self._size, rng, self._by_length)
         self._served._set(self._served._get() + 1)
@@ -122,6 +121,8 @@ class DataBlock(Block, Modes):
         filled = [column.rows for column in columns if len(column.rows)] or [columns[0].rows]
         if len({rows.shape[1] for rows in filled}) > 1:
             raise self._error(f"the vectors of {name!r} differ in length between train and valid")
+        for column in columns:  # One whose sequences are all empty shows no width of its own.
+            column.rows = column.rows.reshape(len(column.rows), filled[0].shape[1])
         real = _settings.dtype() if _settings.dtype() in _dtypes.FLOATS else "float"
         is_int = all(rows.dtype.kind in "iu" for rows in filled)
         if is_int and any(np.any(rows != rows.astype(np.int32)) for rows in filled):
@@ -150,6 +151,8 @@ class DataBlock(Block, Modes):
             raise self._error(
                 f"batch_size and length_multiple must be 1 or more, not {self._size} and {self._multiple}"
             )
+        if self._seed < 0:
+            raise self._error(f"seed cannot be negative, but {self._seed} was given")
         if not all(each.count for each in sets):
             raise self._error("train and valid must each have an example")
         names = set(self._train.columns)

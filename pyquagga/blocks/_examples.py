@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ class Column:
     def __init__(self, name: str, values: Any, ragged: bool) -> None:
         self.lengths: NDArray[np.intp] | None = None
         try:
+            values = list(values) if isinstance(values, Iterator) else values
             if ragged:
                 self.lengths = np.array([len(each) for each in values], np.intp)
                 self._starts = np.cumsum(self.lengths) - self.lengths

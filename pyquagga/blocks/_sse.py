@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
+import numpy as np
+
 from pyquagga._layout import Layout
 from pyquagga.blocks._block import Input
 from pyquagga.blocks._loss import Loss
@@ -38,11 +40,15 @@ class SseBlock(Loss):
 
     @property
     def loss(self) -> Any:
-        """That of the latest fprop, which this waits for. A callback sees what `calculate_loss` found."""
-        if self._reported is None or not _callbacks.is_running():
-            self._totals._sum_of(self.context, self._losses_and_weights)
-            self._set_loss(self._totals.to_host())
-        return self._reported
+        """That of the latest fprop, which this waits for.
+
+        A callback may run several passes late, so it sees what `calculate_loss` found, if that is in use.
+        """
+        if self._reported is not None and _callbacks.is_running():
+            return self._reported
+        self._totals._sum_of(self.context, self._losses_and_weights)
+        sums = self._totals.to_host()[..., 0, 0].astype(np.float64)
+        return (sums / max(self.x.shape[-2], 1)).tolist()
 
     @loss.setter
     def loss(self, value: Any) -> None:

@@ -1,21 +1,27 @@
-"""What holds for every block: on one step, on a whole sequence, and unrolled."""
+"""What holds for every block: on one step, on a whole sequence, unrolled, and on steps that lie apart."""
 
+import itertools
 from functools import partial
 
 import block_cases as cases
+import crf_cases
 import pytest
-from helpers import FLOATS, Rig, assert_same, host
+import reference
+from helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
 
-from pyquagga.blocks import AddBlock, MultiplyBlock
-from pyquagga.utils import List
+from pyquagga import blocks
 
 
 def add(names, formula, **options):
-    return partial(cases.arithmetic, block_class=AddBlock, names=names, formula=formula, **options)
+    return partial(cases.arithmetic, block_class=blocks.AddBlock, names=names, formula=formula, **options)
 
 
 def multiply(names, formula):
-    return partial(cases.arithmetic, block_class=MultiplyBlock, names=names, formula=formula)
+    return partial(cases.arithmetic, block_class=blocks.MultiplyBlock, names=names, formula=formula)
+
+
+def unary(block_class, formula, **options):
+    return partial(cases.unary, block_class=block_class, formula=formula, **options)
 
 
 CASES = {
@@ -38,8 +44,50 @@ CASES = {
     "masked soft labels": partial(cases.softmax_ce, labels="soft", mask="fractional"),
     **{cell: partial(cases.recurrent, cell=cell) for cell in cases.CELLS},
     **{f"masked {cell}": partial(cases.recurrent, cell=cell, mask="binary") for cell in cases.CELLS},
+    "lstm from zero": partial(cases.from_zero, cell="lstm"),
+    "gru from zero": partial(cases.from_zero, cell="gru", padding=6),
+    "inputless lstm": cases.inputless_lstm,
+    "masked inputless lstm": partial(cases.inputless_lstm, mask="fractional", clip=0.2),
+    "composite": cases.own_cell,
+    "softmax": unary(blocks.SoftmaxBlock, lambda x: reference.exp(reference.log_softmax(x))),
+    "argmax": unary(blocks.ArgmaxBlock, lambda x: x.array.argmax(-1, keepdims=True), axis=1),
+    "noise": unary(blocks.GaussianNoiseBlock, lambda x: x + 0.5, params=[0.5, 0]),
+    "reversal": unary(
+        blocks.GradientReversalBlock, lambda x: reference.scale_gradient(x, -3), scale_factor=3
+    ),
+    "no gradient": cases.no_gradient,
+    "l2": cases.l2_regularization,
+    "repeated rows": partial(cases.repeat, axis=0),
+    "repeated columns": partial(cases.repeat, axis=1),
+    "mean of rows": unary(blocks.MeanPoolingBlock, lambda x: reference.mean(x, -2), axis=0),
+    "mean of columns": unary(blocks.MeanPoolingBlock, lambda x: reference.mean(x, -1)),
+    "masked mean of columns": partial(cases.masked_mean, axis=1, mask="fractional"),
+    "sparse row slicing": partial(cases.row_slicing, dense=False),
+    "row slicing by column": partial(cases.row_slicing_by_column, dense=True),
+    "sparse row slicing by column": partial(cases.row_slicing_by_column, dense=False),
+    "col slicing": cases.col_slicing,
+    "sampling the truth": partial(cases.scheduled_sampling, chance=1),
+    "sampling the prediction": partial(cases.scheduled_sampling, chance=0),
+    "sigmoid ce": cases.sigmoid_ce,
+    "masked sigmoid ce": partial(cases.sigmoid_ce, labels="int", mask="fractional"),
+    "sse": cases.sse,
+    "side by side": cases.side_by_side,
+    **{
+        f"{name} over steps": partial(cases.over_steps, name=name)
+        for name in ("sum", "mean", "max", "attention")
+    },
+    **{
+        f"masked {name} over steps": partial(cases.over_steps, name=name, mask="fractional", mask_form=form)
+        for name, form in zip([*cases.POOLINGS, "attention"], itertools.cycle(["matrix", "list"]))
+    },
+    "last step": partial(cases.over_steps, name="last"),
+    "crf": crf_cases.loss,
+    "masked crf": partial(crf_cases.loss, mask="binary"),
+    "crf decoding": partial(crf_cases.decoding, mask="binary", mask_form="matrix"),
+    "parameters": cases.parameters,
+    "data": cases.data_block,
 }
-every_form = pytest.mark.parametrize("form", ["step", "whole", "unrolled"])
+every_form = pytest.mark.parametrize("form", ["step", "whole", "unrolled", "separate"])
 
 
 @pytest.fixture(params=CASES)
@@ -47,42 +95,63 @@ def case(request, backend):
     return CASES[request.param]
 
 
+def test_every_public_block_has_a_case():
+    built = {
+        type(block)
+        for case in CASES.values()
+        for form in ("step", "whole")
+        for block in case(Rig(form)).model.blocks
+    }
+    # A subclass does not vouch for its base, except for the one that exists to be derived from.
+    built |= {blocks.CompositeBlock for each in built if issubclass(each, blocks.CompositeBlock)}
+    assert [name for name in blocks.__all__ if getattr(blocks, name) not in built] == []
+
+
 @every_form
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_outputs_and_gradients_alone_and_beside_another_consumer(case, form, dtype):
-    rig = case(Rig(form, dtype))
+    rig = case(rig_for(form, dtype=dtype))
     rig.check()
     rig.check(shared=True)
 
 
 @every_form
 def test_shrinking_and_regrowing_among_nans(case, form):
-    rig = case(Rig(form))
-    for T, B in [(2, 2), (4, 1), (1, 3), (0, 3), (4, 0), (4, 3)]:
+    rig = case(rig_for(form))
+    shortest = 1 if case is CASES["last step"] else 0
+    for T, B in [(2, 2), (4, 1), (1, 3), (shortest, 3), (4, 0), (4, 3)]:
         rig.poison()
+        rig.check(T=T, B=B)
+
+
+@pytest.mark.parametrize("form", ["step", "whole"])
+def test_replayed_passes_take_new_values_and_sizes(case, form):
+    rig = case(Rig(form))
+    for T, B in [(4, 3), (4, 3), (2, 2), (2, 2), (4, 3), (2, 2), (4, 3)]:
         rig.check(T=T, B=B)
 
 
 @every_form
 def test_built_while_shrunk(case, form):
-    rig = Rig(form)
+    rig = rig_for(form)
     rig.resize(T=2, B=1)
     case(rig).check()
     rig.check(T=4, B=3)
 
 
-@pytest.mark.parametrize("form", ["step", "whole"])
+# In a chain of blocks, the first pass's gradients are still there and would be passed on again.
+@pytest.mark.parametrize("case", [name for name in CASES if name != "composite"], indirect=True)
+@pytest.mark.parametrize("form", ["step", "whole", "separate"])
 def test_two_bprops_add_up_and_leave_the_outputs_gradients_alone(case, form):
-    rig = case(Rig(form))
+    rig = case(rig_for(form))
     rig.check(bprops=2)
     for name, output in rig.consumed().items():
-        gradient = list(map(host, output.backward_matrix)) if isinstance(output, List) else output.bprop()
-        assert_same(gradient, rig.upstream[name], f"the gradient of {name}")
+        assert_same(gradient_of(output), rig.upstream[name], f"the gradient of {name}")
 
 
 @every_form
 def test_constant_inputs_give_outputs_without_gradients(case, form):
-    rig = case(Rig(form, trainable={"nothing"}))
+    rig = case(rig_for(form, trainable={"nothing"}))
     rig.check()
     assert not rig.consumed()
 

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import threading
 
 import numpy as np
@@ -6,18 +7,32 @@ import pytest
 from cuda_helpers import run_python
 from helpers import assert_close, assert_same, constant, matrix, variable
 
-from pyquagga import Model
+from pyquagga import Model, cudart
 from pyquagga.blocks import NonlinearityBlock, SoftmaxCeBlock
-from pyquagga.context import Context
+from pyquagga.context import Context, _callbacks, _gpu
+from pyquagga.cuda import _memory, _stream
 from pyquagga.matrix import Matrix
+
+# Until a download arrives, its array shows freed host memory, which must never have held the answer.
+UNUSED_NUMBERS = itertools.count(7001)
 
 
 @pytest.fixture
 def delay(backend):
-    """Queues a few milliseconds of work on a context, so that an unordered one would overtake it."""
+    """Queues about a tenth of a second of work on a context, so that an unordered one would overtake it.
+
+    It is many products, since another stream's kernel may get no room on the card until one ends.
+    """
     side = 4096 if backend == "gpu" else 2
-    a, product = Matrix.empty(side, side), Matrix.empty(side, side)
-    return lambda context: product.assign_dot(context, a, a)
+    a = Matrix.empty(side, side)
+    products = itertools.cycle([Matrix.empty(side, side) for _ in range(2)])  # One would order two delays.
+
+    def queue(context):
+        product = next(products)
+        for _ in range(40):
+            product.assign_dot(context, a, a)
+
+    return queue
 
 
 def test_a_read_follows_a_write_through_another_view(delay):
@@ -36,6 +51,7 @@ def test_a_write_follows_every_read(delay):
     copies[0].assign(slow, m)
     copies[1].assign(Context(), m)
     m.fill(Context(), 2)
+    slow.synchronize()
     assert_same([copy.to_host() for copy in copies], [[[1]], [[1]]])
 
 
@@ -54,6 +70,7 @@ def test_reused_memory_waits_for_its_last_reader(delay):
     copy.assign(slow, m)
     del m
     others = [matrix([[2]]) for _ in range(3)]
+    slow.synchronize()
     assert_same([each.to_host() for each in (copy, *others)], np.reshape([1, 2, 2, 2], (4, 1, 1)))
 
 
@@ -73,12 +90,54 @@ def test_a_replayed_model_is_ordered_with_other_contexts(delay):
 
 @pytest.mark.parametrize("order", [lambda a, b: b.wait(a), lambda a, b: a.block(b)], ids=["wait", "block"])
 def test_waiting_for_a_context_includes_its_downloads(delay, order):
-    m, first, second = matrix([[7]]), Context(), Context()
+    number = next(UNUSED_NUMBERS)
+    m, first, second = matrix([[0]]), Context(), Context()
     delay(first)
+    m.fill(first, number)
     later = m.to_host(first)
     order(first, second)
     second.synchronize()
-    assert_same(later, [[7]])
+    assert_same(later, [[number]])
+
+
+def waiting_for_a_download(delay):
+    test_waiting_for_a_context_includes_its_downloads(delay, lambda a, b: b.wait(a))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["gpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("scenario", "orderer"),
+    [
+        (test_a_read_follows_a_write_through_another_view, _stream.Stream),
+        (test_a_write_follows_every_read, _stream.Stream),
+        (test_a_write_follows_a_write, _stream.Stream),
+        (test_a_replayed_model_is_ordered_with_other_contexts, _stream.Stream),
+        (waiting_for_a_download, _stream.Stream),
+        (test_reused_memory_waits_for_its_last_reader, _memory),
+    ],
+)
+def test_the_delayed_scenarios_go_wrong_without_ordering(delay, scenario, orderer, monkeypatch):
+    def goes_wrong():
+        try:
+            scenario(delay)
+        except AssertionError:
+            return True
+        finally:
+            cudart.cuda_device_synchronize()
+            _callbacks.run_all()
+        return False
+
+    # Contexts take their streams in turn. With a prime number of them, as many runs put each in every role.
+    streams = 5
+    monkeypatch.setattr(_gpu, "_pools", _gpu._Pools())
+    monkeypatch.setattr(_gpu, "_STREAMS_PER_DEVICE", streams)
+    # These runs also do all that would synchronise by itself: allocating, starting cuBLAS, loading kernels.
+    assert not any(goes_wrong() for _ in range(streams))
+    gc.collect()
+    monkeypatch.setattr(orderer, "follow", lambda *_: None)
+    # Two streams may share a hardware queue, which orders them by accident. Not every pair can.
+    assert any(goes_wrong() for _ in range(streams))
 
 
 def test_callbacks_run_in_order_on_the_callers_thread(delay):
