@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, Protocol
 
 from pyquagga import _tracing
@@ -15,6 +16,7 @@ from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
 from pyquagga.matrix._access import number
 from pyquagga.matrix._stateful import State, Stateful
+from pyquagga.matrix._view import matrix_of
 
 Parameters = Iterable[Connector] | Mapping[str, Connector]
 
@@ -98,17 +100,34 @@ class _Member:
     def __init__(self, parameter: Connector, moments: str) -> None:
         self.parameter, self.values = parameter, parameter._matrix
         self.moments = {name: Matrix.empty_like(parameter) for name in moments}
-        self._zeros: Matrix | None = None
 
+    @cached_property
     def zeros(self) -> Matrix:
         """Room to add up a sparse gradient. Whoever does so calls `erase` afterwards."""
-        if self._zeros is None:
-            self._zeros = Matrix.empty_like(self.values)
-        return self._zeros
+        return Matrix.empty_like(self.values)
+
+    def gradient(self, context: Context) -> Matrix | SparseMatrix:
+        """The parameter's gradient, on the parameter's device."""
+        if type(self.parameter) is not Connector:
+            _tracing.forbid_replay()  # A user's class may go by state that a trace cannot see.
+        gradient = self.parameter.backward_matrix
+        if isinstance(gradient, SparseMatrix):
+            return gradient
+        dense = matrix_of(gradient)
+        dense._require_shape("a parameter's gradient", self.values.shape)
+        dense._require("a parameter's gradient", self.values.dtype)
+        if dense.device_id == self.values.device_id:
+            return dense
+        self._arrival.assign(context, dense)
+        return self._arrival
 
     def erase(self, context: Context, gradient: SparseMatrix) -> None:
-        for table, indexes, rows in gradient._as_rows_of(self.zeros()):
+        for table, indexes, rows in gradient._as_rows_of(self.zeros):
             table._clear_rows(context, table._indexes_of(rows, indexes))
+
+    @cached_property
+    def _arrival(self) -> Matrix:
+        return Matrix.empty_like(self.values)
 
 
 _Dense = dict[_Member, Matrix]
@@ -138,11 +157,11 @@ class _Group:
     def gradients(self) -> tuple[_Dense, _Sparse]:
         dense, sparse = {}, {}
         for member in self._members:
-            gradient = member.parameter.backward_matrix
+            gradient = member.gradient(self.context)
             if isinstance(gradient, SparseMatrix):
                 sparse[member] = gradient
                 if member.moments:
-                    dense[member] = member.zeros()
+                    dense[member] = member.zeros
                     dense[member].add(self.context, gradient)
             else:
                 dense[member] = gradient
@@ -155,8 +174,8 @@ class _Group:
         for member, gradient in sparse.items():
             if member not in dense:
                 # With G the sum of the additions, ‖G‖² = Σ rows · G[indexes], however the indexes repeat.
-                member.zeros().add(context, gradient)
-                for table, indexes, rows in gradient._as_rows_of(member.zeros()):
+                member.zeros.add(context, gradient)
+                for table, indexes, rows in gradient._as_rows_of(member.zeros):
                     sums = rows._temporary("update")
                     table.slice_rows(context, indexes, sums)
                     self.squared_norm._sum_of(context, rows, weights=sums, beta=1.0)

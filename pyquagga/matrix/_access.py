@@ -259,12 +259,19 @@ class Access(View):
         inputs = [matrix_of(operand) for operand in operands]
         context = self._context_for(context, *inputs)
         alpha, beta, *settings = map(number, (alpha, beta, *options))
-        if self.dtype in (*_dtypes.INTEGERS, "bool") and (
+        is_integral = self.dtype in (*_dtypes.INTEGERS, "bool")
+        if is_integral and (
             operation not in _INTEGER_OPERATIONS
             or any(each.dtype in _dtypes.FLOATS for each in inputs[operation in _MASKED_OPERATIONS :])
             or not all(scalar.is_integer() for scalar in (alpha, beta, *settings))
         ):
             raise ValueError(f"a matrix of dtype {self.dtype!r} cannot hold a result with fractions")
+        if is_integral and operation == "select" and inputs[0].dtype in _dtypes.FLOATS:
+            # The primitive reads every input as the result's kind of number, and would take 0.5 for 0.
+            differs = inputs[0]._temporary("mask")
+            differs._apply(context, "copy")
+            differs._apply(context, "select", inputs[0], differs, options=(settings[0], 0))
+            inputs[0], settings[0] = differs, 0.0
         arrays = self._broadcast_inputs(context, inputs)
         out, beta = self._blend(context, beta)
         context._launch(self._backend.elementwise, operation, out, arrays, alpha, beta, *settings)

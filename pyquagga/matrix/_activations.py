@@ -97,6 +97,8 @@ class Activations(Indexing, Reductions):
     def _activate(self, context: Context, function: str, out: Operand, slope: Operand | None = None) -> None:
         if slope is not None:  # Refuse it before anything is written.
             matrix_of(slope)._require_shape("derivative_matrix", matrix_of(out).shape)
+            matrix_of(slope)._require("derivative_matrix", *_dtypes.FLOATS)
+            self._context_for(context, matrix_of(slope))
         matrix_of(out)._apply(context, function, self)
         if slope is not None:
             matrix_of(slope)._apply(context, f"{function}_backward", out)

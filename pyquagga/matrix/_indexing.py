@@ -37,7 +37,7 @@ class Indexing(Access):
         """``dense_matrices[k] = self[rows_indxs[:, k]]``"""
         outs = list(map(matrix_of, dense_matrices))
         table, indexes = (each._clear_of(context, outs) for each in (self._matrix, matrix_of(rows_indxs)))
-        for column, out in by_column(indexes, outs):
+        for column, out in table._by_column(indexes, outs):
             table.slice_rows(context, column, out)
 
     def add_scaled_rows_slice(self, context: Context, row_indxs: Operand, alpha: Scalar, a: Operand) -> None:
@@ -60,7 +60,7 @@ class Indexing(Access):
     ) -> None:
         """``self[rows_indxs[:, k]] += alpha * dense_matrices[k]``"""
         terms = [matrix_of(each)._clear_of(context, [self]) for each in dense_matrices]
-        for column, rows in by_column(matrix_of(rows_indxs), terms):
+        for column, rows in self._by_column(matrix_of(rows_indxs), terms):
             self.add_scaled_rows_slice(context, column, alpha, rows)
 
     def add_rows_slice(self, context: Context, row_indxs: Operand, a: Operand) -> None:
@@ -100,11 +100,13 @@ class Indexing(Access):
             )
         return indexes
 
-
-def by_column(indexes: Matrix, matrices: list[Matrix]) -> list[tuple[Matrix, Matrix]]:
-    """Each column of `indexes` with its matrix. As in a List at capacity, there may be matrices to spare."""
-    if indexes.ndim != 2 or indexes.shape[1] > len(matrices):
-        raise ValueError(
-            f"indexes of shape {indexes.shape} need a matrix for each column, not {len(matrices)}"
-        )
-    return [(indexes[:, k], matrices[k]) for k in range(indexes.shape[1])]
+    def _by_column(self, indexes: Matrix, matrices: list[Matrix]) -> list[tuple[Matrix, Matrix]]:
+        """Each column of `indexes` with its rows of this table. Matrices to spare are ignored."""
+        if indexes.ndim != 2 or indexes.shape[1] > len(matrices):
+            raise ValueError(
+                f"indexes of shape {indexes.shape} need a matrix for each column, not {len(matrices)}"
+            )
+        pairs = [(indexes[:, k], matrices[k]) for k in range(indexes.shape[1])]
+        for column, rows in pairs:  # Refuse them all before any is used.
+            self._indexes_of(rows, column)
+        return pairs

@@ -12,7 +12,7 @@ import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from pyquagga import _dtypes, _tracing
 from pyquagga._tracing import Tracked
@@ -40,6 +40,14 @@ class Generator:
     def _advance(self, context: Context) -> None:
         with _tracing.aside():  # It depends on nothing, and would only part calls that could be fused.
             self._draws._apply(context, "copy", beta=1.0)
+
+    def _read_beside(self, context: Context, matrix: Access) -> Any:
+        """The count of draws, as an array on the device of `matrix`."""
+        draws = self._draws
+        if (draws._backend, draws.device_id) != (matrix._backend, matrix.device_id):
+            draws = matrix._temporary("draws", draws.shape, draws.dtype)
+            draws.assign(context, self._draws)
+        return draws._read(context)
 
 
 def _hash(key: int, label: int) -> int:
@@ -110,9 +118,9 @@ class Random(Access):
     ) -> None:
         """``self = shift + scale * z + beta * self``, where z is 'uniform' in [0, 1) or standard 'normal'."""
         self._require("a matrix of random numbers", *_dtypes.FLOATS)
-        context = self._context_for(context, generator._draws)
+        context = self._context_for(context)
         generator._advance(context)
-        key, draws = generator._key._get(), generator._draws._read(context)
+        key, draws = generator._key._get(), generator._read_beside(context, self)
         out, beta = self._blend(context, beta)
         context._launch(self._backend.draw, out, distribution, key, draws, shift, scale, beta)
 
@@ -127,9 +135,9 @@ class Random(Access):
     ) -> None:
         """``self = alpha * keep * x + beta * self``, with the mask of the generator's latest draw."""
         self._require("the result of dropout", *_dtypes.FLOATS)
-        context = self._context_for(context, x, generator._draws)
+        context = self._context_for(context, x)
         (source,) = self._broadcast_inputs(context, [x])
-        draws = generator._draws._read(context)
+        draws = generator._read_beside(context, self)
         out, beta = self._blend(context, beta)
         context._launch(self._backend.dropout, out, source, generator._key._get(), draws, chance, alpha, beta)
 
@@ -147,9 +155,9 @@ class Random(Access):
             raise ValueError(f"scores of shape {source.shape} do not give classes of shape {self.shape}")
         if not temperature >= 0 or top_k < 0:
             raise ValueError(f"temperature and top_k must be 0 or more, not {temperature} and {top_k}")
-        context = self._context_for(context, source, generator._draws)
+        context = self._context_for(context, source)
         generator._advance(context)
-        array, draws = source._read(context), generator._draws._read(context)
+        array, draws = source._read(context), generator._read_beside(context, self)
         options = float(temperature), min(top_k, source.shape[-1])
         key = generator._key._get()
         context._launch(self._backend.sample_rows, self._write(context), array, key, draws, *options)

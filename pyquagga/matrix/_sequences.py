@@ -40,6 +40,9 @@ class Sequences(Activations):
         """``matrices[t] = a``"""
         targets = _parts(matrices)
         source = matrix_of(a)._clear_of(context, targets)
+        for target in targets:  # Refuse them all before any is written.
+            target._require("matrices", source.dtype)
+            target._spread(source)
         for target in targets:
             target._apply(context, "copy", source)
 
@@ -75,6 +78,7 @@ class Sequences(Activations):
         u._require_shape("u", (int(dL_dy.ncols), 1))
         for target in targets:
             target._require_shape("matrices_derivs", shape if is_whole else dL_dy.shape)
+            target._require("matrices_derivs", *_dtypes.FLOATS)
         terms = (by_step("a", a, shape), dL_dy), (by_step("dL_dpre_a", dL_dpre_a, shape), u._transposed())
         for t, target in enumerate(targets):
             for weights, x in terms:

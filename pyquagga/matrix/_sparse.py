@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from pyquagga import _dtypes
 from pyquagga._tracing import Tracked
 from pyquagga.context import Context
-from pyquagga.matrix._indexing import by_column
 from pyquagga.matrix._view import Operand, matrix_of
 
 if TYPE_CHECKING:
@@ -19,8 +18,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class _Record:
     kind: str  # the name of the dict that shows it
-    indexes: Matrix
-    values: Any  # a matrix, or a sequence of them for 'rows_batch'
+    key: Operand  # the indexes, as they were given
+    values: Any  # an operand, or a sequence of them for 'rows_batch'
+
+    @property
+    def indexes(self) -> Matrix:
+        return matrix_of(self.key)
 
     def matrices(self) -> list[Matrix]:
         return list(map(matrix_of, self.values if self.kind == "rows_batch" else [self.values]))
@@ -38,15 +41,15 @@ class SparseMatrix:
         self._records: Tracked[tuple[_Record, ...]] = Tracked(())
 
     @property
-    def rows(self) -> dict[Matrix, list[Any]]:
+    def rows(self) -> dict[Operand, list[Any]]:
         return self._by_indexes("rows")
 
     @property
-    def columns(self) -> dict[Matrix, list[Any]]:
+    def columns(self) -> dict[Operand, list[Any]]:
         return self._by_indexes("columns")
 
     @property
-    def rows_batch(self) -> dict[Matrix, list[Any]]:
+    def rows_batch(self) -> dict[Operand, list[Any]]:
         return self._by_indexes("rows_batch")
 
     @property
@@ -56,10 +59,10 @@ class SparseMatrix:
         return list(dict.fromkeys(matrix.last_modif_context for matrix in matrices))
 
     def add_rows_slice(self, row_indxs: Operand, dense_matrix: Operand) -> None:
-        self._record("rows", row_indxs, matrix_of(dense_matrix))
+        self._record("rows", row_indxs, dense_matrix)
 
     def add_columns_slice(self, column_indxs: Operand, dense_matrix: Operand) -> None:
-        self._record("columns", column_indxs, matrix_of(dense_matrix))
+        self._record("columns", column_indxs, dense_matrix)
 
     def add_rows_batch_slice(self, rows_indxs: Operand, dense_matrices: Iterable[Operand]) -> None:
         reusable = list(dense_matrices) if isinstance(dense_matrices, Iterator) else dense_matrices
@@ -77,28 +80,32 @@ class SparseMatrix:
         return f"<SparseMatrix with {len(self._records._value)} pending additions>"
 
     def _record(self, kind: str, indexes: Operand, values: Any) -> None:
-        matrix_of(indexes)._require("indexes", *_dtypes.INTEGERS)
-        self._records._set((*self._records._get(), _Record(kind, matrix_of(indexes), values)))
+        record = _Record(kind, indexes, values)
+        record.indexes._require("indexes", *_dtypes.INTEGERS)
+        for matrix in record.matrices():
+            matrix._require("the values of a SparseMatrix", *_dtypes.FLOATS)
+        self._records._set((*self._records._get(), record))
 
-    def _by_indexes(self, kind: str) -> dict[Matrix, list[Any]]:
-        shown: dict[Matrix, list[Any]] = {}
+    def _by_indexes(self, kind: str) -> dict[Operand, list[Any]]:
+        shown: dict[Operand, list[Any]] = {}
         for record in self._records._get():
             if record.kind == kind:
-                shown.setdefault(record.indexes, []).append(record.values)
+                shown.setdefault(record.key, []).append(record.values)
         return shown
 
     def _as_rows_of(self, dense: Matrix) -> list[tuple[Matrix, Matrix, Matrix]]:
         """Each addition as (table, indexes, rows), where the table is `dense` or its transpose."""
         additions = []
         for record in self._records._get():
+            values = record.matrices()
             if record.kind == "rows_batch":
-                additions += [(dense, *pair) for pair in by_column(record.indexes, record.matrices())]
+                additions += [(dense, *pair) for pair in dense._by_column(record.indexes, values)]
             elif record.kind == "columns":
-                additions.append((dense._transposed(), record.indexes, record.values._transposed()))
+                additions.append((dense._transposed(), record.indexes, values[0]._transposed()))
             else:
-                additions.append((dense, record.indexes, record.values))
+                additions.append((dense, record.indexes, values[0]))
         for table, indexes, rows in additions:  # Refuse them all before any is carried out.
-            table._indexes_of(rows, indexes)
+            table._context_for(None, rows, table._indexes_of(rows, indexes))
         return additions
 
     def _let_go_of(self, context: Context, indexes: Matrix) -> None:
@@ -106,9 +113,9 @@ class SparseMatrix:
 
         def copied(record: _Record) -> _Record:
             own_indexes, values = (
-                each._clear_of(context, [each]) for each in (record.indexes, record.values)
+                each._clear_of(context, [each]) for each in (record.indexes, *record.matrices())
             )
-            return replace(record, indexes=own_indexes, values=values)
+            return replace(record, key=own_indexes, values=values)
 
         records = self._records._get()
         if any(record.indexes._storage is indexes._storage for record in records):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, SupportsIndex
 
 from pyquagga._layout import Layout
@@ -50,7 +50,7 @@ class Stacking(Access):
         output_sequence: Iterable[Operand],
     ) -> None:
         """``output_sequence[t] = [x_sequence[t], y_sequence[t]]``"""
-        for x, y, output in _steps(x_sequence, y_sequence, output_sequence):
+        for output, x, y in _steps(output_sequence, x_sequence, y_sequence):
             output.assign_hstack(context, [x, y])
 
     @staticmethod
@@ -120,11 +120,15 @@ class Stacking(Access):
         ]
 
 
-def _steps(*sequences: Iterable[Operand]) -> Iterator[tuple[Matrix, ...]]:
+def _steps(*sequences: Iterable[Operand]) -> list[tuple[Matrix, ...]]:
+    """For each step, a whole and its parts side by side. All are checked before any is used."""
     matrices = [list(map(matrix_of, sequence)) for sequence in sequences]
     if len(set(lengths := list(map(len, matrices)))) > 1:
         raise ValueError(f"the sequences must be equally long, but have {lengths} steps")
-    return zip(*matrices, strict=True)
+    steps = list(zip(*matrices, strict=True))
+    for whole, *parts in steps:
+        whole._places(parts, COLUMNS)
+    return steps
 
 
 def stacked_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...] | None:

@@ -106,6 +106,44 @@ def test_a_masked_fill_selects(backend, dtype):
     assert_same(s, [[7, 1], [8, 8]])
 
 
+@pytest.mark.parametrize("dtype", ["int", "int64"])
+def test_a_fractional_mask_selects_integers_by_its_own_value(backend, dtype):
+    s, mask = matrix([[1, 2, 3, 4]], dtype), matrix([[0, 0.5, 1, 1.5]])
+    s.assign_mask_zeros(Context(), s, mask)
+    assert_same(s, [[0, 2, 3, 4]])
+    s.fill(Context(), 7, mask)
+    assert_same(s, [[0, 2, 7, 4]])
+
+
+def test_what_a_mask_leaves_out_may_be_nan(backend):
+    s, mask, context = matrix([[1], [1]]), matrix([[1], [0]]), Context()
+    a, b = matrix([[2], [np.nan]]), matrix([[np.inf], [3]])
+    s.add_mask_zeros(context, a, mask)
+    assert_same(s, [[3], [1]])
+    s.add_hprod_one_minus_mask(context, mask, b)
+    assert_same(s, [[3], [4]])
+    s.assign_masked_addition(context, mask, a, b)
+    assert_same(s, [[2], [3]])
+
+
+@pytest.mark.parametrize("dtype", NUMPY)
+def test_a_mask_of_any_dtype_is_made_from_lengths(backend, dtype):
+    mask = matrix(np.ones((3, 2)), dtype)
+    mask.mask_column_numbers_row_wise(Context(), matrix([[1], [0], [3]], "int"))
+    assert_same(mask, [[1, 0], [0, 0], [1, 1]])
+
+
+@pytest.mark.parametrize("bad", [-1, 2])
+def test_a_target_class_out_of_range_is_named(backend, bad):
+    def attempt():
+        probs.assign_softmax_ce_derivative(context, probs, matrix([[bad]], "int"))
+        context.synchronize()
+
+    probs, context = matrix([[0.5, 0.5]]), Context()
+    with pytest.raises(IndexError, match=rf"index {bad} is outside the range 0\.\.1"):
+        attempt()
+
+
 @pytest.mark.parametrize("method", ["tanh", "sigmoid", "relu"])
 def test_activations_keep_nan(backend, method):
     s = matrix([[np.nan]])

@@ -1,8 +1,11 @@
+import math
+
 import numpy as np
 import pytest
-from helpers import FLOATS, assert_same, host, matrix
+from helpers import FLOATS, assert_close, assert_same, host, matrix
 
 import pyquagga
+from pyquagga._replay import Replayer
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 
@@ -38,6 +41,89 @@ def test_both_backends_draw_the_same_masks(dtype, shape):
     on_cpu = dropped(np.ones(shape), dtype=dtype)
     pyquagga.processor_type = "gpu"
     assert_same(dropped(np.ones(shape), dtype=dtype), on_cpu)
+
+
+def drawn(shape, distribution="normal", dtype="float", key=np.s_[:], draws=2):
+    generator, m, results = Matrix.get_random_generator(5), matrix(np.full(shape, np.nan), dtype)[key], []
+    for _ in range(draws):
+        m._draw(Context(), generator, distribution)
+        results.append(host(m))
+    return np.array(results)
+
+
+def assert_distributed(sample, cdf):
+    """By Kolmogorov and Smirnov's test, at the 0.1% level."""
+    shares = np.array([cdf(x) for x in np.sort(sample, None)])
+    assert abs(shares - (np.arange(sample.size) + 0.5) / sample.size).max() < 1.95 / math.sqrt(sample.size)
+
+
+def normal_cdf(x):
+    return (1 + math.erf(x / math.sqrt(2))) / 2
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_noise_is_normal_and_independent(backend, dtype):
+    generator, x = Matrix.get_random_generator(5), matrix(np.full((150, 201), 10), dtype)
+    assigned, added = Matrix.empty_like(x), Matrix.empty_like(x)
+    assigned.assign_gaussian_noise(Context(), generator, -1, 2)
+    x.add_gaussian_noise(Context(), generator, 3, 0.5, added)
+    first, second = (host(assigned).astype(float) + 1) / 2, (host(added).astype(float) - 13) / 0.5
+    error = 4 / math.sqrt(first.size)
+    for z in (first, second):
+        assert_distributed(z, normal_cdf)
+        assert abs(z.mean()) < error
+        assert abs((z**2).mean() - 1) < error * math.sqrt(2)
+        assert abs((z**4).mean() - 3) < error * math.sqrt(96)
+    for other in (second, np.roll(first, 1), np.roll(first, 1, 0)):
+        assert abs((first * other).mean()) < error
+
+
+def test_uniform_numbers_fill_the_unit_interval(backend):
+    sample = drawn((100, 101), "uniform")
+    assert 0 <= sample.min() <= sample.max() < 1
+    assert_distributed(sample, float)
+
+
+def test_noise_depends_on_position_and_not_on_strides(backend):
+    assert_same(drawn((9, 14), key=np.s_[2:, ::2]), drawn((7, 7)))
+
+
+def test_a_replay_draws_afresh(backend):
+    generator, m = Matrix.get_random_generator(5), Matrix.empty(3, 5)
+    replayer = Replayer(lambda: m.assign_gaussian_noise(Context.default(), generator, 0, 1))
+    for expected in drawn((3, 5), draws=4):
+        replayer()
+        assert_same(m, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(3, 3), (33, 65), (3, 4, 5, 6)])
+def test_both_backends_draw_the_same_numbers(dtype, shape):
+    uniform, normal = drawn(shape, "uniform", dtype), drawn(shape, "normal", dtype)
+    pyquagga.processor_type = "gpu"
+    assert_same(drawn(shape, "uniform", dtype), uniform)
+    assert_close(drawn(shape, "normal", dtype), normal)
+
+
+@pytest.mark.parametrize("device_id", [0, 1])
+def test_a_generator_serves_any_device(device_id):
+    generator, m = Matrix.get_random_generator(5), matrix(np.ones((3, 5)), device_id=device_id)
+    m.dropout(Context(device_id), generator, 0.25, m)
+    assert_same(m, dropped(np.ones((3, 5)))[0])
+    m.assign_gaussian_noise(Context(device_id), generator, 0, 1)
+    assert_same(m, drawn((3, 5))[1])
+
+
+def test_impossible_distributions_are_refused(backend):
+    generator, m = Matrix.get_random_generator(5), matrix([[1]])
+    for chance in (-0.1, 1.1, np.nan):
+        with pytest.raises(ValueError, match="lies between 0 and 1"):
+            m.dropout(Context(), generator, chance, m)
+    for mean, std in [(0, -1), (np.nan, 1), (0, np.inf)]:
+        with pytest.raises(ValueError, match="a finite mean and a std of 0 or more"):
+            m.add_gaussian_noise(Context(), generator, mean, std, m)
+    assert_same(m, [[1]])
 
 
 def sampled(scores, temperature=1.0, top_k=0, dtype="float", key=np.s_[:], seed=5):

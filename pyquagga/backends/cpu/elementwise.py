@@ -59,7 +59,7 @@ def elementwise(
     if out.dtype.kind == "f":
         inputs = [x.astype(out.dtype, copy=False) for x in inputs]
     else:
-        inputs = [x if x.dtype.kind == "f" else x.astype(np.int64) for x in inputs]
+        inputs = [x.astype(np.int64) for x in inputs]
         alpha, beta, options = int(alpha), int(beta), tuple(map(int, options))
     blend(out, _OPERATIONS[operation](*inputs, *options), alpha, beta)
 

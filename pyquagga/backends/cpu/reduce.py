@@ -18,7 +18,8 @@ def reduce_sum(stream: HostStream, out: Array, x: Array, beta: float, weights: A
     """
     if weights is not None:
         x = weigh(weights.astype(out.dtype, copy=False), x)
-    if x.size and x.flags.c_contiguous and out.shape[-1:] == x.shape[-1:] == (out.size,):
+    is_plain = x.size and x.flags.c_contiguous and x.dtype == out.dtype
+    if is_plain and out.shape[-1:] == x.shape[-1:] == (out.size,):
         # A bias gradient. BLAS adds rows faster than numpy does, and on every core.
         total = np.ones(math.prod(x.shape[:-1]), x.dtype) @ x.reshape(-1, out.size)
     else:
