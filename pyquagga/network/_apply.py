@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pyquagga.blocks import SequencerBlock, SequentialHorizontalStackBlock
@@ -11,7 +12,7 @@ from pyquagga.blocks._stack import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.network._builder import Builder, Init, Value, uniform
-from pyquagga.network._field import Deferred, Field
+from pyquagga.network._field import Deferred, Field, Mask
 from pyquagga.utils import List
 
 
@@ -32,17 +33,23 @@ class Parameter(Field):
 
     def _build(self, builder: Builder) -> Value:
         nrows, ncols = (builder.size(*each) for each in zip(("nrows", "ncols"), self._shape, strict=True))
-        init = builder.setting(self._init)
-        return Value(builder.parameter("W", (nrows, ncols), uniform(nrows**-0.5) if init is None else init))
+        return Value(builder.parameter("W", (nrows, ncols), uniform(nrows**-0.5), self._init))
+
+
+def is_mask(builder: Builder, argument: Any) -> bool:
+    """Whether it is the `mask` of some sequence."""
+    return isinstance(argument, Field) and isinstance(builder.node_of(argument)._source._field, Mask)
 
 
 class Apply(Field):
-    """``block_class(*args, **kwargs)``, with Connectors in place of fields. Its value is the block's `output`.
+    """``block_class(*args, **kwargs)``, with Connectors in place of fields. Its value is the `output`.
 
     Given sequences, the block runs on each step, as under SequencerBlock. `states` then names the
     outputs that it also takes from the step before, after `args`, with their widths; they start as zeros,
     and the last is the default `output`. Unless `stepwise`, it gets Lists instead, as the built-in
     pooling blocks do by themselves. A block that has `calculate_loss` is one of the network's losses.
+
+    Arguments named `mask` and `device_id` are filled in unless they are given.
     """
 
     def __init__(
@@ -70,71 +77,80 @@ class Apply(Field):
             raise TypeError(f"the first argument must be a block's class, not {self._block_class!r}")
         sequences = [each for each in self._inputs if builder.value(each).timeline is not None]
         builder.align(*sequences)
-        args = [self._argument(builder, each) for each in self._args]
-        kwargs = {name: self._argument(builder, each) for name, each in self._kwargs.items()}
-        is_loss = hasattr(self._block_class, "calculate_loss")
-        if sequences and self._stepwise:
-            block = self._sequencer(builder, args, kwargs, [] if is_loss else [self._output])
-        elif self._states:
-            raise ValueError("states need a sequence to run over, step by step")
+        steps = builder.value(sequences[0]) if sequences else None
+        args, kwargs = self._arguments(builder, steps)
+        is_loss, reverse = hasattr(self._block_class, "calculate_loss"), bool(builder.setting(self._reverse))
+        if steps and self._stepwise:
+            block = self._sequencer(builder, args, kwargs, [] if is_loss else [self._output], reverse)
+        elif self._states or reverse:
+            raise ValueError("states and reverse need a sequence to run over, step by step")
         else:
             block = self._block_class(*args, **kwargs)
         builder.add(block)
-        if is_loss:
-            return Value(block)
-        timeline = builder.value(sequences[0]).timeline if sequences else None
-        return self._result(builder, getattr(block, self._output, None), timeline)
+        value = Value(block) if is_loss else self._result(builder, getattr(block, self._output, None), steps)
+        if steps and (value.timeline is None or (reverse and self._states)):
+            self._require_mask(builder)
+        return value
 
-    def _argument(self, builder: Builder, given: Any) -> Any:
-        if not isinstance(given, Field):
-            return builder.setting(given)
-        value = builder.value(given)
-        return value.output if value.timeline is None else List._of_steps(value.output)
+    def _arguments(self, builder: Builder, steps: Value | None) -> tuple[list[Any], dict[str, Any]]:
+        def argument(given: Any) -> Any:
+            if not isinstance(given, Field):
+                return builder.setting(given)
+            value = builder.value(given)
+            if not isinstance(value.output, Connector):
+                raise ValueError(f"it needs values, but {builder.node_of(given).name} is a loss")
+            return value.output if value.timeline is None else List._of_steps(value.output)
+
+        args = [argument(each) for each in self._args]
+        kwargs = {name: argument(each) for name, each in self._kwargs.items()}
+        parameters = inspect.signature(self._block_class).parameters
+        by_position = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        missing = parameters.keys() - by_position[: len(args)] - kwargs.keys()
+        if steps and "mask" in missing:
+            mask = List._of_steps(builder.graph.mask_of(steps, even_if_full=True))
+            if by_position[len(args) :][:1] == ["mask"]:  # So it comes before the states.
+                args.append(mask)
+            else:
+                kwargs["mask"] = mask
+        if "device_id" in missing:
+            kwargs["device_id"] = builder.device_id
+        return args, kwargs
+
+    def _require_mask(self, builder: Builder) -> None:
+        """Otherwise a result would depend on how far its batch is padded."""
+        is_given = any(is_mask(builder, each) for each in self._inputs)
+        if not is_given and "mask" not in inspect.signature(self._block_class).parameters:
+            raise ValueError(
+                "the block would take the padding for steps; give it an argument named mask, "
+                "which is 0 there, or pass it the sequence's .mask"
+            )
 
     def _sequencer(
-        self, builder: Builder, args: list[Any], kwargs: dict[str, Any], outputs: list[str]
+        self, builder: Builder, args: list[Any], kwargs: dict[str, Any], outputs: list[str], reverse: bool
     ) -> SequencerBlock:
         widths = [builder.size(f"the width of {name}", width) for name, width in self._states.items()]
-        block_class, params, sequences, options = self._as_sequencer_arguments(args, kwargs)
-        reverse = bool(builder.setting(self._reverse))
-        return SequencerBlock(
-            block_class,
-            params,
-            sequences,
-            outputs,
-            self._states,
-            widths,
-            reverse,
-            builder.device_id,
-            **options,
-        )
-
-    def _as_sequencer_arguments(
-        self, args: list[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, Sequence[Any], Any, Any]:
-        """Where the sequences come last, a built-in block can run all steps at once."""
-        first = next((i for i, each in enumerate(args) if isinstance(each, List)), len(args))
-        if first < len(args) and not any(isinstance(each, List) for each in kwargs.values()):
-            steps = args[first]
-            rest = [
-                x if isinstance(x, List) else List([x] * len(steps.elements), steps.length)
-                for x in args[first:]
-            ]
-            return self._block_class, args[:first], rest, kwargs
-        keys = [key for key, each in (*enumerate(args), *kwargs.items()) if isinstance(each, List)]
-        given: dict[Any, Any] = dict(enumerate(args)) | kwargs  # type: ignore[operator]
+        rest = outputs, self._states, widths, reverse
+        if not any(isinstance(each, List) for each in kwargs.values()):
+            # In this form a built-in block can run all steps at once.
+            first, steps = next((i, each) for i, each in enumerate(args) if isinstance(each, List))
+            room, length = len(steps.elements), steps.length
+            sequences = [x if isinstance(x, List) else List([x] * room, length) for x in args[first:]]
+            device_id = kwargs.pop("device_id", builder.device_id)
+            return SequencerBlock(self._block_class, args[:first], sequences, *rest, device_id, **kwargs)
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        keys = [key for key, each in given.items() if isinstance(each, List)]
 
         def one_step(*steps_and_states: Any) -> Any:
             now = given | dict(zip(keys, steps_and_states, strict=False))
             positional = [now.pop(i) for i in range(len(args))]
             return self._block_class(*positional, *steps_and_states[len(keys) :], **now)
 
-        return one_step, [], [given[key] for key in keys], {}
+        return SequencerBlock(one_step, [], [given[key] for key in keys], *rest, builder.device_id)
 
-    def _result(self, builder: Builder, output: Any, timeline: str | None) -> Value:
-        if isinstance(output, List) and timeline is not None and can_stack(output.elements):
+    def _result(self, builder: Builder, output: Any, steps: Value | None) -> Value:
+        if isinstance(output, List) and steps and can_stack(output.elements):
             whole = output._whole or builder.add(Stack(output, output.length, builder.device_id)).output
-            return Value(whole, timeline)
+            return steps.holding(whole)
         if isinstance(output, (Connector, Matrix)) and output.ndim == 2:
             return Value(output if isinstance(output, Connector) else Connector(output))
         raise ValueError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import numbers
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from pyquagga import _dtypes
 from pyquagga.connector import Connector
-from pyquagga.network._field import Deferred, Field
+from pyquagga.network._field import Field, Unsaved
 from pyquagga.network._node import Node
 from pyquagga.utils import NoGradientWrapper
 
@@ -52,10 +51,16 @@ class Builder:
         return block
 
     def node_of(self, field: Field) -> Node:
-        return self.node.scope.node(field, self.node)
+        return self.node._scope.node(field, self.node)
 
     def value(self, field: Field) -> Value:
         return self.graph.value(self.node_of(field))
+
+    def stand_for(self, node: Node) -> Value:
+        """Be another name for `node`, also to whatever is tied to this one."""
+        value = self.graph.value(node)
+        self.node._stands_for, self.node._home = node, node._home
+        return value
 
     def floats(self, field: Field) -> Value:
         value = self.value(field)
@@ -98,13 +103,13 @@ class Builder:
         return node
 
     def setting(self, value: Any) -> Any:
-        return value._resolve(self) if isinstance(value, Deferred) else value
+        setting = self.node._scope.setting(value, self.width_of)
+        if isinstance(setting, Unsaved):
+            raise ValueError(f"the option {setting.name} could not be saved; give it to load again")
+        return setting
 
     def size(self, name: str, value: Any) -> int:
-        size = self.setting(value)
-        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
-            raise ValueError(f"{name} must be a whole number of 1 or more, not {size!r}")
-        return operator.index(size)
+        return require_count(name, self.setting(value))
 
     def chance(self, name: str, value: Any) -> float:
         chance = self.setting(value)
@@ -116,18 +121,27 @@ class Builder:
         """For this field's random numbers in this graph. It depends on no other field."""
         return seed_of(self.graph.seed, self.node.name, label)
 
-    def parameter(self, name: str, shape: tuple[int, int], init: Init, *, shared: bool = True) -> Connector:
-        """The field's parameter of that name, which the first graph makes. Only `shared` ones follow `tied`."""
+    def parameter(
+        self, name: str, shape: tuple[int, int], default: Init, init: Any = None, *, shared: bool = True
+    ) -> Connector:
+        """The field's parameter, which the first graph makes. Only a `shared` one follows `tied`."""
         node = self.node
         if name not in node.parameters:
-            home, store = node.home if shared else node.place, self.graph.network._store
-            full_name = f"{home}.{name}"
+            home, store = node._home if shared else node._place, self.graph.network._store
             if home != node.name:
-                node.parameters[name] = store.borrow(full_name, shape)
+                node.parameters[name] = store.borrow(f"{home}.{name}", shape, node._is_frozen)
             else:
-                node.parameters[name] = store.create(full_name, shape, self.setting(init), node.is_frozen)
+                init = node._scope.setting(init, self.width_of)  # Saved weights need none, so it may be lost.
+                init = default if init is None else init
+                node.parameters[name] = store.create(f"{home}.{name}", shape, init, node._is_frozen)
         parameter = node.parameters[name]
         return parameter if self.graph.training else NoGradientWrapper(parameter)
+
+
+def require_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}")
+    return int(value)
 
 
 def seed_of(*labels: object) -> int:

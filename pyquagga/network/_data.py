@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+import reprlib
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga import _dtypes
 from pyquagga._layout import round_up
 from pyquagga.blocks._examples import Column, Examples
 from pyquagga.network._schema import suggestion
@@ -44,7 +46,8 @@ class Batches(Protocol):
 class Inputs:
     """What a network's first graph found out about its inputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: str) -> None:
+        self._largest = float(np.finfo(_dtypes.NUMPY[dtype]).max)
         self.forms: dict[str, Form] = {}
         self._timelines: dict[str, str] = {}
 
@@ -65,11 +68,15 @@ class Inputs:
             raise ValueError(f"the network has no input {name!r}{suggestion(str(name), self.forms)}")
         if missing := [name for name in needed if name not in columns]:
             raise ValueError(f"the data lacks {', '.join(missing)}")
-        examples = Examples(
-            {name: columns[name] for name in needed}, [n for n in needed if self.forms[n].is_sequence]
-        )
+        given = {name: _listed(name, columns[name]) for name in needed}
+        try:
+            examples = Examples(given, [name for name in needed if self.forms[name].is_sequence])
+        except ValueError:
+            for name, values in given.items():
+                _check_each(name, values, self.forms[name])
+            raise
         for name, column in examples.columns.items():
-            _check(name, column, self.forms[name])
+            _check(name, column, self.forms[name], self._largest)
         self._check_lengths(examples)
         return examples
 
@@ -90,12 +97,19 @@ class Inputs:
             return data
         if isinstance(data, tuple) and len(data) == len(names):
             return dict(zip(names, data, strict=True))
-        rows = list(data) if isinstance(data, Iterable) else [None]
-        if rows and all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
-            return {name: [row[name] for row in rows] for name in rows[0]}
-        if all(isinstance(row, (tuple, list)) and len(row) == len(names) for row in rows):
-            return {name: [row[i] for row in rows] for i, name in enumerate(names)}
-        raise TypeError(f"data is a dict of lists, or a list of dicts or tuples, with: {', '.join(names)}")
+        usage = f"data is a dict of lists, or a list of dicts or tuples, with: {', '.join(names)}"
+        if isinstance(data, str) or not isinstance(data, Iterable):
+            raise TypeError(usage)
+        rows = []
+        for i, row in enumerate(data):
+            if isinstance(row, (tuple, list)) and len(row) == len(names):
+                row = dict(zip(names, row, strict=True))
+            if not isinstance(row, Mapping):
+                raise TypeError(f"{usage}; but example {i} is {reprlib.repr(row)}")
+            rows.append(row)
+            if row.keys() != rows[0].keys():
+                raise ValueError(f"example {i} has {list(row)}, but example 0 has {list(rows[0])}")
+        return {name: [row[name] for row in rows] for name in (rows[0] if rows else names)}
 
     def _check_lengths(self, examples: Examples) -> None:
         firsts: dict[str, tuple[str, Indexes]] = {}
@@ -106,15 +120,43 @@ class Inputs:
                     raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
 
 
-def _check(name: str, column: Column, form: Form) -> None:
+def _listed(name: str, values: Any) -> Any:
+    if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
+        raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
+    return values if hasattr(values, "__len__") else list(values)
+
+
+def _check_each(name: str, values: Any, form: Form) -> None:
+    """Find the example that keeps these from being one column. It is too slow for data that is sound."""
+    for i, example in enumerate(values):
+        try:
+            rows = Column(name, [example], form.is_sequence).rows
+        except ValueError:
+            rows = None
+        if rows is None or (len(rows) and rows.shape[1] != form.width):
+            raise ValueError(f"{name} takes {_wanted(form)}, but example {i} is {reprlib.repr(example)}")
+
+
+def _wanted(form: Form) -> str:
+    noun = "number" if form.classes is None else "id"
+    if not form.is_sequence:
+        return f"one {noun}" if form.width == 1 else f"{form.width} {noun}s"
+    return (
+        f"a sequence of {noun}s" if form.width == 1 else f"a sequence with {form.width} {noun}s at each step"
+    )
+
+
+def _check(name: str, column: Column, form: Form, largest: float) -> None:
     rows = column.rows
     if not len(rows):
         column.rows = rows.reshape(0, form.width)
         return
     if rows.shape[1] != form.width:
-        raise ValueError(f"{name} has a width of {form.width}, but its data has {rows.shape[1]}")
+        raise ValueError(f"{name} takes {_wanted(form)}, but its examples have a width of {rows.shape[1]}")
     if form.classes is None:
         wrong, wanted = ~np.isfinite(rows), "finite numbers"
+        if rows.dtype == np.float64:  # They must stay so in the network's dtype.
+            wrong |= np.abs(rows) > largest
     else:
         wrong, wanted = (rows < 0) | (rows >= form.classes), f"ids in 0..{form.classes - 1}"
         if rows.dtype.kind == "f":

@@ -12,6 +12,13 @@ if TYPE_CHECKING:
 REQUIRED: Any = object()
 
 
+class Unsaved:
+    """In a loaded network, the value of an option that its folder could not hold."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
 class FieldError(ValueError):
     """A mistake in a declaration. The message names the field."""
 
@@ -19,6 +26,12 @@ class FieldError(ValueError):
 class Declaration:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return instance._bound(self) if hasattr(instance, "_bound") else self
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        raise AttributeError("fields and options are fixed; give options at instantiation, or subclass")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__.strip('_')}(...)"
 
 
 def _arithmetic(op: Callable[[Any, Any], Any]) -> Any:
@@ -39,9 +52,6 @@ class Deferred(Declaration):
             "an Option has no value in a class body; pass it to a field, or choose by subclassing"
         )
 
-    def _resolve(self, builder: Builder) -> Any:
-        raise NotImplementedError
-
 
 class Option(Deferred):
     """A size or setting that is given at instantiation, under its name. Without a default it is required."""
@@ -49,24 +59,15 @@ class Option(Deferred):
     def __init__(self, default: Any = REQUIRED) -> None:
         self.default = default
 
-    def _resolve(self, builder: Builder) -> Any:
-        return builder.node.scope.option(self)
-
 
 class Derived(Deferred):
     def __init__(self, formula: Callable[..., Any], *operands: Any) -> None:
-        self._formula, self._operands = formula, operands
-
-    def _resolve(self, builder: Builder) -> Any:
-        return self._formula(*map(builder.setting, self._operands))
+        self.formula, self.operands = formula, operands
 
 
 class Width(Deferred):
     def __init__(self, field: Field) -> None:
-        self._field = field
-
-    def _resolve(self, builder: Builder) -> Any:
-        return builder.width_of(self._field)
+        self.field = field
 
 
 class Field(Declaration):
@@ -83,10 +84,10 @@ class Field(Declaration):
     @property
     def mask(self) -> Any:
         """For a sequence: a field of one column, which is 1 on its steps and 0 on the padding."""
-        return _Mask(self)
+        return Mask(self)
 
     def _build(self, builder: Builder) -> Value:
-        """Add its blocks to a graph. This runs once for each graph, and the first is made at instantiation."""
+        """Add its blocks to a graph. This runs once for each, and the first is made at instantiation."""
         raise NotImplementedError
 
     def _references(self) -> Iterator[Any]:
@@ -96,7 +97,7 @@ class Field(Declaration):
             yield self._tied
 
 
-class _Mask(Field):
+class Mask(Field):
     def _build(self, builder: Builder) -> Value:
         steps = builder.sequence(self._inputs[0])
         return steps.holding(builder.graph.mask_of(steps, even_if_full=True))

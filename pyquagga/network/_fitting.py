@@ -12,12 +12,6 @@ from pyquagga.network._passes import Metrics
 from pyquagga.network._schema import suggestion
 
 
-def require_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}")
-    return int(value)
-
-
 def require_positive(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a number above 0, not {value!r}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
+from pyquagga.network._field import Unsaved
 from pyquagga.network._store import WeightsError
 
 if TYPE_CHECKING:
@@ -22,15 +23,20 @@ N = TypeVar("N", bound="Network")
 
 
 def save(network: Network, folder: str | os.PathLike[str]) -> None:
-    options = {
-        name: v.item() if isinstance(v, np.generic) else v for name, v in network._scope.options.items()
+    defaults, options, unsaved = network._defaults(), {}, []
+    for name, value in network._scope.options.items():
+        try:
+            options[name] = _plain(value)
+        except TypeError:  # Such as a class or an initializer.
+            unsaved += [] if value is defaults[name] else [name]
+    config = {
+        "model": "network",
+        "class": type(network).__name__,
+        "options": options,
+        "unsaved_options": unsaved,
+        "seed": network._seed,
+        "steps": network._steps_taken,
     }
-    # Any other value, such as an initializer, is left to the class's default or to the caller of `load`.
-    plain = {
-        name: v for name, v in options.items() if v is None or isinstance(v, (int, str)) or _is_finite(v)
-    }
-    config = {"model": "network", "class": type(network).__name__, "options": plain}
-    config |= {"seed": network._seed, "steps": network._steps_taken}  # type: ignore[dict-item]
     weights = network.state_dict()
     if bad := [name for name, array in weights.items() if not np.isfinite(array).all()]:
         raise CheckpointError(
@@ -57,6 +63,7 @@ def load(
             "model": "network",
             "class": str(name),
             "options": dict(saved),
+            "unsaved_options": list(unsaved),
             "seed": int(seed),
             "steps": int(steps),
         }:
@@ -65,19 +72,26 @@ def load(
             raise CheckpointError(f"{folder} holds a ready-made {job}; open it with pyquagga.text.load")
         case _:
             raise checkpoint.damaged(CONFIG, "does not describe a network")
+    saved |= {str(key): Unsaved(key) for key in unsaved}
+    known = {key: value for key, value in saved.items() if key in cls._defaults()}
     try:
-        known = {key: value for key, value in saved.items() if key in cls._members}
         network = cls._restored(known | dict(options), files[WEIGHTS], seed, device_id)
     except WeightsError as error:
         raise CheckpointError(
-            f"{checkpoint.path / WEIGHTS} {error}; load it with the class that saved it, {name}, as it was then"
+            f"{checkpoint.path / WEIGHTS} {error}; load it with the class that saved it, {name}, unchanged"
         ) from None
     network._steps_taken = steps
     return network
 
 
-def _is_finite(value: Any) -> bool:
-    return isinstance(value, float) and bool(np.isfinite(value))
+def _plain(value: Any) -> Any:
+    """As JSON holds it, or TypeError."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, (list, tuple)):
+        return [_plain(each) for each in value]
+    if value is None or isinstance(value, (int, str)) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    raise TypeError
 
 
 def _refuse_other_model(checkpoint: Checkpoint) -> None:

@@ -69,7 +69,7 @@ class Graph:
             value = self._values[node, role] = self._build(node, role)
         except FieldError:
             raise
-        except (ValueError, TypeError, NotImplementedError) as error:
+        except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
             raise FieldError(f"{type(self.network).__name__}.{node.name}: {error}") from error
         return value
 
@@ -100,15 +100,15 @@ class Graph:
         call_each(self.blocks, "reset_state")
 
     def _build(self, node: Node, role: str) -> Value:
-        builder, field = Builder(self, node), node.field
+        builder, field = Builder(self, node), node._field
         is_first = not role and "width" not in vars(node)
         if is_first:
-            node.is_frozen |= bool(builder.setting(field._frozen))
+            node._is_frozen |= bool(builder.setting(field._frozen))
             if field._tied is not None:
-                node.home = builder.learn_about(field._tied).home
+                node._home = builder.learn_about(field._tied)._home
         value: Value = getattr(field, f"_build_{role}" if role else "_build")(builder)
         if is_first:
-            node.width, node.is_sequence = value.width, value.timeline is not None
+            node.width, node._is_sequence = value.width, value.timeline is not None
         return value
 
     def _steps_of(self, name: str) -> ShapeElement:

@@ -17,7 +17,7 @@ class Data(Source):
         self._width, self._classes = width, classes
 
     def _build(self, builder: Builder) -> Value:
-        if builder.node.scope.part is not None:
+        if builder.node._scope.part is not None:
             raise ValueError("a Part gets its values through Input(), and data belongs to the Network")
         width = builder.size("width", self._width)
         classes = None if self._classes is None else builder.size("the number of ids", self._classes)

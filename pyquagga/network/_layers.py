@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _POOLS: dict[str, Any] = {
 
 
 class Embedding(Field):
-    """A learnt vector for each id, in the table `W`, standard normal at first. A step's several ids add up."""
+    """A learnt vector for each id, in the table `W`, standard normal at first. A step's ids add up."""
 
     def __init__(
         self,
@@ -38,34 +38,38 @@ class Embedding(Field):
         self._width, self._init = width, init
 
     def _build(self, builder: Builder) -> Value:
-        ids, init = builder.ids(self._inputs[0]), builder.setting(self._init)
+        ids = builder.ids(self._inputs[0])
         shape = (ids.classes or 0, builder.size("width", self._width))
-        W = builder.parameter("W", shape, normal(1.0) if init is None else init)
+        W = builder.parameter("W", shape, normal(1.0), self._init)
         return ids.holding(builder.add(BagBlock(W, ids.output)).output)
 
     def _offer_load_vectors(
         self, node: Node, path: str | Path, words: Sequence[str], encoding: str | None = None
     ) -> int:
-        """Take the vectors of `words`, given by id, from a word2vec or GloVe text file. Return how many it has."""
-        from pyquagga.text._vectors import read_vectors
+        """Take the vectors of `words`, listed by id, from a word2vec or GloVe text file.
 
-        table = node.parameters["W"].to_host()
+        Return how many of them it has. The others keep their vectors.
+        """
+        from pyquagga._readers.vectors import read_vectors
+
+        W = node.parameters["W"]
+        if isinstance(words, (str, Mapping, Set)) or len(words) != W.shape[0]:
+            raise ValueError(f"{node.name} needs a list of the words of its {W.shape[0]} ids, in that order")
         vectors = read_vectors(Path(path), words, warnings.warn, encoding=encoding)
-        if (len(words), vectors.width) != table.shape:
-            raise ValueError(
-                f"{node.name} has {len(table)} ids of width {table.shape[1]}, "
-                f"not {len(words)} words of width {vectors.width}"
-            )
+        if vectors.width != W.shape[1]:
+            raise ValueError(f"{node.name} has a width of {W.shape[1]}, but {path} has {vectors.width}")
+        table = W.to_host()
         for number, word in enumerate(words):
             table[number] = vectors.found.get(word, table[number])
-        node.parameters["W"].assign_npa(node.parameters["W"].last_modif_context, table)
+        W.assign_npa(node._scope.network._context, table)
         return len(vectors.found)
 
 
 class Dense(Field):
     """``activation(x @ W + b)``, where `activation` is None, 'sigmoid', 'tanh' or 'relu'.
 
-    Tied to an Embedding, it uses that table's transpose as W.
+    Both start within ±1/√(x's width), unless `init` gives W. Tied to an Embedding, it uses that table's
+    transpose as W, and keeps a bias of its own.
     """
 
     def __init__(
@@ -84,12 +88,11 @@ class Dense(Field):
 
     def _build(self, builder: Builder) -> Value:
         x, width = builder.floats(self._inputs[0]), builder.size("width", self._width)
-        default, init = uniform(x.width**-0.5), builder.setting(self._init)
-        transposes = self._transposes(builder)
+        default, transposes = uniform(x.width**-0.5), self._transposes(builder)
         if transposes:
             W = _transposed(builder.parameter("W", (width, x.width), default))
         else:
-            W = builder.parameter("W", (x.width, width), default if init is None else init)
+            W = builder.parameter("W", (x.width, width), default, self._init)
         b = (
             builder.parameter("b", (1, width), default, shared=not transposes)
             if builder.setting(self._bias)
@@ -104,8 +107,8 @@ class Dense(Field):
     def _transposes(self, builder: Builder) -> bool:
         if self._tied is None:
             return False
-        home = builder.learn_about(self._tied).home
-        return isinstance(builder.graph.network._node(home).field, Embedding)
+        home = builder.learn_about(self._tied)._home
+        return isinstance(builder.graph.network._node(home)._field, Embedding)
 
 
 def _transposed(table: Connector) -> Connector:

@@ -71,7 +71,7 @@ class SoftmaxCe(Loss):
 
 
 class SigmoidCe(Loss):
-    """The cross-entropy of ``sigmoid(scores)``, each against a target in [0, 1]. It predicts those chances."""
+    """The cross-entropy of ``sigmoid(scores)``, against targets in [0, 1]. It predicts those chances."""
 
     def _build(self, builder: Builder) -> Value:
         if (classes := builder.value(self._inputs[1]).classes) not in (None, 2):

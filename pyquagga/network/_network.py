@@ -17,9 +17,10 @@ from pyquagga.blocks._examples import Examples
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.network import _fitting, _folder
-from pyquagga.network._builder import seed_of
+from pyquagga.network._apply import Parameter
+from pyquagga.network._builder import require_count, seed_of
 from pyquagga.network._data import Inputs, ShuffledBatches
-from pyquagga.network._field import Declaration, FieldError
+from pyquagga.network._field import Declaration, Field, FieldError
 from pyquagga.network._graph import Graph, Target
 from pyquagga.network._inputs import Data
 from pyquagga.network._losses import Loss
@@ -57,7 +58,7 @@ class Network(Schema):
         *("probabilities", "save", "state_dict", "summary", "device_id", "seed"),
     )
 
-    def __init__(self, *, seed: int = 0, device_id: int | None = None, **options: Any) -> None:
+    def __init__(self, /, *, seed: int = 0, device_id: int | None = None, **options: Any) -> None:
         self._set_up(options, operator.index(seed), device_id, None)
 
     @property
@@ -94,19 +95,20 @@ class Network(Schema):
         _fitting.require_metric(monitor, self._evaluation.scores)
         seed = seed_of(self._seed, self._steps_taken)  # A second fit must not repeat the first's draws.
         batches = ShuffledBatches(
-            self._inputs, examples, _fitting.require_count("batch", batch), seed if shuffle else None
+            self._inputs, examples, require_count("batch", batch), seed if shuffle else None
         )
         recipe = Recipe(
             steps=math.ceil(_fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
             rate=lr if hasattr(lr, "value") else _fitting.require_positive("lr", lr),
             validation_period=batches.steps_per_epoch,
             seed=seed,
-            patience=None if patience is None else _fitting.require_count("patience", patience),
+            patience=None if patience is None else require_count("patience", patience),
             monitor=monitor,
         )
         if optimizer is not None:
             recipe = replace(recipe, optimizer=optimizer)
-        history, validation = History(), held_out and partial(self._evaluation.queue, held_out)
+        history = History()
+        validation = None if held_out is None else partial(self._evaluation.queue, held_out)
         lines = _fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
         try:
             Trainer(self, batches, recipe, history, validation).train(lines, observers)
@@ -137,8 +139,8 @@ class Network(Schema):
 
     def build(self, batch: int, length: int = 1) -> Wiring:
         """The network as a Model of ordinary blocks, for a loop of your own, with room for such batches."""
-        sizes = _fitting.require_count("batch", batch), _fitting.require_count("length", length)
-        targets = [(node, "") for node in self._scope.nodes.values()]
+        sizes = require_count("batch", batch), require_count("length", length)
+        targets = [(node, "") for node in self._scope.walk()]
         return Wiring(
             Graph(self, targets, *sizes, training=True, seed=seed_of(self._seed, self._steps_taken))
         )
@@ -159,7 +161,7 @@ class Network(Schema):
         _folder.save(self, folder)
 
     @classmethod
-    def load(cls, folder: _Path, *, device_id: int | None = None, **options: Any) -> Self:
+    def load(cls, folder: _Path, /, *, device_id: int | None = None, **options: Any) -> Self:
         """The saved network, on the current processor type. `options` replace the saved ones."""
         return _folder.load(cls, folder, device_id, options)
 
@@ -190,7 +192,7 @@ class Network(Schema):
         self._seed, self._steps_taken = seed, 0
         self._device_id = Context.default(device_id).device_id
         self._store = Store(seed, self._settings["dtype"], self._device_id, weights)
-        self._inputs = Inputs()
+        self._inputs = Inputs(self._settings["dtype"])
         self._passes: dict[tuple[Target, ...], Pass] = {}
         if not self._fields(Data):
             raise FieldError(f"{type(self).__name__} declares no input, such as Tokens or Vector")
@@ -198,12 +200,11 @@ class Network(Schema):
         fields = self._fields(Data) | self._fields()
         graph = Graph(self, [(self._scope.node(field), "") for field in fields.values()], 2, 2)
         self._store.close()
-        values = {node: graph.value(node).output for node in self._scope.walk()}
-        # A Part may stand for a loss inside it, which comes first.
-        by_block = {
-            id(block): node for node, block in reversed(values.items()) if not isinstance(block, Connector)
-        }
-        self._losses = list(by_block.values())[::-1]
+        self._losses = [
+            node
+            for node in self._scope.walk()
+            if node._source is node and not isinstance(graph.value(node).output, Connector)
+        ]
 
     def _bound(self, member: Declaration) -> Any:
         return self._scope.bound(member)
@@ -222,14 +223,21 @@ class Network(Schema):
         return self._losses
 
     def _node(self, field: str | Node) -> Node:
-        nodes, name = {node.name: node for node in self._scope.walk()}, getattr(field, "name", field)
-        if isinstance(name, str) and isinstance(getattr(self, name, None), Node):
-            return getattr(self, name)  # type: ignore[no-any-return]
+        name = field.name if isinstance(field, Node) else field
         if not isinstance(name, str):
-            raise TypeError(f"inputs are given by name, as in predict({next(iter(self._inputs.forms))}=...)")
+            first = next(iter(self._inputs.forms))
+            raise TypeError(f"a field's name comes first, and inputs go by theirs, as in {first}=...")
+        nodes = {node.name: node for node in self._scope.walk()}
+        nodes |= {key: self._scope.node(f) for key, f in self._members.items() if isinstance(f, Field)}
         if name not in nodes:
             raise ValueError(f"{type(self).__name__} has no field {name!r}{suggestion(name, nodes)}")
         return nodes[name]
+
+    def _outputs(self) -> list[Node]:
+        """What the network is asked for by default: the losses that can predict, or else its last value."""
+        values = [node for node in self._scope.walk() if node._source not in self._losses]
+        named = [node for node in values if node._user is None and not isinstance(node._field, Data)]
+        return [node for node in self._losses if isinstance(node._field, Loss)] or (named or values)[-1:]
 
     def _examples(self, data: Any, user: Pass, name: str) -> Examples:
         examples = self._inputs.examples(data, user.needs)
@@ -238,22 +246,18 @@ class Network(Schema):
         return examples
 
     def _ask(self, field: str | Node | None, role: str, inputs: Mapping[str, Any]) -> Any:
-        if field is not None:
-            nodes = [self._node(field)]
-        else:
-            nodes = [node for node in self._losses if isinstance(node.field, Loss)]
-            nodes = nodes or [node for node in self._scope.nodes.values() if node not in self._losses][-1:]
+        nodes = self._outputs() if field is None else [self._node(field)]
+        targets = []
         for node in nodes:
-            if not isinstance(node.field, Loss) and (role == "probabilities" or node in self._losses):
+            source = node._source
+            if isinstance(source._field, Loss):
+                targets.append((source, role))
+            elif role == "probabilities" or source in self._losses or isinstance(source._field, Parameter):
                 raise ValueError(f"{node.name} gives no {role}; name another field")
-        results = self._collect(
-            [(node, role if isinstance(node.field, Loss) else "") for node in nodes], inputs
-        )
-        return (
-            results[0]
-            if len(nodes) == 1
-            else {node.name: each for node, each in zip(nodes, results, strict=True)}
-        )
+            else:
+                targets.append((source, ""))
+        results = self._collect(targets, inputs)
+        return dict(zip((node.name for node in nodes), results, strict=True)) if nodes[1:] else results[0]
 
     def _collect(self, targets: Iterable[Target], inputs: Any) -> list[Any]:
         key = tuple(targets)

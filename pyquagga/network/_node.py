@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pyquagga.connector import Connector
-from pyquagga.network._field import Declaration, Field, Option
+from pyquagga.network._field import Declaration, Deferred, Derived, Field, Option, Width
 from pyquagga.network._schema import Schema
 
 if TYPE_CHECKING:
@@ -25,16 +26,28 @@ class Scope:
     part: Node | None = None
     nodes: dict[Field, Node] = field(default_factory=dict)
 
-    def option(self, option: Option) -> Any:
-        if option not in self.schema._origins:
-            raise ValueError(f"its Option must have a name of its own in {self.schema.__name__}")
-        return self.options[self.schema._origins[option][1]]
-
     def bound(self, member: Declaration) -> Any:
         """What reading a member from an instance gives."""
         if isinstance(member, Field):
             return self.node(member)
-        return self.option(member) if isinstance(member, Option) else member
+        return self.setting(member, lambda field: self.node(field).width)
+
+    def setting(self, value: Any, width_of: Callable[[Field], int], within: tuple[str, ...] = ()) -> Any:
+        """What `value` comes to. A name means its latest override, except `within` that override."""
+        if not isinstance(value, Deferred):
+            return value
+        _, name = self.schema._origins.get(value, (None, ""))
+        if name in self.options:
+            return self.options[name]
+        if name and name not in within:
+            return self.setting(self.schema._members[name], width_of, (*within, name))
+        if isinstance(value, Width):
+            return width_of(value.field)
+        if isinstance(value, Derived):
+            return value.formula(*(self.setting(each, width_of, within) for each in value.operands))
+        if isinstance(value, Option) and name:
+            return value.default
+        raise ValueError(f"its Option must have a name of its own in {self.schema.__name__}")
 
     def node(self, wanted: Field, user: Node | None = None) -> Node:
         """The node that `user` means by `wanted`.
@@ -42,54 +55,78 @@ class Scope:
         As with methods, it is the latest override. But where the user's own class has overridden the name,
         a mention of the older field can only mean that one.
         """
-        owner, name = self.schema._origins.get(wanted, (user.owner if user else self.schema, ""))
-        if name and (user is None or user.owner._members.get(name) is wanted):
-            wanted = self.schema._members[name]
+        members, origins = self.schema._members, self.schema._origins
+        owner, name = origins.get(wanted, (user._owner if user else self.schema, ""))
+        if name and (user is None or getattr(user._owner, name, wanted) is wanted):
+            wanted = members[name]
             if not isinstance(wanted, Field):
                 raise ValueError(f"it uses {name}, which {self.schema.__name__} has replaced by {wanted!r}")
-            owner, name = self.schema._origins[wanted]
+            owner, name = origins[wanted]
         if wanted not in self.nodes:
-            if not name:  # One that is written inside another goes by that one's name and its own kind.
-                name = f"{user.local_name if user else ''}.{type(wanted).__name__.strip('_').lower()}"
-            elif self.schema._members[name] is not wanted:
-                name += ".inherited"
-            taken = {node.local_name for node in self.nodes.values()}
-            name = next(
-                each for n in range(len(taken) + 1) if (each := f"{name}{n + 1 if n else ''}") not in taken
-            )
-            self.nodes[wanted] = Node(wanted, self, owner, name)
+            if user is None or members.get(name) is wanted:
+                self.nodes[wanted] = Node(wanted, self, owner, name)
+            else:
+                self.nodes[wanted] = Node(wanted, self, owner, self._name_for(wanted, name, user), user)
         return self.nodes[wanted]
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self, user: Node | None = None) -> Iterator[Node]:
+        """Every node, each after those that are written inside it, and a Part after its members."""
+        for node in [node for node in self.nodes.values() if node._user is user]:
+            yield from self.walk(node)
+            if node._inner is not None:
+                yield from node._inner.walk()
+            yield node
+
+    def _name_for(self, field: Field, former_name: str, user: Node) -> str:
+        """One that is written inside another goes by that one's name and its own kind."""
+        kind = type(field).__name__.strip("_").lower()
+        stem = f"{former_name}.inherited" if former_name else f"{user._local_name}.{kind}"
+        taken = {node._local_name for node in self.nodes.values()}
         for node in self.nodes.values():
-            yield from [node] if node.inner is None else [*node.inner.walk(), node]
+            if isinstance(node._field, Schema):
+                taken |= {f"{node._local_name}.{member}" for member in node._field._members}
+        names = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
+        return next(name for name in names if name not in taken)
 
 
 class Node:
     """A field of one network. It has a `name`, a `width` and its `parameters` by their short names."""
 
+    # Known once the first graph has built it.
     width: int
-    is_sequence: bool
+    _is_sequence: bool
 
-    def __init__(self, field: Field, scope: Scope, owner: type[Schema], local_name: str) -> None:
-        self.field, self.scope, self.owner, self.local_name = field, scope, owner, local_name
+    def __init__(
+        self, field: Field, scope: Scope, owner: type, local_name: str, user: Node | None = None
+    ) -> None:
+        self._field, self._scope, self._owner, self._local_name = field, scope, owner, local_name
+        self._user = user  # If it has no name of its own: the node that it is written inside.
         part = scope.part
         self.name: str = f"{part.name}.{local_name}" if part else local_name
-        # Whose parameters it uses: by the ties of the Parts around it, and by its own too.
-        self.place: str = f"{part.home}.{local_name}" if part else local_name
-        self.home = self.place
-        self.is_frozen: bool = part is not None and part.is_frozen
         self.parameters: dict[str, Connector] = {}
-        self.inner: Scope | None = None
+        # Whose parameters it uses: by the ties of the Parts around it, and by its own too.
+        self._place: str = f"{part._home}.{local_name}" if part else local_name
+        self._home: str = self._place
+        self._is_frozen: bool = part is not None and part._is_frozen
+        self._inner: Scope | None = None  # a Part's
+        self._stands_for: Node | None = None  # If it only passes on another's value.
+
+    @property
+    def _source(self) -> Node:
+        """The node that computes its value."""
+        return self if self._stands_for is None else self._stands_for._source
 
     def __getattr__(self, name: str) -> Any:
         """The members of a Part, and what a kind of field offers besides."""
-        inner, offer = vars(self).get("inner"), getattr(vars(self).get("field"), f"_offer_{name}", None)
-        if inner is not None and isinstance(inner.schema._members.get(name), Declaration):
-            return inner.bound(inner.schema._members[name])
-        if offer is None:
-            raise AttributeError(f"the field {vars(self).get('name')} has no attribute {name!r}")
-        return functools.update_wrapper(functools.partial(offer, self), offer)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._inner is not None and isinstance(self._inner.schema._members.get(name), Declaration):
+            return self._inner.bound(self._inner.schema._members[name])
+        if offer := getattr(type(self._field), f"_offer_{name}", None):
+            return functools.update_wrapper(functools.partial(offer, self._field, self), offer, updated=())
+        if self._stands_for is not None and hasattr(self._stands_for, name):
+            return getattr(self._stands_for, name)
+        raise AttributeError(f"the field {self.name} has no attribute {name!r}")
 
     def __repr__(self) -> str:
-        return f"<{type(self.field).__name__} {self.name}>"
+        return f"<{type(self._field).__name__.strip('_')} {self.name}>"

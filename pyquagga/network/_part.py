@@ -6,7 +6,7 @@ from typing import Any
 
 from pyquagga.network._builder import Builder, Value
 from pyquagga.network._field import Declaration, Deferred, Field
-from pyquagga.network._node import Node, Scope
+from pyquagga.network._node import Scope
 from pyquagga.network._schema import Schema, Source
 
 
@@ -17,10 +17,11 @@ class Input(Source):
         super().__init__()
 
     def _build(self, builder: Builder) -> Value:
-        part = builder.node.scope.part
-        if part is None or not isinstance(part.field, Part):
+        part = builder.node._scope.part
+        if part is None or not isinstance(part._field, Part):
             raise ValueError("Input() belongs in a Part; a Network takes Tokens, Label, Vector or Vectors")
-        return Builder(builder.graph, part).value(part.field._bindings()[builder.node.local_name])
+        given = part._scope.node(part._field._bindings()[builder.node._local_name], part)
+        return builder.stand_for(given)
 
 
 class Part(Schema, Field):
@@ -34,7 +35,7 @@ class Part(Schema, Field):
     _reserved = ("tied", "frozen")
 
     def __init__(
-        self, *inputs: Field, tied: Field | None = None, frozen: bool | Deferred = False, **given: Any
+        self, /, *inputs: Field, tied: Field | None = None, frozen: bool | Deferred = False, **given: Any
     ) -> None:
         names = list(self._fields(Input))
         self._named_inputs = {name: given.pop(name) for name in names[len(inputs) :] if name in given}
@@ -43,7 +44,7 @@ class Part(Schema, Field):
 
     def _bound(self, member: Declaration) -> Any:
         if isinstance(member, Field):
-            return _Member(self, member)
+            return _Member(self, next(name for name, each in self._members.items() if each is member), member)
         raise AttributeError(f"the options of a {type(self).__name__} are known only inside it")
 
     def _bindings(self) -> dict[str, Field]:
@@ -54,34 +55,42 @@ class Part(Schema, Field):
         return dict(zip(names, in_order, strict=False)) | self._named_inputs
 
     def _build(self, builder: Builder) -> Value:
-        node, fields = builder.node, self._fields()
-        if node.inner is None:
-            self._bindings()
-            options = self._option_values({name: builder.setting(each) for name, each in self._given.items()})
-            node.inner = Scope(node.scope.network, type(self), options, node)
-            for field in fields.values():
-                builder.graph.value(node.inner.node(field))
+        node, fields = builder.node, list(self._fields().values())
         if not fields:
             raise ValueError(f"{type(self).__name__} has no fields")
+        if node._inner is None:
+            self._bindings()
+            given = {name: node._scope.setting(each, builder.width_of) for name, each in self._given.items()}
+            node._inner = Scope(node._scope.network, type(self), self._option_values(given), node)
+            for member in [node._inner.node(field) for field in fields]:
+                builder.graph.value(member)
         output = self._members.get("output")
-        return builder.graph.value(
-            node.inner.node(output if isinstance(output, Field) else [*fields.values()][-1])
-        )
+        node._stands_for = node._inner.node(output if isinstance(output, Field) else fields[-1])
+        return builder.graph.value(node._stands_for)
 
 
 class _Member(Field):
     """A field inside one use of a Part."""
 
-    def __init__(self, part: Field, member: Field) -> None:
+    def __init__(self, part: Field, name: str, member: Field) -> None:
         super().__init__(part)
-        self._member = member
+        self._name, self._member = name, member
 
-    def _target(self, builder: Builder) -> Node:
-        inner = builder.learn_about(self._inputs[0]).inner
-        assert inner is not None
-        return inner.node(self._member)
+    def __getattr__(self, name: str) -> Any:
+        """The members of a Part within a Part."""
+        inner = None if name.startswith("_") else getattr(self._member, name)
+        if not isinstance(inner, _Member):
+            raise AttributeError(name)
+        return _Member(self, name, inner._member)
 
     def _build(self, builder: Builder) -> Value:
-        target = self._target(builder)
-        builder.node.home = target.home  # for whatever is tied to it
-        return builder.graph.value(target)
+        part = builder.learn_about(self._inputs[0])
+        while part._inner is None and part._stands_for is not None:
+            part = part._stands_for
+        if part._inner is None:
+            raise ValueError(f"it uses a member of {part.name}, which is no longer a Part")
+        # An override of the Part need not derive from it, so the member is found by name.
+        member = part._inner.schema._members.get(self._name)
+        if not isinstance(member, Field):
+            raise ValueError(f"it uses {part.name}.{self._name}, which {part._inner.schema.__name__} lacks")
+        return builder.stand_for(part._inner.node(member))

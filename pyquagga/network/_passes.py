@@ -100,7 +100,7 @@ class Evaluation(Pass):
         self._judged = [
             node
             for node in self._losses
-            if isinstance(node.field, Loss) and type(node.field)._hits is not Loss._hits
+            if isinstance(node._field, Loss) and type(node._field)._hits is not Loss._hits
         ]
         judging = [(node, role) for node in self._judged for role in ("prediction", "targets")]
         super().__init__(network, [*((node, "") for node in self._losses), *judging])
@@ -124,7 +124,7 @@ class Evaluation(Pass):
 
         def add_hits(node: Any, mask: Any, *arrays: NDArray[Any]) -> None:
             totals[node.name, "accuracy"] += float(
-                np.sum(node.field._hits(*arrays).mean(-1, keepdims=True), where=mask)
+                np.sum(node._field._hits(*arrays).mean(-1, keepdims=True), where=mask)
             )
 
         context = self._network._context

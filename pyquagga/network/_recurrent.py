@@ -66,7 +66,7 @@ class Recurrent(Field):
         layer = blocks.SequencerBlock(
             self._block,
             [W, R, b, None],
-            [List._of_steps(x), mask and List._of_steps(mask)],
+            [List._of_steps(x), None if mask is None else List._of_steps(mask)],
             ["h"],
             cell.states,
             reverse="reverse" in prefix,
@@ -78,9 +78,11 @@ class Recurrent(Field):
         return h
 
     def _offer_to_pytorch(self, node: Node, prefix: str = "") -> dict[str, Any]:
+        """The weights as numpy arrays, under `prefix` and the names in PyTorch's state dict."""
         return _pytorch.to_state_dict(node, self._block._cell, prefix)
 
     def _offer_load_pytorch(self, node: Node, state_dict: Mapping[str, Any], prefix: str = "") -> None:
+        """Take the weights from the entries that start with `prefix`. On any mismatch nothing changes."""
         _pytorch.load_state_dict(node, self._block._cell, state_dict, prefix)
 
 

@@ -11,7 +11,7 @@ from pyquagga.network._field import REQUIRED, Declaration, Field, FieldError, Op
 
 class Schema:
     _members: ClassVar[dict[str, Any]] = {}  # by name, in order of declaration, overrides applied
-    _origins: ClassVar[dict[Declaration, tuple[type[Schema], str]]] = {}  # overridden ones too
+    _origins: ClassVar[dict[Declaration, tuple[type, str]]] = {}  # where each was declared, if overridden too
     _reserved: ClassVar[Collection[str]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -20,10 +20,16 @@ class Schema:
         for base in reversed(cls.__mro__):
             for name, value in vars(base).items():
                 if isinstance(value, Declaration):
-                    cls._origins.setdefault(value, (base if issubclass(base, Schema) else cls, name))
+                    cls._origins.setdefault(value, (base, name))
                 if isinstance(value, Declaration) or name in cls._members:
                     cls._members[name] = value
-        for name, value in vars(cls).items():
+        # A subclass changes a default by assigning a plain value, and the name stays an option.
+        for name in [name for each, (_, name) in cls._origins.items() if isinstance(each, Option)]:
+            if not isinstance(cls._members[name], Declaration):
+                cls._members[name] = option = Option(cls._members[name])
+                cls._origins[option] = cls, name
+                setattr(cls, name, option)
+        for name, value in (cls._members | dict(vars(cls))).items():
             cls._check_member(name, value)
 
     @classmethod
@@ -36,11 +42,17 @@ class Schema:
         return {name: each for each, name in names.items()}
 
     @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {
+            name: each.default
+            for name, each in cls._members.items()
+            if isinstance(each, Option) and cls._origins[each][1] == name
+        }
+
+    @classmethod
     def _option_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """`given`, with the defaults of the rest. A subclass changes a default by assigning a plain value."""
-        names = [name for each, (_, name) in cls._origins.items() if isinstance(each, Option)]
-        members = {name: cls._members[name] for name in names}
-        values = {name: each.default if isinstance(each, Option) else each for name, each in members.items()}
+        """`given`, with the defaults of the rest."""
+        values = cls._defaults()
         for name in given.keys() - values.keys():
             raise TypeError(f"{cls.__name__} has no option {name!r}{suggestion(name, values)}")
         values |= given

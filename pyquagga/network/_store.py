@@ -42,11 +42,13 @@ class Store:
             self.container.trainable_parameters[name] = parameter
         return parameter
 
-    def borrow(self, name: str, shape: tuple[int, int]) -> Connector:
+    def borrow(self, name: str, shape: tuple[int, int], frozen: bool) -> Connector:
         parameter = self.container.parameters.get(name)
         if parameter is None or parameter.shape != shape:
             found = "does not exist" if parameter is None else f"has shape {parameter.shape}"
             raise ValueError(f"being tied, it needs {name} of shape {shape}, but that {found}")
+        if frozen and parameter.bpropagable:
+            raise ValueError(f"it is frozen, but tied to {name}, which is not")
         return parameter
 
     def close(self) -> None:
@@ -61,6 +63,8 @@ class Store:
         values = np.asarray(init(rng, shape) if callable(init) else init)
         if values.shape not in ((), shape) or values.dtype.kind not in "fiu":
             raise ValueError(f"init must give a number or an array of shape {shape}, not {values.shape}")
+        if not np.isfinite(values).all():
+            raise ValueError("init must give finite numbers")
         return np.broadcast_to(values, shape)
 
     @staticmethod

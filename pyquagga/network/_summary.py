@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from pyquagga.network._node import Scope
+from pyquagga.network._node import Node, Scope
 
 
 def summarise(scope: Scope) -> str:
-    rows, seen = [("field", "kind", "shape", "parameters")], set()
+    rows = [("field", "kind", "shape", "parameters")]
     for node in scope.walk():
-        own = [parameter for parameter in node.parameters.values() if parameter not in seen]
-        seen.update(own)
-        notes = ["tied"] * (len(own) < len(node.parameters)) + ["frozen"] * any(
-            not p.bpropagable for p in own
-        )
-        count = f"{sum(parameter.nelems for parameter in own):,}" if own else ""
-        shape = "loss" if node in scope.network._losses else f"{'T × ' * node.is_sequence}{node.width:,}"
-        rows.append(
-            (node.name, type(node.field).__name__.strip("_"), shape, ", ".join(filter(None, [*notes, count])))
-        )
-    frozen = sum(parameter.nelems for parameter in seen if not parameter.bpropagable)
-    rows.append(("total", "", "", f"{sum(parameter.nelems for parameter in seen):,}"))
-    rows += [("frozen", "", "", f"{frozen:,}")] if frozen else []
+        if node._source is node:
+            shape = "loss" if node in scope.network._losses else f"{'T × ' * node._is_sequence}{node.width:,}"
+            rows.append((node.name, type(node._field).__name__, shape, _parameters_of(node)))
+    parameters = scope.network.parameters.values()
+    rows.append(("total", "", "", f"{sum(each.nelems for each in parameters):,}"))
+    if frozen := sum(each.nelems for each in parameters if not each.bpropagable):
+        rows.append(("frozen", "", "", f"{frozen:,}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    line = "{:{}}  {:{}}  {:>{}}  {:>{}}"
     return "\n".join(
-        line.format(*(x for pair in zip(row, widths, strict=True) for x in pair)).rstrip() for row in rows
+        "  ".join(f"{cell:{side}{n}}" for cell, side, n in zip(row, "<<>>", widths, strict=True)).rstrip()
+        for row in rows
     )
+
+
+def _parameters_of(node: Node) -> str:
+    """A tied parameter counts for the field whose name it has."""
+    everyone = node._scope.network.parameters
+    own = [each for name, each in node.parameters.items() if f"{node.name}.{name}" in everyone]
+    notes = ["tied"] if len(own) < len(node.parameters) else []
+    if own:
+        notes += ["frozen"] if node._is_frozen else []
+        notes.append(f"{sum(each.nelems for each in own):,}")
+    return ", ".join(notes)
