@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,9 @@ import pyquagga
 from benchmarks import timing
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.learning.steps import AdamStep
-from pyquagga.text._language_model import Architecture, LanguageModel
+from pyquagga.network._graph import Graph
+from pyquagga.text._lm.batches import TrainingBatches
+from pyquagga.text._lm.network import NextToken
 
 _RECIPE = {"hidden": 512, "layers": 2, "embed": 128, "batch": 64, "length": 128, "dropout": 0.4, "lr": 3e-3}
 
@@ -27,31 +30,33 @@ class _BareStep:
 
     def __init__(self, vocabulary: int) -> None:
         pyquagga.precision = "mixed"
-        embed, hidden, layers, *shape = (
-            int(_RECIPE[k]) for k in ("embed", "hidden", "layers", "batch", "length")
+        sizes: dict[str, Any] = {name: _RECIPE[name] for name in ("embed", "hidden", "layers", "dropout")}
+        network, rows, length = (
+            NextToken(types=vocabulary, **sizes),
+            int(_RECIPE["batch"]),
+            int(_RECIPE["length"]),
         )
-        architecture = Architecture(vocabulary, embed, hidden, layers)
-        parameters = architecture.allocate(trainable=True)
-        parameters.load_state_dict(architecture.initial_weights(0))
-        self._network = LanguageModel(
-            architecture, parameters, *shape, training=True, dropout=_RECIPE["dropout"]
+        self._graph = Graph(
+            network, [(network.loss, "")], rows, length, training=True, stream=True, masked=False
         )
-        self._network.feed(*np.random.default_rng(0).integers(vocabulary, size=(2, *shape), dtype=np.int32))
+        ids = np.random.default_rng(0).integers(vocabulary, size=rows * length)
+        self._graph.feed(TrainingBatches(ids, rows, length)[0])
         rate = FixedValuePolicy(_RECIPE["lr"])
-        self._adam = AdamStep(parameters.trainable_parameters, rate, epsilon_inside_root=False, clip_norm=5)
+        self._adam = AdamStep(network.parameters, rate, epsilon_inside_root=False, clip_norm=5)
 
     def step(self) -> None:
-        self._network.model.fprop()
-        self._network.model.bprop()
+        self._graph.model.fprop()
+        self._graph.model.bprop()
         self._adam.notify()
 
     def synchronize(self) -> None:
-        self._network.context.synchronize()
+        self._graph.context.synchronize()
 
     def loss(self) -> float:
-        self._network.loss.calculate_loss(self._network.context)
+        block = self._graph.results[0].output
+        block.calculate_loss(self._graph.context)
         self.synchronize()
-        return float(self._network.loss.loss)
+        return float(block.loss)
 
     def peak_bytes(self) -> None:
         return None

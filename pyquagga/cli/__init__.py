@@ -8,10 +8,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from pyquagga.cli._messages import tell
+from pyquagga._readers.errors import InputError
 from pyquagga.cli._parser import build_parser
 from pyquagga.learning._checkpoint import CheckpointError
-from pyquagga.text._errors import DivergenceError, InputError
+from pyquagga.network import DivergenceError
+from pyquagga.text._messages import tell
 
 __all__ = ["main"]
 
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = str(error).partition(";")[0] or "an allocation failed"
         tell(f"error: out of memory: {cause}; {args.memory_remedy}")
         return 1
-    except (InputError, CheckpointError, DivergenceError, OSError) as error:
+    except (InputError, CheckpointError, DivergenceError, OSError, ImportError) as error:
         tell(f"error: {error}")
         return 1
     return status

@@ -4,38 +4,35 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 
-import pyquagga
-from pyquagga.cli._device import use_device
-from pyquagga.cli._messages import warn
-from pyquagga.learning._checkpoint import Checkpoint
-from pyquagga.text._corpus import require_scorable
-from pyquagga.text._run import Run
-from pyquagga.text._scoring import Scorer
-from pyquagga.text._tokens import read_tokens
-from pyquagga.text._vocabulary import NOUNS
+from pyquagga._readers.errors import InputError
+from pyquagga.cli._models import model_for
+from pyquagga.text._lm.vocabulary import NOUNS
 
-# Beyond this the perplexity would overflow, and JSON has no infinity.
-_LARGEST_EXPONENT = 709.0
+_MEANINGS = {
+    "f1": "of entities",
+    "precision": "of entities",
+    "recall": "of entities",
+    "macro_f1": "the mean over labels",
+}
 
 
 def run(args: argparse.Namespace) -> int:
-    saved = Run.load(Checkpoint(args.folder))
-    kind = saved.vocabulary.kind
-    tokens = read_tokens(args.file, kind, args.encoding)
-    ids = require_scorable(saved.vocabulary.encode(tokens, args.file, warn), args.file, kind)
-
-    use_device(args.device)
-    # Whatever the model was trained in, so that the devices agree.
-    pyquagga.precision = "fp32"
-    score = Scorer(saved.architecture, saved.frozen_parameters(), len(ids)).score(ids)
-
-    perplexity = math.exp(min(score.loss, _LARGEST_EXPONENT))
+    model = model_for(args)
+    flags = ("encoding", "format", "text_column", "label_column")
+    reading = {name: getattr(args, name) for name in flags if getattr(args, name) is not None}
+    if model._job == "lm" and reading.keys() - {"encoding"}:
+        raise InputError("a language model reads plain text; leave out --format and the columns")
+    scores = model.evaluate(args.file, **reading)
     if args.json:
-        print(json.dumps({"loss": score.loss, "perplexity": perplexity, "count": score.count}))
-    else:
-        print(f"loss        {score.loss:.4f} nats a token")
-        print(f"perplexity  {perplexity:.3f}")
-        print(f"count       {score.count:,} {NOUNS[kind]}")
+        print(json.dumps(scores))
+        return 0
+    unit = "text" if model._job == "classifier" else "token"
+    nouns = "texts" if unit == "text" else NOUNS[model._run.reading.tokens]
+    print(f"loss        {scores.pop('loss'):.4f} nats a {unit}")
+    print(f"perplexity  {scores.pop('perplexity'):.3f}")
+    print(f"count       {scores.pop('count'):,} {nouns}")
+    for name, score in scores.items():
+        if score is not None:
+            print(f"{name:10}  {score:.4f} {_MEANINGS.get(name, f'of {nouns}')}")
     return 0

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 import pyquagga
+from pyquagga._readers.rows import LABELLED_FORMATS, UNLABELLED_FORMATS
+from pyquagga._readers.sentences import TAGGED_FORMATS, UNTAGGED_FORMATS
+
+_FILES = {
+    "lm": "the text, plain or gzip",
+    "tagger": "sentences in CoNLL columns or CoNLL-U",
+    "classifier": "CSV, TSV, JSON Lines, or lines that start with their label",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,48 +53,63 @@ def build_parser() -> argparse.ArgumentParser:
 
     train = commands.add_parser("train", help="train a model on a file")
     jobs = train.add_subparsers(dest="job", required=True, metavar="MODEL")
-    _add_training(
-        jobs.add_parser(
-            "lm",
-            help="a language model",
-            description="Train a language model. What is not given is chosen for the device and the text.",
-        )
-    )
+    for job, name in (("lm", "a language model"), ("tagger", "a tagger"), ("classifier", "a classifier")):
+        description = f"Train {name}. What is not given is chosen for the device and the data."
+        _add_training(jobs.add_parser(job, help=name, description=description), job)
     _add_sampling(commands.add_parser("sample", help="write text with a language model"))
-    _add_evaluation(commands.add_parser("eval", help="measure a model's loss on a file"))
+    _add_scoring(commands.add_parser("score", help="give each line's log-probability under a language model"))
+    _add_prediction(commands.add_parser("predict", help="label a file with a tagger or a classifier"))
+    _add_evaluation(commands.add_parser("eval", help="measure a model on a file"))
+    _add_plotting(commands.add_parser("plot", help="draw a run's learning curves"))
+    _add_export(commands.add_parser("export", help="write a model as ONNX"))
     commands.add_parser("info", help="show the card, the libraries and the kernels, or why there is no GPU")
     return parser
 
 
-def _add_training(parser: argparse.ArgumentParser) -> None:
+def _add_training(parser: argparse.ArgumentParser, job: str) -> None:
     # No flag has a default here, since --resume has to know which ones the user gave.
     parser.set_defaults(memory_remedy="lower --hidden, --layers, --embed, --batch or --length")
-    parser.add_argument("file", type=Path, metavar="FILE", help="the text, plain or gzip")
+    parser.add_argument("file", type=Path, metavar="FILE", help=_FILES[job])
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the model")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on with the run in DIR, if it has one")
     existing.add_argument("--overwrite", action="store_true", help="start a new run though DIR is not empty")
+    parser.add_argument("--init", type=Path, metavar="DIR", help="a trained model to fine-tune")
     _add_device(parser)
 
     text = parser.add_argument_group("text")
-    text.add_argument("--valid", metavar="FILE", help="text to validate on (default: FILE's last tenth)")
-    text.add_argument("--tokens", choices=["char", "byte", "word"], help="what to predict (default: char)")
-    text.add_argument("--vocabulary", type=_integer(3), metavar="N", help="most word types (default: 10000)")
+    tokens, words = ("char", 10_000) if job == "lm" else ("word", 50_000)
+    text.add_argument("--valid", metavar="FILE", help="data to validate on (default: a part of FILE)")
+    text.add_argument("--tokens", choices=["char", "byte", "word"], help=f"what is read (default: {tokens})")
+    text.add_argument(
+        "--vocabulary", type=_integer(3), metavar="N", help=f"most word types (default: {words})"
+    )
+    text.add_argument("--vectors", type=Path, metavar="FILE", help="word2vec or GloVe text to start from")
     _add_encoding(text)
+    if job != "lm":
+        _add_columns(text, TAGGED_FORMATS if job == "tagger" else LABELLED_FORMATS)
 
     model = parser.add_argument_group("model")
     model.add_argument("--hidden", type=_integer(1), metavar="N", help="units in each LSTM layer")
     model.add_argument("--layers", type=_integer(1), metavar="N", help="LSTM layers")
     model.add_argument("--embed", type=_integer(1), metavar="N", help="width of a token's embedding")
+    if job == "tagger":
+        model.add_argument("--crf", action="store_true", default=None, help="learn which tags follow which")
 
     training = parser.add_argument_group("training")
     training.add_argument("--batch", type=_integer(1), metavar="N", help="rows in a batch")
-    training.add_argument("--length", type=_integer(1), metavar="N", help="tokens in a row")
+    training.add_argument("--length", type=_integer(1), metavar="N", help="most tokens in a row")
     training.add_argument("--dropout", type=_PROBABILITY, metavar="P", help="share of activations dropped")
     training.add_argument("--lr", type=_POSITIVE, metavar="R", help="Adam's rate, which decays to zero")
     duration = training.add_mutually_exclusive_group()
     duration.add_argument("--steps", type=_integer(1), metavar="N", help="updates to make")
-    duration.add_argument("--epochs", type=_POSITIVE, metavar="N", help="passes over the text")
+    duration.add_argument("--epochs", type=_POSITIVE, metavar="N", help="passes over the data")
+    training.add_argument(
+        "--patience",
+        type=_integer(1),
+        metavar="N",
+        help="stop after N validations without a new best, and keep that",
+    )
     training.add_argument(
         "--seed", type=_integer(0), metavar="N", help="for weights and dropout (default: 0)"
     )
@@ -98,7 +121,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_sampling(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a trained model")
+    _add_folder(parser)
     parser.add_argument("--prompt", default="", metavar="TEXT", help="the text to go on from")
     parser.add_argument(
         "--length", type=_integer(0), default=500, metavar="N", help="tokens to draw (default: %(default)s)"
@@ -115,12 +138,49 @@ def _add_sampling(parser: argparse.ArgumentParser) -> None:
     _add_device(parser)
 
 
+def _add_scoring(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser, "lines of text")
+    parser.add_argument("--json", action="store_true", help="print an object for each line")
+
+
+def _add_prediction(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser, "plain text, or a file like those of training")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print an object for each sentence or text")
+    form.add_argument("--csv", action="store_true", help="print a table for a spreadsheet")
+    _add_columns(parser, list(dict.fromkeys(UNTAGGED_FORMATS + UNLABELLED_FORMATS)), labelled=False)
+
+
 def _add_evaluation(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser, "a file like those of training")
+    parser.add_argument("--json", action="store_true", help="print the scores as one object")
+    _add_columns(parser, TAGGED_FORMATS + LABELLED_FORMATS)
+
+
+def _add_plotting(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="PNG, SVG or PDF (default: DIR/curves.png)")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
+    parser.set_defaults(device="cpu")
+
+
+def _add_folder(parser: argparse.ArgumentParser, file: str | None = None) -> None:
+    """And, given its description, a file to run the model on."""
     parser.add_argument("folder", type=Path, metavar="DIR", help="a trained model")
-    parser.add_argument("file", type=Path, metavar="FILE", help="the text, plain or gzip")
-    parser.add_argument("--json", action="store_true", help="print loss, perplexity and count as JSON")
-    _add_encoding(parser)
-    _add_device(parser)
+    if file is not None:
+        parser.add_argument("file", type=Path, metavar="FILE", help=f"{file}; - for stdin")
+        _add_encoding(parser)
+        _add_device(parser)
+
+
+def _add_columns(parser: argparse._ActionsContainer, formats: Sequence[str], labelled: bool = True) -> None:
+    parser.add_argument("--format", choices=formats, help="default: recognised from the file")
+    for role in ("text", "label")[: 1 + labelled]:
+        parser.add_argument(f"--{role}-column", metavar="COLUMN", help="its name, or its number from 1")
 
 
 def _add_encoding(parser: argparse._ActionsContainer) -> None:

@@ -238,7 +238,8 @@ class Trainer:
         history.metrics = dict(sorted(history.metrics.items()))
         if self._best:
             curve, sign = history.metrics.get(monitor, history.valid), 1 if monitor.endswith("loss") else -1
-            history.best_step = min(curve, key=lambda point: sign * point[1])[0]
+            losses = dict(history.valid)  # They break ties, which are common on little data.
+            history.best_step = min(curve, key=lambda point: (sign * point[1], losses[point[0]]))[0]
         self._progress.validated(step, metrics)
 
     def _stop_if_requested(self) -> None:

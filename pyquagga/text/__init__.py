@@ -1,1 +1,11 @@
-"""Text files, vocabularies and the ready-made language model behind the command line. All private."""
+"""The command line's jobs from Python: a language model, a tagger and a classifier, from file to folder."""
+
+from pyquagga._readers.errors import InputError
+from pyquagga.text._labelling.classifier import Classifier
+from pyquagga.text._labelling.labeller import Prediction
+from pyquagga.text._labelling.tagger import Tagger
+from pyquagga.text._lm.model import LanguageModel
+from pyquagga.text._loading import load
+from pyquagga.text._training import train
+
+__all__ = ["Classifier", "InputError", "LanguageModel", "Prediction", "Tagger", "load", "train"]

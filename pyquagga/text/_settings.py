@@ -1,20 +1,20 @@
-"""What defines a training run, and the defaults for a device and a text."""
+"""What defines a training run. Each field is named after its command-line flag."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal, TypeVar
 
-from pyquagga.text._batches import steps_per_epoch
-from pyquagga.text._tokens import Kind
+from pyquagga._settings import PRECISIONS
+
+Kind = Literal["char", "byte", "word"]
+Flags = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is named after its command-line flag."""
-
     hidden: int
     layers: int
     embed: int
@@ -25,59 +25,66 @@ class Settings:
     steps: int
     seed: int = 0
     precision: str = "fp32"
+    patience: int | None = None
+    crf: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("hidden", "layers", "embed", "batch", "length", "steps", "seed"):
-            value = getattr(self, name)
-            if type(value) is not int or value < (0 if name == "seed" else 1):
-                raise ValueError(f"{name} cannot be {value!r}")
-        if not (0 <= self.dropout < 1 and 0 < self.lr < math.inf):
-            raise ValueError("dropout or lr is out of range")
-        if self.precision not in ("fp32", "tf32", "mixed"):
-            raise ValueError(f"precision cannot be {self.precision!r}")
-
-
-# Here `steps` is the most that a run takes unasked; smaller texts stop after their kind's `_EPOCHS`.
-_GPU_CHARACTERS = Settings(512, 2, 128, batch=64, length=128, dropout=0.4, lr=3e-3, steps=20_000)
-_GPU_WORDS = Settings(512, 2, 256, batch=64, length=32, dropout=0.5, lr=3e-3, steps=20_000)
-_CPU_CHARACTERS = Settings(128, 2, 64, batch=32, length=64, dropout=0.1, lr=8e-3, steps=2_000)
-_CPU_WORDS = Settings(128, 2, 128, batch=32, length=32, dropout=0.2, lr=8e-3, steps=1_000)
-_EPOCHS: dict[Kind, int] = {"char": 20, "byte": 20, "word": 10}
-_FEWEST_STEPS = 100
-_SMALL_TEXT = 300_000
-_SMALL_TEXT_STEPS_PER_EPOCH = 32
-
-
-def default_settings(device: str, kind: Kind, token_count: int, flags: Mapping[str, Any]) -> Settings:
-    """The settings for a new run on `token_count` tokens, given the `flags` that the user chose."""
-    if device == "gpu":
-        recipe = replace(_GPU_WORDS if kind == "word" else _GPU_CHARACTERS, precision="mixed")
-    else:
-        recipe = _CPU_WORDS if kind == "word" else _CPU_CHARACTERS
-    if token_count < _SMALL_TEXT:
-        # A large model would learn a small text by heart, and large batches would leave it few updates.
-        length = min(recipe.length, 64)
-        rows = token_count // (flags.get("length", length) * _SMALL_TEXT_STEPS_PER_EPOCH)
-        recipe = replace(
-            recipe, hidden=min(recipe.hidden, 256), length=length, batch=max(1, min(recipe.batch, rows))
+        counts = ("hidden", "layers", "embed", "batch", "length", "steps")
+        _require(self, {name: _is_count(getattr(self, name), 1) for name in counts})
+        _require(
+            self,
+            {
+                "seed": _is_count(self.seed, 0),
+                "patience": self.patience is None or _is_count(self.patience, 1),
+                "dropout": isinstance(self.dropout, (int, float)) and 0 <= self.dropout < 1,
+                "lr": isinstance(self.lr, (int, float)) and 0 < self.lr < math.inf,
+                "precision": self.precision in PRECISIONS,
+                "crf": isinstance(self.crf, bool),
+            },
         )
-    sized = apply_flags(recipe, {**flags, "epochs": _EPOCHS[kind]}, token_count)
-    return replace(recipe, steps=min(recipe.steps, max(_FEWEST_STEPS, sized.steps)))
 
 
-def apply_flags(
-    base: Settings, flags: Mapping[str, Any], token_count: int, warn: Callable[[str], None] | None = None
-) -> Settings:
-    """`base` with the user's `flags` in place, and with batches no larger than the text."""
-    settings = replace(base, **{f.name: flags[f.name] for f in fields(Settings) if f.name in flags})
-    length = min(settings.length, token_count - 1)
-    batch = min(settings.batch, token_count // length)
-    if warn and (batch, length) != (settings.batch, settings.length):
-        warn(
-            f"{token_count:,} tokens cannot fill --batch {settings.batch} --length {settings.length}; "
-            f"using --batch {batch} --length {length}"
+@dataclass(frozen=True)
+class Reading:
+    """How a run's files are read."""
+
+    tokens: Kind
+    vocabulary: int
+    encoding: str | None = None
+    valid: str | None = None
+    format: str | None = None
+    text_column: int | str | None = None
+    label_column: int | str | None = None
+
+    def __post_init__(self) -> None:
+        _require(
+            self,
+            {"tokens": self.tokens in ("char", "byte", "word"), "vocabulary": _is_count(self.vocabulary, 3)},
         )
-    steps = settings.steps
-    if "epochs" in flags:
-        steps = math.ceil(flags["epochs"] * steps_per_epoch(token_count, batch, length))
-    return replace(settings, batch=batch, length=length, steps=steps)
+        _require(
+            self,
+            {name: isinstance(getattr(self, name), str | None) for name in ("encoding", "valid", "format")},
+        )
+        _require(
+            self,
+            {
+                name: isinstance(getattr(self, name), int | str | None)
+                for name in ("text_column", "label_column")
+            },
+        )
+
+
+Record = TypeVar("Record", Settings, Reading)
+
+
+def with_flags(base: Record, flags: Flags) -> Record:
+    return replace(base, **{field.name: flags[field.name] for field in fields(base) if field.name in flags})
+
+
+def _is_count(value: object, lowest: int) -> bool:
+    return type(value) is int and value >= lowest
+
+
+def _require(record: object, is_valid: Mapping[str, bool]) -> None:
+    for name in (name for name in is_valid if not is_valid[name]):
+        raise ValueError(f"{name} cannot be {getattr(record, name)!r}")

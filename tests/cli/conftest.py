@@ -116,9 +116,9 @@ class Reference:
 
     def log_probabilities(self, tokens):
         """For the token that follows each of `tokens`."""
-        xs = self.weights["embedding"][[self.types.index(token) for token in tokens]]
+        xs = self.weights["embedding.W"][[self.types.index(token) for token in tokens]]
         for layer in range(self.layers):
-            W, R, b = (self.weights[f"lstm{layer}.{name}"] for name in "WRb")
+            W, R, b = (self.weights[f"lstm.{layer}.{name}"] for name in "WRb")
             h = c = np.zeros(len(R))
             hs = []
             for projected in xs @ W + b:
@@ -128,7 +128,7 @@ class Reference:
                 h = o * np.tanh(c)
                 hs.append(h)
             xs = np.array(hs)
-        scores = xs @ self.weights["output.W"] + self.weights["output.b"]
+        scores = xs @ self.weights["scores.W"] + self.weights["scores.b"]
         return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
 
     def losses(self, tokens):

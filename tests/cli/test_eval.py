@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pyquagga.learning._checkpoint import Checkpoint
-from pyquagga.text import _scoring
+from pyquagga.text._lm import scoring
 from pyquagga.text._run import FILES
 
 
@@ -17,7 +17,7 @@ def test_the_loss_matches_a_numpy_lstm(device, cli, model, text, reference):
 
 
 def test_uneven_rows_score_every_token_once(device, cli, model, text, reference, monkeypatch):
-    monkeypatch.setattr(_scoring, "_SHORTEST_ROW", 100)
+    monkeypatch.setattr(scoring, "_SHORTEST_ROW", 100)
     characters = text.read_text(encoding="utf-8")[:387]
     text.write_text(characters, encoding="utf-8")
     # The first row ends with a full window, so in the last batch it is masked throughout.
@@ -75,7 +75,7 @@ def test_a_missing_or_cut_folder_is_named(cli, model, text, tmp_path):
         ("vocabulary.json", lambda types: types.pop()),
         ("vocabulary.json", lambda types: types.append([])),
         ("history.json", lambda history: history.update(step=31)),
-        ("weights.safetensors", lambda weights: weights.update(embedding=weights["embedding"] * np.nan)),
+        ("weights.safetensors", lambda weights: weights["embedding.W"].fill(np.nan)),
         ("training.safetensors", lambda state: state.update(stray=np.zeros(1))),
     ],
 )

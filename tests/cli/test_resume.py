@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text import _training
-from pyquagga.text._batches import TrainingBatches
+from pyquagga.text._lm.batches import TrainingBatches
 from pyquagga.text._run import FILES, TRAINING
 
 

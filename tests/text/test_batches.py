@@ -1,17 +1,23 @@
 import numpy as np
 import pytest
 
-from pyquagga.text._batches import TrainingBatches, scoring_batches
+from pyquagga.text._lm.batches import TrainingBatches, scoring_batches
 
 SIZES = [(2, 1, 1), (11, 1, 10), (100, 3, 7), (101, 4, 25), (64, 8, 8)]
+
+
+def side_by_side(batches):
+    """The tokens, those that follow them and any mask, each as (rows, steps)."""
+    parts = ([*batch.arrays.values(), *batch.masks.values()] for batch in batches)
+    return [np.concatenate(part)[..., 0].T for part in zip(*parts, strict=True)]
 
 
 @pytest.mark.parametrize(("count", "rows", "length"), SIZES)
 def test_training_rows_go_on_from_batch_to_batch_and_cover_the_text(count, rows, length):
     batches = TrainingBatches(np.arange(count, dtype=np.uint8), rows, length)
     steps = range(3 * batches.steps_per_epoch)
-    inputs, labels = (np.hstack(part) for part in zip(*(batches[step] for step in steps), strict=True))
-    assert (inputs.shape, inputs.dtype) == ((rows, len(steps) * length), np.int32)
+    inputs, labels = side_by_side(batches[step] for step in steps)
+    assert inputs.shape == (rows, len(steps) * length)
     np.testing.assert_array_equal(labels, (inputs + 1) % count)
     np.testing.assert_array_equal(inputs[:, 1:], labels[:, :-1])
     for epoch in np.hsplit(inputs, 3):
@@ -21,6 +27,6 @@ def test_training_rows_go_on_from_batch_to_batch_and_cover_the_text(count, rows,
 @pytest.mark.parametrize(("count", "rows", "length"), SIZES)
 def test_scoring_labels_every_token_but_the_first_once(count, rows, length):
     batches = scoring_batches(np.arange(count, dtype=np.uint8), rows, length)
-    inputs, labels, mask = (np.hstack(part) for part in zip(*batches, strict=True))
+    inputs, labels, mask = side_by_side(batches)
     np.testing.assert_array_equal(labels[mask == 1], np.arange(1, count))
     np.testing.assert_array_equal(inputs[mask == 1], np.arange(count - 1))

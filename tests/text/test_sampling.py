@@ -2,24 +2,26 @@ import numpy as np
 import pytest
 
 import pyquagga
-from pyquagga.text._language_model import Architecture
-from pyquagga.text._sampling import Sampler
+from pyquagga.text._lm.network import NextToken
+from pyquagga.text._lm.sampling import Sampler
 
-ARCHITECTURE = Architecture(vocabulary=3, embed=4, hidden=5, layers=2)
+
+def network():
+    return NextToken(types=3, embed=4, hidden=5, layers=2)
 
 
 def sample(sampler, length, weights=None):
-    parameters = ARCHITECTURE.allocate(trainable=False)
-    parameters.load_state_dict(weights or ARCHITECTURE.initial_weights(0))
-    return list(sampler.continuation(ARCHITECTURE, parameters, np.array([0, 2]), length))
+    model = network()
+    model.load_state_dict(weights or model.state_dict())
+    return list(sampler.continuation(model, np.array([0, 2]), length))
 
 
 @pytest.mark.parametrize(
     ("temperature", "top_k", "exact"), [(0.5, 0, [0.016, 0.117, 0.867]), (1, 2, [0, 0.269, 0.731])]
 )
 def test_draws_follow_the_tempered_softmax(backend, temperature, top_k, exact):
-    weights = ARCHITECTURE.initial_weights(0)
-    weights["output.W"][:], weights["output.b"][:] = 0, [1, 2, 3]
+    weights = network().state_dict()
+    weights["scores.W"][:], weights["scores.b"][:] = 0, [1, 2, 3]
     shares = np.bincount(sample(Sampler(0, temperature, top_k), 2000, weights)) / 2000
     np.testing.assert_allclose(shares, exact, atol=0.03)
 

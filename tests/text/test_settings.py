@@ -1,6 +1,7 @@
 import pytest
 
-from pyquagga.text._settings import Settings, apply_flags, default_settings
+from pyquagga.text._lm.defaults import apply_flags, default_settings
+from pyquagga.text._settings import Settings
 
 
 def choose(device, token_count, kind="char", **flags):

@@ -1,7 +1,7 @@
 import pytest
 
-from pyquagga.text._tokens import split_prompt
-from pyquagga.text._vocabulary import Vocabulary
+from pyquagga.text._lm.tokens import split_prompt
+from pyquagga.text._lm.vocabulary import Vocabulary
 
 
 def build(text, kind, limit=100):

@@ -1,0 +1,5 @@
+"""The failure that a user can mend."""
+
+
+class InputError(Exception):
+    """A file or a setting cannot be used. The message is one line, with the cause and the remedy."""

@@ -1,0 +1,209 @@
+"""A classifier's files: texts with their labels to learn from, and texts to label."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from pyquagga._readers.columns import LABEL_NAMES, TEXT_NAMES, Column, Wanted, folded
+from pyquagga._readers.delimited import SNIFFED_LINES, Layout, declared_separator, read_records, sniff
+from pyquagga._readers.errors import InputError
+from pyquagga._readers.json_lines import looks_like_json, read_json_lines
+from pyquagga._readers.labels import KnownLabels, is_integer, likeness, look_like_labels
+from pyquagga._readers.lines import TextFile, Warn, quoted, read_file
+from pyquagga._readers.tables import Request, Row, find_header, holds_labels, read_table
+
+__all__ = ["LABELLED_FORMATS", "UNLABELLED_FORMATS", "Row", "read_labelled", "read_unlabelled"]
+
+LABELLED_FORMATS = ("csv", "tsv", "jsonl", "label-first", "fasttext")
+UNLABELLED_FORMATS = (*LABELLED_FORMATS, "text")
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+# So many lines do not all start with a label by chance: if the labels differ, and if they are all one word.
+_FEWEST_VARIED_LINES = 3
+_FEWEST_LIKE_LINES = 20
+
+
+def read_labelled(
+    path: Path,
+    warn: Warn,
+    *,
+    format: str | None = None,
+    text_column: Column = None,
+    label_column: Column = None,
+    encoding: str | None = None,
+    known_labels: Iterable[str] = (),
+) -> list[Row]:
+    """At least one row, each with a text and a label. Rows that lack either are skipped, with a warning.
+
+    Give `known_labels` for a file that is to match a model or another file: labels then take their spelling.
+    """
+    request = _request(text_column, label_column, known_labels, labelled=True)
+    file, rows = _read(path, warn, format, encoding, request)
+    complete = [row for row in rows if row.text and row.label]
+    if not complete:
+        raise InputError(
+            f"{file.name} has no row with both a text and a label; check the file and its columns"
+        )
+    if partial := [row for row in rows if bool(row.text) != bool(row.label)]:
+        file.warn(
+            partial[0].line,
+            f"no {'label' if partial[0].text else 'text'}; "
+            f"skipping the rows that lack a text or a label, {len(partial):,} in all",
+        )
+    return _respell(file, complete, request.known)
+
+
+def read_unlabelled(
+    path: Path,
+    warn: Warn,
+    *,
+    format: str | None = None,
+    text_column: Column = None,
+    encoding: str | None = None,
+    known_labels: Iterable[str] = (),
+) -> list[Row]:
+    """The texts in order, without labels. The model's labels help to tell the file's labels from its words.
+
+    So that results line up with the input, a blank line or an empty cell gives a row with an empty text.
+    Only blank lines at the end are dropped.
+    """
+    request = _request(text_column, None, known_labels, labelled=False)
+    file, rows = _read(path, warn, format, encoding, request)
+    if not any(row.text for row in rows):
+        raise InputError(f"{file.name} has no row with a text; check the file and its columns")
+    return [Row(row.line, row.text, "") for row in rows]
+
+
+def _request(text: Column, label: Column, known: Iterable[str], labelled: bool) -> Request:
+    return Request(
+        Wanted("text", text, TEXT_NAMES), Wanted("label", label, LABEL_NAMES), KnownLabels(known), labelled
+    )
+
+
+def _read(
+    path: Path, warn: Warn, format: str | None, encoding: str | None, request: Request
+) -> tuple[TextFile, list[Row]]:
+    formats = LABELLED_FORMATS if request.labelled else UNLABELLED_FORMATS
+    if format not in (None, *formats):
+        raise InputError(
+            f"--format {format} does not suit a classifier here; use one of {', '.join(formats)}"
+        )
+    file = read_file(path, encoding, warn)
+    lines = enumerate(file.lines, 1)
+    match format or _recognise(file, request):
+        case "text":
+            return file, [Row(number, line.strip(), "") for number, line in lines]
+        case "label-first":
+            return file, [_label_first_row(number, line) for number, line in lines]
+        case "fasttext":
+            return file, [_fasttext_row(file, number, line, request.labelled) for number, line in lines]
+        case "jsonl":
+            return file, read_json_lines(file, request)
+        case "tsv":
+            return file, read_table(file, read_records(file, "\t", quoting=False), request)
+        case _:
+            layout = sniff(file, request.count_names)
+            is_tsv = (
+                layout.separator == "\t" and layout.width > 1 and not (format or declared_separator(file))
+            )
+            records = read_records(file, layout.separator, quoting=None if is_tsv else True)
+            return file, read_table(file, records, request)
+
+
+def _label_first_row(number: int, line: str) -> Row:
+    label, text, *_ = *line.split(maxsplit=1), "", ""
+    return Row(number, text.rstrip(), label)
+
+
+def _fasttext_row(file: TextFile, number: int, line: str, labelled: bool) -> Row:
+    labels = _FASTTEXT_LABEL.findall(line)
+    if labelled and len(set(labels)) > 1:
+        raise file.error(number, f"{len(labels)} labels, but a classifier learns one for a text; keep one")
+    return Row(number, _FASTTEXT_LABEL.sub("", line).strip(), labels[0] if labels else "")
+
+
+def _recognise(file: TextFile, request: Request) -> str:
+    """The file's format, with "table" for both CSV and TSV."""
+    number, first = next(file.filled_lines())
+    if file.suffix in (".jsonl", ".ndjson", ".json") or _shows(file, looks_like_json):
+        return "jsonl"
+    if file.suffix != ".csv" and _shows(file, _FASTTEXT_LABEL.search):
+        return "fasttext"
+    layout = sniff(file, request.count_names)
+    if file.suffix in (".csv", ".tsv", ".tab") or declared_separator(file) or _is_table(layout, request):
+        return "table"
+    starts = [_label_first_row(*line) for line in file.filled_lines()]
+    if not request.labelled:
+        return "label-first" if _start_with_labels(file, starts, request.known) else "text"
+    labels = [row.label for row in starts]
+    is_regular = layout.width > 1 and layout.share == 1
+    if is_regular and layout.is_tight:
+        return "table"
+    if sum(label in request.known for label in labels) > len(labels) / 2 or look_like_labels(labels):
+        return "label-first"
+    if is_regular or (layout.is_tight and layout.width > 1):
+        return "table"
+    raise file.error(
+        number,
+        f"found no labels in lines such as {quoted(first)}; start each line with its label, "
+        f"or pass one of --format {', '.join(LABELLED_FORMATS)}",
+    )
+
+
+def _shows(file: TextFile, has_sign: Callable[[str], object]) -> bool:
+    """Whether the first line has a format's sign or, since a comment may come first, half of the lines do."""
+    signs = [bool(has_sign(line)) for _, line in file.filled_lines(SNIFFED_LINES)]
+    return signs[0] or sum(signs) >= len(signs) / 2
+
+
+def _is_table(layout: Layout, request: Request) -> bool:
+    """Whether the content shows a table, although prose has commas too."""
+    if not layout.records:
+        return False
+    header = find_header(layout.records, request)
+    if header and request.count_names(header.cells) == 2:
+        return True
+    if request.text.column is not None or request.label.column is not None:
+        return header is not None or layout.width > 1
+    if layout.width == 1:
+        return len(layout.records) > 1 and folded(layout.records[0].cells[0]) == TEXT_NAMES[0]
+    if layout.share <= 0.5:
+        return False
+    if layout.separator == "\t":
+        return True
+    has_labels = any(holds_labels(layout.records, place, request.known) for place in range(layout.width))
+    return len(layout.records) > 1 and (header is not None or has_labels) and layout.is_tight
+
+
+def _start_with_labels(file: TextFile, starts: list[Row], known: KnownLabels) -> bool:
+    """Whether the first words can only be labels. In doubt they are kept, which loses nothing."""
+    labelled = [row for row in starts if row.text and row.label in known]
+    labels = {row.label for row in labelled}
+    is_varied = len(labels) > 1 or all(map(is_integer, labels))
+    if len(labelled) == len(starts) >= (_FEWEST_VARIED_LINES if is_varied else _FEWEST_LIKE_LINES):
+        return True
+    if len(labelled) > len(starts) / 2:
+        file.warn(
+            labelled[0].line,
+            f"reading {quoted(labelled[0].label)} as a word of the text; "
+            "pass --format label-first if the lines start with labels, or --format text if not",
+        )
+    return False
+
+
+def _respell(file: TextFile, rows: list[Row], known: KnownLabels) -> list[Row]:
+    spellings: dict[str, str] = {}
+    firsts: dict[str, Row] = {}
+    for row in rows:
+        if row.label not in spellings:
+            label = spellings[row.label] = known.spell(row.label)
+            first = firsts.setdefault(likeness(label), row)
+            if spellings[first.label] != label and label not in known:
+                raise file.error(
+                    row.line,
+                    f"the label {quoted(row.label)} is nearly {quoted(first.label)} of line {first.line}; "
+                    "spell them alike, or further apart if they differ",
+                )
+    return [Row(row.line, row.text, spellings[row.label]) for row in rows]

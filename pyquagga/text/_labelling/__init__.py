@@ -1,0 +1,1 @@
+"""The tagger and the classifier, which label words and texts."""

@@ -1,0 +1,249 @@
+"""What the tagger and the classifier share: from examples to a trained network, and to its scores."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from pyquagga._readers.errors import InputError
+from pyquagga._readers.files import name_of
+from pyquagga._readers.lines import Warn
+from pyquagga.blocks._examples import Examples
+from pyquagga.network._passes import Metrics
+from pyquagga.network._store import Arrays
+from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, digest_of, hold_out
+from pyquagga.text._labelling.lexicon import Lexicon
+from pyquagga.text._model import Course, File, TextModel, perplexity
+from pyquagga.text._settings import Flags, Reading, Settings, with_flags
+
+_FEWEST_STEPS = 200
+_FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
+_TRIAL_EXAMPLES = 4
+_LABELS_NAMED = 5
+
+
+class Prediction(NamedTuple):
+    """A word or a text, its label, and the probability that the model gives to that label."""
+
+    text: str
+    label: str | None
+    confidence: float | None
+
+
+class Labeller(TextModel):
+    _table = "word_vectors"
+    _recipe: ClassVar[Settings]  # Its `steps` are the most that a run takes unasked, beyond one epoch.
+    _epochs: ClassVar[int]
+    _nouns: ClassVar[tuple[str, str]]  # for the examples and the labels
+
+    _vocabulary: Lexicon
+
+    @property
+    def labels(self) -> list[str]:
+        """In the order of the network's scores."""
+        return list(self._vocabulary.labels)
+
+    def evaluate(self, file: File, **reading: Any) -> dict[str, Any]:
+        """The scores that `pyquagga eval --json` prints, with its flags for reading as keywords."""
+        path, trained = Path(file), self._run.reading
+        examples = self._read_examples(
+            path, Reading(trained.tokens, trained.vocabulary, **reading), self._warn, self._vocabulary
+        )
+        self._warn_of_new_labels(path, examples, self._vocabulary, self._warn)
+        scores = self._judge(examples)
+        loss = scores.pop("loss")
+        return {"loss": loss, "perplexity": perplexity(loss), "count": 0, "accuracy": 0, "f1": None} | scores
+
+    @classmethod
+    def _read_examples(cls, path: Path, reading: Reading, warn: Warn, known: Lexicon | None) -> list[Example]:
+        raise NotImplementedError
+
+    def _pieces(self, example: Example) -> list[Example]:
+        """What the network reads of an example, in parts of at most the run's `length`."""
+        raise NotImplementedError
+
+    def _targets(self, labels: Sequence[str]) -> Any:
+        raise NotImplementedError
+
+    def _agreement(self, gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Metrics:
+        """The scores beyond accuracy."""
+        raise NotImplementedError
+
+    @classmethod
+    def _parse_vocabulary(cls, document: Any, reading: Reading) -> Lexicon | None:
+        return Lexicon.parse(document)
+
+    @classmethod
+    def _read(
+        cls, file: File, reading: Reading, warn: Warn, known: Any = None, *, extend: bool = True
+    ) -> Dataset:
+        path = Path(file)
+        examples = cls._read_examples(path, reading, warn, known)
+        labels = {label for example in examples for label in example.labels}
+        if len(labels) < 2 and known is None:
+            raise InputError(
+                f"{name_of(path)} has only the {cls._nouns[1][:-1]} {min(labels)!r}; check --label-column"
+            )
+        train, valid = (examples, []) if reading.valid else hold_out(examples)
+        lexicon = known
+        if extend:
+            lexicon = Lexicon.build((example.tokens for example in train), labels, reading.vocabulary)
+            lexicon = lexicon if known is None else known.extended(lexicon)
+        if reading.valid:
+            valid = cls._read_examples(Path(reading.valid), reading, warn, lexicon)
+            cls._warn_of_new_labels(Path(reading.valid), valid, lexicon, warn)
+        elif not valid:
+            warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
+        return Dataset(
+            lexicon, train, valid, digest_of(examples), digest_of(valid) if reading.valid else None
+        )
+
+    @classmethod
+    def _warn_of_new_labels(
+        cls, path: Path, examples: Sequence[Example], lexicon: Lexicon, warn: Warn
+    ) -> None:
+        counts = Counter(label for example in examples for label in example.labels)
+        new = Counter({label: count for label, count in counts.items() if label not in lexicon.label_ids})
+        names = ", ".join(repr(label[:30]) for label, _ in new.most_common(_LABELS_NAMED))
+        if new == counts:
+            raise InputError(
+                f"{name_of(path)} has none of the model's {cls._nouns[1]}, but {names}; check --label-column"
+            )
+        if new:
+            warn(
+                f"{name_of(path)}: {new.total():,} {cls._nouns[1]} were not in training, "
+                f"and count as misses: {names}"
+            )
+
+    @classmethod
+    def _default_settings(cls, device: str, data: Dataset, flags: Flags) -> Settings:
+        recipe = replace(cls._recipe, precision="mixed" if device == "gpu" else "fp32")
+        epoch = cls._apply_flags(recipe, {**flags, "epochs": 1}, data).steps
+        return replace(recipe, steps=max(min(cls._epochs * epoch, recipe.steps), epoch, _FEWEST_STEPS))
+
+    @classmethod
+    def _apply_flags(cls, base: Settings, flags: Flags, data: Dataset, warn: Warn | None = None) -> Settings:
+        settings = with_flags(base, flags)
+        if "epochs" in flags:
+            return replace(
+                settings, steps=math.ceil(flags["epochs"] * math.ceil(len(data.train) / settings.batch))
+            )
+        return settings
+
+    @classmethod
+    def _footprint(cls, settings: Settings, data: Dataset) -> tuple[int, int]:
+        lexicon, embed, hidden, layers = (
+            data.vocabulary,
+            settings.embed + 64,
+            settings.hidden,
+            settings.layers,
+        )
+        tables = settings.embed * len(lexicon.words) + 64 * len(lexicon.features)
+        parameters = tables + 8 * hidden * (embed + 3 * layers * hidden) + 2 * hidden * len(lexicon.labels)
+        longest = min(max(len(example.tokens) for example in data.train), settings.length)
+        tokens = min(settings.batch, len(data.train)) * longest + (1 << 15)  # with those of validation
+        return parameters + settings.crf * len(lexicon.labels) ** 2, tokens * (
+            12 * embed + 50 * layers * hidden
+        )
+
+    def _options(self) -> dict[str, Any]:
+        lexicon, settings = self._vocabulary, self._run.settings
+        sizes = {
+            "word_types": len(lexicon.words),
+            "feature_types": len(lexicon.features),
+            "classes": len(lexicon.labels),
+        }
+        return sizes | {name: getattr(settings, name) for name in ("embed", "hidden", "layers", "dropout")}
+
+    def _course(self, data: Dataset) -> Course:
+        settings, network = self._run.settings, self.network
+        examples = self._numbered(data.train)
+        batches = ForgetfulBatches(network._inputs, examples, settings.batch, settings.seed)
+        scores = self._agreement([self.labels], [self.labels])
+
+        def validate(report: Callable[[Metrics], None], between: Callable[[], None]) -> None:
+            between()
+            report(self._judge(data.valid))
+
+        return Course(
+            batches=batches,
+            validation=validate if data.valid else None,
+            trial=partial(network._evaluation.queue, self._numbered(data.train[:_TRIAL_EXAMPLES])),
+            validation_period=batches.steps_per_epoch
+            * math.ceil(_FEWEST_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch),
+            monitor="f1" if "f1" in scores else "accuracy",
+            keeps_best=True,
+            classes=len(self.labels),
+            tokens_per_step=examples.lengths.sum() / batches.steps_per_epoch,
+            description=(
+                f"{len(data.train):,} {self._nouns[0]} of {examples.lengths.sum():,} tokens, "
+                f"{len(self.labels):,} {self._nouns[1]}, {settings.steps:,} steps of {batches.rows}"
+            ),
+        )
+
+    def _numbered(self, examples: Sequence[Example]) -> Examples:
+        pieces = [piece for example in examples for piece in self._pieces(example)]
+        inputs = self._vocabulary.encode([piece.tokens for piece in pieces])
+        labels = [self._targets(piece.labels) for piece in pieces]
+        return self.network._inputs.examples({**inputs, "labels": labels}, ("words", "spelling", "labels"))
+
+    def _label(self, texts: Sequence[list[str]]) -> list[tuple[list[str], list[float]]]:
+        """For each text, its labels and their probabilities."""
+        pieces = [
+            (i, piece.tokens) for i, text in enumerate(texts) for piece in self._pieces(Example(text, []))
+        ]
+        loss, names = self.network._node("loss"), self._vocabulary.labels
+        targets = [(loss, "prediction"), (loss, "probabilities")]
+        best, probabilities = self.network._collect(
+            targets, self._vocabulary.encode([tokens for _, tokens in pieces])
+        )
+        results: list[tuple[list[str], list[float]]] = [([], []) for _ in texts]
+        for (i, _), ids, rows in zip(pieces, best, probabilities, strict=True):
+            ids = np.atleast_1d(ids)
+            results[i][0].extend(names[each] for each in ids.tolist())
+            results[i][1].extend(np.atleast_2d(rows)[np.arange(len(ids)), ids].tolist())
+        return results
+
+    def _judge(self, examples: Sequence[Example]) -> Metrics:
+        """An unknown label is a miss. It has no probability, so the loss leaves its example out."""
+        gold = [example.labels for example in examples]
+        predicted = [labels for labels, _ in self._label([example.tokens for example in examples])]
+        hits = [a == b for pair in zip(gold, predicted, strict=True) for a, b in zip(*pair, strict=True)]
+        known = [example for example in examples if self._vocabulary.label_ids.keys() >= set(example.labels)]
+        losses: list[Metrics] = []
+        self.network._evaluation.queue(self._numbered(known), losses.append)
+        self.network._context.synchronize()
+        return {
+            "loss": losses[0]["loss"],
+            "count": len(hits),
+            "accuracy": sum(hits) / len(hits),
+        } | self._agreement(gold, predicted)
+
+    def _padded(self, texts: Sequence[list[str]]) -> dict[str, Any]:
+        """The inputs of the exported model."""
+        lengths = np.array([len(text) for text in texts], np.int32)
+        inputs = {"lengths": lengths}
+        for name, rows in self._vocabulary.encode(texts).items():
+            inputs[name] = np.zeros((len(texts), lengths.max(initial=1), *rows[0].shape[1:]), np.int64)
+            for padded, row in zip(inputs[name], rows, strict=True):
+                padded[: len(row)] = row
+        return inputs
+
+    def _inherit(self, weights: Arrays, vocabulary: Lexicon) -> None:
+        weights, transitions = dict(weights), "loss.transitions"
+        old, new = len(vocabulary.labels), len(self.labels)
+        if vocabulary.labels != self.labels[:old]:
+            weights = {
+                name: w for name, w in weights.items() if not name.startswith(("scores.", transitions))
+            }
+        elif transitions in weights:  # The start and the end come after the labels.
+            places = [old] * (new - old)
+            weights[transitions] = np.insert(np.insert(weights[transitions], places, 0, 0), places, 0, 1)
+        super()._inherit(weights, vocabulary)

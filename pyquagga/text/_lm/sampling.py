@@ -1,0 +1,64 @@
+"""Drawing text from a language model, without waiting for the device between tokens."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyquagga import _settings
+from pyquagga._replay import Replayer
+from pyquagga.matrix import Matrix
+from pyquagga.network._data import Batch
+from pyquagga.network._graph import Graph
+from pyquagga.text._lm.tokens import Ids
+
+_PROMPT_WINDOW = 32
+# Enough that launching and downloading cost little beside the tokens, and few enough to record quickly.
+_TOKENS_PER_GRAPH = 16
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws from softmax(scores / temperature), among the `top_k` likeliest tokens or, at 0, among all."""
+
+    seed: int
+    temperature: float = 1.0
+    top_k: int = 0
+
+    def continuation(self, network: Any, prompt: Ids, length: int) -> Iterator[int]:
+        """The `length` ids that follow a non-empty `prompt`, each as soon as it has reached the host."""
+        graph = Graph(network, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
+        context, token, scores = graph.context, graph.inputs["tokens"]._matrix, graph.results[0].output
+        with _settings.using(**network._settings):
+            generator = Matrix.get_random_generator(self.seed, context.device_id)
+            drawn = Matrix.empty(1, _TOKENS_PER_GRAPH, "int", context.device_id)
+
+        @Replayer
+        def draw() -> None:
+            for t in range(_TOKENS_PER_GRAPH):
+                graph.model.fprop()
+                token._sample_rows(context, scores, generator, self.temperature, self.top_k)
+                drawn[:, t].assign(context, token[0])
+
+        _read(graph, prompt)
+        arrived: deque[int] = deque()
+        for start in range(0, length, _TOKENS_PER_GRAPH):
+            draw()
+            context.add_callback(arrived.extend, drawn.to_host(context)[0, : length - start])
+            while arrived:
+                yield int(arrived.popleft())
+        context.synchronize()
+        yield from map(int, arrived)
+
+
+def _read(graph: Graph, prompt: Ids) -> None:
+    """Runs `graph` over all but the last token of `prompt`, and leaves that as its input."""
+    head, last = np.split(prompt[:, None, None], [-1])
+    for start in range(0, len(head), _PROMPT_WINDOW):
+        graph.feed(Batch({"tokens": head[start : start + _PROMPT_WINDOW]}))
+        graph.model.fprop()
+    graph.feed(Batch({"tokens": last}))

@@ -1,0 +1,90 @@
+"""A language model's loss on a text, and on each of many lines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga.network._graph import Graph
+from pyquagga.network._passes import Metrics
+from pyquagga.text._lm.batches import line_batches, scoring_batches
+from pyquagga.text._lm.tokens import Ids
+
+# Each row starts without context, which costs a few nats; over this many tokens that is about 0.1%.
+_SHORTEST_ROW = 2048
+_MOST_ROWS = 64
+_LONGEST_WINDOW = 64
+_MOST_SCORES = 1 << 24
+
+
+def scoring_shape(types: int, token_count: int) -> tuple[int, int]:
+    """A batch's rows and length. The rows depend on the text alone, so every device gives the same loss."""
+    rows = min(max(token_count // _SHORTEST_ROW, 1), _MOST_ROWS)
+    return rows, _window(types, rows)
+
+
+def _window(types: int, rows: int) -> int:
+    return min(max(_MOST_SCORES // (rows * types), 1), _LONGEST_WINDOW)
+
+
+class Scorer:
+    """Scores texts of up to `token_count` tokens with the network's present weights."""
+
+    def __init__(self, network: Any, token_count: int) -> None:
+        self._types = network.types
+        self._graph = Graph(
+            network, [(network.loss, "")], *scoring_shape(self._types, token_count), stream=True
+        )
+
+    def score(self, ids: Ids) -> Metrics:
+        """The mean `loss`, in nats, on the `count` tokens of `ids` after the first."""
+        scores: list[Metrics] = []
+        self.queue(ids, scores.append)
+        self._graph.context.synchronize()
+        return scores[0]
+
+    def queue(
+        self, ids: Ids, report: Callable[[Metrics], None], between_batches: Callable[[], None] = lambda: None
+    ) -> None:
+        """Like `score`, but without waiting: `report` is a callback that gets the result."""
+        graph, loss = self._graph, self._graph.results[0].output
+        rows, _ = scoring_shape(self._types, len(ids))
+        total, count = 0.0, 0
+
+        def add_batch() -> None:
+            nonlocal total, count
+            total += loss.loss * loss.count
+            count += int(loss.count)
+
+        graph.reset_state()
+        for batch in scoring_batches(ids, rows, graph.length):
+            between_batches()
+            graph.feed(batch)
+            graph.model.fprop()
+            loss.calculate_loss(graph.context)
+            graph.context.add_callback(add_batch)
+        graph.context.add_callback(lambda: report({"loss": total / count, "count": count}))
+
+
+def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
+    """The log-probability of each line, read from a zero state and `start`. A long one takes many windows."""
+    rows = min(max(len(lines), 1), _MOST_ROWS)
+    graph = Graph(network, [(network.loss, "")], rows, _window(network.types, rows), stream=True)
+    losses, totals = graph.results[0].output._losses, np.zeros(len(lines))
+
+    def subtract(chosen: NDArray[np.intp], window: NDArray[Any]) -> None:
+        totals[chosen] -= window.sum((0, 2), np.float64)
+
+    order = np.argsort([len(line) for line in lines], kind="stable")
+    for first in range(0, len(lines), rows):
+        chosen = order[first : first + rows]
+        graph.reset_state()
+        for batch in line_batches([lines[i] for i in chosen], start, graph.length):
+            graph.feed(batch)
+            graph.model.fprop()
+            graph.context.add_callback(subtract, chosen, losses.to_host(graph.context))
+    graph.context.synchronize()
+    return list(map(float, totals))
