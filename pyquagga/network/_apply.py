@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from pyquagga.blocks import SequencerBlock, SequentialHorizontalStackBlock
-from pyquagga.blocks._over_steps import OverSteps
+from pyquagga.blocks._over_steps import ReadsSteps
 from pyquagga.blocks._stack import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
@@ -68,7 +68,7 @@ class Apply(Field):
         self._states, self._reverse = dict(states or {}), reverse
         self._output = output or next(reversed(self._states), "output")
         takes_lists = isinstance(block_class, type) and issubclass(
-            block_class, (OverSteps, SequentialHorizontalStackBlock)
+            block_class, (ReadsSteps, SequentialHorizontalStackBlock)
         )
         self._stepwise = not takes_lists if stepwise is None else stepwise
 

@@ -36,6 +36,11 @@ class Value:
     def width(self) -> int:
         return int(self.output.shape[-1]) if isinstance(self.output, Connector) else 1
 
+    @property
+    def is_one_id(self) -> bool:
+        """Users give and get such a value without its last axis."""
+        return self.classes is not None and self.width == 1
+
     def holding(self, output: Any) -> Value:
         """Another value for the same examples and steps."""
         return Value(output, self.timeline)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga import blocks
@@ -13,7 +12,12 @@ from pyquagga.network._field import Deferred, Field
 
 
 class Loss(Field):
-    """Besides the loss, it can build a `prediction` and its `probabilities`, which need no targets."""
+    """Besides the loss, it can build a `prediction`, which needs no targets.
+
+    One that `_classifies` also has `probabilities`, and can tell which predictions are right.
+    """
+
+    _classifies: ClassVar[bool] = True
 
     def __init__(self, scores: Field, targets: Field) -> None:
         super().__init__(scores, targets)
@@ -22,20 +26,21 @@ class Loss(Field):
         raise NotImplementedError
 
     def _build_probabilities(self, builder: Builder) -> Value:
-        raise ValueError("it gives no probabilities")
+        raise NotImplementedError
 
     def _build_targets(self, builder: Builder) -> Value:
         return builder.value(self._inputs[1])
 
-    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.bool_] | None:
-        """Which predictions are right, if they can be."""
-        return None
+    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> Any:
+        return prediction == targets
 
     def _operands(self, builder: Builder, *, classes: bool) -> tuple[Any, Any, Any]:
         """Scores, targets and the mask. With `classes`, a score stands for an id and not for a column."""
         scores, targets = builder.floats(self._inputs[0]), builder.value(self._inputs[1])
         builder.align(*self._inputs)
         names = [builder.node_of(each).name for each in self._inputs]
+        if targets.classes is None:
+            builder.floats(self._inputs[1])
         if classes and targets.classes is not None:
             if (targets.classes, targets.width) != (scores.width, 1):
                 raise ValueError(
@@ -45,6 +50,10 @@ class Loss(Field):
         elif scores.width != targets.width:
             raise ValueError(f"{names[0]} has a width of {scores.width}, but {names[1]} has {targets.width}")
         return scores.output, targets.output, builder.graph.mask_of(scores)
+
+
+def classifies(field: Field) -> bool:
+    return isinstance(field, Loss) and field._classifies
 
 
 class SoftmaxCe(Loss):
@@ -63,11 +72,8 @@ class SoftmaxCe(Loss):
         scores = builder.value(self._inputs[0])
         return scores.holding(builder.add(blocks.SoftmaxBlock(scores.output, builder.device_id)).output)
 
-    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.bool_]:
-        hits: NDArray[np.bool_] = prediction == (
-            targets.argmax(-1, keepdims=True) if targets.dtype.kind == "f" else targets
-        )
-        return hits
+    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> Any:
+        return prediction == (targets.argmax(-1, keepdims=True) if targets.dtype.kind == "f" else targets)
 
 
 class SigmoidCe(Loss):
@@ -87,13 +93,14 @@ class SigmoidCe(Loss):
 
     _build_probabilities = _build_prediction
 
-    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.bool_]:
-        hits: NDArray[np.bool_] = (prediction > 0.5) == (targets > 0.5)
-        return hits
+    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> Any:
+        return (prediction > 0.5) == (targets > 0.5)
 
 
 class SquaredError(Loss):
     """``Σ (scores - targets)²`` over the columns. It predicts the scores themselves."""
+
+    _classifies = False
 
     def _build(self, builder: Builder) -> Value:
         scores, targets, mask = self._operands(builder, classes=False)
@@ -138,10 +145,6 @@ class Crf(Loss):
     def _build_probabilities(self, builder: Builder) -> Value:
         decoder = builder.graph.value(builder.node, "decoder")
         return decoder.holding(decoder.output.probs)
-
-    def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.bool_]:
-        hits: NDArray[np.bool_] = prediction == targets
-        return hits
 
     def _transitions(self, builder: Builder) -> Any:
         size = builder.value(self._inputs[0]).width + 1  # with the start and the end

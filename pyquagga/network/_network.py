@@ -23,7 +23,7 @@ from pyquagga.network._data import Inputs, ShuffledBatches
 from pyquagga.network._field import Declaration, Field, FieldError
 from pyquagga.network._graph import Graph, Target
 from pyquagga.network._inputs import Data
-from pyquagga.network._losses import Loss
+from pyquagga.network._losses import Loss, classifies
 from pyquagga.network._node import Node, Scope
 from pyquagga.network._passes import Evaluation, Metrics, Pass
 from pyquagga.network._schema import Schema, suggestion
@@ -88,8 +88,8 @@ class Network(Schema):
         after that many epochs in which `monitor` did not improve, and the best weights are kept.
         `observers` are notified after each step.
         """
-        examples = self._examples(train, self._evaluation, "train")
-        held_out = None if valid is None else self._examples(valid, self._evaluation, "valid")
+        examples = self._examples(train, "train")
+        held_out = None if valid is None else self._examples(valid, "valid")
         if patience is not None and held_out is None:
             raise ValueError("patience needs valid data to judge by")
         _fitting.require_metric(monitor, self._evaluation.scores)
@@ -106,6 +106,10 @@ class Network(Schema):
             monitor=monitor,
         )
         if optimizer is not None:
+            if not callable(optimizer):
+                raise TypeError(
+                    "optimizer must make a step from the parameters and a policy, as SgdStep does"
+                )
             recipe = replace(recipe, optimizer=optimizer)
         history = History()
         validation = None if held_out is None else partial(self._evaluation.queue, held_out)
@@ -119,9 +123,7 @@ class Network(Schema):
     def evaluate(self, data: Any = None, /, **inputs: Any) -> Metrics:
         """The `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`."""
         results: list[Metrics] = []
-        self._evaluation.queue(
-            self._examples(inputs if data is None else data, self._evaluation, "the data"), results.append
-        )
+        self._evaluation.queue(self._examples(inputs if data is None else data, "the data"), results.append)
         self._context.synchronize()
         return results[0]
 
@@ -154,7 +156,7 @@ class Network(Schema):
 
     def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
         """Take what `state_dict` returned. On any mismatch nothing changes."""
-        self._store.container.load_state_dict(arrays)
+        self._store.load(arrays)
 
     def save(self, folder: _Path) -> None:
         """Write the options and weights, replacing any network saved there, as a whole or not at all."""
@@ -239,18 +241,24 @@ class Network(Schema):
         named = [node for node in values if node._user is None and not isinstance(node._field, Data)]
         return [node for node in self._losses if isinstance(node._field, Loss)] or (named or values)[-1:]
 
-    def _examples(self, data: Any, user: Pass, name: str) -> Examples:
-        examples = self._inputs.examples(data, user.needs)
+    def _examples(self, data: Any, name: str) -> Examples:
+        needs = self._evaluation.needs
+        try:
+            examples = self._inputs.examples(data, needs)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
         if not examples.count:
             raise ValueError(f"{name} has no examples")
         return examples
 
     def _ask(self, field: str | Node | None, role: str, inputs: Mapping[str, Any]) -> Any:
         nodes = self._outputs() if field is None else [self._node(field)]
+        if role == "probabilities":
+            nodes = [node for node in nodes if classifies(node._source._field)] or nodes
         targets = []
         for node in nodes:
             source = node._source
-            if isinstance(source._field, Loss):
+            if classifies(source._field) or (isinstance(source._field, Loss) and role == "prediction"):
                 targets.append((source, role))
             elif role == "probabilities" or source in self._losses or isinstance(source._field, Parameter):
                 raise ValueError(f"{node.name} gives no {role}; name another field")

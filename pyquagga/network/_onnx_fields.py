@@ -20,7 +20,7 @@ from pyquagga.network._recurrent import Recurrent
 
 # For each of ONNX's gates, which of ours it is: its LSTM has i, o, f, z and its GRU z, r, n.
 _GATES = {"lstm": [1, 3, 2, 0], "gru": [1, 0, 2], "rnn": [0]}
-_POOLS = {
+_POOLS: dict[Any, str] = {
     blocks.AttentionBlock: "attention",
     blocks.LastSelectorBlock: "last",
     blocks.SequentialMaxPoolingBlock: "max",

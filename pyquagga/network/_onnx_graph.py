@@ -67,7 +67,7 @@ class OnnxGraph:
 
     def input(self, node: Node) -> str:
         self._inputs[node.name] = value = self.blocks.value(node)
-        x = self.op("Unsqueeze", node.name, self.ints([-1])) if _is_one_id(value) else node.name
+        x = self.op("Unsqueeze", node.name, self.ints([-1])) if value.is_one_id else node.name
         if value.timeline is None:
             return x
         x = self.op("Pad", self.op("Transpose", x, perm=_SWAP), self.ints([0, 0, 0, 1, 0, 0]))
@@ -138,7 +138,7 @@ class OnnxGraph:
         if isinstance(value, Connector):
             return self._info(name, np.float32, list(value.shape))
         steps = [self._per_timeline(self._timeline(value), "steps")] if value.timeline else []
-        shape = ["batch", *steps] if _is_one_id(value) else ["batch", *steps, value.width]
+        shape = ["batch", *steps] if value.is_one_id else ["batch", *steps, value.width]
         return self._info(name, np.float32 if value.classes is None else np.int64, shape)
 
     def _info(self, name: str, dtype: DTypeLike, shape: list[Any]) -> Any:
@@ -155,7 +155,3 @@ class OnnxGraph:
 
     def _error(self, node: Node, message: str) -> FieldError:
         return FieldError(f"{type(self._network).__name__}.{node.name}: {message}")
-
-
-def _is_one_id(value: Value) -> bool:
-    return value.classes is not None and value.width == 1

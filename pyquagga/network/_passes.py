@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga import _dtypes
 from pyquagga.blocks._examples import Examples
 from pyquagga.network._builder import Value
 from pyquagga.network._data import Batch, Indexes, padded_length
 from pyquagga.network._graph import Graph, Target
-from pyquagga.network._losses import Loss
+from pyquagga.network._losses import classifies
 
 if TYPE_CHECKING:
     from pyquagga.network._network import Network
@@ -35,7 +36,8 @@ class Pass:
         widest = max(node.width for node in network._scope.walk())
         self._room = max(min(_MOST_STEPS, _MOST_VALUES // widest), 1)
         self._graphs: dict[int, Graph] = {}  # by length
-        self.needs = list(Graph(network, targets, 1, 1).inputs)
+        smallest = Graph(network, targets, 1, 1)
+        self.needs, self._values = list(smallest.inputs), smallest.results
 
     def run(self, examples: Examples) -> Iterator[tuple[Graph, Batch, Indexes]]:
         """Each batch once its forward pass is queued, with the examples that it has."""
@@ -66,27 +68,37 @@ class Pass:
         results: list[list[Any]] = [[None] * examples.count for _ in self._targets]
 
         def deal(result: list[Any], value: Value, array: NDArray[Any], batch: Batch, chosen: Indexes) -> None:
-            array = array[..., 0] if value.classes is not None and array.shape[-1] == 1 else array
+            array = array[..., 0] if value.is_one_id else array
             lengths = None if value.timeline is None else self._mask(batch, value).sum((0, 2))
             for row, example in enumerate(chosen):
                 result[example] = array[row] if lengths is None else array[: lengths[row], row].copy()
 
-        graph = None
+        context = self._network._context
         for graph, batch, chosen in self.run(examples):
             for result, value in zip(results, graph.results, strict=True):
-                graph.context.add_callback(
-                    deal, result, value, value.output.to_host(graph.context), batch, chosen
-                )
-        if graph is None:
-            return results
-        graph.context.synchronize()
+                context.add_callback(deal, result, value, value.output.to_host(context), batch, chosen)
+        context.synchronize()
         return [
-            each if value.timeline else np.array(each)
-            for each, value in zip(results, graph.results, strict=True)
+            rows if value.timeline else _stacked(rows, value)
+            for rows, value in zip(results, self._values, strict=True)
         ]
 
     def _mask(self, batch: Batch, value: Value) -> NDArray[np.bool_]:
         return batch.masks[self._network._inputs.timeline(value.timeline or "")]
+
+
+def _stacked(rows: list[Any], value: Value) -> NDArray[Any]:
+    """It has its width and dtype even without rows."""
+    array = np.array(rows, _dtypes.NUMPY[value.output.dtype])
+    return array if value.is_one_id else array.reshape(len(rows), value.width)
+
+
+def total_and_count(block: Any, rows: int) -> tuple[float, float]:
+    """What a loss block has found: a mean, or one for each step. Without a `count`, each is over `rows`."""
+    count: Any = getattr(block, "count", None)
+    counts = np.array(rows if None in np.ravel(count).tolist() else count, float)
+    losses, counts = np.broadcast_arrays(np.array(block.loss, float), counts)
+    return float(losses[counts != 0] @ counts[counts != 0]), float(counts.sum())
 
 
 class Evaluation(Pass):
@@ -97,11 +109,7 @@ class Evaluation(Pass):
 
     def __init__(self, network: Network) -> None:
         self._losses = network._require_losses()
-        self._judged = [
-            node
-            for node in self._losses
-            if isinstance(node._field, Loss) and type(node._field)._hits is not Loss._hits
-        ]
+        self._judged = [node for node in self._losses if classifies(node._field)]
         judging = [(node, role) for node in self._judged for role in ("prediction", "targets")]
         super().__init__(network, [*((node, "") for node in self._losses), *judging])
         self.scores = [name for name in self._metrics(defaultdict(float)) if not name.endswith("count")]
@@ -116,11 +124,9 @@ class Evaluation(Pass):
         totals: _Totals = defaultdict(float)
 
         def add_loss(name: str, block: Any, rows: int) -> None:
-            count = getattr(block, "count", None)
-            counts = np.array(rows if count is None or None in np.ravel(count).tolist() else count, float)
-            losses, counts = np.broadcast_arrays(np.array(block.loss, float), counts)
-            totals[name, "loss"] += float(np.sum(losses * counts, where=counts != 0))
-            totals[name, "count"] += float(counts.sum())
+            total, count = total_and_count(block, rows)
+            totals[name, "loss"] += total
+            totals[name, "count"] += count
 
         def add_hits(node: Any, mask: Any, *arrays: NDArray[Any]) -> None:
             totals[node.name, "accuracy"] += float(

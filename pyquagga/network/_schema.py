@@ -29,8 +29,10 @@ class Schema:
                 cls._members[name] = option = Option(cls._members[name])
                 cls._origins[option] = cls, name
                 setattr(cls, name, option)
-        for name, value in (cls._members | dict(vars(cls))).items():
-            cls._check_member(name, value)
+        for base in cls.__mro__:
+            if base is cls or not issubclass(base, Schema):  # A mixin has not been checked by itself.
+                for name, value in vars(base).items():
+                    cls._check_member(name, value)
 
     @classmethod
     def _fields(cls, kind: type[Field] = Field) -> dict[str, Any]:

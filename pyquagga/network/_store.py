@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pyquagga import _dtypes
 from pyquagga.blocks import ParameterContainer
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._storage import NO_COPIES
 from pyquagga.network._builder import Init, seed_of
 
 Arrays = dict[str, NDArray[Any]]
@@ -50,6 +51,18 @@ class Store:
         if frozen and parameter.bpropagable:
             raise ValueError(f"it is frozen, but tied to {name}, which is not")
         return parameter
+
+    def forget_copies(self) -> None:
+        """As a step does: let no product count on the copies that an earlier one made of the weights."""
+        for parameter in self.container.trainable_parameters.values():
+            parameter._matrix._storage.fresh_copies._set(NO_COPIES)
+
+    def load(self, arrays: Mapping[str, ArrayLike]) -> None:
+        given = {name: np.asarray(array) for name, array in arrays.items()}
+        dtype = _dtypes.NUMPY[self._dtype]
+        self.container.load_state_dict(
+            {name: a.astype(dtype, copy=False) if a.dtype.kind in "fiu" else a for name, a in given.items()}
+        )
 
     def close(self) -> None:
         """Every field has asked."""

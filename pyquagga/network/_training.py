@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-
 from pyquagga.learning import RunLoop
 from pyquagga.learning.observers import Bproper, Fproper
 from pyquagga.learning.policies import CosineValuePolicy
@@ -17,7 +15,7 @@ from pyquagga.learning.steps import AdamStep
 from pyquagga.matrix import Matrix
 from pyquagga.network._data import Batches
 from pyquagga.network._graph import Graph
-from pyquagga.network._passes import Metrics
+from pyquagga.network._passes import Metrics, total_and_count
 from pyquagga.network._store import Arrays
 
 if TYPE_CHECKING:
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
 _GPU_LOSS_PERIOD = 10
 _HISTORY_POINTS = 250
 
-# Queues a scoring of the present weights. It takes a callback for the result, and one to call between batches.
+# Queues a scoring of the present weights. It takes a callback for the result, and one for between batches.
 Scoring = Callable[[Callable[[Metrics], None], Callable[[], None]], None]
 
 
@@ -91,7 +89,7 @@ class Trainer:
     ) -> None:
         self._batches, self._recipe, self._history = batches, recipe, history
         self._validation, self._trial = validation, trial
-        self._parameters = network._store.container
+        self._store, self._parameters = network._store, network._store.container
         if not self._parameters.trainable_parameters:
             raise ValueError(f"{type(network).__name__} has no parameter that is not frozen")
         losses = [(node, "") for node in network._require_losses()]
@@ -116,10 +114,11 @@ class Trainer:
     def is_finished(self) -> bool:
         """Whether there are no steps to take. The last validation may still be due."""
         history, patience = self._history, self._recipe.patience
-        if patience and history.best_step is not None:
-            if sum(step > history.best_step for step, _ in history.valid[-patience:]) == patience:
-                return True
-        return history.step >= self._recipe.steps
+        if history.step >= self._recipe.steps:
+            return True
+        if not patience or history.best_step is None:
+            return False
+        return sum(step > history.best_step for step, _ in history.valid[-patience:]) == patience
 
     def train(
         self,
@@ -199,7 +198,8 @@ class Trainer:
 
     def _record_loss(self, step: int) -> None:
         """Runs once the device has caught up with `step`, by when the host may be many steps ahead."""
-        loss = sum(float(np.mean(each.output.loss)) for each in self._graph.results)
+        found = (total_and_count(each.output, 1) for each in self._graph.results)
+        loss = sum(total / (count or 1) for total, count in found)
         self._watch(step, loss, self._recipe.loss_limit)
         if self._divergence is not None:
             return
@@ -218,6 +218,7 @@ class Trainer:
         self._try_weights()
         self._raise_if_diverged()
         self._validation(partial(self._record_validation, self._history.step), self._stop_if_requested)
+        self._store.forget_copies()  # Otherwise the next step would need a recording of its own.
         # Only a choice of weights needs the result now. Waiting gives up the host's lead over the device.
         if self._best:
             self._context.synchronize()
