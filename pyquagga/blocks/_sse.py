@@ -47,8 +47,8 @@ class SseBlock(Loss):
         if self._reported is not None and _callbacks.is_running():
             return self._reported
         self._totals._sum_of(self.context, self._losses_and_weights)
-        sums = self._totals.to_host()[..., 0, 0].astype(np.float64)
-        return (sums / max(self.x.shape[-2], 1)).tolist()
+        sums, counts = np.moveaxis(self._totals.to_host()[..., 0, :].astype(np.float64), -1, 0)
+        return np.divide(sums, counts, out=np.zeros_like(sums), where=counts != 0).tolist()
 
     @loss.setter
     def loss(self, value: Any) -> None:
