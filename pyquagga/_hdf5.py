@@ -6,16 +6,14 @@ import contextlib
 import errno
 import io
 import os
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-FilePath = str | os.PathLike[str]
+from pyquagga import _atomic
+from pyquagga._atomic import FilePath
 
 
 def read(path: FilePath, key: str) -> NDArray[np.float32]:
@@ -40,28 +38,13 @@ def read(path: FilePath, key: str) -> NDArray[np.float32]:
 
 def write(path: FilePath, arrays: Iterable[tuple[str, NDArray[Any]]]) -> None:
     """Replace the file as a whole or not at all. Missing folders are made, and links are followed."""
-    image = _image(arrays)
-    with _saving(path):
-        target = _target(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with _draft(target.parent, image) as draft:
-            with contextlib.suppress(OSError):  # There may be no old file, or no modes on this disk.
-                shutil.copymode(target, draft)
-            os.replace(draft, target)
-    # The new file is in place, and some file systems cannot flush a folder.
-    with contextlib.suppress(OSError):
-        descriptor = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    _atomic.write(path, _image(arrays), "parameters")
 
 
 def check_writable(path: FilePath, names: Iterable[str]) -> None:
     """Raise what `write` would for this place and these names, and change nothing."""
     image = _image((name, np.empty((0, 0))) for name in names)
-    with _saving(path), _draft(next(each for each in _target(path).parents if each.exists()), image):
-        pass
+    _atomic.check_writable(path, image, "parameters")
 
 
 def _import_h5py() -> Any:
@@ -82,41 +65,6 @@ def _image(arrays: Iterable[tuple[str, NDArray[Any]]]) -> memoryview:
             except (OSError, TypeError, ValueError) as error:
                 raise ValueError(f"a parameter cannot be saved under the name {name!r}: {error}") from error
     return buffer.getbuffer()
-
-
-def _target(path: FilePath) -> Path:
-    target = Path(os.path.realpath(path))
-    if target.is_dir():
-        raise OSError(errno.EISDIR, "it is a folder")
-    if target.exists() and not target.is_file():  # Renaming onto a device or a pipe would remove it.
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    return target
-
-
-@contextlib.contextmanager
-def _draft(folder: Path, image: memoryview) -> Iterator[Path]:
-    """A new file that is on the disk in full, and is removed afterwards unless it was renamed."""
-    draft = folder / f".{secrets.token_hex(8)}.draft"
-    try:
-        with draft.open("xb") as stream:
-            stream.write(image)
-            stream.flush()
-            os.fsync(stream.fileno())
-        yield draft
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-@contextlib.contextmanager
-def _saving(path: FilePath) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = error.strerror or error
-        raise OSError(
-            error.errno, f"cannot save parameters to {path}: {cause}; whatever was there is unchanged"
-        ) from error
 
 
 @contextlib.contextmanager

@@ -14,7 +14,17 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
 PUBLIC_MODULES = [
-    *("blocks", "connector", "context", "matrix", "testing", "utils", "utils.initializers", "learning"),
+    *(
+        "blocks",
+        "connector",
+        "context",
+        "matrix",
+        "testing",
+        "utils",
+        "utils.initializers",
+        "learning",
+        "network",
+    ),
     *(f"learning.{name}" for name in ("observers", "policies", "steps", "stopping_criteria")),
 ]
 

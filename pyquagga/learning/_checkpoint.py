@@ -21,6 +21,8 @@ from typing import Any
 
 import safetensors.numpy
 
+from pyquagga._atomic import flush_folder, write_through
+
 MANIFEST = "checkpoint.json"
 VERSION = 1
 
@@ -70,9 +72,9 @@ class Checkpoint:
             draft.mkdir()
             digests = {name: _write(draft / name, content) for name, content in files.items()}
             _write(draft / MANIFEST, {"format": "pyquagga", "version": VERSION, "sha256": digests})
-            _flush_folder(draft)
+            flush_folder(draft)
             draft.rename(self.path / _INCOMING)
-            _flush_folder(self.path)
+            flush_folder(self.path)
             self._move_incoming()
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
@@ -125,7 +127,7 @@ class Checkpoint:
         if incoming.is_dir():
             for file in list(incoming.iterdir()):
                 file.replace(self.path / file.name)
-            _flush_folder(self.path)
+            flush_folder(self.path)
             incoming.rmdir()
 
     def _read(self, name: str) -> bytes:
@@ -176,16 +178,5 @@ def _write(file: Path, content: Any) -> str:
         # safetensors writes an array's memory as it lies, whatever its strides.
         contiguous = {name: a if a.flags.c_contiguous else a.copy() for name, a in content.items()}
         data = safetensors.numpy.save(contiguous)
-    with file.open("wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
+    write_through(file, data)
     return hashlib.sha256(data).hexdigest()
-
-
-def _flush_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

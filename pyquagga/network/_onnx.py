@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyquagga
-from pyquagga._hdf5 import _draft, _target
+from pyquagga import _atomic
 from pyquagga.network._builder import Builder
 from pyquagga.network._field import FieldError
 from pyquagga.network._graph import Graph
@@ -51,7 +51,7 @@ def export(
         producer_version=pyquagga.__version__,
     )
     onnx.helper.set_model_props(model, dict(metadata))
-    _write(path, model.SerializeToString())
+    _atomic.write(path, model.SerializeToString(), "the ONNX model")
 
 
 def _add_outputs(graph: OnnxGraph, node: Node) -> None:
@@ -62,19 +62,6 @@ def _add_outputs(graph: OnnxGraph, node: Node) -> None:
     graph.output(Builder(graph.blocks, source).node_of(source._field._inputs[0]))
     if isinstance(source._field, Crf):
         graph.output_parameter(f"{node.name}.transitions", source.parameters["transitions"])
-
-
-def _write(path: str | os.PathLike[str], data: bytes) -> None:
-    try:
-        target = _target(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with _draft(target.parent, memoryview(data)) as draft:
-            os.replace(draft, target)
-    except OSError as error:
-        cause = error.strerror or error
-        raise OSError(
-            error.errno, f"cannot write {path}: {cause}; whatever was there is unchanged"
-        ) from error
 
 
 def _import_onnx() -> Any:

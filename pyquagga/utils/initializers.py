@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga import _hdf5
+from pyquagga._atomic import FilePath
 
 __all__ = ["Constant", "H5pyInitializer", "Orthogonal", "StackedInitializer", "Uniform", "Xavier", "rng"]
 
@@ -84,7 +85,7 @@ class StackedInitializer:
 class H5pyInitializer:
     """The dataset `key` of an HDF5 file, such as Hdf5Saver writes. It is read at once, with h5py."""
 
-    def __init__(self, path: _hdf5.FilePath, key: str) -> None:
+    def __init__(self, path: FilePath, key: str) -> None:
         self._values = _hdf5.read(path, key)
         self.shape = self._values.shape
 

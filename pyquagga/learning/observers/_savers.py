@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 
 from pyquagga import _hdf5
+from pyquagga._atomic import FilePath
 from pyquagga.connector import Connector
 from pyquagga.learning._arguments import Logger, checked_logger
 from pyquagga.learning.observers._periodic import Periodic
@@ -15,7 +16,7 @@ _Params = Mapping[str, Connector | Matrix]
 
 
 class _Saver:
-    def __init__(self, params: _Params, parameters_file_path: _hdf5.FilePath, logger: Logger | None) -> None:
+    def __init__(self, params: _Params, parameters_file_path: FilePath, logger: Logger | None) -> None:
         if not isinstance(params, Mapping) or not all(hasattr(p, "to_host") for p in params.values()):
             raise TypeError(
                 f"{type(self).__name__}: params must map names to Connectors, "
@@ -35,7 +36,7 @@ class Hdf5Saver(_Saver, Periodic):
     """Saves `params`, a float32 dataset for each name. A save that fails leaves the one before it."""
 
     def __init__(
-        self, params: _Params, period: int, parameters_file_path: _hdf5.FilePath, logger: Logger | None
+        self, params: _Params, period: int, parameters_file_path: FilePath, logger: Logger | None
     ) -> None:
         Periodic.__init__(self, period)
         _Saver.__init__(self, params, parameters_file_path, logger)
