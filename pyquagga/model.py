@@ -10,7 +10,7 @@ from typing import Any
 from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
 from pyquagga.blocks._block import call_each, is_capturable
-from pyquagga.blocks._order import check_order
+from pyquagga.blocks._order import refuse_wrong_order
 from pyquagga.context import _callbacks
 from pyquagga.matrix._random import Generator
 from pyquagga.matrix._stateful import State, Stateful
@@ -27,9 +27,10 @@ class Model(Stateful):
     chosen by nothing but sizes.
     """
 
-    def __init__(self, blocks: Iterable[Any]) -> None:
+    def __init__(self, blocks: Iterable[Any], *, check_order: bool = True) -> None:
         self.blocks = self._inner_blocks = tuple(blocks)
-        check_order(self.blocks)
+        if check_order:
+            refuse_wrong_order(self.blocks)
         self._forward = _stretches(self.blocks, "fprop")
         self._backward = _stretches(reversed(self.blocks), "bprop")
         self._generators = list(

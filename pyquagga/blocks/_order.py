@@ -29,7 +29,7 @@ class _Footprint:
     parameters: set[Storage] = field(default_factory=set)
 
 
-def check_order(blocks: Sequence[Any]) -> None:
+def refuse_wrong_order(blocks: Sequence[Any]) -> None:
     footprints = [_footprint(block) for block in blocks]
     parameters = {storage for each in footprints for storage in each.parameters}
     makers: dict[Storage, int] = {}

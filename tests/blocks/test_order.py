@@ -263,3 +263,13 @@ def test_a_block_that_only_watches_may_come_before_what_it_watches():
     model.fprop()
     model.bprop()
     assert seen == [0, 3]
+
+
+def test_the_check_can_be_turned_off():
+    first = relu(constant([[1, -2]]))
+    second = relu(first.output)
+    model = Model([second, first], check_order=False)
+    model.fprop()
+    assert_same(second.output, [[0, 0]])
+    model.fprop()
+    assert_same(second.output, [[1, 0]])
