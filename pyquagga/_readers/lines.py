@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pyquagga._readers.errors import InputError
@@ -45,8 +45,13 @@ class TextFile:
         return itertools.islice((pair for pair in enumerate(self.lines, 1) if pair[1].strip()), most)
 
 
-def read_file(path: Path, encoding: str | None, warn: Warn) -> TextFile:
+Source = Path | TextFile  # A file that was read already can be read again in another way, even from a pipe.
+
+
+def read_file(path: Source, encoding: str | None, warn: Warn) -> TextFile:
     """The whole file, without the blank lines at its end."""
+    if isinstance(path, TextFile):
+        return replace(path, on_warning=warn)
     name, room = name_of(path), available_bytes()
     blocks, needed = [], 0
     # Making lines is the slow part, so it waits until the whole file is known to be within the limits.

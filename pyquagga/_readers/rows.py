@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-from pyquagga._readers.columns import LABEL_NAMES, TEXT_NAMES, Column, Wanted, folded
+from pyquagga._readers.columns import LABEL_NAMES, TEXT_NAMES, Column, Wanted, column_name, folded
 from pyquagga._readers.delimited import SNIFFED_LINES, Layout, declared_separator, read_records, sniff
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.json_lines import looks_like_json, read_json_lines
 from pyquagga._readers.labels import KnownLabels, is_integer, likeness, look_like_labels
-from pyquagga._readers.lines import TextFile, Warn, quoted, read_file
+from pyquagga._readers.lines import Source, TextFile, Warn, quoted, read_file
 from pyquagga._readers.tables import Request, Row, find_header, holds_labels, read_table
 
 __all__ = ["LABELLED_FORMATS", "UNLABELLED_FORMATS", "Row", "read_labelled", "read_unlabelled"]
@@ -26,7 +25,7 @@ _FEWEST_LIKE_LINES = 20
 
 
 def read_labelled(
-    path: Path,
+    path: Source,
     warn: Warn,
     *,
     format: str | None = None,
@@ -56,7 +55,7 @@ def read_labelled(
 
 
 def read_unlabelled(
-    path: Path,
+    path: Source,
     warn: Warn,
     *,
     format: str | None = None,
@@ -83,7 +82,7 @@ def _request(text: Column, label: Column, known: Iterable[str], labelled: bool) 
 
 
 def _read(
-    path: Path, warn: Warn, format: str | None, encoding: str | None, request: Request
+    path: Source, warn: Warn, format: str | None, encoding: str | None, request: Request
 ) -> tuple[TextFile, list[Row]]:
     formats = LABELLED_FORMATS if request.labelled else UNLABELLED_FORMATS
     if format not in (None, *formats):
@@ -166,7 +165,7 @@ def _is_table(layout: Layout, request: Request) -> bool:
     if header and request.count_names(header.cells) == 2:
         return True
     if request.text.column is not None or request.label.column is not None:
-        return header is not None or layout.width > 1
+        return header is not None or layout.width > 1 or column_name(request.text.column) is not None
     if layout.width == 1:
         return len(layout.records) > 1 and folded(layout.records[0].cells[0]) == TEXT_NAMES[0]
     if layout.share <= 0.5:

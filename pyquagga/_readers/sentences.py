@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Container
-from pathlib import Path
 
 from pyquagga._readers.columns import Column
 from pyquagga._readers.conll import (
@@ -16,7 +15,7 @@ from pyquagga._readers.conll import (
     split_cells,
 )
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.lines import TextFile, Warn, quoted, read_file
+from pyquagga._readers.lines import Source, TextFile, Warn, quoted, read_file
 from pyquagga._readers.words import split_words
 
 __all__ = ["TAGGED_FORMATS", "UNTAGGED_FORMATS", "Sentence", "read_tagged", "read_untagged"]
@@ -32,7 +31,7 @@ _UNSET = "_"
 
 
 def read_tagged(
-    path: Path,
+    path: Source,
     warn: Warn,
     *,
     format: str | None = None,
@@ -54,7 +53,7 @@ def read_tagged(
 
 
 def read_untagged(
-    path: Path,
+    path: Source,
     warn: Warn,
     *,
     format: str | None = None,

@@ -59,8 +59,6 @@ def read_vectors(path: Path, words: Iterable[str], warn: Warn, *, encoding: str 
         raise InputError(f"{name} has a header but no vectors; fetch it again")
     if promised not in (None, count):
         warn(f"{name} has {count:,} vectors, but its header says {promised:,}; it may be cut")
-    if wanted and not found:
-        warn(f"{name} has none of the {len(wanted):,} words; check its language and letter case")
     return Vectors(width, count, found)
 
 

@@ -23,10 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Each command imports only what it needs.
         status: int = importlib.import_module(f"pyquagga.cli._{args.command}").run(args)
-        sys.stdout.flush()
+        print(end="", flush=True)  # Unlike sys.stdout.flush, this is safe if stdout was closed.
     except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python would flush into the pipe again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_stdout()  # The reader has seen enough, as `head` does.
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         tell("interrupted")
@@ -36,7 +35,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = str(error).partition(";")[0] or "an allocation failed"
         tell(f"error: out of memory: {cause}; {args.memory_remedy}")
         return 1
-    except (InputError, CheckpointError, DivergenceError, OSError, ImportError) as error:
+    except (InputError, CheckpointError, DivergenceError, ImportError) as error:
         tell(f"error: {error}")
         return 1
+    except OSError as error:
+        tell(f"error: {error.filename or 'the output'}: {error.strerror}; check the disk and the permissions")
+        try:
+            print(end="", flush=True)
+        except OSError:
+            _abandon_stdout()
+        return 1
     return status
+
+
+def _abandon_stdout() -> None:
+    """Python would flush it again at exit, and fail noisily."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

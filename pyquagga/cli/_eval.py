@@ -6,7 +6,7 @@ import argparse
 import json
 
 from pyquagga._readers.errors import InputError
-from pyquagga.cli._models import model_for
+from pyquagga.cli._models import given_flags, model_for
 from pyquagga.text._lm.vocabulary import NOUNS
 
 _MEANINGS = {
@@ -18,12 +18,10 @@ _MEANINGS = {
 
 
 def run(args: argparse.Namespace) -> int:
-    model = model_for(args)
-    flags = ("encoding", "format", "text_column", "label_column")
-    reading = {name: getattr(args, name) for name in flags if getattr(args, name) is not None}
-    if model._job == "lm" and reading.keys() - {"encoding"}:
+    model, flags = model_for(args), given_flags(args)
+    if model._job == "lm" and flags.keys() & {"format", "text_column", "label_column"}:
         raise InputError("a language model reads plain text; leave out --format and the columns")
-    scores = model.evaluate(args.file, **reading)
+    scores = model._evaluate(args.file, flags)
     if args.json:
         print(json.dumps(scores))
         return 0

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import argparse
 
+from pyquagga._readers.errors import InputError
 from pyquagga.cli._models import model_for
 from pyquagga.cli._outputs import check_output
+from pyquagga.network._field import FieldError
 from pyquagga.text._messages import say
 
 
 def run(args: argparse.Namespace) -> int:
     model = model_for(args)
     check_output(args.onnx, args.folder)
-    model.export_onnx(args.onnx)
+    try:
+        model.export_onnx(args.onnx)
+    except FieldError as error:
+        raise InputError(f"{error}; train a smaller model") from error
+    except OSError as error:
+        raise InputError(f"{error.strerror}; make room, or choose another file") from error
     say(f"wrote {args.onnx}")
     return 0

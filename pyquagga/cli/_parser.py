@@ -11,6 +11,7 @@ from typing import NoReturn
 import pyquagga
 from pyquagga._readers.rows import LABELLED_FORMATS, UNLABELLED_FORMATS
 from pyquagga._readers.sentences import TAGGED_FORMATS, UNTAGGED_FORMATS
+from pyquagga.text._settings import KINDS
 
 _FILES = {
     "lm": "the text, plain or gzip",
@@ -69,7 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_training(parser: argparse.ArgumentParser, job: str) -> None:
     # No flag has a default here, since --resume has to know which ones the user gave.
     parser.set_defaults(memory_remedy="lower --hidden, --layers, --embed, --batch or --length")
-    parser.add_argument("file", type=Path, metavar="FILE", help=_FILES[job])
+    parser.add_argument("file", type=Path, metavar="FILE", help=f"{_FILES[job]}; - for stdin")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the model")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on with the run in DIR, if it has one")
@@ -80,7 +81,8 @@ def _add_training(parser: argparse.ArgumentParser, job: str) -> None:
     text = parser.add_argument_group("text")
     tokens, words = ("char", 10_000) if job == "lm" else ("word", 50_000)
     text.add_argument("--valid", metavar="FILE", help="data to validate on (default: a part of FILE)")
-    text.add_argument("--tokens", choices=["char", "byte", "word"], help=f"what is read (default: {tokens})")
+    kinds = ["word"] if job == "tagger" else KINDS
+    text.add_argument("--tokens", choices=kinds, help=f"what is read (default: {tokens})")
     text.add_argument(
         "--vocabulary", type=_integer(3), metavar="N", help=f"most word types (default: {words})"
     )
@@ -110,9 +112,7 @@ def _add_training(parser: argparse.ArgumentParser, job: str) -> None:
         metavar="N",
         help="stop after N validations without a new best, and keep that",
     )
-    training.add_argument(
-        "--seed", type=_integer(0), metavar="N", help="for weights and dropout (default: 0)"
-    )
+    training.add_argument("--seed", type=_integer(0), metavar="N", help="for all that is random (default: 0)")
     training.add_argument(
         "--precision",
         choices=["fp32", "tf32", "mixed"],

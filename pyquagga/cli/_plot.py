@@ -21,7 +21,11 @@ def run(args: argparse.Namespace) -> int:
     check_output(path, args.folder)
     if not history.train and not history.valid:
         raise InputError(f"the run in {args.folder} has no losses yet; go on with it by --resume")
-    _draw(history, args.folder.resolve().name).savefig(path, dpi=150)
+    figure = _draw(history, args.folder.resolve().name)
+    try:
+        figure.savefig(path, dpi=150)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another --out") from error
     print(path)
     return 0
 
@@ -36,20 +40,16 @@ def _draw(history: History, title: str) -> Any:
     panels |= {"held-out score": history.metrics} if history.metrics else {}
     figure = Figure((5.5 * len(panels), 4), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    for axes, (quantity, curves) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
+    for place, (quantity, curves) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), place)
         for name, points in curves.items():
             if points:
-                style = (
-                    {"alpha": 0.5, "linewidth": 1}
-                    if points is history.train and points[1:]
-                    else {"marker": "."}
-                )
+                is_noisy = points is history.train and len(points) > 1
+                style = {"alpha": 0.5, "linewidth": 1} if is_noisy else {"marker": "."}
                 axes.plot(*zip(*points, strict=True), label=name, **style)
         if history.best_step is not None:
             axes.axvline(history.best_step, color="grey", linestyle=":", label="weights kept")
-        axes.set(xlabel="step", ylabel=quantity)
+        axes.set(xlabel="step", ylabel=quantity, xlim=(0, 1.02 * history.step))
         axes.grid(alpha=0.3)
         axes.legend()
     return figure

@@ -14,9 +14,6 @@ def run(args: argparse.Namespace) -> int:
     model = model_for(args, "lm")
     tokens = read_tokens(args.file, model._run.reading.tokens, args.encoding)
     for line, (score, count) in enumerate(model._score(tokens, name_of(args.file)), 1):
-        print(
-            json.dumps({"line": line, "log_probability": score, "count": count})
-            if args.json
-            else f"{score:.4f}"
-        )
+        fields = {"line": line, "log_probability": score, "count": count}
+        print(json.dumps(fields) if args.json else f"{score:.4f}")
     return 0

@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -18,7 +19,8 @@ from pyquagga.network import History, Network
 from pyquagga.network._data import Batches
 from pyquagga.network._store import Arrays
 from pyquagga.network._training import Scoring
-from pyquagga.text._run import Run
+from pyquagga.text._arguments import checked_flags
+from pyquagga.text._run import JOBS, Run
 from pyquagga.text._settings import Flags, Reading, Settings
 
 File = str | os.PathLike[str]
@@ -57,7 +59,8 @@ class TextModel:
 
     _job: ClassVar[str]
     _default_reading: ClassVar[Reading]
-    _own_flags: ClassVar[tuple[str, ...]] = ()  # beyond those that every job takes
+    _reading_flags: ClassVar[tuple[str, ...]] = ("encoding",)
+    _own_flags: ClassVar[tuple[str, ...]] = ()  # for training, beyond those that every job takes
     _table: ClassVar[str]  # the Embedding of the words
 
     network: Network
@@ -74,9 +77,10 @@ class TextModel:
     def history(self) -> History:
         return self._run.history
 
-    def evaluate(self, file: File, **reading: Any) -> dict[str, Any]:
-        """What `pyquagga eval --json` prints. `reading` is that command's flags."""
-        raise NotImplementedError
+    def evaluate(self, file: File, **flags: Any) -> dict[str, Any]:
+        """What `pyquagga eval --json` prints, with that command's flags for reading as keywords."""
+        action = f"evaluating a {JOBS[self._job]}"
+        return self._evaluate(Path(file), checked_flags(flags, self._reading_flags, action))
 
     def export_onnx(self, path: File) -> None:
         """Write the network that computes the scores, with the vocabulary in its metadata."""
@@ -88,6 +92,9 @@ class TextModel:
             "vocabulary": json.dumps(self._run.vocabulary),
         }
         export(self.network, path, [], metadata)
+
+    def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
+        raise NotImplementedError
 
     @classmethod
     def _parse_vocabulary(cls, document: Any, reading: Reading) -> Any:
@@ -120,24 +127,29 @@ class TextModel:
     def _course(self, data: Any) -> Course:
         raise NotImplementedError
 
-    def _adopt(self, vectors: Mapping[str, NDArray[np.float32]]) -> None:
-        """Start from pretrained word vectors, at the scale of those that they replace."""
+    def _adopt(self, vectors: Mapping[str, NDArray[np.float32]]) -> int:
+        """Start from pretrained word vectors, at the scale of those that they replace. Returns how many."""
         state, words = self.network.state_dict(), self._vocabulary.words
         table = state[f"{self._table}.W"]
-        spellings = (
-            [each for each in (word, word.lower(), word.capitalize()) if each in vectors] for word in words
-        )
-        found = {number: vectors[each[0]] for number, each in enumerate(spellings) if each}
-        values = np.array(list(found.values()))
+        matches = ([each for each in spellings(word) if each in vectors] for word in words)
+        found = {number: vectors[each[0]] for number, each in enumerate(matches) if each}
+        values = np.array(list(found.values()), np.float64)
         table[list(found)] = values * (table.std() / (values.std() or 1))
         self.network.load_state_dict(state)
+        return len(found)
 
     def _inherit(self, weights: Arrays, vocabulary: Any) -> None:
         """Start from the weights of a model whose `vocabulary` is the beginning of this one's."""
         state = self.network.state_dict()
-        for name, old in weights.items():
-            state[name][: old.shape[0], : old.shape[1]] = old
+        for name in weights.keys() & state.keys():
+            rows, columns = weights[name].shape
+            state[name][:rows, :columns] = weights[name]
         self.network.load_state_dict(state)
+
+
+def spellings(word: str) -> tuple[str, ...]:
+    """Under which a pretrained vector may stand for `word`, the best first."""
+    return word, word.lower(), word.capitalize(), word.upper()
 
 
 def perplexity(loss: float) -> float:

@@ -9,31 +9,27 @@ from pathlib import Path
 from typing import Any
 
 from pyquagga._readers.errors import InputError
+from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Warn
 from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga._readers.vectors import Vectors, read_vectors
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text._device import usable_device
 from pyquagga.text._loading import MODELS, new_model, saved_model
-from pyquagga.text._model import Data, File, TextModel
-from pyquagga.text._run import Run
+from pyquagga.text._model import Data, File, TextModel, spellings
+from pyquagga.text._run import JOBS, Run
 from pyquagga.text._settings import Flags, Reading, with_flags
 
-_SHAPING_FLAGS = ("hidden", "layers", "embed", "crf")
+_SHAPING_FLAGS = ("hidden", "layers", "embed")
 _FINE_TUNING_SHARE = 1 / 3  # of the usual rate
+_AFRESH = "or start a new run with another --out"
 
 
-def new_run(job: str, file: File, flags: Flags, warn: Warn) -> tuple[TextModel, Data]:
+def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tuple[TextModel, Data]:
     kind, device = MODELS[job], usable_device(flags.get("device"))
     base = None if "init" not in flags else _base_model(job, flags, warn)
     if base is not None:
-        kept = {name: getattr(base._run.settings, name) for name in _SHAPING_FLAGS} | {
-            "tokens": base._run.reading.tokens
-        }
-        _require_same(
-            {name: flags[name] for name in kept if name in flags}, kept, flags["init"], "the model", flags
-        )
-        flags = {**flags, **kept}
+        flags = _fine_tuning_flags(base._run, flags)
     reading = _reading(kind._default_reading, flags)
     data = kind._read(file, reading, warn, base and base._vocabulary)
     vectors = _vectors(data, reading, flags, warn) if "vectors" in flags else None
@@ -43,13 +39,15 @@ def new_run(job: str, file: File, flags: Flags, warn: Warn) -> tuple[TextModel, 
     if base is not None:
         defaults = replace(defaults, lr=defaults.lr * _FINE_TUNING_SHARE)
     settings = kind._apply_flags(defaults, flags, data, warn)
-    run = Run(job, settings, reading, data.vocabulary.as_json(), device, data.digest, data.valid_digest)
+    origin = device, data.digest, data.valid_digest, _start(flags)
+    run = Run(job, settings, reading, data.vocabulary.as_json(), *origin)
     _check_host_memory(run, data)
     model = new_model(run, data.vocabulary, device, settings.precision, warn)
     if base is not None:
         model._inherit(base._run.weights, base._vocabulary)
     if vectors is not None:
-        model._adopt(vectors.found)
+        found, words = model._adopt(vectors.found), len(data.vocabulary.words)
+        report(f"{name_of(Path(flags['vectors']))} has vectors for {found:,} of the {words:,} word types")
     return model, data
 
 
@@ -57,28 +55,33 @@ def resumed_run(
     job: str, file: File, checkpoint: Checkpoint, flags: Flags, warn: Warn
 ) -> tuple[TextModel, Data]:
     saved, folder = Run.load(checkpoint, for_training=True), checkpoint.path
-    remedy = "or start a new run with another --out"
     if saved.job != job:
-        raise InputError(f"the run in {folder} is a {saved.job}, not a {job}; resume it as that, {remedy}")
-
-    vocabulary = saved_model(
-        saved, checkpoint, "cpu", "fp32", warn
-    )._vocabulary  # A damaged folder comes first.
+        raise InputError(
+            f"the run in {folder} is a {JOBS[saved.job]}; resume it by `train {saved.job}`, {_AFRESH}"
+        )
+    if (start := _start(flags)) not in (None, saved.start):
+        raise InputError(f"the run in {folder} was started without --{start}; leave that out, {_AFRESH}")
+    # Building the model finds a damaged folder before the data is blamed.
+    vocabulary = saved_model(saved, checkpoint, "cpu", "fp32", warn)._vocabulary
 
     # The files may have moved or changed their encoding; the digests tell whether their text is the same.
     reading = _reading(saved.reading, flags)
     asked = {"tokens": reading.tokens, "vocabulary": reading.vocabulary}
-    _require_same(asked, asdict(saved.reading), folder, "the run", flags)
+    _require_same(asked, asdict(saved.reading), f"the run in {folder}", flags, _AFRESH)
     data = MODELS[job]._read(file, reading, warn, vocabulary, extend=False)
     if data.digest != saved.digest:
-        raise InputError(f"{file} is not the text of the run in {folder}; give that text, {remedy}")
+        read_as = f", read as {reading.encoding}," if reading.encoding else ""
+        raise InputError(
+            f"{name_of(Path(file))}{read_as} is not the text of the run in {folder}; "
+            f"give that text, {_AFRESH}"
+        )
     if data.valid_digest != saved.valid_digest:
         mend = "give that text" if saved.valid_digest else "leave out --valid"
         raise InputError(
-            f"{reading.valid} is not the validation text of the run in {folder}; {mend}, {remedy}"
+            f"{reading.valid} is not the validation text of the run in {folder}; {mend}, {_AFRESH}"
         )
     settings = MODELS[job]._apply_flags(saved.settings, flags, data)
-    _require_same(asdict(settings), asdict(saved.settings), folder, "the run", flags)
+    _require_same(asdict(settings), asdict(saved.settings), f"the run in {folder}", flags, _AFRESH)
 
     device = usable_device(flags.get("device", "cpu" if saved.device == "cpu" else None))
     if device != saved.device:
@@ -94,17 +97,33 @@ def _base_model(job: str, flags: Flags, warn: Warn) -> TextModel:
     checkpoint = Checkpoint(Path(flags["init"]))
     run = Run.load(checkpoint)
     if run.job != job:
-        raise InputError(f"{checkpoint.path} holds a {run.job}; give --init a {job}")
+        raise InputError(f"{checkpoint.path} holds a {JOBS[run.job]}; give --init a {JOBS[job]}")
     return saved_model(run, checkpoint, "cpu", "fp32", warn)
+
+
+def _fine_tuning_flags(base: Run, flags: Flags) -> Flags:
+    kept = {name: getattr(base.settings, name) for name in _SHAPING_FLAGS} | {"tokens": base.reading.tokens}
+    asked = {name: flags[name] for name in kept if name in flags}
+    _require_same(asked, kept, f"the model in {flags['init']}", flags, "or train without --init")
+    return {"crf": base.settings.crf, **flags, **kept}
+
+
+def _start(flags: Flags) -> str | None:
+    return next((name for name in ("init", "vectors") if name in flags), None)
 
 
 def _vectors(data: Data, reading: Reading, flags: Flags, warn: Warn) -> Vectors:
     if reading.tokens != "word":
         raise InputError("--vectors are for words; add --tokens word, or leave it out")
-    path, words = Path(flags["vectors"]), data.vocabulary.words
-    vectors = read_vectors(
-        path, {*words, *map(str.lower, words), *map(str.capitalize, words)}, warn, encoding=reading.encoding
-    )
+    path = Path(flags["vectors"])
+    words = {each for word in data.vocabulary.words for each in spellings(word)}
+    # Vectors come from elsewhere, nearly always in UTF-8, which the text's --encoding would garble unnoticed.
+    try:
+        vectors = read_vectors(path, words, warn)
+    except InputError:
+        if reading.encoding is None or not path.is_file():
+            raise
+        vectors = read_vectors(path, words, warn, encoding=reading.encoding)
     if flags.get("embed", vectors.width) != vectors.width:
         raise InputError(f"the vectors in {path} have a width of {vectors.width}; leave out --embed")
     if not vectors.found:
@@ -114,7 +133,7 @@ def _vectors(data: Data, reading: Reading, flags: Flags, warn: Warn) -> Vectors:
 
 def _reading(base: Reading, flags: Flags) -> Reading:
     # An absolute path lets --resume find the file from another working directory.
-    valid = {"valid": os.path.abspath(flags["valid"])} if "valid" in flags else {}
+    valid = {"valid": os.path.abspath(flags["valid"])} if flags.get("valid", "-") != "-" else {}
     reading = with_flags(base, {**flags, **valid})
     if "vocabulary" in flags and reading.tokens != "word":
         raise InputError("--vocabulary limits words only; add --tokens word, or leave it out")
@@ -122,15 +141,15 @@ def _reading(base: Reading, flags: Flags) -> Reading:
 
 
 def _require_same(
-    asked: Mapping[str, Any], kept: Mapping[str, Any], folder: File, what: str, flags: Flags
+    asked: Mapping[str, Any], kept: Mapping[str, Any], holder: str, flags: Flags, otherwise: str
 ) -> None:
     for name, value in asked.items():
         if value != kept[name]:
             flag = "--epochs" if name == "steps" and "epochs" in flags else f"--{name}"
-            other = "or start a new run with another --out" if what == "the run" else "or --init"
-            raise InputError(
-                f"{what} in {folder} has --{name} {kept[name]}, not {value}; leave out {flag}, {other}"
-            )
+            has = f"--{name} {kept[name]}, not {value}"
+            if kept[name] is None or isinstance(kept[name], bool):
+                has = f"--{name}" if kept[name] else f"no --{name}"
+            raise InputError(f"{holder} has {has}; leave out {flag}, {otherwise}")
 
 
 def _check_host_memory(run: Run, data: Data) -> None:

@@ -15,7 +15,7 @@ VOCABULARY = "vocabulary.json"
 HISTORY = "history.json"
 TRAINING = "training.safetensors"
 FILES = (CONFIG, VOCABULARY, HISTORY, WEIGHTS, TRAINING)
-JOBS = ("lm", "tagger", "classifier")
+JOBS = {"lm": "language model", "tagger": "tagger", "classifier": "classifier"}
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Run:
     device: str
     digest: str
     valid_digest: str | None
+    start: str | None = None  # the flag that gave the first weights: "init" or "vectors"
     history: History = field(default_factory=History)
     weights: Arrays = field(default_factory=dict)
     training_state: Arrays = field(default_factory=dict)
@@ -41,6 +42,7 @@ class Run:
             "device": self.device,
             "text_sha256": self.digest,
             "valid_sha256": self.valid_digest,
+            "start": self.start,
         }
         contents = (config, self.vocabulary, asdict(self.history), self.weights, self.training_state)
         checkpoint.save(dict(zip(FILES, contents, strict=True)))
@@ -59,7 +61,7 @@ class Run:
             if config["model"] not in JOBS:
                 raise ValueError(f"its model is {config['model']!r}")
             definition = config["model"], Settings(**config["settings"]), Reading(**config["reading"])
-            origin = config["device"], config["text_sha256"], config["valid_sha256"]
+            origin = config["device"], config["text_sha256"], config["valid_sha256"], config.get("start")
         except (KeyError, TypeError, ValueError) as error:
             raise checkpoint.damaged(CONFIG, f"does not describe a trained model ({error})") from error
         run = cls(*definition, files[VOCABULARY], *origin)

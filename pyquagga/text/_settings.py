@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from pyquagga._settings import PRECISIONS
 
 Kind = Literal["char", "byte", "word"]
+KINDS = ("char", "byte", "word")
 Flags = Mapping[str, Any]
 
 
@@ -59,7 +60,7 @@ class Reading:
     def __post_init__(self) -> None:
         _require(
             self,
-            {"tokens": self.tokens in ("char", "byte", "word"), "vocabulary": _is_count(self.vocabulary, 3)},
+            {"tokens": self.tokens in KINDS, "vocabulary": _is_count(self.vocabulary, 3)},
         )
         _require(
             self,

@@ -16,14 +16,14 @@ from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import DivergenceError
-from pyquagga.network._schema import suggestion
 from pyquagga.network._training import Recipe, Trainer
 from pyquagga.text import _planning
+from pyquagga.text._arguments import checked_flags
 from pyquagga.text._loading import MODELS, open_model
-from pyquagga.text._messages import say
+from pyquagga.text._messages import say, tell
 from pyquagga.text._model import Course, Data, File, TextModel
 from pyquagga.text._progress import show_progress
-from pyquagga.text._run import FILES, TRAINING
+from pyquagga.text._run import FILES, JOBS, TRAINING
 from pyquagga.text._settings import Flags
 from pyquagga.text._signals import deferred_signals
 
@@ -31,8 +31,8 @@ SAVE_SECONDS = 10.0
 # A slow disk or a large model lengthens the time between saves, so that they take at most this share.
 _SAVING_SHARE = 0.03
 
-SHARED_FLAGS = (
-    *("resume", "overwrite", "init", "device", "valid", "tokens", "vocabulary", "vectors", "encoding"),
+_SHARED_FLAGS = (
+    *("resume", "overwrite", "init", "device", "valid", "tokens", "vocabulary", "vectors"),
     *("hidden", "layers", "embed", "batch", "length", "dropout", "lr", "steps", "epochs", "patience"),
     *("seed", "precision"),
 )
@@ -51,21 +51,19 @@ def train(job: str, file: File, out: File, *, verbose: bool = True, **flags: Any
 
     `job` is 'lm', 'tagger' or 'classifier'. Ctrl-C saves before it raises KeyboardInterrupt.
     """
-    known = (*SHARED_FLAGS, *MODELS[_settings.one_of("job", job, tuple(MODELS))]._own_flags)
-    flags = {name: value for name, value in flags.items() if value is not None}
-    for name in flags.keys() - known:
-        raise TypeError(f"training a {job} has no flag {name!r}{suggestion(name, known)}")
-    for first, second in (("resume", "overwrite"), ("steps", "epochs")):
-        if flags.get(first) and flags.get(second):
-            raise ValueError(f"give {first} or {second}, not both")
-    if not 0 < flags.get("epochs", 1) < math.inf:
-        raise ValueError(f"epochs cannot be {flags['epochs']!r}")
+    kind = MODELS[_settings.one_of("job", job, tuple(MODELS))]
+    known = (*_SHARED_FLAGS, *kind._reading_flags, *kind._own_flags)
+    flags = checked_flags(flags, known, f"training a {JOBS[job]}")
     try:
         device = train_into(job, file, Checkpoint(Path(out)), flags, warnings.warn, verbose)
     except StoppedError as stop:
-        signal.raise_signal(stop.number)  # Whatever the program does about it, it can do now.
-        raise KeyboardInterrupt(stop.message) from None
-    return open_model(out, device, warnings.warn)
+        number, message = stop.number, stop.message
+    else:
+        return open_model(out, device, warnings.warn)
+    if verbose:
+        tell(message)
+    signal.raise_signal(number)  # Whatever the program does about it, it can do now.
+    raise KeyboardInterrupt(message)
 
 
 def train_into(
@@ -77,8 +75,8 @@ def train_into(
             model, data = _planning.resumed_run(job, file, checkpoint, flags, warn)
         else:
             _check_folder_is_free(checkpoint, may_share=bool(flags.get("resume") or flags.get("overwrite")))
-            model, data = _planning.new_run(job, file, flags, warn)
-        _Session(model, data, checkpoint).train(verbose)
+            model, data = _planning.new_run(job, file, flags, warn, say if verbose else lambda _: None)
+        _Session(model, data, checkpoint).train(verbose, overwrites=bool(flags.get("overwrite")))
     return model._run.device
 
 
@@ -121,7 +119,7 @@ class _Session:
                 raise checkpoint.damaged(TRAINING, f"does not fit the model ({error})") from error
             self._saved_step = self._run.history.step
 
-    def train(self, verbose: bool) -> None:
+    def train(self, verbose: bool, *, overwrites: bool) -> None:
         history, steps = self._run.history, self._run.settings.steps
         with deferred_signals() as signals:
             if verbose:
@@ -134,13 +132,16 @@ class _Session:
                     raise DivergenceError(f"{error}, and {self._remedy()}") from None
         if not is_finished:
             where = f"stopped and saved at step {history.step:,} of {steps:,}"
-            raise StoppedError(signals[0], f"{where}; run the same command with --resume to go on")
+            flag = "--resume in place of --overwrite" if overwrites else "--resume"
+            raise StoppedError(signals[0], f"{where}; run the same command with {flag} to go on")
         if self._course.monitor == "loss" and self._kept("loss", 0) > math.log(self._course.classes):
             self._model._warn(
                 "the model does worse than guessing on the held-out text; try a lower --lr or more text"
             )
         if verbose:
             say(f"finished {history.step:,} steps ({progress.overall(history.step)}){self._outcome()}")
+        if signals:  # It came too late to stop the run, but whatever started that has to stop too.
+            raise StoppedError(signals[0], "stopped, but the run is finished and saved")
 
     def notify(self) -> None:
         if time.monotonic() >= self._next_save and not self._trainer.is_finished:

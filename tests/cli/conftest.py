@@ -1,16 +1,22 @@
+import functools
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import labelled
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import pyquagga
+import pyquagga.text
 from pyquagga.cli import main
+from pyquagga.network._training import Trainer
 
 WORDS = ["the", "quagga", "grazes", "near", "a", "zebra", "café"]
 SMALL = "--hidden 16 --layers 2 --embed 8 --batch 4 --length 12 --dropout 0.2 --lr 0.02 --steps 30"
@@ -28,14 +34,28 @@ class Result(NamedTuple):
         assert self.err.endswith(line + "\n")
         return line
 
+    def objects(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def warnings(self):
+        assert self.status == 0, self.err
+        return [line for line in self.err.splitlines() if line.startswith("pyquagga: warning: ")]
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Runs a command in this process, on the CPU unless the test asks for a backend or passes --device."""
 
-    def run(*arguments):
+    def run(*arguments, stdin=""):
         capsys.readouterr()
         with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
             # Commands set these, and must not do so for later commands and tests.
             patch.setattr(pyquagga, "processor_type", run.device)
             patch.setattr(pyquagga, "precision", "fp32")
@@ -81,6 +101,64 @@ def train(cli, text, folder):
 def model(train, folder):
     assert train().status == 0
     return folder
+
+
+@pytest.fixture
+def write(tmp_path):
+    def save(content, name="in.txt", encoding="utf-8"):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def learn(cli, write, folder):
+    """Trains a small model of a kind in `labelled.JOBS`. Later flags override earlier ones."""
+
+    def run(kind, *flags, file=None, out=folder, stdin=""):
+        file = file or write(labelled.content(kind), f"{kind}.data")
+        usual = [
+            f"--{name}" + f"={value}" * (value is not True) for name, value in labelled.flags(kind).items()
+        ]
+        return cli("train", labelled.JOBS[kind], file, "--out", out, *usual, *flags, stdin=stdin)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of a small model of a kind. It is trained once, so tests must not change it."""
+
+    @functools.cache
+    def folder_of(kind, **flags):
+        file = tmp_path_factory.mktemp(kind) / "data"
+        file.write_text(labelled.content(kind), encoding="utf-8")
+        flags = labelled.flags(kind) | flags | {"device": "cpu", "verbose": False}
+        pyquagga.text.train(labelled.JOBS[kind], file, file.with_name("run"), **flags)
+        return file.with_name("run")
+
+    return folder_of
+
+
+@pytest.fixture
+def during_step(monkeypatch):
+    """Schedules an action for the next time that training takes the given step, counted from 1."""
+    actions = {}
+    begin_step = Trainer._begin_step
+
+    def begin_step_and_act(self):
+        begin_step(self)
+        actions.pop(self._history.step + 1, lambda: None)()
+
+    monkeypatch.setattr(Trainer, "_begin_step", begin_step_and_act)
+    return actions
+
+
+@pytest.fixture
+def interrupt(during_step):
+    """Presses Ctrl-C during each of the given steps."""
+    return lambda *steps: during_step.update(dict.fromkeys(steps, lambda: signal.raise_signal(signal.SIGINT)))
 
 
 @pytest.fixture

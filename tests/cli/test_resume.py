@@ -2,34 +2,16 @@ import json
 import signal
 
 import pytest
+from labelled import LABELLERS, content, files
 from safetensors.numpy import load_file
 
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text import _training
-from pyquagga.text._lm.batches import TrainingBatches
 from pyquagga.text._run import FILES, TRAINING
-
-
-def files(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
 def saved_step(folder):
     return json.loads((folder / "history.json").read_text())["step"]
-
-
-@pytest.fixture
-def during_step(monkeypatch):
-    """Schedules an action for the next time that training takes the given step, counted from 1."""
-    actions = {}
-    get_batch = TrainingBatches.__getitem__
-
-    def act_and_get_batch(self, step):
-        actions.pop(step + 1, lambda: None)()
-        return get_batch(self, step)
-
-    monkeypatch.setattr(TrainingBatches, "__getitem__", act_and_get_batch)
-    return actions
 
 
 @pytest.fixture
@@ -113,6 +95,58 @@ def test_the_text_must_be_the_same_but_its_file_need_not(train, text, unfinished
     assert "other.txt is not the text" in train("--resume", file=other).error()
     other.write_text(content, encoding="utf-16", newline="\r\n")
     assert train("--resume", file=other).status == 0
+
+
+@pytest.mark.parametrize("kind", LABELLERS)
+def test_a_labeller_goes_on_to_the_same_bits(device, learn, folder, interrupt, kind):
+    unbroken, flags = folder.with_name("unbroken"), ("--steps", 32, "--patience", 3)
+    assert learn(kind, *flags, out=unbroken).status == 0
+    interrupt(3, 28, 30)  # before, at and after the first validation
+    assert [learn(kind, *flags, "--resume").status for _ in range(4)] == [130, 130, 130, 0]
+    assert files(folder) == files(unbroken)
+
+
+@pytest.mark.parametrize("kind", ["tagger", "classifier"])
+def test_examples_must_be_the_same_but_their_file_need_not(learn, trained, write, folder, interrupt, kind):
+    interrupt(2)
+    assert learn(kind, "--steps", 4).status == 130
+    other = write(content(kind).replace("Ann", "Anne", 1).replace("dull", "dim", 1))
+    assert "in.txt is not the text" in learn(kind, "--steps", 4, "--resume", file=other).error()
+    moved = write(content(kind).replace("\n", "\r\n"), "moved.txt", "utf-16")
+    assert learn(kind, "--steps", 4, "--resume", file=moved).status == 0
+    assert files(folder) == files(trained(kind, steps=4))
+
+
+def test_a_run_remembers_its_encoding_and_says_so_if_that_is_the_difference(learn, write, interrupt):
+    interrupt(2)
+    learn("tagger", "--encoding", "cp1252", file=write(content("tagger"), encoding="cp1252"))
+    assert "read as cp1252, is not the text" in learn("tagger", "--resume").error()
+    assert learn("tagger", "--resume", "--encoding", "utf-8").status == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "message"),
+    [
+        ("classifier", (), "is a tagger; resume it by `train tagger`"),
+        ("crf", (), "has no --crf; leave out --crf"),
+        ("tagger", ("--patience", 2), "has no --patience; leave out --patience"),
+        ("tagger", ("--init", "base"), "started without --init"),
+        ("tagger", ("--vectors", "glove.txt"), "started without --vectors"),
+    ],
+)
+def test_a_run_cannot_become_another(learn, folder, interrupt, kind, flags, message):
+    interrupt(2)
+    learn("tagger")
+    before = files(folder)
+    assert message in learn(kind, "--resume", *flags).error()
+    assert files(folder) == before
+
+
+def test_a_signal_that_comes_too_late_to_stop_the_run_still_sets_the_status(learn, write, folder, interrupt):
+    interrupt(3)
+    result = learn("tagger", "--steps", 3, file=write(content("tagger", count=5)))
+    assert (result.status, saved_step(folder)) == (130, 3)
+    assert "finished and saved" in result.err
 
 
 @pytest.mark.gpu

@@ -56,13 +56,10 @@ def test_broken_files_are_refused(save, content, message):
         read(save(content), "a")
 
 
-@pytest.mark.parametrize(
-    ("content", "message"), [("9 2\na 1 2", "header says 9"), ("b 1 2", "none of the 1")]
-)
-def test_doubtful_files_get_a_warning(save, content, message):
+def test_a_file_shorter_than_its_header_says_gets_a_warning(save):
     warnings = []
-    read(save(content), "a", warnings.append)
-    assert [message in warning for warning in warnings] == [True]
+    read(save("9 2\na 1 2"), "a", warnings.append)
+    assert ["header says 9" in warning for warning in warnings] == [True]
 
 
 def test_the_file_is_not_held_in_memory(save, monkeypatch):

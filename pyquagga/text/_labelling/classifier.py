@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pyquagga._readers.lines import Warn, composed
-from pyquagga._readers.rows import read_labelled
+from pyquagga._readers.lines import Source, Warn, composed
+from pyquagga._readers.rows import Row, read_labelled, read_unlabelled
 from pyquagga._readers.words import split_words
 from pyquagga.network import Network
 from pyquagga.network._passes import Metrics
+from pyquagga.text._arguments import strings
 from pyquagga.text._labelling.dataset import Example
 from pyquagga.text._labelling.labeller import Labeller, Prediction
 from pyquagga.text._labelling.lexicon import Lexicon
@@ -24,39 +24,37 @@ class Classifier(Labeller):
 
     _job = "classifier"
     _default_reading = Reading("word", 50_000)
-    _own_flags = ("format", "text_column", "label_column")
     _recipe = Settings(
-        hidden=128, layers=1, embed=128, batch=32, length=1024, dropout=0.5, lr=3e-3, steps=20_000
+        hidden=64, layers=1, embed=64, batch=64, length=1024, dropout=0.5, lr=1e-2, steps=20_000
     )
-    _epochs = 6
+    _epochs = 3
     _nouns = ("texts", "labels")
 
     _has_warned = False
 
     def predict(self, texts: Iterable[str]) -> list[Prediction]:
         """A prediction for each text, in order. A blank text has None for its label and confidence."""
-        texts = self._listed(texts)
-        labelled = self._label([_split(text, self._run.reading.tokens) for text in texts])
-        return [
-            Prediction(text, *(each[0] if each else None for each in result))  # type: ignore[arg-type]
-            for text, result in zip(texts, labelled, strict=True)
-        ]
+        return list(self._predict(strings("texts", texts)))
 
     def encode(self, texts: Iterable[str]) -> dict[str, Any]:
         """The inputs of the exported model for a batch."""
-        run = self._run
-        return self._padded(
-            [_split(text, run.reading.tokens)[: run.settings.length] for text in self._listed(texts)]
+        kind, length = self._run.reading.tokens, self._run.settings.length
+        return self._padded([_split(text, kind)[:length] for text in strings("texts", texts)])
+
+    def _predict(self, texts: Sequence[str]) -> Iterator[Prediction]:
+        labelled = self._label(_split(text, self._run.reading.tokens) for text in texts)
+        for text, (labels, confidences) in zip(texts, labelled, strict=True):
+            yield Prediction(text, labels[0], confidences[0]) if labels else Prediction(text, None, None)
+
+    def _read_unlabelled(self, path: Source, reading: Reading, warn: Warn) -> list[Row]:
+        return read_unlabelled(
+            path, warn, format=reading.format, text_column=reading.text_column, known_labels=self.labels
         )
 
-    def _listed(self, texts: Iterable[str]) -> list[str]:
-        listed = [None] if isinstance(texts, str) else list(texts)
-        if not all(isinstance(text, str) for text in listed):
-            raise TypeError("a classifier takes a list of strings; put a single one in brackets")
-        return [text or "" for text in listed]
-
     @classmethod
-    def _read_examples(cls, path: Path, reading: Reading, warn: Warn, known: Lexicon | None) -> list[Example]:
+    def _read_examples(
+        cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
+    ) -> list[Example]:
         columns = {"text_column": reading.text_column, "label_column": reading.label_column}
         labels = () if known is None else known.labels
         rows = read_labelled(

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
-from pyquagga._readers.lines import Warn
+from pyquagga._readers.lines import Source, Warn
 from pyquagga.blocks._examples import Examples
 from pyquagga.network._passes import Metrics
 from pyquagga.network._store import Arrays
+from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, digest_of, hold_out
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._model import Course, File, TextModel, perplexity
@@ -27,6 +30,9 @@ _FEWEST_STEPS = 200
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
 _TRIAL_EXAMPLES = 4
 _LABELS_NAMED = 5
+_FEW_LABELS = 20
+_TEXTS_AT_ONCE = 20_000  # which bounds the memory that their scores take
+_LEAST_CHANCE = float(np.finfo(np.float32).tiny)  # Below it a probability underflows.
 
 
 class Prediction(NamedTuple):
@@ -39,6 +45,7 @@ class Prediction(NamedTuple):
 
 class Labeller(TextModel):
     _table = "word_vectors"
+    _reading_flags = ("encoding", "format", "text_column", "label_column")
     _recipe: ClassVar[Settings]  # Its `steps` are the most that a run takes unasked, beyond one epoch.
     _epochs: ClassVar[int]
     _nouns: ClassVar[tuple[str, str]]  # for the examples and the labels
@@ -50,24 +57,29 @@ class Labeller(TextModel):
         """In the order of the network's scores."""
         return list(self._vocabulary.labels)
 
-    def evaluate(self, file: File, **reading: Any) -> dict[str, Any]:
-        """The scores that `pyquagga eval --json` prints, with its flags for reading as keywords."""
-        path, trained = Path(file), self._run.reading
-        examples = self._read_examples(
-            path, Reading(trained.tokens, trained.vocabulary, **reading), self._warn, self._vocabulary
-        )
-        self._warn_of_new_labels(path, examples, self._vocabulary, self._warn)
-        scores = self._judge(examples)
-        loss = scores.pop("loss")
-        return {"loss": loss, "perplexity": perplexity(loss), "count": 0, "accuracy": 0, "f1": None} | scores
+    def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
+        def read(file: Source, reading: Reading, warn: Warn) -> list[Example]:
+            examples = self._read_examples(file, reading, warn, self._vocabulary)
+            self._warn_of_new_labels(path, examples, self._vocabulary, warn)
+            return examples
+
+        scores = self._judge(read_as_trained(read, path, self._run.reading, flags, self._warn, labelled=True))
+        shared = {"loss": scores["loss"], "perplexity": perplexity(scores["loss"])}
+        return shared | dict.fromkeys(("count", "accuracy", "f1")) | scores
 
     @classmethod
-    def _read_examples(cls, path: Path, reading: Reading, warn: Warn, known: Lexicon | None) -> list[Example]:
+    def _read_examples(
+        cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
+    ) -> list[Example]:
         raise NotImplementedError
 
     def _pieces(self, example: Example) -> list[Example]:
         """What the network reads of an example, in parts of at most the run's `length`."""
         raise NotImplementedError
+
+    @classmethod
+    def _count_pieces(cls, examples: Sequence[Example], length: int) -> int:
+        return len(examples)
 
     def _targets(self, labels: Sequence[str]) -> Any:
         raise NotImplementedError
@@ -87,9 +99,13 @@ class Labeller(TextModel):
         path = Path(file)
         examples = cls._read_examples(path, reading, warn, known)
         labels = {label for example in examples for label in example.labels}
-        if len(labels) < 2 and known is None:
+        if len(labels) < 2 and (known is None or labels.isdisjoint(known.labels)):
             raise InputError(
                 f"{name_of(path)} has only the {cls._nouns[1][:-1]} {min(labels)!r}; check --label-column"
+            )
+        if len(labels) > max(sum(len(example.labels) for example in examples) // 2, _FEW_LABELS):
+            warn(
+                f"{name_of(path)} has {len(labels):,} {cls._nouns[1]} that hardly recur; check --label-column"
             )
         train, valid = (examples, []) if reading.valid else hold_out(examples)
         lexicon = known
@@ -118,8 +134,8 @@ class Labeller(TextModel):
             )
         if new:
             warn(
-                f"{name_of(path)}: {new.total():,} {cls._nouns[1]} were not in training, "
-                f"and count as misses: {names}"
+                f"{name_of(path)}: {new.total():,} of {counts.total():,} {cls._nouns[1]} were not in "
+                f"training, and count as misses: {names}"
             )
 
     @classmethod
@@ -132,9 +148,8 @@ class Labeller(TextModel):
     def _apply_flags(cls, base: Settings, flags: Flags, data: Dataset, warn: Warn | None = None) -> Settings:
         settings = with_flags(base, flags)
         if "epochs" in flags:
-            return replace(
-                settings, steps=math.ceil(flags["epochs"] * math.ceil(len(data.train) / settings.batch))
-            )
+            epoch = math.ceil(cls._count_pieces(data.train, settings.length) / settings.batch)
+            return replace(settings, steps=math.ceil(flags["epochs"] * epoch))
         return settings
 
     @classmethod
@@ -148,7 +163,8 @@ class Labeller(TextModel):
         tables = settings.embed * len(lexicon.words) + 64 * len(lexicon.features)
         parameters = tables + 8 * hidden * (embed + 3 * layers * hidden) + 2 * hidden * len(lexicon.labels)
         longest = min(max(len(example.tokens) for example in data.train), settings.length)
-        tokens = min(settings.batch, len(data.train)) * longest + (1 << 15)  # with those of validation
+        rows = min(settings.batch, cls._count_pieces(data.train, settings.length))
+        tokens = rows * longest + (1 << 15)  # with those of validation
         return parameters + settings.crf * len(lexicon.labels) ** 2, tokens * (
             12 * embed + 50 * layers * hidden
         )
@@ -194,44 +210,44 @@ class Labeller(TextModel):
         labels = [self._targets(piece.labels) for piece in pieces]
         return self.network._inputs.examples({**inputs, "labels": labels}, ("words", "spelling", "labels"))
 
-    def _label(self, texts: Sequence[list[str]]) -> list[tuple[list[str], list[float]]]:
-        """For each text, its labels and their probabilities."""
-        pieces = [
-            (i, piece.tokens) for i, text in enumerate(texts) for piece in self._pieces(Example(text, []))
-        ]
-        loss, names = self.network._node("loss"), self._vocabulary.labels
+    def _outputs(self, texts: Iterable[list[str]]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """For each text in turn: the ids of its N labels, and every label's probability, (N, labels)."""
+        loss, texts = self.network._node("loss"), iter(texts)
         targets = [(loss, "prediction"), (loss, "probabilities")]
-        best, probabilities = self.network._collect(
-            targets, self._vocabulary.encode([tokens for _, tokens in pieces])
-        )
-        results: list[tuple[list[str], list[float]]] = [([], []) for _ in texts]
-        for (i, _), ids, rows in zip(pieces, best, probabilities, strict=True):
-            ids = np.atleast_1d(ids)
-            results[i][0].extend(names[each] for each in ids.tolist())
-            results[i][1].extend(np.atleast_2d(rows)[np.arange(len(ids)), ids].tolist())
-        return results
+        nothing = np.zeros(0, np.int32), np.zeros((0, len(self.labels)), np.float32)
+        while group := [self._pieces(Example(text, [])) for text in itertools.islice(texts, _TEXTS_AT_ONCE)]:
+            inputs = self._vocabulary.encode([piece.tokens for pieces in group for piece in pieces])
+            results = zip(*self.network._collect(targets, inputs), strict=True)
+            for pieces in group:
+                best, probabilities = zip(nothing, *itertools.islice(results, len(pieces)), strict=True)
+                yield np.hstack(best), np.vstack(probabilities)
+
+    def _label(self, texts: Iterable[list[str]]) -> Iterator[tuple[list[str], list[float]]]:
+        """For each text in turn, its labels and their probabilities."""
+        names = self._vocabulary.labels
+        for ids, probabilities in self._outputs(texts):
+            yield [names[each] for each in ids.tolist()], probabilities[np.arange(len(ids)), ids].tolist()
 
     def _judge(self, examples: Sequence[Example]) -> Metrics:
-        """An unknown label is a miss. It has no probability, so the loss leaves its example out."""
-        gold = [example.labels for example in examples]
-        predicted = [labels for labels, _ in self._label([example.tokens for example in examples])]
+        """The loss is the mean surprise at each true label. An unknown one has none, and is just a miss."""
+        names, known = self._vocabulary.labels, self._vocabulary.label_ids
+        gold, predicted, chances = [example.labels for example in examples], [], []
+        outputs = self._outputs(example.tokens for example in examples)
+        for labels, (ids, probabilities) in zip(gold, outputs, strict=True):
+            predicted.append([names[each] for each in ids.tolist()])
+            chances += [probabilities.item(i, known[each]) for i, each in enumerate(labels) if each in known]
         hits = [a == b for pair in zip(gold, predicted, strict=True) for a, b in zip(*pair, strict=True)]
-        known = [example for example in examples if self._vocabulary.label_ids.keys() >= set(example.labels)]
-        losses: list[Metrics] = []
-        self.network._evaluation.queue(self._numbered(known), losses.append)
-        self.network._context.synchronize()
-        return {
-            "loss": losses[0]["loss"],
-            "count": len(hits),
-            "accuracy": sum(hits) / len(hits),
-        } | self._agreement(gold, predicted)
+        loss = float(np.log(1 / np.maximum(chances, _LEAST_CHANCE)).mean())
+        scores = {"loss": loss, "count": len(hits), "accuracy": sum(hits) / len(hits)}
+        return scores | self._agreement(gold, predicted)
 
     def _padded(self, texts: Sequence[list[str]]) -> dict[str, Any]:
         """The inputs of the exported model."""
         lengths = np.array([len(text) for text in texts], np.int32)
         inputs = {"lengths": lengths}
-        for name, rows in self._vocabulary.encode(texts).items():
-            inputs[name] = np.zeros((len(texts), lengths.max(initial=1), *rows[0].shape[1:]), np.int64)
+        # The empty text gives the shapes even of an empty batch.
+        for name, (*rows, empty) in self._vocabulary.encode([*texts, []]).items():
+            inputs[name] = np.zeros((len(texts), lengths.max(initial=1), *empty.shape[1:]), np.int64)
             for padded, row in zip(inputs[name], rows, strict=True):
                 padded[: len(row)] = row
         return inputs

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.lines import Warn, composed
-from pyquagga._readers.sentences import read_tagged
+from pyquagga._readers.lines import Source, Warn, composed
+from pyquagga._readers.sentences import Sentence, read_tagged, read_untagged
 from pyquagga._readers.words import split_words
 from pyquagga.network import Network
 from pyquagga.network._passes import Metrics
+from pyquagga.text._arguments import listed, strings
 from pyquagga.text._labelling.dataset import Example
 from pyquagga.text._labelling.entities import is_entity_scheme, score_entities
 from pyquagga.text._labelling.labeller import Labeller, Prediction
@@ -27,7 +27,7 @@ class Tagger(Labeller):
 
     _job = "tagger"
     _default_reading = Reading("word", 50_000)
-    _own_flags = ("crf", "format", "text_column", "label_column")
+    _own_flags = ("crf",)
     _recipe = Settings(
         hidden=128, layers=2, embed=64, batch=64, length=1024, dropout=0.3, lr=6e-3, steps=20_000
     )
@@ -36,28 +36,38 @@ class Tagger(Labeller):
 
     def predict(self, sentences: Sentences) -> list[list[Prediction]]:
         """For each sentence, in order, a prediction for each word."""
-        texts = self._split(sentences)
-        return [
-            list(map(Prediction, words, *labelled))
-            for words, labelled in zip(texts, self._label(texts), strict=True)
-        ]
+        return list(self._predict(self._split(sentences)))
 
     def encode(self, sentences: Sentences) -> dict[str, Any]:
         """The inputs of the exported model for a batch."""
         return self._padded(self._split(sentences))
 
     def _split(self, sentences: Sentences) -> list[list[str]]:
-        if isinstance(sentences, str):
-            raise TypeError("a tagger takes a list of sentences; put a single one in brackets")
         return [
             split_words(composed(each), self._vocabulary)
             if isinstance(each, str)
-            else list(map(composed, each))
-            for each in sentences
+            else list(map(composed, strings(f"sentences[{i}]", each)))
+            for i, each in enumerate(listed("sentences", sentences))
         ]
 
+    def _predict(self, texts: Sequence[list[str]]) -> Iterator[list[Prediction]]:
+        for words, labelled in zip(texts, self._label(texts), strict=True):
+            yield list(map(Prediction, words, *labelled))
+
+    def _read_untagged(self, path: Source, reading: Reading, warn: Warn) -> list[Sentence]:
+        return read_untagged(
+            path,
+            warn,
+            format=reading.format,
+            word_column=reading.text_column,
+            known_words=self._vocabulary,
+            known_tags=self.labels,
+        )
+
     @classmethod
-    def _read_examples(cls, path: Path, reading: Reading, warn: Warn, known: Lexicon | None) -> list[Example]:
+    def _read_examples(
+        cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
+    ) -> list[Example]:
         if reading.tokens != "word":
             raise InputError("a tagger's tokens are the words of its file; leave out --tokens")
         columns = {"word_column": reading.text_column, "tag_column": reading.label_column}
@@ -71,6 +81,10 @@ class Tagger(Labeller):
         length = self._run.settings.length
         parts = (slice(start, start + length) for start in range(0, len(example.tokens), length))
         return [Example(example.tokens[part], example.labels[part]) for part in parts]
+
+    @classmethod
+    def _count_pieces(cls, examples: Sequence[Example], length: int) -> int:
+        return sum(-(-len(example.tokens) // length) for example in examples)
 
     def _targets(self, labels: Sequence[str]) -> list[int]:
         return [self._vocabulary.label_ids[label] for label in labels]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyquagga._readers.errors import InputError
+from pyquagga._readers.files import name_of
 from pyquagga.text._lm.tokens import Ids, read_tokens
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
 from pyquagga.text._settings import Kind, Reading
@@ -36,17 +37,18 @@ def read_corpus(
     vocabulary = Vocabulary.build(tokens, reading.tokens, reading.vocabulary)
     if known is not None:
         vocabulary = known.extended(vocabulary) if extend else known
-    train = require_scorable(vocabulary.encode(tokens, path, warn), path, reading.tokens)
+    train = require_scorable(vocabulary.encode(tokens, name_of(path), warn), path, reading.tokens)
     valid, valid_digest = train[:0], None
     if reading.valid is not None:
         valid_path = Path(reading.valid)
         held_out = read_tokens(valid_path, reading.tokens, reading.encoding)
-        valid = require_scorable(vocabulary.encode(held_out, valid_path, warn), valid_path, reading.tokens)
+        valid = vocabulary.encode(held_out, name_of(valid_path), warn)
+        require_scorable(valid, valid_path, reading.tokens)
         valid_digest = held_out.digest()
     elif (tenth := len(train) // 10) >= _FEWEST_TOKENS:
         train, valid = train[:-tenth], train[-tenth:]
     else:
-        warn(f"{path} is too short to hold out a tenth; training without validation")
+        warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
     if len(valid) > _MOST_VALID_TOKENS:
         warn(f"validating on the first {_MOST_VALID_TOKENS:,} of the {len(valid):,} held-out tokens")
     return Corpus(vocabulary, train, valid[:_MOST_VALID_TOKENS], tokens.digest(), valid_digest)
@@ -55,7 +57,7 @@ def read_corpus(
 def require_scorable(ids: Ids, path: Path, kind: Kind) -> Ids:
     if len(ids) < _FEWEST_TOKENS:
         raise InputError(
-            f"{path} is too short: give at least {_FEWEST_TOKENS} {NOUNS[kind]} that the model knows, "
-            f"not {len(ids)}"
+            f"{name_of(path)} is too short: give at least {_FEWEST_TOKENS} {NOUNS[kind]} that the model "
+            f"knows, not {len(ids)}"
         )
     return ids

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Warn
 from pyquagga.network import Network
+from pyquagga.text._arguments import not_negative, string, strings, whole
 from pyquagga.text._lm import defaults
 from pyquagga.text._lm.batches import TrainingBatches
 from pyquagga.text._lm.corpus import Corpus, read_corpus, require_scorable
@@ -38,18 +40,9 @@ class LanguageModel(TextModel):
 
     _vocabulary: Vocabulary
 
-    def evaluate(self, file: File, *, encoding: str | None = None) -> dict[str, Any]:  # type: ignore[override]
-        """The mean `loss` in nats, the `perplexity`, and the `count` of tokens: all but the first."""
-        path, kind = Path(file), self._vocabulary.kind
-        ids = self._vocabulary.encode(read_tokens(path, kind, encoding), path, self._warn)
-        score = Scorer(self.network, len(require_scorable(ids, path, kind))).score(ids)
-        return {"loss": score["loss"], "perplexity": perplexity(score["loss"]), "count": score["count"]}
-
     def score(self, lines: Iterable[str]) -> list[float]:
         """The natural logarithm of each line's probability, its end included, whatever the others are."""
-        if isinstance(lines, str):
-            raise TypeError("score takes a list of lines; put a single one in brackets")
-        lines = [line.removesuffix("\n").removesuffix("\r") for line in lines]
+        lines = [line.removesuffix("\n").removesuffix("\r") for line in strings("lines", lines)]
         if any("\n" in line or "\r" in line for line in lines):
             raise ValueError("a line cannot hold a line break; split it first")
         if not lines:
@@ -67,13 +60,33 @@ class LanguageModel(TextModel):
         seed: int | None = None,
     ) -> str:
         """The text of `length` tokens that go on from `prompt`, as `pyquagga sample` draws them."""
-        text = "".join(self._pieces(prompt, length, temperature, top_k, seed))
+        pieces = self._pieces(
+            string("prompt", prompt),
+            whole("length", length, 0),
+            not_negative("temperature", temperature),
+            None if top_k is None else whole("top_k", top_k),
+            None if seed is None else whole("seed", seed, 0),
+        )
+        text = "".join(pieces)
         return text.encode("latin-1").decode(errors="replace") if self._vocabulary.kind == "byte" else text
 
-    def encode(self, text: str) -> dict[str, Any]:
-        """The inputs of the exported model for one text, after the line end that it starts from."""
-        ids = self._ids(text, "the text").astype(np.int64)[None]
-        return {"tokens": ids, "lengths": np.array([ids.shape[1]], np.int32)}
+    def encode(self, texts: Iterable[str]) -> dict[str, Any]:
+        """The inputs of the exported model for a batch. A line end comes before each text."""
+        rows = [self._ids(text, f"texts[{i}]") for i, text in enumerate(strings("texts", texts))]
+        lengths = np.array([len(row) for row in rows], np.int32)
+        tokens = np.zeros((len(rows), lengths.max(initial=1)), np.int64)
+        for padded, row in zip(tokens, rows, strict=True):
+            padded[: len(row)] = row
+        return {"tokens": tokens, "lengths": lengths}
+
+    def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
+        """The mean `loss` in nats, the `perplexity`, and the `count` of tokens: all but the first."""
+        kind = self._vocabulary.kind
+        ids = self._vocabulary.encode(
+            read_tokens(path, kind, flags.get("encoding")), name_of(path), self._warn
+        )
+        score = Scorer(self.network, len(require_scorable(ids, path, kind))).score(ids)
+        return {"loss": score["loss"], "perplexity": perplexity(score["loss"]), "count": score["count"]}
 
     def _pieces(
         self, prompt: str, length: int, temperature: float, top_k: int | None, seed: int | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,9 +78,7 @@ def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
     def subtract(chosen: NDArray[np.intp], window: NDArray[Any]) -> None:
         totals[chosen] -= window.sum((0, 2), np.float64)
 
-    order = np.argsort([len(line) for line in lines], kind="stable")
-    for first in range(0, len(lines), rows):
-        chosen = order[first : first + rows]
+    for chosen in _like_lines(np.array([len(line) for line in lines]), rows):
         graph.reset_state()
         for batch in line_batches([lines[i] for i in chosen], start, graph.length):
             graph.feed(batch)
@@ -88,3 +86,12 @@ def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
             graph.context.add_callback(subtract, chosen, losses.to_host(graph.context))
     graph.context.synchronize()
     return list(map(float, totals))
+
+
+def _like_lines(lengths: NDArray[Any], rows: int) -> Iterator[NDArray[np.intp]]:
+    """Batches within a factor of two in length, so that one long line does not stretch many short ones."""
+    order = np.argsort(lengths, kind="stable")
+    octaves = np.log2(np.maximum(lengths[order], _LONGEST_WINDOW)).astype(int)
+    for members in np.split(order, np.flatnonzero(np.diff(octaves)) + 1):
+        for first in range(0, len(members), rows):
+            yield members[first : first + rows]

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.files import read_bytes, read_text
+from pyquagga._readers.files import name_of, read_bytes, read_text
 from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga.text._settings import Kind
 
@@ -49,14 +49,15 @@ class Tokens:
 
 
 def read_tokens(path: Path, kind: Kind, encoding: str | None = None) -> Tokens:
+    name = name_of(path)
     if kind == "byte":
         if encoding is not None:
             raise InputError("byte tokens are not decoded; leave out --encoding")
-        return _collect(path, _number_bytes(read_bytes(path)))
+        return _collect(name, _number_bytes(read_bytes(path)))
     chunks = read_text(path, encoding)
     if kind == "char":
-        return _collect(path, _number_characters(chunks))
-    return _collect(path, _number_words(_split_words(path, chunks)))
+        return _collect(name, _number_characters(chunks))
+    return _collect(name, _number_words(_split_words(name, chunks)))
 
 
 def split_prompt(text: str, kind: Kind) -> Tokens:
@@ -77,7 +78,7 @@ def id_dtype(type_count: int) -> np.dtype[Any]:
 _Numbered = Iterator[tuple[list[str], Ids]]
 
 
-def _collect(source: Path | str, chunks: _Numbered) -> Tokens:
+def _collect(source: str, chunks: _Numbered) -> Tokens:
     room = available_bytes()
     types: list[str] = []
     counts = np.zeros(0, np.int64)
@@ -119,7 +120,7 @@ def _number_words(chunks: Iterable[list[str]]) -> _Numbered:
         yield list(itertools.islice(reversed(numbers), len(numbers) - known))[::-1], ids
 
 
-def _split_words(path: Path, chunks: Iterable[str]) -> Iterator[list[str]]:
+def _split_words(name: str, chunks: Iterable[str]) -> Iterator[list[str]]:
     """Words and line ends. The last line gets its end whether the file has one or not."""
     unfinished, last = "", END_OF_LINE
     for chunk in chunks:
@@ -128,7 +129,7 @@ def _split_words(path: Path, chunks: Iterable[str]) -> Iterator[list[str]]:
         last = words[-1] if words else last
         unfinished = words.pop() if text and not text[-1].isspace() else ""
         if len(unfinished) > _LONGEST_WORD:
-            raise InputError(f"{path} has a word of over {_LONGEST_WORD:,} characters; use --tokens char")
+            raise InputError(f"{name} has a word of over {_LONGEST_WORD:,} characters; use --tokens char")
         yield words
     if last != END_OF_LINE:
         yield [unfinished, END_OF_LINE] if unfinished else [END_OF_LINE]
