@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
+import sys
 from collections.abc import Iterator
 
 from pyquagga._readers.rows import Row
@@ -22,6 +24,9 @@ def run(args: argparse.Namespace) -> int:
         lines = _tagged(model, read_as_trained(model._read_untagged, *reading, labelled=False), args)
     else:
         lines = _classified(model, read_as_trained(model._read_unlabelled, *reading, labelled=False), args)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        # Files are read as UTF-8 in any locale, and escapes would change the words.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for line in lines:
         print(line)
     return 0

@@ -146,12 +146,12 @@ def test_a_classifier_reads_the_start_of_a_long_text_and_says_so_once(cli, train
     assert ["first 12 tokens" in warning for warning in result.warnings()] == [True]
 
 
-def test_output_survives_an_ascii_stdout(cli, trained, monkeypatch):
+def test_a_pipe_gets_utf_8_in_any_locale(cli, trained, monkeypatch):
     stdout = io.TextIOWrapper(io.BytesIO(), "ascii")
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", stdout)
         assert cli("predict", trained("tagger"), "-", stdin="Zoë Lee").status == 0
-    assert stdout.buffer.getvalue().startswith(b"Zo\\xeb\tB-PER\t")
+    assert stdout.buffer.getvalue().startswith("Zoë\tB-PER\t".encode())
 
 
 @pytest.mark.parametrize(
