@@ -27,7 +27,7 @@ class Classifier(Labeller):
     _recipe = Settings(
         hidden=64, layers=1, embed=64, batch=64, length=1024, dropout=0.5, lr=1e-2, steps=20_000
     )
-    _epochs = 3
+    _epochs, _enough_steps = 3, 300
     _nouns = ("texts", "labels")
 
     _has_warned = False

@@ -16,7 +16,7 @@ from pyquagga.text._labelling.lexicon import Lexicon
 
 _FEWEST_HELD_OUT = 2
 _MOST_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
-_FORGETTING = 0.5
+_FORGETTING = 1.0
 
 
 class Example(NamedTuple):

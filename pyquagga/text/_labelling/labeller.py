@@ -27,6 +27,7 @@ from pyquagga.text._model import Course, File, TextModel, perplexity
 from pyquagga.text._settings import Flags, Reading, Settings, with_flags
 
 _FEWEST_STEPS = 200
+_MOST_EPOCHS = 40
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
 _TRIAL_EXAMPLES = 4
 _LABELS_NAMED = 5
@@ -48,6 +49,7 @@ class Labeller(TextModel):
     _reading_flags = ("encoding", "format", "text_column", "label_column")
     _recipe: ClassVar[Settings]  # Its `steps` are the most that a run takes unasked, beyond one epoch.
     _epochs: ClassVar[int]
+    _enough_steps: ClassVar[int]  # On little data, it takes more epochs to get there.
     _nouns: ClassVar[tuple[str, str]]  # for the examples and the labels
 
     _vocabulary: Lexicon
@@ -142,7 +144,8 @@ class Labeller(TextModel):
     def _default_settings(cls, device: str, data: Dataset, flags: Flags) -> Settings:
         recipe = replace(cls._recipe, precision="mixed" if device == "gpu" else "fp32")
         epoch = cls._apply_flags(recipe, {**flags, "epochs": 1}, data).steps
-        return replace(recipe, steps=max(min(cls._epochs * epoch, recipe.steps), epoch, _FEWEST_STEPS))
+        epochs = min(max(cls._epochs, math.ceil(cls._enough_steps / epoch)), _MOST_EPOCHS)
+        return replace(recipe, steps=max(min(epochs * epoch, recipe.steps), epoch, _FEWEST_STEPS))
 
     @classmethod
     def _apply_flags(cls, base: Settings, flags: Flags, data: Dataset, warn: Warn | None = None) -> Settings:

@@ -7,29 +7,33 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 UNKNOWN = "<unk>"  # Both tables have it as id 0. No folded word or feature is spelt like it by accident.
-FEATURES_PER_WORD = 8
+FEATURES_PER_WORD = 11
 
 _FEWEST_USES_OF_A_FEATURE = 2
 _MOST_FEATURES = 50_000
-_REPEATS = re.compile(r"(.)\1+", re.DOTALL)
+_REPEATS = re.compile(r"(.)(?=\1\1)", re.DOTALL)  # all but the last two of a run
 
 
-def features_of(word: str) -> list[str]:
-    """What tells of a word that was never seen: its shape, its first 1 to 3 letters and its last 1 to 4."""
+@lru_cache(1 << 16)
+def features_of(word: str) -> tuple[str, ...]:
+    """What tells of a word that was never seen: its shape, its first 1 to 6 letters and its last 1 to 4.
+
+    Saved models list these strings, so they are a part of the folder's format.
+    """
     shape = "".join("X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word)
     folded = word.lower()
-    return [
-        "=" + _REPEATS.sub(r"\1\1", shape)[:8],
-        *(f"{n}<{folded[:n]}" for n in (1, 2, 3)),
-        *(f"{n}>{folded[-n:]}" for n in (1, 2, 3, 4)),
-    ]
+    return (
+        "=" + _REPEATS.sub("", shape)[:8],
+        *(f"{n}<{folded[:n]}" for n in range(1, 7)),
+        *(f"{n}>{folded[-n:]}" for n in range(1, 5)),
+    )
 
 
 @dataclass(frozen=True)

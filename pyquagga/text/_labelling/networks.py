@@ -45,5 +45,6 @@ class CrfTagging(Tagging):
 
 class Classifying(Encoder):
     labels = Label(Encoder.classes)
-    scores = Dense(Pool(Encoder.lstm, "max"), Encoder.classes)
+    pooled = Concat(Pool(Encoder.lstm, "max"), Pool(Encoder.lstm, "mean"))
+    scores = Dense(pooled, Encoder.classes)
     loss = SoftmaxCe(scores, labels)

@@ -31,7 +31,7 @@ class Tagger(Labeller):
     _recipe = Settings(
         hidden=128, layers=2, embed=64, batch=64, length=1024, dropout=0.3, lr=6e-3, steps=20_000
     )
-    _epochs = 12
+    _epochs, _enough_steps = 12, 2000
     _nouns = ("sentences", "tags")
 
     def predict(self, sentences: Sentences) -> list[list[Prediction]]:
