@@ -53,8 +53,6 @@ __device__ __forceinline__ void evaluate(int operation, Quad<T>& a, const Quad<T
                 return each([](T x, T y, T) { return y == 0 ? 0 : x / y; });
             case OVER_ROOT:
                 return each([&](T x, T y, T) { return x / sqrt(y + p); });
-            case BINARY_CE:  // -log sigmoid(x) = log1p(exp(-|x|)) + max(-x, 0), which never saturates.
-                return each([](T x, T y, T) { return log1p(exp(-fabs(x))) + weigh(x < 0 ? y : 1 - y, fabs(x)); });
         }
     }
 }

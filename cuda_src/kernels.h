@@ -58,8 +58,7 @@ enum Operation {
     RELU,
     RELU_BACKWARD,
     RATIO,
-    OVER_ROOT,
-    BINARY_CE
+    OVER_ROOT
 };
 
 // An element is dropped if the upper half of its random number is below `threshold`.
@@ -115,7 +114,9 @@ QUAGGA_API int quagga_add_to_steps(void* stream, const View* steps, const View* 
 
 // softmax.cu
 
-QUAGGA_API int quagga_softmax(void* stream, const View* out, const View* x);
+QUAGGA_API int quagga_softmax(void* stream, const View* out, const View* x, int32_t in_logs);
+QUAGGA_API int quagga_softmax_backward(void* stream, const View* dx, const View* y, const View* dy, int32_t in_logs,
+                                       double beta);
 QUAGGA_API int quagga_softmax_ce_forward(void* stream, const View* rows, const View* x, const View* labels,
                                          const View* mask, BadIndex* report);
 QUAGGA_API int quagga_softmax_ce_backward(void* stream, const View* dx, const View* rows, const View* x,
@@ -135,6 +136,53 @@ QUAGGA_API int quagga_crf_backward(void* stream, Scratch* scratch, const View* d
 // `sources` (T + 1, B, K + 1) is working memory. It and `path` are int32.
 QUAGGA_API int quagga_crf_viterbi(void* stream, Scratch* scratch, const View* path, const View* sources,
                                   const View* scores, const View* transitions, const View* mask);
+
+// pointwise.cu
+
+enum Function {
+    IDENTITY,
+    LOGSIGMOID,
+    HARDTANH,
+    THRESHOLD,
+    LEAKY_RELU,
+    ELU,
+    SOFTPLUS,
+    SOFTSHRINK,
+    ABS,
+    SQUARE,
+    SQRT,
+    PRELU,
+    SQUARED_ERROR,
+    SMOOTH_L1,
+    SOFT_MARGIN,
+    HINGE,
+    KL_DIV,
+    BINARY_CE
+};
+
+// A function's value, or its derivative by one operand.
+enum Part { VALUE, BY_X, BY_Y, BY_SCALE };
+
+// Given `draws`, y is drawn uniformly between p and q.
+QUAGGA_API int quagga_pointwise(void* stream, int32_t function, int32_t part, const View* out, const View* x,
+                                const View* y, const View* weights, double p, double q, double alpha, double beta,
+                                uint64_t key, const int64_t* draws);
+QUAGGA_API int quagga_pointwise_sum(void* stream, Scratch* scratch, int32_t function, const View* out, const View* x,
+                                    const View* y, const View* weights, double p, double q, double alpha);
+
+// labels.cu
+
+QUAGGA_API int quagga_nll_forward(void* stream, const View* losses, const View* weights, const View* x,
+                                  const View* labels, const View* class_weights, const View* mask, BadIndex* report);
+QUAGGA_API int quagga_nll_backward(void* stream, const View* dx, const View* labels, const View* weights, double alpha,
+                                   BadIndex* report);
+QUAGGA_API int quagga_multilabel_margin(void* stream, Scratch* scratch, const View* losses, const View* slopes,
+                                        const View* x, const View* labels, const View* mask, BadIndex* report);
+
+// distance.cu
+
+QUAGGA_API int quagga_distance(void* stream, int32_t part, const View* out, const View* x, const View* y,
+                               const View* scale, const View* weights, double beta);
 
 // optimizer.cu
 

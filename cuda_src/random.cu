@@ -7,12 +7,6 @@
 
 namespace {
 
-// In [0, 1), with the 24 bits that float32 holds exactly.
-template <typename T>
-__device__ T uniform(uint64_t bits) {
-    return T(bits >> 40) * T(0x1p-24);
-}
-
 // Box and Muller's transform: the upper bits give the angle, and the lower 40 the radius.
 template <typename T>
 __device__ T normal(uint64_t bits) {

@@ -11,6 +11,12 @@ __device__ inline uint64_t split_mix(uint64_t seed, uint64_t n) {
     return z ^ (z >> 31);
 }
 
+// In [0, 1), with the 24 bits that float32 holds exactly.
+template <typename T>
+__device__ T uniform(uint64_t bits) {
+    return T(bits >> 40) * T(0x1p-24);
+}
+
 // Zeroes the dropped ones of the four elements from `position`, which counts in row-major order.
 template <typename T>
 __device__ void drop(const Dropout& dropout, int64_t position, Quad<T>& quad) {

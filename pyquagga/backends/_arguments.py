@@ -17,6 +17,14 @@ GRU = Cell("gru", 3, 4, ("h",))
 RNN = Cell("rnn", 1, 1, ("h",))
 
 
+class Function(NamedTuple):
+    """An entry of the `pointwise` table, with its options."""
+
+    name: str
+    p: float = 0.0
+    q: float = 0.0
+
+
 class Path(NamedTuple):
     """Which implementation runs a recurrence, and why."""
 

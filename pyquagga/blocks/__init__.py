@@ -16,7 +16,16 @@ from pyquagga.blocks._crf import CrfBlock, CrfDecodingBlock
 from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
 from pyquagga.blocks._dropout import DropoutBlock
+from pyquagga.blocks._elementwise_criteria import (
+    HingeBlock,
+    KlDivBlock,
+    L1CostBlock,
+    SmoothL1Block,
+    SoftMarginBlock,
+    SseBlock,
+)
 from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
+from pyquagga.blocks._label_criteria import MultiLabelMarginBlock, NllBlock
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
 from pyquagga.blocks._parameters import ParameterContainer
@@ -35,7 +44,6 @@ from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
 from pyquagga.blocks._slicing import ColSlicingBlock, RowSlicingBlock
 from pyquagga.blocks._softmax import ArgmaxBlock, SoftmaxBlock
 from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
-from pyquagga.blocks._sse import SseBlock
 
 __all__ = [
     "AddBlock",
@@ -51,13 +59,18 @@ __all__ = [
     "GaussianNoiseBlock",
     "GradientReversalBlock",
     "GruBlock",
+    "HingeBlock",
     "HorizontalStackBlock",
     "InputlessLstmBlock",
+    "KlDivBlock",
+    "L1CostBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
     "LstmBlock",
     "MeanPoolingBlock",
+    "MultiLabelMarginBlock",
     "MultiplyBlock",
+    "NllBlock",
     "NoGradientBlock",
     "NonlinearityBlock",
     "ParameterContainer",
@@ -71,6 +84,8 @@ __all__ = [
     "SequentialMeanPoolingBlock",
     "SequentialSumPoolingBlock",
     "SigmoidCeBlock",
+    "SmoothL1Block",
+    "SoftMarginBlock",
     "SoftmaxBlock",
     "SoftmaxCeBlock",
     "SseBlock",

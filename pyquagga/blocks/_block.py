@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, SupportsIndex
 
@@ -35,6 +36,9 @@ class Block(Stateful):
     _recurrent_states: ClassVar[tuple[str, ...]] = ()
     _broadcasts: ClassVar[bool] = False  # Whether some of those arguments may lack the axis that others have.
     _takes_steps: ClassVar[bool] = False  # Whether it must be told the length, which no input may show.
+    _axis_of_a_step: ClassVar[int]  # The default of an option `axis`, which a leading time axis must shift.
+    # A class whose bprop never reads the output says so in its own body, and a consumer may then overwrite it.
+    _forgets_output: ClassVar[bool]
 
     _generators: Sequence[Generator] = ()
 
@@ -92,7 +96,15 @@ class Block(Stateful):
 
     def _new_output(self, sizes: Sequence[SupportsIndex], dtype: str) -> Connector:
         """An output; make it after registering the inputs, which decide whether it has a gradient."""
-        return Connector(self._new_matrix(sizes, dtype), self.device_id if self._has_gradients else None)
+        matrix = self._new_matrix(sizes, dtype)
+        matrix._storage.expendable = "_forgets_output" in vars(type(self))
+        return Connector(matrix, self.device_id if self._has_gradients else None)
+
+    def _axis_of(self, x: Matrix, axis: SupportsIndex) -> int:
+        """`axis` as counted from the front."""
+        if not -x.ndim <= operator.index(axis) < x.ndim:
+            raise self._error(f"x of shape {x.shape} has no axis {axis}")
+        return operator.index(axis) % x.ndim
 
     def _expect(self, name: str, matrix: Matrix | None, *shapes: tuple[int, ...]) -> None:
         if matrix is not None and matrix.shape not in shapes:

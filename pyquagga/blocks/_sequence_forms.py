@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyquagga.blocks._block import Input, call_each, is_capturable
+from pyquagga.blocks._criterion import Criterion
 from pyquagga.blocks._handover import Handover
 from pyquagga.blocks._shared_gradients import SharedGradients
 from pyquagga.blocks._stack import Stack, can_stack
@@ -35,7 +36,7 @@ class Plan:
     def build(self, inputs: Sequence[Any], prevs: Sequence[Any], **more: Any) -> Any:
         if "device_id" in self.argument_names()[len(self.params) + len(inputs) + len(prevs) :]:
             more["device_id"] = self.device_id
-        return self.block_class(*self.params, *inputs, *prevs, **self.options, **more)
+        return self.block_class(*self.params, *inputs, *prevs, **self.options | more)
 
     def argument_names(self) -> list[str]:
         """The block's parameters by name, with ``*args`` repeated for each argument that it takes."""
@@ -44,6 +45,12 @@ class Plan:
         for name, parameter in inspect.signature(self.block_class).parameters.items():
             names += [name] * (given - len(names) if parameter.kind is parameter.VAR_POSITIONAL else 1)
         return names
+
+    def reduction(self) -> Any:
+        """The option of that name, or else a built-in criterion's default."""
+        is_criterion = isinstance(self.block_class, type) and issubclass(self.block_class, Criterion)
+        default = inspect.signature(self.block_class).parameters.get("reduction") if is_criterion else None
+        return self.options.get("reduction", default and default.default)
 
     def step_before(self, t: int) -> int | None:
         """The step that runs just before step t at the present length, if one does."""
@@ -55,6 +62,8 @@ class Plan:
         per_step = getattr(self.block_class, "__dict__", {}).get("_per_step_arguments")
         if per_step is None or tuple(self.prev_names) != getattr(self.block_class, "_recurrent_states"):  # noqa: B009
             return False
+        if hasattr(self.block_class, "_axis_of_a_step") and self.options.get("axis", 0) not in range(-2, 2):
+            return False  # A step lacks that axis, which the time axis must not stand in for.
         names = self.argument_names()
         fixed = [*zip(names, self.params, strict=False), *self.options.items()]
         if not all(self._serves_every_step(value) for name, value in fixed if name in per_step):
@@ -103,6 +112,8 @@ class WholeSequence:
         more: dict[str, Any] = {"reverse": plan.reverse} if plan.prev_names else {}
         if getattr(plan.block_class, "_takes_steps", False):
             more["steps"] = plan.length
+        if (axis := getattr(plan.block_class, "_axis_of_a_step", None)) is not None:
+            more["axis"] = plan.options.get("axis", axis) % 2 + 1
         self.block = plan.build(inputs, plan.paddings, **more)
         self.members = [self.block]
         self.blocks = [_StepOfBlock(self.block, plan, t) for t in range(plan.length.capacity)]
@@ -158,13 +169,13 @@ class Unrolled:
     """A block for each step, each wired to the one before it."""
 
     def __init__(self, plan: Plan) -> None:
-        if plan.options.get("reduction") == "mean":
+        if plan.reduction() == "mean":
             raise ValueError(
                 "SequencerBlock: reduction='mean' needs all steps in one built-in block, "
                 "which a subclass, or steps of different shapes, rule out"
             )
         self._plan = plan
-        self._results: dict[str, list[Any]] = {}
+        self._results: dict[str, Any] = {}
         self.blocks: list[Any] = [None] * plan.length.capacity
         self._steps: list[list[Any]] = [[] for _ in self.blocks]  # Each block, after any handovers to it.
         prevs = plan.paddings
@@ -208,6 +219,8 @@ class Unrolled:
 
     def _collect_results(self, blocks: list[Any]) -> None:
         self._results = {name: [getattr(block, name, None) for block in blocks] for name in ("loss", "count")}
+        if isinstance(self.blocks[0], Criterion) and self._plan.reduction() == "sum":
+            self._results = {"loss": float(sum(self._results["loss"])), "count": 1.0}
 
     def _in_order(self, length: int) -> range:
         return range(length)[:: -1 if self._plan.reverse else 1]

@@ -115,12 +115,12 @@ class SequencerBlock(Block):
 
     @property
     def loss(self) -> Any:
-        """What `calculate_loss` last found: a list by step, or one number under ``reduction='mean'``."""
+        """What `calculate_loss` last found: a list by step, or one number under 'mean' or 'sum'."""
         return self._form.result("loss")
 
     @property
     def count(self) -> Any:
-        """The number of unmasked rows behind `loss`, in the same form."""
+        """The weight of what `loss` is a mean of, in the same form."""
         return self._form.result("count")
 
     def fprop(self) -> None:

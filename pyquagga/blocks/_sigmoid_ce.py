@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import SupportsIndex
+from functools import cached_property
+from typing import Any, SupportsIndex
 
+from pyquagga import _tracing
+from pyquagga.backends._arguments import Function
 from pyquagga.blocks._block import Input
-from pyquagga.blocks._loss import Loss
+from pyquagga.blocks._criterion import ElementwiseCriterion
+from pyquagga.connector import Connector
+from pyquagga.matrix import Matrix
 
 
-class SigmoidCeBlock(Loss):
+class SigmoidCeBlock(ElementwiseCriterion):
     """The binary cross-entropy between ``probs = sigmoid(x)`` and labels in [0, 1], both (B, K).
 
     `loss` is ``Σ m * BCE / (K * Σ m)``, and the mask m, `count` and `reduction` are as in SoftmaxCeBlock.
@@ -17,6 +22,9 @@ class SigmoidCeBlock(Loss):
 
     capturable = True
     _per_step_arguments = ("x", "true_labels", "mask")
+    _reductions = ("batchmean", "mean")
+
+    loss: Any = None  # Only `calculate_loss` sets it.
 
     def __init__(
         self,
@@ -27,30 +35,30 @@ class SigmoidCeBlock(Loss):
         *,
         reduction: str = "batchmean",
     ) -> None:
-        super().__init__(x, mask, device_id, reduction)
-        self.true_labels = self._constant(true_labels)
+        super().__init__(Function("binary_ce"), x, None, mask, reduction, device_id)
+        self.y = self.true_labels = self._constant(true_labels)
         self._check_shapes()
-        self.probs = self._new_constant(self.x._sizes, self.x.dtype)
+        self._probs: Connector | None = None
+
+    @cached_property
+    def probs(self) -> Connector:
+        """``sigmoid(x)``, without a gradient. It is computed from the first time that it is asked for."""
+        self._probs = self._new_constant(self.x._sizes, self.x.dtype)
+        self.x.sigmoid(self.context, self._probs)
+        _tracing.rewire()
+        return self._probs
 
     def fprop(self) -> None:
-        self._check_shapes()
-        self.x.sigmoid(self.context, self.probs)
-        self.probs.fprop()
-        terms = self.x._temporary("loss")
-        terms._apply(self.context, "binary_ce", self.x, self.true_labels, alpha=1 / self.x.shape[-1])
-        self._sum_rows(terms)
+        super().fprop()
+        if self._probs is not None:
+            self.x.sigmoid(self.context, self._probs)
+            self._probs.fprop()
 
-    def bprop(self) -> None:
-        """dx += m * (probs - y) / divisor"""
-        if self.dL_dx is None or not self.x.nelems:
-            return
-        (scale, divisor), gaps = self._gradient_scale(), self.x._temporary("loss")
-        gaps._apply(self.context, "subtract", self.probs, self.true_labels)
-        if divisor is not None:
-            gaps._apply(self.context, "ratio", gaps, divisor)
-        scale /= self.x.shape[-1] if self._reduction == "mean" else 1
-        self.dL_dx._apply(self.context, "weigh", self._weights, gaps, alpha=scale, beta=1.0)
+    def _share_of_a_column(self, terms: Matrix) -> float:
+        return 1 / terms.shape[-1]
 
     def _check_shapes(self) -> None:
-        self._check_rows()
-        self._expect("true_labels", self.true_labels, self.x.shape)
+        if self.x.ndim < 2 or not self.x.shape[-1]:
+            raise self._error(f"x must have a row of scores for each example, not shape {self.x.shape}")
+        self._expect("true_labels", self.y, self.x.shape)
+        super()._check_shapes()

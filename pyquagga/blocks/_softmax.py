@@ -8,23 +8,30 @@ from pyquagga.blocks._block import Block, Input
 
 
 class SoftmaxBlock(Block):
-    """The softmax of each row."""
+    """The softmax along `axis` or, with `log`, its logarithm, which is exact however small the probability."""
 
     capturable = True
     _per_step_arguments = ("x",)
+    _axis_of_a_step = -1
 
-    def __init__(self, x: Input, device_id: SupportsIndex | None = None) -> None:
+    def __init__(
+        self, x: Input, device_id: SupportsIndex | None = None, *, axis: SupportsIndex = -1, log: bool = False
+    ) -> None:
         super().__init__(x, device_id)
         self.x, self.dL_dx = self._variable("x", x)
+        self._axis, self._log = self._axis_of(self.x, axis), bool(log)
         self.output = self._new_output(self.x._sizes, self.x.dtype)
 
     def fprop(self) -> None:
-        self.x.softmax(self.context, self.output)
+        y, x = (each._with_axis_last(self._axis) for each in (self.output._matrix, self.x))
+        y._assign_softmax(self.context, x, self._log)
         self.output.fprop()
 
     def bprop(self) -> None:
         if self.dL_dx is not None:
-            self.dL_dx.add_softmax_derivative(self.context, self.output, self.output._dense_gradient)
+            operands = self.dL_dx, self.output._matrix, self.output._dense_gradient
+            dL_dx, y, dL_dy = (each._with_axis_last(self._axis) for each in operands)
+            dL_dx._add_softmax_gradient(self.context, y, dL_dy, self._log)
 
 
 class ArgmaxBlock(Block):

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
-from pyquagga import _dtypes, _tracing
-from pyquagga.blocks._block import Input
-from pyquagga.blocks._loss import Loss
+from numpy.typing import NDArray
+
+from pyquagga import _dtypes, _settings, _tracing
+from pyquagga.blocks._block import Block, Input
+from pyquagga.blocks._criterion import loss_and_count
 from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix
 
 
-class SoftmaxCeBlock(Loss):
+class SoftmaxCeBlock(Block):
     """The cross-entropy between ``softmax(x)`` and integer labels (B, 1) or probabilities (B, K).
 
     With a mask m of shape (B, 1), `calculate_loss` sets `loss` to ``Σ m * CE / Σ m``, or 0 if all is
@@ -25,6 +30,9 @@ class SoftmaxCeBlock(Loss):
     capturable = True
     _per_step_arguments = ("x", "true_labels", "mask")
 
+    loss: Any = None
+    count: Any = None
+
     def __init__(
         self,
         x: Input,
@@ -34,11 +42,20 @@ class SoftmaxCeBlock(Loss):
         *,
         reduction: str = "batchmean",
     ) -> None:
-        # For each row: max(x), log Σ exp(x - max), m * CE, m. The probabilities are never stored.
-        super().__init__(x, mask, device_id, reduction, fields=4)
+        super().__init__(x, device_id)
+        self._reduction = _settings.one_of("SoftmaxCeBlock: reduction", reduction, ("batchmean", "mean"))
+        self.x, self.dL_dx = self._variable("x", x)
+        self.mask = None if mask is None else self._constant(mask)
         self.true_labels = self._constant(true_labels)
         self.true_labels._require("SoftmaxCeBlock: true_labels", *_dtypes.INTEGERS, *_dtypes.FLOATS)
         self._check_shapes()
+        # For each row: max(x), log Σ exp(x - max), m * CE, m. The probabilities are never stored.
+        self._rows = self._new_matrix((*self.x._sizes[:-1], 4), self.x.dtype)
+        self._losses_and_weights = self._rows[..., 2:]
+        self._losses, self._weights = self._rows[..., 2:3], self._rows[..., 3:]
+        self._total_weight = self._new_matrix((1,), self.x.dtype)
+        steps = self.x._sizes[:-2] if reduction == "batchmean" else ()
+        self._totals = self._new_matrix((*steps, 1, 2), self.x.dtype)
         self._probs: Connector | None = None
 
     @cached_property
@@ -71,8 +88,27 @@ class SoftmaxCeBlock(Loss):
         dL_dx, beta = self.dL_dx._blend(context, 1.0)
         context._launch(self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta)
 
+    def calculate_loss(self, context: Context) -> None:
+        """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
+        self._totals._sum_of(context, self._losses_and_weights)
+        context.add_callback(self._report, self._totals.to_host(context))
+
+    def _report(self, totals: NDArray[Any]) -> None:
+        self.loss, self.count = loss_and_count(totals)
+
+    def _gradient_scale(self) -> tuple[float, Matrix | None]:
+        """What multiplies the gradient of a row's loss: a number, over any divisor on the device."""
+        if self._reduction == "batchmean":
+            return 1 / self.x.shape[-2], None
+        if self.mask is None:
+            return 1 / math.prod(self.x.shape[:-1]), None
+        self._total_weight._sum_of(self.context, self._weights)
+        return 1.0, self._total_weight
+
     def _check_shapes(self) -> None:
-        self._check_rows()
+        if self.x.ndim < 2 or not self.x.shape[-1]:
+            raise self._error(f"x must have a row of scores for each example, not shape {self.x.shape}")
+        self._expect("mask", self.mask, self.x._shape_across(-1))
         if self.true_labels.dtype in _dtypes.INTEGERS:
             self._expect("true_labels, being integers,", self.true_labels, self.x._shape_across(-1))
         else:

@@ -25,11 +25,20 @@ class DType(IntEnum):
 class Operation(IntEnum):
     COPY, ADD, SUBTRACT, MULTIPLY, CLIP, SELECT, WEIGH, MIX, LESS, MATCH = range(10)
     TANH, TANH_BACKWARD, SIGMOID, SIGMOID_BACKWARD, RELU, RELU_BACKWARD = range(10, 16)
-    RATIO, OVER_ROOT, BINARY_CE = range(16, 19)
+    RATIO, OVER_ROOT = range(16, 18)
 
 
 class Distribution(IntEnum):
     UNIFORM, NORMAL = range(2)
+
+
+class Function(IntEnum):
+    IDENTITY, LOGSIGMOID, HARDTANH, THRESHOLD, LEAKY_RELU, ELU, SOFTPLUS, SOFTSHRINK = range(8)
+    ABS, SQUARE, SQRT, PRELU, SQUARED_ERROR, SMOOTH_L1, SOFT_MARGIN, HINGE, KL_DIV, BINARY_CE = range(8, 18)
+
+
+class Part(IntEnum):
+    VALUE, BY_X, BY_Y, BY_SCALE = range(4)
 
 
 class Optimizer(IntEnum):
@@ -126,12 +135,19 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_clear_rows": [_stream, _view, _view, _report],
     "quagga_stack_steps": [_stream, _view, _view],
     "quagga_add_to_steps": [_stream, _view, _view],
-    "quagga_softmax": [_stream, _view, _view],
+    "quagga_softmax": [_stream, _view, _view, c_int32],
+    "quagga_softmax_backward": [_stream, _view, _view, _view, c_int32, c_double],
     "quagga_softmax_ce_forward": [_stream, _view, _view, _view, _view, _report],
     "quagga_softmax_ce_backward": [_stream, *[_view] * 4, c_double, _address, c_double, _report],
     "quagga_crf_forward": [_stream, _scratch, *[_view] * 7, _report],
     "quagga_crf_backward": [_stream, _scratch, *[_view] * 7, _address, c_double, _report],
     "quagga_crf_viterbi": [_stream, _scratch, *[_view] * 5],
+    "quagga_pointwise": [_stream, c_int32, c_int32, *[_view] * 4, *[c_double] * 4, c_uint64, _address],
+    "quagga_pointwise_sum": [_stream, _scratch, c_int32, *[_view] * 4, *[c_double] * 3],
+    "quagga_nll_forward": [_stream, *[_view] * 6, _report],
+    "quagga_nll_backward": [_stream, _view, _view, _view, c_double, _report],
+    "quagga_multilabel_margin": [_stream, _scratch, *[_view] * 5, _report],
+    "quagga_distance": [_stream, c_int32, *[_view] * 5, c_double],
     "quagga_sum_of_squares": [_stream, _scratch, _address, _tensors, c_int32, c_int32],
     "quagga_update": [
         _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 4, _report,

@@ -116,6 +116,13 @@ class Access(View):
         matrix._zero_storage(matrix._context_for(None))
         return matrix
 
+    def _move_into(self, vector: Access, offset: int) -> None:
+        """Become a view of `vector` from `offset` on, with the same values, for all who hold this very object."""
+        place = {"_storage": vector._storage, "_offset": offset, "_whole": False, "_copies": {}}
+        self._with(**place)._at_capacity()._apply(None, "copy", self._at_capacity())
+        vars(self).update(place)
+        _tracing.rewire()
+
     def _context_for(self, context: Context | None, *operands: Access) -> Context:
         """The context that computes this matrix from `operands`, which must lie beside it.
 

@@ -7,7 +7,7 @@ from typing import SupportsIndex
 
 from pyquagga import _dtypes
 from pyquagga.context import Context
-from pyquagga.matrix._access import Scalar
+from pyquagga.matrix._access import Access, Scalar, number
 from pyquagga.matrix._indexing import Indexing
 from pyquagga.matrix._reductions import Reductions
 from pyquagga.matrix._view import Operand, matrix_of
@@ -52,9 +52,7 @@ class Activations(Indexing, Reductions):
         out._require("the result of softmax", self.dtype)
         if not self.ndim or not out.same_shape(self):
             raise ValueError(f"the softmax of shape {self.shape} does not fit a result of shape {out.shape}")
-        context = out._context_for(context, self)
-        (x,) = out._broadcast_inputs(context, [self])
-        context._launch(self._backend.softmax, out._write(context), x)
+        out._assign_softmax(context, self, in_logs=False)
 
     def add_softmax_derivative(
         self, context: Context, softmax_matrix: Operand, deriv_matrix: Operand, beta: Scalar = 1.0
@@ -64,13 +62,8 @@ class Activations(Indexing, Reductions):
         self._require("the derivative of softmax", *_dtypes.FLOATS)
         p._require_shape("softmax_matrix", self.shape)
         g._require_shape("deriv_matrix", self.shape)
-        mean, centred = (
-            self._temporary("softmax mean", self._shape_across(-1)),
-            self._temporary("softmax gap"),
-        )
-        mean._sum_of(context, g, weights=p)
-        centred._apply(context, "subtract", g, mean)
-        self._apply(context, "weigh", p, centred, beta=beta)
+        p._require("softmax_matrix", *_dtypes.FLOATS)
+        self._add_softmax_gradient(context, p, g, in_logs=False, beta=number(beta))
 
     def assign_softmax_derivative(
         self, context: Context, softmax_matrix: Operand, deriv_matrix: Operand
@@ -83,6 +76,19 @@ class Activations(Indexing, Reductions):
 
     def assign_softmax_ce_derivative(self, context: Context, probs: Operand, target_classes: Operand) -> None:
         self._softmax_ce_derivative(context, probs, target_classes, beta=0.0)
+
+    def _assign_softmax(self, context: Context, x: Access, in_logs: bool) -> None:
+        context = self._context_for(context, x)
+        (logits,) = self._broadcast_inputs(context, [x])
+        context._launch(self._backend.softmax, self._write(context), logits, in_logs)
+
+    def _add_softmax_gradient(
+        self, context: Context, y: Access, dy: Access, in_logs: bool, beta: float = 1.0
+    ) -> None:
+        context = self._context_for(context, y, dy)
+        inputs = self._broadcast_inputs(context, [y, dy])
+        dx, beta = self._blend(context, beta)
+        context._launch(self._backend.softmax_backward, dx, *inputs, in_logs, beta)
 
     def _softmax_ce_derivative(self, context: Context, probs: Operand, classes: Operand, beta: float) -> None:
         column = (int(self.nrows), 1)

@@ -14,6 +14,7 @@ from pyquagga.backends import cpu, gpu
 from pyquagga.context import Context, CpuContext, GpuContext
 from pyquagga.matrix._arithmetic import Arithmetic
 from pyquagga.matrix._masks import Masks
+from pyquagga.matrix._pointwise import Pointwise
 from pyquagga.matrix._products import Products
 from pyquagga.matrix._random import Generator, Random
 from pyquagga.matrix._sequences import Sequences
@@ -23,7 +24,7 @@ from pyquagga.matrix._transfer import Transfer
 from pyquagga.matrix._view import Operand, matrix_of
 
 
-class Matrix(Transfer, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random):
+class Matrix(Transfer, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random, Pointwise):
     """A strided, row-major array of any rank, whose sizes can shrink and regrow within its capacity.
 
     The class methods make a CpuMatrix or a GpuMatrix, as ``pyquagga.processor_type`` says.

@@ -27,6 +27,9 @@ class Storage:
         self.fresh_copies = Tracked(NO_COPIES)
         # Private and padded: the columns past a view's own are a margin that holds nobody's data.
         self.packed = False
+        self.has_consumers = False  # Whether some block has registered to read it.
+        self.expendable = False  # Whether its maker fills it at every fprop, and never reads it back.
+        self.generation = 0  # How many times it has been given over to a block that works in place.
         # Once its address is out, the memory can be read or changed behind our back.
         self._exposed = False
         self._trusted = False  # Whether anything has relied on its not being exposed.

@@ -54,6 +54,7 @@ class View:
     _live_indexes: tuple[tuple[ShapeElement, int], ...]  # each with its bound
     _copies: dict[tuple[str, int, bool], Matrix]  # for GEMMs: by dtype, alignment and whether rows are added
     _borrowed: tuple[tuple[str, int, bool], Matrix] | None = None  # One more, which only its owner may write.
+    _generation = 0  # the storage's, when the values that this view stands for were put there
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -162,6 +163,17 @@ class View:
 
     def _transposed(self) -> Self:
         return self._with_axes(reversed(self._axes()))
+
+    def _with_axis_last(self, axis: int) -> Self:
+        axes = self._axes()
+        axes.append(axes.pop(axis))
+        return self._with_axes(axes)
+
+    def _take_over(self) -> Self:
+        """A view for values that overwrite these. From now on, no earlier view can be a block's input."""
+        self._storage.generation += 1
+        self._storage.expendable = False
+        return self._with(_generation=self._storage.generation)
 
     def _at_capacity(self) -> Self:
         """All that was allocated, whatever the sizes are now."""

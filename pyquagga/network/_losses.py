@@ -98,7 +98,7 @@ class SigmoidCe(Loss):
 
 
 class SquaredError(Loss):
-    """``Σ (scores - targets)²`` over the columns. It predicts the scores themselves."""
+    """The mean of ``(scores - targets)²``, over the columns too. It predicts the scores themselves."""
 
     _classifies = False
 

@@ -24,7 +24,8 @@ def test_a_bag_adds_the_rows_of_its_ids(backend, steps, K):
 @pytest.mark.parametrize("kind", [None, *MASKS])
 def test_the_squared_error_weighs_its_rows(backend, kind, reduction):
     def formula(v):
-        return reference._reduced((v["a"] - v["b"]) * (v["a"] - v["b"]), v.get("mask"), reduction)
+        squares = (v["a"] - v["b"]) * (v["a"] - v["b"])
+        return reference._reduced(squares * (0.5 if reduction == "mean" else 1), v.get("mask"), reduction)
 
     def spoil(arrays):
         arrays["a"][arrays["mask"][..., 0] == 0] = np.nan

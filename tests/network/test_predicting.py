@@ -109,7 +109,7 @@ def test_several_losses_go_by_their_names(backend):
     losses = {
         "which.loss": -np.log(softmax(x)[:, 1]).mean(),
         "whether.loss": -np.log(1 - chances).mean(),
-        "how_much.loss": 5,
+        "how_much.loss": 2.5,
     }
     assert tasks.evaluate(x=x, kind=[1, 1, 1], flag=[False] * 3, y=0 * x) == pytest.approx(
         {"loss": sum(losses.values()), "which.accuracy": 2 / 3, "whether.accuracy": 1 / 3}

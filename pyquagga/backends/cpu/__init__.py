@@ -1,6 +1,7 @@
 """The primitives in numpy."""
 
 from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
+from pyquagga.backends.cpu.distance import distance
 from pyquagga.backends.cpu.elementwise import elementwise
 from pyquagga.backends.cpu.gemm import gemm, operand_format
 from pyquagga.backends.cpu.graph import make_graph
@@ -12,13 +13,15 @@ from pyquagga.backends.cpu.indexing import (
     scatter_add_rows,
     stack_steps,
 )
+from pyquagga.backends.cpu.labels import multilabel_margin, nll_backward, nll_forward
 from pyquagga.backends.cpu.maximum import maximum
 from pyquagga.backends.cpu.memory import allocate, copy_across, download, upload, view
 from pyquagga.backends.cpu.optimizer import sum_of_squares, update
+from pyquagga.backends.cpu.pointwise import pointwise, pointwise_sum
 from pyquagga.backends.cpu.random import draw, dropout, sample_rows
 from pyquagga.backends.cpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.cpu.reduce import reduce_sum
-from pyquagga.backends.cpu.softmax import softmax, softmax_ce_backward, softmax_ce_forward
+from pyquagga.backends.cpu.softmax import softmax, softmax_backward, softmax_ce_backward, softmax_ce_forward
 
 __all__ = [
     "add_to_steps",
@@ -29,6 +32,7 @@ __all__ = [
     "crf_backward",
     "crf_forward",
     "crf_viterbi",
+    "distance",
     "download",
     "draw",
     "dropout",
@@ -37,7 +41,12 @@ __all__ = [
     "gemm",
     "make_graph",
     "maximum",
+    "multilabel_margin",
+    "nll_backward",
+    "nll_forward",
     "operand_format",
+    "pointwise",
+    "pointwise_sum",
     "recurrence_backward",
     "recurrence_forward",
     "recurrence_path",
@@ -45,6 +54,7 @@ __all__ = [
     "sample_rows",
     "scatter_add_rows",
     "softmax",
+    "softmax_backward",
     "softmax_ce_backward",
     "softmax_ce_forward",
     "stack_steps",

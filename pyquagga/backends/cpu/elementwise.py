@@ -16,12 +16,6 @@ def weigh(weight: Array, x: Any = 1, y: Array | None = None) -> Array:
     return np.where(weight == 0, 0, weight * (x if y is None else x * y))
 
 
-def _binary_ce(x: Array, y: Array) -> Array:
-    """The cross-entropy of sigmoid(x), from -log sigmoid(x) = log1p(exp(-|x|)) + max(-x, 0)."""
-    loss: Array = np.log1p(np.exp(-abs(x))) + weigh(np.where(x < 0, y, 1 - y), abs(x))
-    return loss
-
-
 # The `_backward` operations take the function's result y and the gradient dy.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy": lambda a=1: a,
@@ -42,7 +36,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "relu_backward": lambda y, dy=1: np.where(y > 0, dy, 0),
     "ratio": lambda a, b: np.where(b == 0, 0, a / b),
     "over_root": lambda a, b, epsilon: a / np.sqrt(b + epsilon),
-    "binary_ce": _binary_ce,
 }
 
 

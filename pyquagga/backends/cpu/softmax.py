@@ -8,16 +8,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyquagga.backends.cpu.elementwise import blend
+from pyquagga.backends.cpu.elementwise import blend, weigh
 from pyquagga.backends.cpu.indexing import check_indexes
 from pyquagga.backends.cpu.memory import Array, temporary
 from pyquagga.context._cpu import HostStream
 
 
-def softmax(stream: HostStream, out: Array, x: Array) -> None:
-    if x.size:
-        np.exp(np.subtract(x, x.max(-1, keepdims=True), out=out), out=out)
-        out /= out.sum(-1, keepdims=True)
+def softmax(stream: HostStream, out: Array, x: Array, in_logs: bool) -> None:
+    if not x.size:
+        return
+    np.subtract(x, x.max(-1, keepdims=True), out=out)
+    if in_logs:
+        out -= np.log(np.exp(out).sum(-1, keepdims=True))
+    else:
+        out /= np.exp(out, out=out).sum(-1, keepdims=True)
+
+
+def softmax_backward(stream: HostStream, dx: Array, y: Array, dy: Array, in_logs: bool, beta: float) -> None:
+    """``dx = y * (dy - Σ y * dy) + beta * dx`` for the result y or, in logs, ``dy - exp(y) * Σ dy + beta * dx``.
+
+    Where a probability y is 0, dy may hold anything.
+    """
+    if in_logs:
+        blend(dx, dy - np.exp(y) * dy.sum(-1, keepdims=True), 1.0, beta)
+    else:
+        blend(dx, weigh(y, dy - weigh(y, dy).sum(-1, keepdims=True)), 1.0, beta)
 
 
 def softmax_ce_forward(stream: HostStream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:

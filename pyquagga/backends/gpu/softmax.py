@@ -7,8 +7,12 @@ from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
-def softmax(stream: Stream, out: Array, x: Array) -> None:
-    _kernels.call("softmax", stream.target, as_c(out), as_c(x))
+def softmax(stream: Stream, out: Array, x: Array, in_logs: bool) -> None:
+    _kernels.call("softmax", stream.target, as_c(out), as_c(x), in_logs)
+
+
+def softmax_backward(stream: Stream, dx: Array, y: Array, dy: Array, in_logs: bool, beta: float) -> None:
+    _kernels.call("softmax_backward", stream.target, as_c(dx), as_c(y), as_c(dy), in_logs, beta)
 
 
 def softmax_ce_forward(stream: Stream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:

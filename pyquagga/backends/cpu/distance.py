@@ -1,0 +1,40 @@
+"""Euclidean distances and their gradients, as sums over the differences themselves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyquagga.backends.cpu.elementwise import blend, weigh
+from pyquagga.backends.cpu.memory import Array
+from pyquagga.context._cpu import HostStream
+
+_TERMS_AT_ONCE = 1 << 20  # which bounds the memory
+
+
+def distance(
+    stream: HostStream,
+    part: str,
+    out: Array,
+    x: Array,
+    y: Array,
+    scale: Array | None,
+    weights: Array | None,
+    beta: float,
+) -> None:
+    """Sum over the axes where `out` has length 1, and add ``beta * out``. The other arrays have one shape.
+
+    With d = x - y, s the scale and w the weights, of which a zero selects::
+
+        value:  sqrt(Σ w (s d)²)      by_x:  Σ w s² d      by_y:  -Σ w s² d      by_scale:  Σ w s d²
+    """
+    total, axes = np.zeros(out.shape, out.dtype), tuple(i for i, n in enumerate(out.shape) if n == 1)
+    cut = int(np.argmax(x.shape))
+    chunk = max(_TERMS_AT_ONCE * x.shape[cut] // max(x.size, 1), 1)
+    for first in range(0, x.shape[cut], chunk):
+        piece = (*[slice(None)] * cut, slice(first, first + chunk))
+        gaps, s = x[piece] - y[piece], 1 if scale is None else scale[piece]
+        terms = gaps if scale is None else s * gaps
+        terms = terms * {"value": terms, "by_scale": gaps}.get(part, s)
+        terms = terms if weights is None else weigh(weights[piece], terms)
+        total[... if cut in axes else piece] += terms.sum(axes, keepdims=True)
+    blend(out, np.sqrt(total) if part == "value" else total, -1.0 if part == "by_y" else 1.0, beta)

@@ -1,0 +1,31 @@
+"""The criteria that read class labels."""
+
+from __future__ import annotations
+
+from pyquagga.backends.gpu.memory import Array, as_c, call_with_scratch
+from pyquagga.cuda import _kernels
+from pyquagga.cuda._stream import Stream
+
+
+def nll_forward(
+    stream: Stream,
+    losses: Array,
+    weights: Array,
+    x: Array,
+    labels: Array,
+    class_weights: Array | None,
+    mask: Array | None,
+) -> None:
+    arrays = map(as_c, (losses, weights, x, labels, class_weights, mask))
+    _kernels.call("nll_forward", stream.target, *arrays, stream.bad_index)
+
+
+def nll_backward(stream: Stream, dx: Array, labels: Array, weights: Array, alpha: float) -> None:
+    _kernels.call("nll_backward", stream.target, *map(as_c, (dx, labels, weights)), alpha, stream.bad_index)
+
+
+def multilabel_margin(
+    stream: Stream, losses: Array, slopes: Array, x: Array, labels: Array, mask: Array | None
+) -> None:
+    arrays = map(as_c, (losses, slopes, x, labels, mask))
+    call_with_scratch("multilabel_margin", stream, *arrays, stream.bad_index)
