@@ -72,6 +72,7 @@ class Connector:
         """
         if bo_device_id is not None:
             self._require_gradient()
+        self._note_consumer()
         forward = self._forward_on(self._device_id(fu_device_id))
         return (
             forward if bo_device_id is None else (forward, self._gradient_on(self._device_id(bo_device_id)))
@@ -84,6 +85,7 @@ class Connector:
                 f"a sparse gradient stays on its matrix's device, {self._matrix.device_id}, "
                 f"but this Connector's is consumed on device {self._gradient_device}"
             )
+        self._note_consumer()
         return self._matrix, self._sparse_of(None)
 
     def fprop(self) -> None:
@@ -142,6 +144,25 @@ class Connector:
     def _gradient_if_any(self) -> Matrix | None:
         """The gradient, or None where no consumer could have added anything."""
         return self._dense_gradient if self._gradients or self._sparse else None
+
+    def _note_consumer(self) -> None:
+        storage = self._matrix._storage
+        if self._matrix._generation != storage.generation:
+            raise ValueError(
+                f"a NonlinearityBlock with inplace=True overwrites {self._matrix!r}, so no other block can "
+                "use it; leave inplace out"
+            )
+        storage.has_consumers = True
+
+    def _can_be_overwritten(self, device_id: int) -> bool:
+        """Whether a new consumer on that device would be the only one to need these values."""
+        matrix, storage = self._matrix, self._matrix._storage
+        return (
+            storage.expendable
+            and not storage.has_consumers
+            and matrix._whole
+            and matrix.device_id == device_id
+        )
 
     def _require_gradient(self) -> int:
         if self._gradient_device is None:

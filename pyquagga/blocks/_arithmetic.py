@@ -78,6 +78,7 @@ class AddBlock(_Arithmetic):
 
     capturable = True
     _per_step_arguments = ("terms",)
+    _forgets_output = True
 
     def __init__(
         self,
@@ -117,6 +118,7 @@ class MultiplyBlock(_Arithmetic):
 
     capturable = True
     _per_step_arguments = ("factors",)
+    _forgets_output = True
 
     def __init__(self, *factors: Input, device_id: SupportsIndex | None = None) -> None:
         super().__init__(factors, 2, device_id)

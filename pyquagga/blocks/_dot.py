@@ -14,6 +14,7 @@ class DotBlock(Block):
 
     capturable = True
     _per_step_arguments = ("x",)
+    _forgets_output = True
 
     def __init__(self, W: Input, b: Input | None, x: Input, device_id: SupportsIndex | None = None) -> None:
         super().__init__(W, device_id)

@@ -19,6 +19,7 @@ class DropoutBlock(Block, Modes):
 
     capturable = True
     _per_step_arguments = ("x",)
+    _forgets_output = True
 
     dropout_prob = TrackedAttribute[float]()
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from pyquagga import _settings, blocks
 from pyquagga.blocks._bag import BagBlock
+from pyquagga.blocks._nonlinearity import OPTIONS
 from pyquagga.connector import Connector
 from pyquagga.network._builder import Builder, Init, Value, normal, uniform
 from pyquagga.network._field import Deferred, Field
 from pyquagga.network._node import Node
 
-_ACTIVATIONS = ("sigmoid", "tanh", "relu")
+_ACTIVATIONS = tuple(name for name in OPTIONS if name != "scale")
 _POOLS: dict[str, Any] = {
     "max": blocks.SequentialMaxPoolingBlock,
     "mean": blocks.SequentialMeanPoolingBlock,
@@ -66,7 +67,7 @@ class Embedding(Field):
 
 
 class Dense(Field):
-    """``activation(x @ W + b)``, where `activation` is None, 'sigmoid', 'tanh' or 'relu'.
+    """``activation(x @ W + b)``, where `activation` is None or a function of NonlinearityBlock, such as 'relu'.
 
     Both start within ±1/√(x's width), unless `init` gives W. Tied to an Embedding, it uses that table's
     transpose as W, and keeps a bias of its own.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyquagga import blocks
+from pyquagga.blocks._nonlinearity import OPTIONS
 from pyquagga.network._apply import Apply, Parameter, is_mask
 from pyquagga.network._builder import Builder, Value
 from pyquagga.network._field import Field, Mask
@@ -60,7 +61,7 @@ def translate(graph: OnnxGraph, builder: Builder) -> str:
             W = graph.op("Transpose", parameter("W")) if field._transposes(builder) else parameter("W")
             y = _dot(graph, inputs[0], W, parameter("b") if "b" in node.parameters else None)
             activation = builder.setting(field._activation)
-            return y if activation is None else graph.op(activation.capitalize(), y)
+            return y if activation is None else _nonlinearity(graph, y, activation, {})
         case Pool():
             u = parameter("u") if node.parameters else None
             return _pool(graph, builder.setting(field._how), inputs[0], values[0], u)
@@ -77,6 +78,34 @@ def _from_zero(graph: OnnxGraph, ids: str, value: Value) -> str:
 def _dot(graph: OnnxGraph, x: str, W: str, b: str | None) -> str:
     y = graph.op("MatMul", x, W)
     return y if b is None else graph.op("Add", y, b)
+
+
+def _nonlinearity(graph: OnnxGraph, x: str, name: str, options: dict[str, float]) -> str:
+    op, floats = graph.op, graph.floats
+    p, q, *_ = *map(float, (OPTIONS[name] | options).values()), 0.0, 0.0
+    match name:
+        case "sigmoid" | "tanh" | "relu" | "abs" | "sqrt":
+            return op(name.capitalize(), x)
+        case "scale" | "square":
+            return op("Mul", x, floats(p) if name == "scale" else x)
+        case "hardtanh" | "relu6":
+            return op("Clip", x, *map(floats, (p, q) if name == "hardtanh" else (0, 6)))
+        case "threshold":
+            return op("Where", op("Greater", x, floats(p)), x, floats(q))
+        case "leaky_relu" | "rrelu":
+            return op("LeakyRelu", x, alpha=(p + q) / 2 if name == "rrelu" else p)
+        case "elu":
+            return op("Elu", x, alpha=p)
+        case "softshrink":
+            return op("Shrink", x, bias=p, lambd=p)
+        case "logsigmoid":
+            return op("Neg", op("Softplus", op("Neg", x)))
+        case "softplus":
+            scaled = op("Mul", x, floats(p))
+            return op(
+                "Where", op("Greater", scaled, floats(q)), x, op("Div", op("Softplus", scaled), floats(p))
+            )
+    raise NotImplementedError(f"the nonlinearity {name!r}")
 
 
 def _pool(graph: OnnxGraph, how: str, x: str, sequence: Value, u: str | None) -> str:
@@ -136,14 +165,14 @@ def _block(graph: OnnxGraph, builder: Builder, field: Apply) -> str:
         return graph.tensor(builder.node_of(argument))
 
     match kind:
-        case blocks.NonlinearityBlock if given["nonlinearity"] == "scale":
-            return op(
-                "Mul", tensor(given["x"]), graph.floats(1 if given["factor"] is None else given["factor"])
-            )
         case blocks.NonlinearityBlock:
-            return op(given["nonlinearity"].capitalize(), tensor(given["x"]))
-        case blocks.SoftmaxBlock:
-            return op("Softmax", tensor(given["x"]), axis=-1)
+            options = {key: builder.setting(each) for key, each in given["options"].items()}
+            options = {key: each for key, each in options.items() if each is not None}
+            return _nonlinearity(graph, tensor(given["x"]), given["nonlinearity"], options)
+        case blocks.SoftmaxBlock:  # The axis is one of a step's two.
+            return op(
+                "LogSoftmax" if given["log"] else "Softmax", tensor(given["x"]), axis=given["axis"] % 2 - 2
+            )
         case blocks.DotBlock:
             return _dot(graph, tensor(given["x"]), tensor(given["W"]), given["b"] and tensor(given["b"]))
         case blocks.AddBlock:

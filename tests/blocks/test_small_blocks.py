@@ -33,7 +33,7 @@ def test_nonlinearities_at_zero_and_far_out_in_testing_mode(backend, name, value
 
 
 def test_softmax_is_no_nonlinearity(backend):
-    with pytest.raises(ValueError, match="'sigmoid', 'tanh', 'relu', 'scale', not 'softmax'"):
+    with pytest.raises(ValueError, match="'sigmoid', 'tanh', 'relu', 'scale', .* not 'softmax'"):
         NonlinearityBlock(variable([[1]]), "softmax")
 
 
@@ -41,7 +41,7 @@ def test_only_scale_takes_a_factor_and_its_default_is_one(backend):
     block = NonlinearityBlock(variable([[-3]]), "scale")
     block.fprop()
     assert_same(block.output, [[-3]])
-    with pytest.raises(ValueError, match="factor is an option of 'scale', not of 'tanh'"):
+    with pytest.raises(ValueError, match="factor is not an option of 'tanh', which has none"):
         NonlinearityBlock(variable([[1]]), "tanh", factor=2)
 
 

@@ -8,6 +8,7 @@ from helpers import assert_close, assert_same, subclass
 
 import pyquagga as pq
 from pyquagga import blocks
+from pyquagga.blocks._nonlinearity import OPTIONS
 from pyquagga.network import _onnx
 
 onnx = pytest.importorskip("onnx")
@@ -124,6 +125,24 @@ def test_simple_blocks(tmp_path, rng):
         noisy = pq.Apply(blocks.GaussianNoiseBlock, 0, 1, pq.Apply(blocks.GradientReversalBlock, mean))
 
     check(Applied(), tmp_path, rng, *(name for name, each in vars(Applied).items() if type(each) is pq.Apply))
+
+
+def test_every_nonlinearity_and_the_log_softmax(tmp_path, rng):
+    x = Words.embedded
+    options = {name: {} for name in OPTIONS if name != "sqrt"} | {
+        "hardtanh": {"min_val": -0.01, "max_val": 0.02},
+        "threshold": {"value": 3, "threshold": 0.01},
+        "softplus": {"beta": 30, "threshold": 1},
+        "softshrink": {"lambd": 0.01},
+        "elu": {"alpha": None},
+    }
+    fields = {
+        f"a_{name}": pq.Apply(blocks.NonlinearityBlock, x, name, **each) for name, each in options.items()
+    }
+    fields["root"] = pq.Apply(blocks.NonlinearityBlock, fields["a_abs"], "sqrt")
+    fields["logs"] = pq.Apply(blocks.SoftmaxBlock, x, log=True)
+    fields["dense"] = pq.Dense(x, 3, "leaky_relu")
+    check(type("Applied", (Words,), fields)(), tmp_path, rng, *fields)
 
 
 def test_every_kind_of_input_and_two_groups_of_sequences(tmp_path, rng):
