@@ -24,6 +24,7 @@ from pyquagga.blocks._elementwise_criteria import (
     SoftMarginBlock,
     SseBlock,
 )
+from pyquagga.blocks._euclidean import EuclideanBlock
 from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
 from pyquagga.blocks._label_criteria import MultiLabelMarginBlock, NllBlock
 from pyquagga.blocks._noise import GaussianNoiseBlock
@@ -38,12 +39,14 @@ from pyquagga.blocks._pooling import (
 )
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
+from pyquagga.blocks._scaling import PReluBlock, ScaleBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
 from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
 from pyquagga.blocks._slicing import ColSlicingBlock, RowSlicingBlock
 from pyquagga.blocks._softmax import ArgmaxBlock, SoftmaxBlock
 from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
+from pyquagga.blocks._sparse_dot import SparseDotBlock
 
 __all__ = [
     "AddBlock",
@@ -56,6 +59,7 @@ __all__ = [
     "DataBlock",
     "DotBlock",
     "DropoutBlock",
+    "EuclideanBlock",
     "GaussianNoiseBlock",
     "GradientReversalBlock",
     "GruBlock",
@@ -73,10 +77,12 @@ __all__ = [
     "NllBlock",
     "NoGradientBlock",
     "NonlinearityBlock",
+    "PReluBlock",
     "ParameterContainer",
     "RepeatBlock",
     "RnnBlock",
     "RowSlicingBlock",
+    "ScaleBlock",
     "ScheduledSamplingBlock",
     "SequencerBlock",
     "SequentialHorizontalStackBlock",
@@ -88,6 +94,7 @@ __all__ = [
     "SoftMarginBlock",
     "SoftmaxBlock",
     "SoftmaxCeBlock",
+    "SparseDotBlock",
     "SseBlock",
     "VerticalStackBlock",
 ]

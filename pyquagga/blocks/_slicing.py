@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from typing import Any, SupportsIndex
 
 from pyquagga import _dtypes
 from pyquagga.blocks._block import Block, Input
@@ -43,33 +44,52 @@ class _Lookup(Block):
         if isinstance(self.dL_dW, SparseMatrix):
             self.dL_dW._let_go_of(self.context, self._kept_indexes)
 
-    def _for_sparse_gradient(self) -> list[Matrix]:
+    def _for_sparse_gradient(self, gradient: Matrix) -> list[Matrix]:
         """The indexes and the gradient, in a form that outlasts the arrival of the next batch."""
         self._kept_indexes._apply(self.context, "copy", self._indexes)
-        return [x._with_layout(x._layout()) for x in (self._kept_indexes, self._slices._dense_gradient)]
+        return [x._with_layout(x._layout()) for x in (self._kept_indexes, gradient)]
 
 
 class RowSlicingBlock(_Lookup):
     """``output = W[row_indexes]``, on the device of W. Unless `dense`, the gradient of W is sparse.
 
     Indexes with room for one column give a Connector. With more, they give a List that has a step
-    for each column, and whose length is ``row_indexes.ncols``.
+    for each column, and whose length is ``row_indexes.ncols``. With `stack`, indexes of any shape give
+    one Connector that has their axes and one more.
+
+    The row `padding_idx` is read, but gets no gradient. `scale_grad_by_freq` divides a row's gradient by
+    the number of times that it is in the batch, over all the steps that this block runs.
     """
 
     capturable = True
     _per_step_arguments = ("row_indexes",)
 
-    def __init__(self, W: Input, row_indexes: Input, dense: bool = True) -> None:
+    def __init__(
+        self,
+        W: Input,
+        row_indexes: Input,
+        dense: bool = True,
+        *,
+        padding_idx: SupportsIndex | None = None,
+        scale_grad_by_freq: bool = False,
+        stack: bool = False,
+    ) -> None:
         super().__init__(W, dense)
+        self._padding = None if padding_idx is None else self._row(operator.index(padding_idx))
+        self._scales = scale_grad_by_freq
         self.row_indexes = indexes = self._constant(row_indexes)
-        one_column = indexes.ndim > 1 and indexes._capacities[-1] == 1
-        has_steps = indexes.ndim == 2 and not one_column
+        one_column = indexes.ndim > 1 and indexes._capacities[-1] == 1 and not stack
+        has_steps = indexes.ndim == 2 and not one_column and not stack
         if one_column:
             indexes = indexes._selected(indexes.ndim - 1, 0)
         elif has_steps:
             indexes = indexes._transposed()
         self._look_up(indexes, self._new_output((*indexes._sizes, self.W.ncols), self.W.dtype))
         self.output: Any = List._of_steps(self._slices) if has_steps else self._slices
+        if self._has_gradients and (self._scales or self._padding is not None):
+            self._weighted = Matrix.empty_like(self._slices)  # A sparse gradient refers to it after bprop.
+        if self._has_gradients and self._scales:
+            self._counts = self._new_matrix((self.W.nrows, 1), "float64")  # zeros between passes
 
     def fprop(self) -> None:
         self._release_buffers()
@@ -78,9 +98,34 @@ class RowSlicingBlock(_Lookup):
 
     def bprop(self) -> None:
         if isinstance(self.dL_dW, SparseMatrix):
-            self.dL_dW.add_rows_slice(*self._for_sparse_gradient())
+            self.dL_dW.add_rows_slice(*self._for_sparse_gradient(self._gradient_of_rows()))
         elif self.dL_dW is not None:
-            self.dL_dW.add_rows_slice(self.context, self._indexes, self._slices._dense_gradient)
+            self.dL_dW.add_rows_slice(self.context, self._indexes, self._gradient_of_rows())
+
+    def _gradient_of_rows(self) -> Matrix:
+        if not self._scales and self._padding is None:
+            return self._slices._dense_gradient
+        context, indexes = self.context, self._indexes
+        # In float64, which tells any two indexes apart.
+        weights = indexes._temporary("lookup", (*indexes.shape, 1), "float64")
+        weights._apply(context, "copy")
+        if self._scales:
+            counts = weights._temporary("lookup counts")
+            self._counts.add_rows_slice(context, indexes, weights)
+            self._counts.slice_rows(context, indexes, counts)
+            self._counts._clear_rows(context, indexes)
+            weights._apply(context, "ratio", weights, counts)
+        if self._padding is not None:
+            column = indexes._with_unit_axis(indexes.ndim)
+            weights._apply(context, "select", column, weights, options=(self._padding, 0))
+        self._weighted._apply(context, "weigh", weights, self._slices._dense_gradient)
+        return self._weighted
+
+    def _row(self, index: int) -> int:
+        height = self.W.shape[0]
+        if not -height <= index < height:
+            raise self._error(f"padding_idx {index} is not a row of W, whose shape is {self.W.shape}")
+        return index % height
 
 
 class ColSlicingBlock(_Lookup):
@@ -103,6 +148,6 @@ class ColSlicingBlock(_Lookup):
 
     def bprop(self) -> None:
         if isinstance(self.dL_dW, SparseMatrix):
-            self.dL_dW.add_columns_slice(*self._for_sparse_gradient())
+            self.dL_dW.add_columns_slice(*self._for_sparse_gradient(self.output._dense_gradient))
         elif self.dL_dW is not None:
             self.dL_dW.add_columns_slice(self.context, self._indexes, self.output._dense_gradient)

@@ -5,6 +5,7 @@ from functools import partial
 
 import block_cases as cases
 import crf_cases
+import pointwise_cases
 import pytest
 import reference
 from helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
@@ -71,6 +72,7 @@ CASES = {
     "sigmoid ce": cases.sigmoid_ce,
     "masked sigmoid ce": partial(cases.sigmoid_ce, labels="int", mask="fractional"),
     "sse": cases.sse,
+    **pointwise_cases.CASES,
     "side by side": cases.side_by_side,
     **{
         f"{name} over steps": partial(cases.over_steps, name=name)

@@ -81,7 +81,7 @@ def embedded(p, e):
 
 
 def squares(out, y):
-    return out, ((out - y) ** 2).sum(-1)
+    return out, (out - y) ** 2
 
 
 def pooled(how, x, u=None):
@@ -355,5 +355,46 @@ def test_dropout_acts_in_training_only_and_passes_the_gradient_where_it_kept():
     kept = wiring["out"].to_host() != 0
     assert 260 < kept.sum() < 340
     assert_close(wiring["out"], kept / 0.75, bound="fp32")
-    assert_close(gradient_of(network.ones.parameters["W"]), 2 * kept / 0.75**2, bound="fp32")
+    assert_close(gradient_of(network.ones.parameters["W"]), 2 * kept / 0.75**2 / 400, bound="fp32")
     assert_close(network.predict("out", x=[1]), np.ones((1, 400)))
+
+
+@pytest.mark.parametrize(
+    ("criterion", "terms"),
+    [
+        (blocks.SmoothL1Block, lambda x, y: F.smooth_l1_loss(x, y, reduction="none")),
+        (blocks.SoftMarginBlock, lambda x, y: F.soft_margin_loss(x, y, reduction="none")),
+        (blocks.HingeBlock, lambda x, y: F.relu(1 - x * y)),
+        (blocks.KlDivBlock, lambda x, y: F.kl_div(x, y, reduction="none")),
+    ],
+)
+def test_learnt_layers_and_criteria_over_steps(rng, criterion, terms):
+    class Measured(Base):
+        slopes, gains, centres = pq.Parameter(1, 4), pq.Parameter(1, 4), pq.Parameter(4, 2)
+        hidden = pq.Dense(Base.x, 4, "elu")
+        scaled = pq.Apply(blocks.ScaleBlock, gains, pq.Apply(blocks.PReluBlock, slopes, hidden))
+        out = pq.Apply(blocks.EuclideanBlock, centres, scaled)
+        loss = pq.Apply(criterion, out, Base.y)
+
+    def twin(p, e):
+        scaled = p["gains.W"] * F.prelu(F.elu(dense(p, "hidden", e["x"])), p["slopes.W"][0])
+        out = (scaled[..., None] - p["centres.W"]).norm(dim=1)
+        return out, terms(out, e["y"])
+
+    check(Measured(), rng, twin)
+
+
+@pytest.mark.parametrize("steps", [False, True])
+def test_the_log_softmax_and_its_loss(rng, steps):
+    class Likely(Base):
+        table = pq.Parameter(9, 4)
+        scores = pq.Apply(blocks.SparseDotBlock, table, None, Base.bags, Base.x)
+        out = pq.Apply(blocks.SoftmaxBlock, scores if steps else pq.Pool(scores, "sum"), log=True)
+        loss = pq.Apply(blocks.NllBlock, out, Base.tags if steps else Base.kind)
+
+    def twin(p, e):
+        scores = (p["table.W"][e["bags"]] * e["x"][..., None]).sum(1)
+        out = F.log_softmax(scores if steps else scores.sum(0), -1)
+        return out, F.nll_loss(out, e["tags" if steps else "kind"], reduction="none")
+
+    check(Likely(), rng, twin)
