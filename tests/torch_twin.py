@@ -1,4 +1,4 @@
-"""Holds a block against a PyTorch function in float64. Importing this skips a module where PyTorch is missing."""
+"""Holds a block against a PyTorch function in float64. Without PyTorch, its importer is skipped."""
 
 import numpy as np
 import pytest

@@ -37,7 +37,7 @@ class Block(Stateful):
     _broadcasts: ClassVar[bool] = False  # Whether some of those arguments may lack the axis that others have.
     _takes_steps: ClassVar[bool] = False  # Whether it must be told the length, which no input may show.
     _axis_of_a_step: ClassVar[int]  # The default of an option `axis`, which a leading time axis must shift.
-    # A class whose bprop never reads the output says so in its own body, and a consumer may then overwrite it.
+    # A class whose bprop never reads the output says so in its own body; a consumer may then overwrite it.
     _forgets_output: ClassVar[bool]
 
     _generators: Sequence[Generator] = ()

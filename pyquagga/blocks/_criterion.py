@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
@@ -41,7 +42,7 @@ class Criterion(Block):
         self.mask = None if mask is None else self._constant(mask)
         if self.x.ndim < 1 + (reduction == "batchmean"):
             raise self._error(f"x must have a row of scores for each example, not shape {self.x.shape}")
-        steps = (*self.x._sizes[:-2], 1) if reduction == "batchmean" else ()
+        steps: Sequence[SupportsIndex] = (*self.x._sizes[:-2], 1) if reduction == "batchmean" else ()
         self._totals = self._new_matrix((*steps, 2), "float64")  # Float32 cannot count past 2²⁴.
         self._total, self._count = self._totals[..., :1], self._totals[..., 1:]
         self._reported: Any = None
@@ -103,7 +104,10 @@ class Criterion(Block):
 
 
 class ElementwiseCriterion(Criterion):
-    """Has a term ``function(x, y)`` for each element. The two are paired in flat order, and never broadcast."""
+    """Has a term ``function(x, y)`` for each element. The two are paired in flat order, not broadcast."""
+
+    y: Matrix | None
+    dL_dy: Matrix | None
 
     def __init__(
         self,
@@ -152,5 +156,5 @@ class ElementwiseCriterion(Criterion):
         self._expect("mask", self.mask, self.x._shape_across(-1))
         if self.y is not None and self.y.nelems != self.x.nelems:
             raise self._error(
-                f"the scores and y must have equally many elements, not shapes {self.x.shape} and {self.y.shape}"
+                f"x and y must have equally many elements, not shapes {self.x.shape} and {self.y.shape}"
             )

@@ -10,7 +10,7 @@ from pyquagga.matrix._view import MOST_AXES
 
 
 class EuclideanBlock(Block):
-    """``output[..., j] = ‖scale[:, j] * (x - W[:, j])‖``, where x is (..., D), and W and any scale are (D, N).
+    """``output[..., j] = ‖scale[:, j] * (x - W[:, j])‖``, for x (..., D), and W and any scale (D, N).
 
     A distance of 0 has a gradient of 0.
     """

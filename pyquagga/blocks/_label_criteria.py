@@ -11,7 +11,9 @@ from pyquagga.matrix import Matrix
 
 
 class NllBlock(Criterion):
-    """The terms are ``-weight[t] * x[t]``, for log-probabilities x and labels t. 'mean' divides by Σ weight[t].
+    """The terms are ``-weight[t] * x[t]``, for log-probabilities x and labels t.
+
+    'mean' divides by ``Σ weight[t]``.
 
     Either x is (N, C, ...) and the labels are (N, ...), or x is (..., C) and they are (..., 1). A lone sample
     (C,) may have a label of shape (). A mask has the labels' shape, and `weight` is a constant (C,).

@@ -37,9 +37,9 @@ _IN_PLACE = ("relu6", "threshold", "rrelu")
 
 
 class NonlinearityBlock(Block, Modes):
-    """``output = f(x)``. `nonlinearity` names f, and the options are those of PyTorch's function of that name.
+    """``output = f(x)``. `nonlinearity` names f, and the options are those of PyTorch's f.
 
-    'scale' is ``factor * x``. At a kink the slope is that of the flatter side, and that of 'sqrt' at 0 is 0.
+    'scale' is ``factor * x``. At a kink the slope is PyTorch's, but that of 'sqrt' at 0 is 0.
     'rrelu' draws a slope for each element in training, and takes the middle of their range in testing.
 
     With `inplace`, 'relu6', 'threshold' and 'rrelu' write over x, provided that no block needs it: its maker

@@ -8,7 +8,7 @@ from pyquagga.blocks._block import Block, Input
 
 
 class SoftmaxBlock(Block):
-    """The softmax along `axis` or, with `log`, its logarithm, which is exact however small the probability."""
+    """The softmax along `axis` or, with `log`, its logarithm, exact however small the probability."""
 
     capturable = True
     _per_step_arguments = ("x",)

@@ -117,7 +117,7 @@ class Access(View):
         return matrix
 
     def _move_into(self, vector: Access, offset: int) -> None:
-        """Become a view of `vector` from `offset` on, with the same values, for all who hold this very object."""
+        """Become a view of `vector` from `offset` on, with the same values, for all who hold it."""
         place = {"_storage": vector._storage, "_offset": offset, "_whole": False, "_copies": {}}
         self._with(**place)._at_capacity()._apply(None, "copy", self._at_capacity())
         vars(self).update(place)

@@ -67,7 +67,7 @@ class Embedding(Field):
 
 
 class Dense(Field):
-    """``activation(x @ W + b)``, where `activation` is None or a function of NonlinearityBlock, such as 'relu'.
+    """``activation(x @ W + b)``, where `activation` is None, or 'relu' or another nonlinearity.
 
     Both start within ±1/√(x's width), unless `init` gives W. Tied to an Embedding, it uses that table's
     transpose as W, and keeps a bias of its own.

@@ -30,9 +30,9 @@ def test_scale(backend, rng, shape):
     compare(blocks.ScaleBlock, torch.mul, rng.standard_normal(shape), rng.standard_normal((5, 6, 7, 9)))
 
 
-@pytest.mark.parametrize(("N", "D", "O"), [(1, 1, 1), (7, 45, 11), (1, 70, 3), (140, 3, 130), (2, 130, 140)])
-def test_distances(backend, rng, N, D, O):  # noqa: E741
-    (W, scale), x = rng.standard_normal((2, D, O)), rng.standard_normal((N, D))
+@pytest.mark.parametrize(("N", "D", "K"), [(1, 1, 1), (7, 45, 11), (1, 70, 3), (140, 3, 130), (2, 130, 140)])
+def test_distances(backend, rng, N, D, K):
+    (W, scale), x = rng.standard_normal((2, D, K)), rng.standard_normal((N, D))
     exactly = "donot_use_mm_for_euclid_dist"
     compare(blocks.EuclideanBlock, lambda W, x: torch.cdist(x, W.T, compute_mode=exactly), W, x)
     compare(
@@ -148,6 +148,22 @@ def test_flattened_parameters_learn_as_others_do(precision, rng):
         results.append(trained(p, layers, target))
     assert_close(*results, bound=precision)
     assert_same(flat, results[1])
+
+
+def test_a_flattened_recurrent_model_learns_as_another_does(precision, rng):
+    shapes = {"odd": (1, 3), "table": (7, 32), "W": (32, 128), "R": (32, 128), "b": (1, 128)}
+    start = {name: 0.3 * rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    ids, target, results = rng.integers(7, size=(8, 5)), rng.standard_normal((8, 32)), []
+    for flattened in (False, True):
+        p = holding(**start)
+        if flattened:
+            p.flatten()
+        lookup = blocks.RowSlicingBlock(p["table"], constant(ids, "int"), dense=False)
+        weights = [p["W"], p["R"], p["b"], None]
+        lstm = blocks.SequencerBlock(blocks.LstmBlock, weights, [lookup.output, None], "h", "ch")
+        layers = [lookup, lstm, blocks.LastSelectorBlock(lstm.h)]
+        results.append(trained(p, layers, target) - np.concatenate([a.ravel() for a in start.values()]))
+    assert_close(*results, bound=precision)
 
 
 def test_mistakes_are_named(backend):

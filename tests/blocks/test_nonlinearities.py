@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import FLOATS, add_gradient, assert_close, assert_same, gradient_of, host, variable
+import reference
+from helpers import FLOATS, Rig, add_gradient, assert_close, assert_same, gradient_of, host, variable
 from torch_twin import F, compare, run, torch
 
 import pyquagga
 from pyquagga import Model
-from pyquagga.blocks import AddBlock, DropoutBlock, NonlinearityBlock, SoftmaxBlock
+from pyquagga.blocks import AddBlock, CompositeBlock, DotBlock, DropoutBlock, NonlinearityBlock, SoftmaxBlock
 from pyquagga.blocks._nonlinearity import OPTIONS
 
 ORACLES = {
@@ -73,11 +74,16 @@ def test_the_root_has_no_slope_at_zero(backend):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("name", "bound"),
-    {
-        **dict.fromkeys(["sigmoid", "abs", "square", "sqrt"], 1e-7),
-        **{"tanh": 1.8e-7, "hardtanh": 1.5e-7, "leaky_relu": 1.5e-7},
-        **{"logsigmoid": 1e-6, "elu": 1e-6, "softshrink": 1e-7},
-    }.items(),
+    [
+        *((name, 1e-7) for name in ("sigmoid", "abs", "square", "sqrt", "softshrink")),
+        *[
+            ("tanh", 1.8e-7),
+            ("hardtanh", 1.5e-7),
+            ("leaky_relu", 1.5e-7),
+            ("logsigmoid", 1e-6),
+            ("elu", 1e-6),
+        ],
+    ],
 )
 def test_the_backends_agree_on_a_transposed_input(rng, name, bound):
     x, dy = rng.uniform(0.1 if name == "sqrt" else -1, 1, (11, 19)), rng.uniform(-1, 1, (11, 19))
@@ -135,6 +141,28 @@ def test_working_in_place_gives_the_same_numbers(backend, rng, name, options, ov
     in_place, overwritten = chain(values, name, training, inplace=True, **options)
     assert_same(in_place, chain(values, name, training, **options)[0])
     assert overwritten == overwrites
+
+
+class ClippedCell(CompositeBlock):
+    def __init__(self, W, x, prev_h):
+        scores = DotBlock(W, None, AddBlock(x, prev_h).output)
+        self.h = NonlinearityBlock(scores.output, "relu6", inplace=True).output
+
+
+def test_an_unrolled_cell_may_work_in_place(precision):
+    rig = Rig()
+    block = rig.apply(ClippedCell, [rig.weights("W", 8, 8)], [rig.data("x", 8)], ["h"], {"h": 8})
+
+    def formula(v):
+        states = [0]
+        for t in range(rig.T.value):
+            scores = (v["x"][t] + states[-1]) @ v["W"]
+            states.append(reference.relu(scores) - reference.relu(scores - 6))
+        return {"h": reference.stack(states[1:])}
+
+    rig.expect([block], formula, h=block.h)
+    for T in (4, 4, 2, 4):
+        rig.check(T=T)
 
 
 def test_values_that_are_still_needed_are_never_overwritten(backend):

@@ -33,7 +33,7 @@ def test_nonlinearities_at_zero_and_far_out_in_testing_mode(backend, name, value
 
 
 def test_softmax_is_no_nonlinearity(backend):
-    with pytest.raises(ValueError, match="'sigmoid', 'tanh', 'relu', 'scale', .* not 'softmax'"):
+    with pytest.raises(ValueError, match=r"'sigmoid', 'tanh', 'relu', 'scale', .* not 'softmax'"):
         NonlinearityBlock(variable([[1]]), "softmax")
 
 

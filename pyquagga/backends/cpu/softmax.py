@@ -25,7 +25,7 @@ def softmax(stream: HostStream, out: Array, x: Array, in_logs: bool) -> None:
 
 
 def softmax_backward(stream: HostStream, dx: Array, y: Array, dy: Array, in_logs: bool, beta: float) -> None:
-    """``dx = y * (dy - Σ y * dy) + beta * dx`` for the result y or, in logs, ``dy - exp(y) * Σ dy + beta * dx``.
+    """``dx = beta * dx + y * (dy - Σ y * dy)`` or, if the result y is in logs, ``+ dy - exp(y) * Σ dy``.
 
     Where a probability y is 0, dy may hold anything.
     """
