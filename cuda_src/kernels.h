@@ -98,6 +98,14 @@ QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* sco
 QUAGGA_API int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, const View* weights,
                                  double beta);
 
+// convolution.cu. `stride`, `padding` and `dilation` are on the host, with an entry for each spatial axis.
+
+QUAGGA_API int quagga_repack(void* stream, const View* out, const View* x, const View* bias, double beta);
+QUAGGA_API int quagga_unfold(void* stream, const View* windows, const View* image, const int64_t* stride,
+                             const int64_t* padding, const int64_t* dilation);
+QUAGGA_API int quagga_fold(void* stream, const View* image, const View* windows, const int64_t* stride,
+                           const int64_t* padding, const int64_t* dilation);
+
 // maximum.cu
 
 QUAGGA_API int quagga_maximum(void* stream, const View* values, const View* places, const View* x, const View* mask);

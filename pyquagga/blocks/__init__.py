@@ -12,6 +12,7 @@ from pyquagga.blocks._concatenation import (
     SequentialHorizontalStackBlock,
     VerticalStackBlock,
 )
+from pyquagga.blocks._convolution import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
 from pyquagga.blocks._crf import CrfBlock, CrfDecodingBlock
 from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
@@ -29,6 +30,7 @@ from pyquagga.blocks._pooling import (
 )
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
+from pyquagga.blocks._reshape import ReshapeBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
 from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
@@ -43,6 +45,7 @@ __all__ = [
     "AttentionBlock",
     "ColSlicingBlock",
     "CompositeBlock",
+    "ConvolutionBlock",
     "CrfBlock",
     "CrfDecodingBlock",
     "DataBlock",
@@ -55,6 +58,7 @@ __all__ = [
     "InputlessLstmBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
+    "LocallyConnectedBlock",
     "LstmBlock",
     "MeanPoolingBlock",
     "MultiplyBlock",
@@ -62,6 +66,7 @@ __all__ = [
     "NonlinearityBlock",
     "ParameterContainer",
     "RepeatBlock",
+    "ReshapeBlock",
     "RnnBlock",
     "RowSlicingBlock",
     "ScheduledSamplingBlock",
@@ -74,5 +79,6 @@ __all__ = [
     "SoftmaxBlock",
     "SoftmaxCeBlock",
     "SseBlock",
+    "TransposedConvolutionBlock",
     "VerticalStackBlock",
 ]

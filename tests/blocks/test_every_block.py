@@ -4,6 +4,7 @@ import itertools
 from functools import partial
 
 import block_cases as cases
+import convolution_cases
 import crf_cases
 import pytest
 import reference
@@ -81,6 +82,10 @@ CASES = {
         for name, form in zip([*cases.POOLINGS, "attention"], itertools.cycle(["matrix", "list"]))
     },
     "last step": partial(cases.over_steps, name="last"),
+    "convolution": convolution_cases.plain,
+    "transposed convolution": convolution_cases.transposed,
+    "locally connected": convolution_cases.local,
+    "reshape": convolution_cases.reshape,
     "crf": crf_cases.loss,
     "masked crf": partial(crf_cases.loss, mask="binary"),
     "crf decoding": partial(crf_cases.decoding, mask="binary", mask_form="matrix"),

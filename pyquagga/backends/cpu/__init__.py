@@ -1,5 +1,6 @@
 """The primitives in numpy."""
 
+from pyquagga.backends.cpu.convolution import fold, repack, unfold
 from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.cpu.elementwise import elementwise
 from pyquagga.backends.cpu.gemm import gemm, operand_format
@@ -33,6 +34,7 @@ __all__ = [
     "draw",
     "dropout",
     "elementwise",
+    "fold",
     "gather_rows",
     "gemm",
     "make_graph",
@@ -42,6 +44,7 @@ __all__ = [
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "repack",
     "sample_rows",
     "scatter_add_rows",
     "softmax",
@@ -49,6 +52,7 @@ __all__ = [
     "softmax_ce_forward",
     "stack_steps",
     "sum_of_squares",
+    "unfold",
     "update",
     "upload",
     "view",

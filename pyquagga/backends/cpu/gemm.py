@@ -24,8 +24,13 @@ def gemm(
     beta: float,
     precision: str,
 ) -> None:
-    """``out = alpha * op(a) @ op(b) + beta * out``, for 2-D arrays with contiguous rows, none empty."""
-    a, b = (x.T if operation == "T" else x for x, operation in zip((a, b), operations, strict=True))
+    """``out = alpha * op(a) @ op(b) + beta * out``, for 2-D arrays with contiguous rows, none empty.
+
+    With one more axis in front of all three, it is a batch of such products.
+    """
+    a, b = (
+        x.swapaxes(-1, -2) if operation == "T" else x for x, operation in zip((a, b), operations, strict=True)
+    )
     if alpha == 1 and beta == 0:
         np.matmul(a, b, out=out)
     else:

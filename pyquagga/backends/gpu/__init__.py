@@ -1,5 +1,6 @@
 """The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
 
+from pyquagga.backends.gpu.convolution import fold, repack, unfold
 from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm, operand_format
@@ -33,6 +34,7 @@ __all__ = [
     "draw",
     "dropout",
     "elementwise",
+    "fold",
     "gather_rows",
     "gemm",
     "make_graph",
@@ -42,6 +44,7 @@ __all__ = [
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "repack",
     "sample_rows",
     "scatter_add_rows",
     "softmax",
@@ -49,6 +52,7 @@ __all__ = [
     "softmax_ce_forward",
     "stack_steps",
     "sum_of_squares",
+    "unfold",
     "update",
     "upload",
     "view",

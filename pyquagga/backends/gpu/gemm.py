@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from pyquagga import cublas
 from pyquagga.backends.gpu.memory import Array
 from pyquagga.cuda import _devices
@@ -23,14 +25,16 @@ def gemm(
 ) -> None:
     single = "32f_fast_tf32" if precision == "tf32" else "32f"  # A card without TF32 ignores the request.
     compute_type = "64f" if out.dtype == "float64" else single
-    (m, n), k = out.shape, a.shape[operations[0] == "N"]
+    (*batch, m, n), k = out.shape, a.shape[-1 if operations[0] == "N" else -2]
     # cuBLAS is column-major, so it sees every matrix transposed and computes outᵀ = op(b)ᵀ @ op(a)ᵀ.
-    cublas.gemm_ex(
+    product: Callable[..., None] = cublas.gemm_strided_batched_ex if batch else cublas.gemm_ex
+    product(
         stream.blas, operations[1], operations[0], n, m, k,
-        alpha, b.address, _DATA_TYPES[b.dtype], _pitch(b), a.address, _DATA_TYPES[a.dtype], _pitch(a),
-        beta, out.address, _DATA_TYPES[out.dtype], _pitch(out), compute_type,
+        alpha, *_described(b), *_described(a), beta, *_described(out), *batch, compute_type,
     )  # fmt: skip
 
 
-def _pitch(array: Array) -> int:
-    return max(array.strides[0], array.shape[1])
+def _described(array: Array) -> tuple[int | str, ...]:
+    """Its address, its type, the pitch of its rows and, in a batch, that of its matrices."""
+    pitch = max(array.strides[-2], array.shape[-1])
+    return array.address, _DATA_TYPES[array.dtype], pitch, *array.strides[:-2]

@@ -1,0 +1,210 @@
+"""Convolution and its two adjoints, as matrix products.
+
+Windows slide over an *image*, and there is one for each position of a *grid*. With each window as a row::
+
+    grid = windows @ filtersᵀ        windows = grid @ filters        filters = gridᵀ @ windows
+
+Every matrix comes here as a view with its channels last, however it lies in memory: an image
+(N, *lengths, C), a grid (N, *positions, O) and filters (O, *taps, C), or (*positions, O, *taps, C) where each
+position has its own. Windows repeat the image once for each tap, so the work is done a tile at a time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pyquagga._layout import Layout, round_up
+from pyquagga.context import Context
+from pyquagga.matrix._matrix import Matrix
+
+_TILE_ELEMENTS = 1 << 25  # in a tile's windows, image, grid and own filters together
+
+
+class Sliding(NamedTuple):
+    """Along each spatial axis, tap k of window i lies at ``i * stride + k * dilation - padding``."""
+
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+
+class Tile(NamedTuple):
+    """A box of the grid, and the box of the image that its windows reach. Both start with the samples."""
+
+    grid: tuple[range, ...]
+    image: tuple[range, ...]
+    sliding: Sliding  # within those boxes
+
+
+class Convolution:
+    """The steps of one pass. What `windows` and `rows` return lasts until the next step of that name."""
+
+    def __init__(
+        self, context: Context, precision: str, sliding: Sliding, filters: Matrix, image: Matrix, grid: Matrix
+    ) -> None:
+        self._context, self._backend = filters._context_for(context), filters._backend
+        self._precision, self._sliding, self._filters = precision, sliding, filters
+        self._dtype, self._alignment = filters._operand_format(precision)
+        rank = len(sliding.stride)
+        self._is_local = filters.ndim > rank + 2
+        outputs, *self._taps, channels = filters.shape[-rank - 2 :]
+        self._outputs, self._channels = (round_up(n, self._alignment) for n in (outputs, channels))
+        self._width = math.prod(self._taps) * self._channels
+        # The image then is its own windows.
+        self._is_pointwise = (
+            {*self._taps, *sliding.stride} == {1}
+            and image.shape[:-1] == grid.shape[:-1]
+            and not any(sliding.padding)
+        )
+        self.tiles = self._cut(image.shape[:-1], grid.shape[:-1])
+
+    def windows(self, tile: Tile, image: Matrix) -> Matrix:
+        """The tile's windows as an operand."""
+        packed = self._packed("image", _part(image, tile.image))
+        if self._is_pointwise:
+            return self._as_rows(packed, tile)
+        windows = self._new_windows(tile)
+        source = packed._read(self._context)
+        self._context._launch(self._backend.unfold, windows._write(self._context), source, *tile.sliding)
+        return self._as_rows(windows, tile)
+
+    def rows(self, tile: Tile, grid: Matrix) -> Matrix:
+        """The tile's part of the grid as an operand."""
+        return self._as_rows(self._packed("grid", _part(grid, tile.grid)), tile)
+
+    def to_grid(self, tile: Tile, windows: Matrix, grid: Matrix, bias: Matrix | None, beta: float) -> None:
+        """``grid = windows @ filtersᵀ + bias + beta * grid``, within the tile."""
+        result = grid._temporary("product", (*map(len, tile.grid), self._outputs))
+        self._multiply(self._as_rows(result, tile), windows, self._packed_filters(tile), "NT")
+        self._deliver(grid, tile.grid, result, bias, beta)
+
+    def to_image(self, tile: Tile, rows: Matrix, image: Matrix, bias: Matrix | None, beta: float) -> None:
+        """``image = fold(rows @ filters) + bias + beta * image``, within the tile. Tiles overlap there."""
+        result = image._temporary("product", (*map(len, tile.image), self._channels))
+        windows = result if self._is_pointwise else self._new_windows(tile)
+        self._multiply(self._as_rows(windows, tile), rows, self._packed_filters(tile), "NN")
+        if not self._is_pointwise:
+            source = windows._read(self._context)
+            self._context._launch(self._backend.fold, result._write(self._context), source, *tile.sliding)
+        self._deliver(image, tile.image, result, bias, beta)
+
+    def add_to_filters(self, tile: Tile, rows: Matrix, windows: Matrix, filters: Matrix) -> None:
+        """``filters += rowsᵀ @ windows``"""
+        result = self._new_filters("product", tile, filters.dtype)
+        self._multiply(self._as_filter_rows(result), rows, windows, "TN")
+        self._deliver(filters, self._positions(tile), result, None, 1.0)
+
+    def _cut(self, image: tuple[int, ...], grid: tuple[int, ...]) -> list[Tile]:
+        """Halve the outermost axis until a tile fits. Filters of their own make positions the dearer."""
+        if not math.prod(grid):
+            return []
+        extent, axes = list(grid), list(range(len(grid)))
+        for axis in [*axes[1:], 0] if self._is_local else axes:
+            while extent[axis] > 1 and self._elements(extent) > _TILE_ELEMENTS:
+                extent[axis] -= extent[axis] // 2
+        cuts = (
+            [range(n)[at : at + step] for at in range(0, n, step)]
+            for n, step in zip(grid, extent, strict=True)
+        )
+        return [self._tile(box, image) for box in itertools.product(*cuts)]
+
+    def _elements(self, extent: Sequence[int]) -> int:
+        samples, *positions = extent
+        image = math.prod(self._reach(axis, count) for axis, count in enumerate(positions)) * self._channels
+        filters = math.prod(positions) * self._outputs * self._width if self._is_local else 0
+        return samples * (math.prod(positions) * (self._width + self._outputs) + image) + filters
+
+    def _reach(self, axis: int, windows: int) -> int:
+        """How much of the padded image that many windows span."""
+        stride, _, dilation = self._sliding
+        return (windows - 1) * stride[axis] + (self._taps[axis] - 1) * dilation[axis] + 1
+
+    def _tile(self, box: tuple[range, ...], image: tuple[int, ...]) -> Tile:
+        reached, padding = [], []
+        for axis, windows in enumerate(box[1:]):
+            start = windows.start * self._sliding.stride[axis] - self._sliding.padding[axis]
+            stop = start + self._reach(axis, len(windows))
+            reached.append(range(image[1 + axis])[max(start, 0) : max(stop, 0)])
+            padding.append(reached[-1].start - start if reached[-1] else 0)
+        return Tile(box, (box[0], *reached), self._sliding._replace(padding=tuple(padding)))
+
+    def _positions(self, tile: Tile) -> tuple[range, ...]:
+        """The tile's box of the filters."""
+        return tile.grid[1:] if self._is_local else ()
+
+    def _new_windows(self, tile: Tile) -> Matrix:
+        return self._filters._temporary(
+            "windows", (*map(len, tile.grid), *self._taps, self._channels), self._dtype
+        )
+
+    def _new_filters(self, slot: str, tile: Tile, dtype: str) -> Matrix:
+        shape = (*map(len, self._positions(tile)), self._outputs, *self._taps, self._channels)
+        return self._filters._temporary(slot, shape, dtype)
+
+    def _packed(self, slot: str, x: Matrix) -> Matrix:
+        """x, if it lies as an operand must, or else a copy that does."""
+        layout, channels = x._layout(), round_up(x.shape[-1], self._alignment)
+        flat = layout.flattened()
+        is_contiguous = flat is not None and flat.strides == (1,) and not flat.offset % self._alignment
+        if is_contiguous and (x.dtype, x.shape[-1]) == (self._dtype, channels):
+            return x
+        packed = x._temporary(slot, (*x.shape[:-1], channels), self._dtype)
+        self._repack(packed, x, None, 0.0)
+        return packed
+
+    def _packed_filters(self, tile: Tile) -> Matrix:
+        filters = _part(self._filters, self._positions(tile))
+        outputs = filters.shape[: -len(self._taps) - 1]
+        if outputs[-1] == self._outputs:
+            return self._as_filter_rows(self._packed("filters", filters))
+        packed = self._new_filters("filters", tile, self._dtype)
+        packed._apply(self._context, "copy", alpha=0.0)
+        self._repack(_part(packed, [range(n) for n in outputs]), filters, None, 0.0)
+        return self._as_filter_rows(packed)
+
+    def _as_rows(self, packed: Matrix, tile: Tile) -> Matrix:
+        """A row for each sample and position. For filters of their own, a matrix for each position."""
+        samples, positions = len(tile.grid[0]), math.prod(map(len, tile.grid[1:]))
+        offset, width = packed._layout().offset, packed.nelems // (samples * positions)
+        if self._is_local:
+            return packed._with_layout(
+                Layout(offset, (positions, samples, width), (width, positions * width, 1))
+            )
+        return packed._with_layout(Layout(offset, (samples * positions, width), (width, 1)))
+
+    def _as_filter_rows(self, packed: Matrix) -> Matrix:
+        positions = [packed.nelems // (self._outputs * self._width)] if self._is_local else []
+        layout = Layout.packed((*positions, self._outputs, self._width))
+        return packed._with_layout(layout._replace(offset=packed._layout().offset))
+
+    def _multiply(self, out: Matrix, a: Matrix, b: Matrix, operations: str) -> None:
+        context = self._context
+        factors = a._read(context), b._read(context)
+        context._launch(
+            self._backend.gemm, out._write(context), *factors, operations, 1.0, 0.0, self._precision
+        )
+
+    def _deliver(
+        self, out: Matrix, box: Sequence[range], result: Matrix, bias: Matrix | None, beta: float
+    ) -> None:
+        """``out[box] = result + bias[box] + beta * out[box]``, leaving the result's margins behind."""
+        part = _part(out, box)
+        bias = bias and _part(bias._with_layout(out._spread(bias)), box)
+        self._repack(part, _part(result, [range(n) for n in part.shape]), bias, beta)
+
+    def _repack(self, out: Matrix, x: Matrix, bias: Matrix | None, beta: float) -> None:
+        inputs = x._read(self._context), bias and bias._read(self._context)
+        array, beta = out._blend(self._context, beta)
+        self._context._launch(self._backend.repack, array, *inputs, beta)
+
+
+def _part(matrix: Matrix, box: Sequence[range]) -> Matrix:
+    """A view of `box` along the first axes, and of all of the rest."""
+    offset, shape, strides = matrix._layout()
+    offset += sum(each.start * stride for each, stride in zip(box, strides, strict=False))
+    part = matrix._with_layout(Layout(offset, (*map(len, box), *shape[len(box) :]), strides))
+    part._whole &= part.shape == shape
+    return part
