@@ -18,6 +18,7 @@ from pyquagga.context._context import choose_processor_type as _choose_processor
 from pyquagga.model import Model
 from pyquagga.network import (
     Apply,
+    Array,
     CheckpointError,
     Concat,
     Crf,
@@ -25,6 +26,7 @@ from pyquagga.network import (
     DivergenceError,
     Dropout,
     Embedding,
+    Flatten,
     Gru,
     History,
     Input,
@@ -47,6 +49,7 @@ from pyquagga.network import (
 __version__ = "0.1.0"
 __all__ = [
     "Apply",
+    "Array",
     "CheckpointError",
     "Concat",
     "Crf",
@@ -54,6 +57,7 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "Embedding",
+    "Flatten",
     "Gru",
     "History",
     "Input",

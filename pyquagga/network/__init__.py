@@ -3,8 +3,8 @@
 from pyquagga.learning._checkpoint import CheckpointError
 from pyquagga.network._apply import Apply, Parameter
 from pyquagga.network._field import Option
-from pyquagga.network._inputs import Label, Tokens, Vector, Vectors
-from pyquagga.network._layers import Concat, Dense, Dropout, Embedding, Pool
+from pyquagga.network._inputs import Array, Label, Tokens, Vector, Vectors
+from pyquagga.network._layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
 from pyquagga.network._losses import Crf, SigmoidCe, SoftmaxCe, SquaredError
 from pyquagga.network._network import Network
 from pyquagga.network._part import Input, Part
@@ -13,6 +13,7 @@ from pyquagga.network._training import DivergenceError, History
 
 __all__ = [
     "Apply",
+    "Array",
     "CheckpointError",
     "Concat",
     "Crf",
@@ -20,6 +21,7 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "Embedding",
+    "Flatten",
     "Gru",
     "History",
     "Input",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,23 +18,29 @@ from pyquagga.utils import List
 
 
 class Parameter(Field):
-    """A learnt matrix, named ``<field>.W``, for Apply to give to a block. At first within ±1/√nrows."""
+    """A learnt array of one size or more, named ``<field>.W``, for Apply to give to a block.
+
+    At first it is within ±1/√n, where n is its first size or, as for filters with three axes or more, the
+    product of the others. A `frozen` one is also the place for a block's running statistics.
+    """
 
     def __init__(
         self,
         nrows: int | Deferred,
-        ncols: int | Deferred,
-        *,
+        ncols: int | Deferred | None = None,
+        *more_sizes: int | Deferred,
         init: Init | Deferred | None = None,
         tied: Field | None = None,
         frozen: bool | Deferred = False,
     ) -> None:
         super().__init__(tied=tied, frozen=frozen)
-        self._shape, self._init = (nrows, ncols), init
+        self._shape = (nrows,) if ncols is None and not more_sizes else (nrows, ncols, *more_sizes)
+        self._init = init
 
     def _build(self, builder: Builder) -> Value:
-        nrows, ncols = (builder.size(*each) for each in zip(("nrows", "ncols"), self._shape, strict=True))
-        return Value(builder.parameter("W", (nrows, ncols), uniform(nrows**-0.5), self._init))
+        shape = builder.shape(self._shape)
+        inputs = math.prod(shape[1:]) if len(shape) > 2 else shape[0]
+        return Value(builder.parameter("W", shape, uniform(inputs**-0.5), self._init))
 
 
 def is_mask(builder: Builder, argument: Any) -> bool:
@@ -151,7 +158,9 @@ class Apply(Field):
         if isinstance(output, List) and steps and can_stack(output.elements):
             whole = output._whole or builder.add(Stack(output, output.length, builder.device_id)).output
             return steps.holding(whole)
-        if isinstance(output, (Connector, Matrix)) and output.ndim == 2:
+        if isinstance(output, List) and steps and getattr(output.elements[0], "ndim", 2) != 2:
+            raise ValueError("each step of a sequence must be a vector, but the block gives other shapes")
+        if isinstance(output, (Connector, Matrix)) and output.ndim:
             return Value(output if isinstance(output, Connector) else Connector(output))
         raise ValueError(
             f"the block has no Connector or List of them named {self._output!r}; choose with output="

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from pyquagga.network._graph import Graph
 
 T = TypeVar("T")
-Init = ArrayLike | Callable[[np.random.Generator, tuple[int, int]], ArrayLike]
+Init = ArrayLike | Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
 
 
 @dataclass(frozen=True)
 class Value:
-    """(B, D), or for a sequence (T, B, D). A loss has its block instead of a Connector."""
+    """(B, *shape), or for a sequence (T, B, D). A loss has its block instead of a Connector."""
 
     output: Any
     timeline: str | None = None  # for a sequence: an input that has its lengths
@@ -35,6 +35,12 @@ class Value:
     @property
     def width(self) -> int:
         return int(self.output.shape[-1]) if isinstance(self.output, Connector) else 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one example, or of one step of it."""
+        leading = 1 if self.timeline is None else 2
+        return tuple(self.output.shape[leading:]) if isinstance(self.output, Connector) else (1,)
 
     @property
     def is_one_id(self) -> bool:
@@ -68,6 +74,16 @@ class Builder:
         return value
 
     def floats(self, field: Field) -> Value:
+        value = self.arrays(field)
+        if len(value.shape) != 1:
+            raise ValueError(
+                f"it needs vectors, but {self.node_of(field).name} has the shape {value.shape}; "
+                "put a Flatten between"
+            )
+        return value
+
+    def arrays(self, field: Field) -> Value:
+        """Floats of any shape."""
         value = self.value(field)
         if getattr(value.output, "dtype", None) not in _dtypes.FLOATS:
             remedy = "a loss" if not isinstance(value.output, Connector) else "ids; put an Embedding between"
@@ -116,6 +132,11 @@ class Builder:
     def size(self, name: str, value: Any) -> int:
         return require_count(name, self.setting(value))
 
+    def shape(self, sizes: Sequence[Any]) -> tuple[int, ...]:
+        if not sizes:
+            raise ValueError("it needs a shape of one size or more")
+        return tuple(self.size("each size" if sizes[1:] else "width", size) for size in sizes)
+
     def chance(self, name: str, value: Any) -> float:
         chance = self.setting(value)
         if not isinstance(chance, numbers.Real) or not 0 <= float(chance) < 1:
@@ -127,7 +148,7 @@ class Builder:
         return seed_of(self.graph.seed, self.node.name, label)
 
     def parameter(
-        self, name: str, shape: tuple[int, int], default: Init, init: Any = None, *, shared: bool = True
+        self, name: str, shape: tuple[int, ...], default: Init, init: Any = None, *, shared: bool = True
     ) -> Connector:
         """The field's parameter, which the first graph makes. Only a `shared` one follows `tied`."""
         node = self.node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
@@ -19,14 +20,19 @@ Indexes = NDArray[np.intp]
 
 
 class Form(NamedTuple):
-    width: int
+    shape: tuple[int, ...]  # of an example, or of a step of one
     classes: int | None
     is_sequence: bool
+
+    @property
+    def width(self) -> int:
+        """A data set keeps each example, or step, as one row."""
+        return math.prod(self.shape)
 
 
 @dataclass
 class Batch:
-    """By input name, (B, D) or (T, B, D) arrays; and by timeline, (T, B, 1) masks."""
+    """By input name, (B, *shape) or (T, B, D) arrays; and by timeline, (T, B, 1) masks."""
 
     arrays: dict[str, NDArray[Any]]
     masks: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -69,6 +75,9 @@ class Inputs:
         if missing := [name for name in needed if name not in columns]:
             raise ValueError(f"the data lacks {', '.join(missing)}")
         given = {name: _listed(name, columns[name]) for name in needed}
+        for name in needed:
+            if len(self.forms[name].shape) > 1:
+                given[name] = _flattened(name, given[name], self.forms[name])
         try:
             examples = Examples(given, [name for name in needed if self.forms[name].is_sequence])
         except ValueError:
@@ -84,7 +93,7 @@ class Inputs:
         batch = Batch({})
         for name, column in examples.columns.items():
             if column.lengths is None:
-                batch.arrays[name] = column.rows[chosen]
+                batch.arrays[name] = column.rows[chosen].reshape(len(chosen), *self.forms[name].shape)
             else:
                 steps = padded_length(int(column.lengths[chosen].max()))
                 steps = steps if most is None else min(steps, most)
@@ -124,6 +133,29 @@ def _listed(name: str, values: Any) -> Any:
     if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
         raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
     return values if hasattr(values, "__len__") else list(values)
+
+
+def _flattened(name: str, values: Any, form: Form) -> NDArray[Any]:
+    """A row for each of these arrays."""
+    array = _numbers(values)
+    if array is not None and array.shape[1:] == form.shape:
+        return array.reshape(len(array), form.width)
+    rows = []
+    for i, example in enumerate(values):
+        array = _numbers(example)
+        if array is None or array.shape != form.shape:
+            found = f"is {reprlib.repr(example)}" if array is None else f"has the shape {array.shape}"
+            raise ValueError(f"{name} takes an array of shape {form.shape}, but example {i} {found}")
+        rows.append(array.ravel())
+    return np.reshape(rows, (len(rows), form.width))
+
+
+def _numbers(values: Any) -> NDArray[Any] | None:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
 
 
 def _check_each(name: str, values: Any, form: Form) -> None:
@@ -173,23 +205,34 @@ def padded_length(length: int) -> int:
 
 
 class ShuffledBatches:
-    """Examples of like length together, in an order that follows from the seed and the epoch."""
+    """Examples of like length together, in an order that follows from the seed and the epoch.
+
+    With `fold_single`, one example that is left over joins another batch, since it has no statistics.
+    """
 
     is_stream = False
 
-    def __init__(self, inputs: Inputs, examples: Examples, rows: int, seed: int | None) -> None:
+    def __init__(
+        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, fold_single: bool = False
+    ) -> None:
         self._inputs, self._examples, self._seed = inputs, examples, seed
-        self.rows, self.length = min(rows, examples.count), padded_length(int(examples.lengths.max()))
-        self.steps_per_epoch = -(-examples.count // self.rows)
+        self._size = min(rows, examples.count)
+        self._folds = fold_single and examples.count % self._size == 1
+        self.rows, self.length = self._size + self._folds, padded_length(int(examples.lengths.max()))
+        self.steps_per_epoch = -(-examples.count // self._size) - self._folds
         self._epoch = -1
         self._batches: list[Indexes] = []
 
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
-            rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
-            self._epoch, self._batches = (
-                epoch,
-                self._examples.batches(self.rows, rng, by_length=rng is not None),
-            )
+            self._epoch, self._batches = epoch, self._batches_of(epoch)
         return self._inputs.batch(self._examples, self._batches[position])
+
+    def _batches_of(self, epoch: int) -> list[Indexes]:
+        rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
+        batches = self._examples.batches(self._size, rng, by_length=rng is not None)
+        if self._folds:
+            single = batches.pop([len(batch) for batch in batches].index(1))
+            batches[-1] = np.concatenate([batches[-1], single])
+        return batches

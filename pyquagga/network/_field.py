@@ -78,7 +78,7 @@ class Field(Declaration):
 
     @property
     def width(self) -> Any:
-        """Its number of columns, for sizing another field."""
+        """Its number of columns, or the last size of its shape, for sizing another field."""
         return Width(self)
 
     @property

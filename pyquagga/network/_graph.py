@@ -73,13 +73,13 @@ class Graph:
             raise FieldError(f"{type(self.network).__name__}.{node.name}: {error}") from error
         return value
 
-    def input(self, name: str, width: int, classes: int | None, is_sequence: bool) -> Value:
-        self.network._inputs.forms[name] = Form(width, classes, is_sequence)
-        steps = [self._steps_of(name)] if is_sequence else []
+    def input(self, name: str, form: Form) -> Value:
+        self.network._inputs.forms[name] = form
+        steps = [self._steps_of(name)] if form.is_sequence else []
         self.inputs[name] = self._new(
-            (*steps, self._rows, width), "int" if classes else self.network._settings["dtype"]
+            (*steps, self._rows, *form.shape), "int" if form.classes else self.network._settings["dtype"]
         )
-        return Value(self.inputs[name], name if is_sequence else None, classes)
+        return Value(self.inputs[name], name if form.is_sequence else None, form.classes)
 
     def mask_of(self, value: Value, *, even_if_full: bool = False) -> Any:
         """The (T, B, 1) mask of a sequence, or None where nothing is padding."""
@@ -108,7 +108,7 @@ class Graph:
                 node._home = builder.learn_about(field._tied)._home
         value: Value = getattr(field, f"_build_{role}" if role else "_build")(builder)
         if is_first:
-            node.width, node._is_sequence = value.width, value.timeline is not None
+            node.width, node._shape, node._is_sequence = value.width, value.shape, value.timeline is not None
         return value
 
     def _steps_of(self, name: str) -> ShapeElement:

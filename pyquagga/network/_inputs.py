@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from pyquagga.network._builder import Builder, Value
+from pyquagga.network._data import Form
 from pyquagga.network._field import Deferred
 from pyquagga.network._schema import Source
 
@@ -12,16 +13,16 @@ from pyquagga.network._schema import Source
 class Data(Source):
     _is_sequence: ClassVar[bool]
 
-    def __init__(self, width: int | Deferred, classes: int | Deferred | None = None) -> None:
+    def __init__(self, *shape: int | Deferred, classes: int | Deferred | None = None) -> None:
         super().__init__()
-        self._width, self._classes = width, classes
+        self._shape, self._classes = shape, classes
 
     def _build(self, builder: Builder) -> Value:
         if builder.node._scope.part is not None:
             raise ValueError("a Part gets its values through Input(), and data belongs to the Network")
-        width = builder.size("width", self._width)
+        shape = builder.shape(self._shape)
         classes = None if self._classes is None else builder.size("the number of ids", self._classes)
-        return builder.graph.input(builder.node.name, width, classes, self._is_sequence)
+        return builder.graph.input(builder.node.name, Form(shape, classes, self._is_sequence))
 
 
 class Tokens(Data):
@@ -30,7 +31,7 @@ class Tokens(Data):
     _is_sequence = True
 
     def __init__(self, vocabulary: int | Deferred, *, width: int | Deferred = 1) -> None:
-        super().__init__(width, vocabulary)
+        super().__init__(width, classes=vocabulary)
 
 
 class Label(Data):
@@ -39,7 +40,7 @@ class Label(Data):
     _is_sequence = False
 
     def __init__(self, classes: int | Deferred) -> None:
-        super().__init__(1, classes)
+        super().__init__(1, classes=classes)
 
 
 class Vector(Data):
@@ -58,3 +59,12 @@ class Vectors(Data):
 
     def __init__(self, width: int | Deferred) -> None:
         super().__init__(width)
+
+
+class Array(Data):
+    """An array of one `shape` for each example, such as an image of (channels, height, width)."""
+
+    _is_sequence = False
+
+    def __init__(self, *shape: int | Deferred) -> None:
+        super().__init__(*shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
@@ -128,7 +129,7 @@ class Dropout(Field):
         self._rate = rate
 
     def _build(self, builder: Builder) -> Value:
-        x = builder.floats(self._inputs[0])
+        x = builder.arrays(self._inputs[0])
         return x.holding(drop(builder, x.output, builder.chance("rate", self._rate)))
 
 
@@ -151,6 +152,20 @@ class Concat(Field):
         builder.align(*self._inputs)
         stack = blocks.HorizontalStackBlock(*(part.output for part in parts), device_id=builder.device_id)
         return parts[0].holding(builder.add(stack).output)
+
+
+class Flatten(Field):
+    """One vector of all the numbers of an example, in row-major order."""
+
+    def __init__(self, x: Field) -> None:
+        super().__init__(x)
+
+    def _build(self, builder: Builder) -> Value:
+        x = builder.arrays(self._inputs[0])
+        shape = (*x.output._matrix._sizes[: x.output.ndim - len(x.shape)], math.prod(x.shape))
+        return x.holding(
+            builder.add(blocks.ReshapeBlock(x.output, shape, device_id=builder.device_id)).output
+        )
 
 
 class Pool(Field):

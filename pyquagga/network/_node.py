@@ -94,6 +94,7 @@ class Node:
 
     # Known once the first graph has built it.
     width: int
+    _shape: tuple[int, ...]
     _is_sequence: bool
 
     def __init__(

@@ -13,7 +13,7 @@ from pyquagga.network._apply import Apply, Parameter, is_mask
 from pyquagga.network._builder import Builder, Value
 from pyquagga.network._field import Field, Mask
 from pyquagga.network._inputs import Data
-from pyquagga.network._layers import Concat, Dense, Dropout, Embedding, Pool
+from pyquagga.network._layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
 from pyquagga.network._onnx_graph import OnnxGraph
 from pyquagga.network._pytorch import reordered
 from pyquagga.network._recurrent import Recurrent
@@ -53,6 +53,9 @@ def translate(graph: OnnxGraph, builder: Builder) -> str:
             return inputs[0]
         case Concat():
             return graph.op("Concat", *inputs, axis=-1)
+        case Flatten():  # A size of 0 stays as it is.
+            leading = [0, 0] if values[0].timeline else [0]
+            return graph.op("Reshape", inputs[0], graph.ints([*leading, node.width]))
         case Embedding():
             rows = graph.op("Gather", parameter("W"), _from_zero(graph, inputs[0], values[0]))
             return graph.op("ReduceSum", rows, graph.ints([2 if values[0].timeline else 1]), keepdims=0)

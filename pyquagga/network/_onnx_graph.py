@@ -138,7 +138,7 @@ class OnnxGraph:
         if isinstance(value, Connector):
             return self._info(name, np.float32, list(value.shape))
         steps = [self._per_timeline(self._timeline(value), "steps")] if value.timeline else []
-        shape = ["batch", *steps] if value.is_one_id else ["batch", *steps, value.width]
+        shape = ["batch", *steps] if value.is_one_id else ["batch", *steps, *value.shape]
         return self._info(name, np.float32 if value.classes is None else np.int64, shape)
 
     def _info(self, name: str, dtype: DTypeLike, shape: list[Any]) -> Any:

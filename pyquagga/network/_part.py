@@ -19,7 +19,9 @@ class Input(Source):
     def _build(self, builder: Builder) -> Value:
         part = builder.node._scope.part
         if part is None or not isinstance(part._field, Part):
-            raise ValueError("Input() belongs in a Part; a Network takes Tokens, Label, Vector or Vectors")
+            raise ValueError(
+                "Input() belongs in a Part; a Network takes Tokens, Label, Vector, Vectors or Array"
+            )
         given = part._scope.node(part._field._bindings()[builder.node._local_name], part)
         return builder.stand_for(given)
 

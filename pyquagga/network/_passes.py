@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,7 @@ class Pass:
 
     def __init__(self, network: Network, targets: Sequence[Target]) -> None:
         self._network, self._targets = network, targets
-        widest = max(node.width for node in network._scope.walk())
+        widest = max(math.prod(node._shape) for node in network._scope.walk())
         self._room = max(min(_MOST_STEPS, _MOST_VALUES // widest), 1)
         self._graphs: dict[int, Graph] = {}  # by length
         smallest = Graph(network, targets, 1, 1)
@@ -88,9 +89,9 @@ class Pass:
 
 
 def _stacked(rows: list[Any], value: Value) -> NDArray[Any]:
-    """It has its width and dtype even without rows."""
+    """It has its shape and dtype even without rows."""
     array = np.array(rows, _dtypes.NUMPY[value.output.dtype])
-    return array if value.is_one_id else array.reshape(len(rows), value.width)
+    return array if value.is_one_id else array.reshape(len(rows), *value.shape)
 
 
 def total_and_count(block: Any, rows: int) -> tuple[float, float]:

@@ -31,10 +31,10 @@ class Store:
         self.container = ParameterContainer()
         self._seed, self._dtype, self._device_id, self._saved = seed, dtype, device_id, saved
 
-    def create(self, name: str, shape: tuple[int, int], init: Init, frozen: bool) -> Connector:
+    def create(self, name: str, shape: tuple[int, ...], init: Init, frozen: bool) -> Connector:
         # Saved sizes are not trusted until the weights bear them out. New ones are tried on the device first.
         values = None if self._saved is None else self._saved_values(self._saved, name, shape)
-        matrix = Matrix.empty(*shape, self._dtype, self._device_id)
+        matrix = Matrix._kind()._zeros(shape, self._dtype, self._device_id)
         if values is None:
             values = self._initial_values(name, shape, init)
         matrix.assign_npa(matrix._context_for(None), values.astype(_dtypes.NUMPY[self._dtype], copy=False))
@@ -43,7 +43,7 @@ class Store:
             self.container.trainable_parameters[name] = parameter
         return parameter
 
-    def borrow(self, name: str, shape: tuple[int, int], frozen: bool) -> Connector:
+    def borrow(self, name: str, shape: tuple[int, ...], frozen: bool) -> Connector:
         parameter = self.container.parameters.get(name)
         if parameter is None or parameter.shape != shape:
             found = "does not exist" if parameter is None else f"has shape {parameter.shape}"
@@ -70,7 +70,7 @@ class Store:
             raise WeightsError(f"has weights that the network has no place for, such as {unused[0]}")
         self._saved = None
 
-    def _initial_values(self, name: str, shape: tuple[int, int], init: Init) -> NDArray[Any]:
+    def _initial_values(self, name: str, shape: tuple[int, ...], init: Init) -> NDArray[Any]:
         # Each has a stream of its own, so that adding a field changes no other.
         rng = np.random.default_rng(seed_of(self._seed, name))
         values = np.asarray(init(rng, shape) if callable(init) else init)
@@ -81,7 +81,7 @@ class Store:
         return np.broadcast_to(values, shape)
 
     @staticmethod
-    def _saved_values(saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, int]) -> NDArray[Any]:
+    def _saved_values(saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         values = saved.get(name)
         if (
             values is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyquagga.network._apply import Parameter
 from pyquagga.network._node import Node, Scope
 
 
@@ -9,7 +10,7 @@ def summarise(scope: Scope) -> str:
     rows = [("field", "kind", "shape", "parameters")]
     for node in scope.walk():
         if node._source is node:
-            shape = "loss" if node in scope.network._losses else f"{'T × ' * node._is_sequence}{node.width:,}"
+            shape = "loss" if node in scope.network._losses else _shape_of(node)
             rows.append((node.name, type(node._field).__name__, shape, _parameters_of(node)))
     parameters = scope.network.parameters.values()
     rows.append(("total", "", "", f"{sum(each.nelems for each in parameters):,}"))
@@ -20,6 +21,11 @@ def summarise(scope: Scope) -> str:
         "  ".join(f"{cell:{side}{n}}" for cell, side, n in zip(row, "<<>>", widths, strict=True)).rstrip()
         for row in rows
     )
+
+
+def _shape_of(node: Node) -> str:
+    sizes = node.parameters["W"].shape if isinstance(node._field, Parameter) else node._shape
+    return " × ".join(["T"] * node._is_sequence + [f"{size:,}" for size in sizes])
 
 
 def _parameters_of(node: Node) -> str:

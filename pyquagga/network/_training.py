@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from pyquagga.connector import Connector
 from pyquagga.learning import RunLoop
 from pyquagga.learning.observers import Bproper, Fproper
 from pyquagga.learning.policies import CosineValuePolicy
 from pyquagga.learning.steps import AdamStep
 from pyquagga.matrix import Matrix
+from pyquagga.network._apply import Parameter
 from pyquagga.network._data import Batches
 from pyquagga.network._graph import Graph
 from pyquagga.network._passes import Metrics, total_and_count
@@ -71,6 +73,12 @@ class Observer:
     notify: Callable[[], None]
 
 
+def _changing_parameters(network: Network) -> dict[str, Connector]:
+    """The trainable ones, and those that a block is handed, in which it may keep running statistics."""
+    handed = {node.parameters["W"] for node in network._scope.walk() if isinstance(node._field, Parameter)}
+    return {name: each for name, each in network.parameters.items() if each.bpropagable or each in handed}
+
+
 class Trainer:
     """Takes `history` from its step to the recipe's last. `trial` scores a little of the training data."""
 
@@ -102,7 +110,7 @@ class Trainer:
             recipe.rate if hasattr(recipe.rate, "value") else CosineValuePolicy(recipe.rate, recipe.steps)
         )
         self._optimizer = recipe.optimizer(list(self._parameters.trainable_parameters.values()), self._rate)
-        kept = self._parameters.trainable_parameters if recipe.patience and validation else {}
+        kept = _changing_parameters(network) if recipe.patience and validation else {}
         self._best = {name: Matrix.empty_like(parameter) for name, parameter in kept.items()}
         self._loss_period = _GPU_LOSS_PERIOD if network._settings["processor_type"] == "gpu" else 1
         self._history_period = self._loss_period * math.ceil(

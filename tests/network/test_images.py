@@ -1,0 +1,162 @@
+"""Values and parameters of any shape, and running statistics."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, assert_same
+
+import pyquagga as pq
+from pyquagga import blocks
+from pyquagga.context import Context
+
+
+class CountingBlock(blocks.AddBlock):
+    """Passes on x plus `seen`, which grows in place with each training pass, as running statistics do."""
+
+    def __init__(self, x, *, seen):
+        super().__init__(x, seen)
+        self._seen, self._is_training = seen, True
+
+    def set_testing_mode(self):
+        self._is_training = False
+
+    def fprop(self):
+        if self._is_training:
+            self._seen.add_scaled(Context.default(), 1.0, self._seen)
+        super().fprop()
+
+
+class Images(pq.Network):
+    planes = pq.Option(4)
+    image, label = pq.Array(2, 5, 4), pq.Label(2)
+    filters, bias = pq.Parameter(planes, 2, 3, 3), pq.Parameter(planes)
+    maps = pq.Apply(blocks.ConvolutionBlock, filters, bias, image, padding=1, stride=(2, 1))
+    flat = pq.Flatten(pq.Dropout(maps, 0.1))
+    scores = pq.Dense(flat, 2)
+    loss = pq.SoftmaxCe(scores, label)
+
+
+def data(rng, count):
+    images = rng.standard_normal((count, 2, 5, 4))
+    return {"image": images, "label": images[:, 0].sum((1, 2)) > 0}
+
+
+def test_a_convolutional_network_learns_and_loads(backend, rng, tmp_path):
+    network, train = Images(), data(rng, 64)
+    network.fit(train, epochs=6, batch=24, lr=0.05, verbose=False)
+    assert network.evaluate(train)["accuracy"] > 0.9
+    network.save(tmp_path)
+    assert Images.load(tmp_path).evaluate(train) == network.evaluate(train)
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_predictions_keep_their_shapes(backend, rng, count):
+    network, images = Images(planes=3), list(data(rng, count)["image"])
+    maps = network.predict("maps", image=images)
+    assert maps.shape == (count, 3, 3, 4)
+    assert_same(network.predict("flat", image=images), maps.reshape(count, 36))
+    assert_close(network.predict("image", image=images), np.reshape(images, (count, 2, 5, 4)))
+
+
+def test_filters_start_by_their_fan_in_and_the_summary_has_the_shapes():
+    network = Images(planes=50)
+    assert 0.95 < np.abs(network.state_dict()["filters.W"]).max() * 18**0.5 <= 1
+    assert network.parameters["bias.W"].shape == (50,)
+    for shape in ("2 × 5 × 4", "50 × 2 × 3 × 3", "50 × 3 × 4"):
+        assert shape in network.summary()
+
+
+def test_the_steps_of_a_sequence_are_vectors(backend, rng):
+    class Steps(pq.Network):
+        steps = pq.Vectors(6)
+        flat = pq.Flatten(steps)
+
+    class Frames(Steps):
+        frames = pq.Apply(blocks.ReshapeBlock, Steps.steps, (-1, 2, 3))
+
+    steps = [rng.standard_normal((n, 6)) for n in (3, 1)]
+    for found, given in zip(Steps().predict("flat", steps=steps), steps, strict=True):
+        assert_close(found, given)
+    with pytest.raises(ValueError, match="frames: each step of a sequence must be a vector"):
+        Frames()
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [
+        (np.zeros((3, 5, 4, 2)), r"shape \(2, 5, 4\), but example 0 has the shape \(5, 4, 2\)"),
+        ([np.zeros((2, 5, 4)), np.zeros(40)], r"example 1 has the shape \(40,\)"),
+        ([np.zeros((2, 5, 4)), "cat"], "example 1 is 'cat'"),
+        ([np.zeros((2, 5, 4)), np.full((2, 5, 4), np.nan)], "finite numbers, but example 1 has nan"),
+    ],
+)
+def test_wrong_arrays_are_named(images, message):
+    with pytest.raises(ValueError, match=f"image takes .*{message}"):
+        Images().predict(image=images)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"scores": pq.Dense(Images.maps, 2)}, r"scores: .*maps has the shape \(4, 3, 4\); put a Flatten"),
+        ({"image": pq.Array()}, "image: it needs a shape"),
+        ({"filters": pq.Parameter(4, 0, 3, 3)}, "filters: each size must be a whole number"),
+        ({"filters": pq.Parameter(4, 1, 3, 3)}, "maps: ConvolutionBlock: .* has 2 channels"),
+    ],
+)
+def test_mistakes_name_their_field(fields, message):
+    with pytest.raises(ValueError, match=message):
+        type("Wrong", (Images,), fields)()
+
+
+def test_running_statistics_reach_inference_the_best_weights_and_the_folder(backend, rng, tmp_path):
+    class Counting(Images):
+        seen = pq.Parameter(2, init=2.0**-20, frozen=True)
+        counted = pq.Apply(CountingBlock, Images.scores, seen=seen)
+        loss = pq.SoftmaxCe(counted, Images.label)
+
+    network, train = Counting(), data(rng, 8)
+    opposite = {"image": train["image"], "label": ~train["label"]}
+    history = network.fit(train, opposite, epochs=9, batch=4, lr=0.05, patience=2, verbose=False)
+    assert history.best_step < history.step
+    expected = np.full(2, 2.0 ** (history.best_step - 20), np.float32)
+    network.save(tmp_path)
+    for each in (network, Counting.load(tmp_path)):
+        scores, counted = (each.predict(field, image=train["image"]) for field in ("scores", "counted"))
+        assert_same(counted, scores + expected)
+        assert_same(each.parameters["seen.W"], expected)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    ("count", "batch", "sizes"),
+    [(17, 16, [17]), (7, 2, [2, 2, 3]), (8, 3, [2, 3, 3]), (2, 1, [1, 1]), (1, 4, [1])],
+)
+def test_fit_folds_a_single_leftover_into_another_batch(shuffle, count, batch, sizes):
+    seen = []
+
+    class Watching(blocks.AddBlock):
+        def fprop(self):
+            super().fprop()
+            seen.append(self.output.to_host().ravel().tolist())
+
+    class Line(pq.Network):
+        x = pq.Vector(1)
+        loss = pq.SquaredError(pq.Dense(pq.Apply(Watching, x), 1), x)
+
+    Line().fit({"x": range(count)}, batch=batch, shuffle=shuffle, verbose=False)
+    assert sorted(map(len, seen)) == sizes
+    assert sorted(x for each in seen for x in each) == list(range(count))
+
+
+def test_arrays_and_flattening_are_exported(rng, tmp_path):
+    pytest.importorskip("onnx")
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    class Linear(pq.Network):
+        image = pq.Array(2, 5, 4)
+        scores = pq.Dense(pq.Flatten(image), 2)
+
+    network, images = Linear(), data(rng, 3)["image"].astype(np.float32)
+    network.export_onnx(tmp_path / "linear.onnx")
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "linear.onnx").run(None, {"image": images})
+    assert_close(scores, network.predict(image=images))
