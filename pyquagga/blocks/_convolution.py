@@ -25,6 +25,9 @@ class _Filtering(Block):
     _axes_per_dimension: ClassVar[int] = 1  # of W, besides its two of channels
     _input_axis: ClassVar[int] = 1  # Which of those two has the channels of x.
 
+    # Where fprop leaves its windows for dW. The first bprop makes it, so inference never pays for it.
+    _keep = _tracing.TrackedAttribute[Matrix | None]()
+
     def __init__(
         self,
         W: Input,
@@ -48,6 +51,7 @@ class _Filtering(Block):
                 f"W of shape {self.W.shape} takes an x of {self._rank + 2} axes, "
                 f"or {self._rank + 1} without a batch, not {self.x.shape}"
             )
+        self._keep = None
         self._channels_last, self._kernel = channels_last, self.W.shape[-self._rank :]
         self._sliding = Sliding(*map(self._per_axis, Sliding._fields, sliding, (1, 0, 1)))
 
@@ -55,29 +59,31 @@ class _Filtering(Block):
         x, y = self._arranged(self.x), self._arranged(self.output._matrix)
         work = self._convolution(x, y)
         for tile in work.tiles:
-            work.to_grid(tile, work.windows(tile, x), y, self._bias(self.b), 0.0)
+            work.to_grid(tile, work.windows(tile, x, self._keep), y, self._bias(self.b), 0.0)
         self.output.fprop()
 
     def bprop(self) -> None:
         if not self._has_gradients:
             return
         dL_dy = self._arranged(self.output._dense_gradient)
+        if (dL_db := self._bias(self.dL_db)) is not None:
+            with _tracing.aside():  # First, since the rest of that branch has to wait for dy to be repacked.
+                dL_db._sum_of(self.context, dL_dy, beta=1.0)
         if self.dL_dx is not None or self.dL_dW is not None:
             dL_dx, dL_dW = self.dL_dx and self._arranged(self.dL_dx), self.dL_dW and self._filters(self.dL_dW)
             self._pass_back(self._arranged(self.x), dL_dy, dL_dx, dL_dW)
-        if (dL_db := self._bias(self.dL_db)) is not None:
-            with _tracing.aside():
-                dL_db._sum_of(self.context, dL_dy, beta=1.0)
 
     def _pass_back(self, x: Matrix, dL_dy: Matrix, dL_dx: Matrix | None, dL_dW: Matrix | None) -> None:
-        work = self._convolution(x, dL_dy)
+        work, keep = self._convolution(x, dL_dy), self._keep
         for tile in work.tiles:
             rows = work.rows(tile, dL_dy)
             if dL_dx is not None:  # dx += fold(dy @ W)
                 work.to_image(tile, rows, dL_dx, None, 1.0)
             if dL_dW is not None:  # dW += dyᵀ @ windows(x)
                 with _tracing.aside():
-                    work.add_to_filters(tile, rows, work.windows(tile, x), dL_dW)
+                    work.add_to_filters(tile, rows, work.windows_again(tile, x, keep), dL_dW)
+        if dL_dW is not None and keep is None:
+            self._keep = work.new_keep()
 
     def _output_length(self, axis: int, n: int) -> int:
         stride, padding, dilation = (option[axis] for option in self._sliding)

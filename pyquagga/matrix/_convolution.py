@@ -16,11 +16,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pyquagga import _tracing
 from pyquagga._layout import Layout, round_up
 from pyquagga.context import Context
 from pyquagga.matrix._matrix import Matrix
 
 _TILE_ELEMENTS = 1 << 25  # in a tile's windows, image, grid and own filters together
+_FEWEST_POSITIONS = 128  # for which a product for each sample is as efficient as one for all
+_FEWEST_TERMS = 1024  # in one share of the sum that is the filters' gradient
 
 
 class Sliding(NamedTuple):
@@ -59,17 +62,35 @@ class Convolution:
             and image.shape[:-1] == grid.shape[:-1]
             and not any(sliding.padding)
         )
+        self._capacity = grid._capacities[:-1]
+        self._last_filters: Matrix | None = None
         self.tiles = self._cut(image.shape[:-1], grid.shape[:-1])
 
-    def windows(self, tile: Tile, image: Matrix) -> Matrix:
-        """The tile's windows as an operand."""
+    def new_keep(self) -> Matrix | None:
+        """Memory in which windows can last from pass to pass, if even at capacity they are one tile."""
+        if self._is_pointwise or self._elements(self._capacity) > _TILE_ELEMENTS:
+            return None
+        count = math.prod(self._capacity) * self._width
+        return self._filters._allocate([count], self._dtype, self._filters.device_id)
+
+    def windows(self, tile: Tile, image: Matrix, keep: Matrix | None = None) -> Matrix:
+        """The tile's windows as an operand, which are laid out in `keep` if there is one."""
         packed = self._packed("image", _part(image, tile.image))
         if self._is_pointwise:
             return self._as_rows(packed, tile)
-        windows = self._new_windows(tile)
+        keep = keep if keep and self._fits(keep) else None
+        windows = self._new_windows(tile, keep)
         source = packed._read(self._context)
         self._context._launch(self._backend.unfold, windows._write(self._context), source, *tile.sliding)
+        if keep is not None:
+            image._vouch_for(keep)
         return self._as_rows(windows, tile)
+
+    def windows_again(self, tile: Tile, image: Matrix, keep: Matrix | None) -> Matrix:
+        """Like `windows`, but free if they are in `keep` and the image has not been written since."""
+        if keep and self._fits(keep) and image._equals(keep):
+            return self._as_rows(self._new_windows(tile, keep), tile)
+        return self.windows(tile, image)
 
     def rows(self, tile: Tile, grid: Matrix) -> Matrix:
         """The tile's part of the grid as an operand."""
@@ -77,8 +98,16 @@ class Convolution:
 
     def to_grid(self, tile: Tile, windows: Matrix, grid: Matrix, bias: Matrix | None, beta: float) -> None:
         """``grid = windows @ filtersᵀ + bias + beta * grid``, within the tile."""
+        filters = self._packed_filters(tile)
+        if bias is None and (planes := self._as_planes(_part(grid, tile.grid))):
+            # planes = filters @ windowsᵀ for each sample, which needs no repacking afterwards
+            samples, outputs, positions = planes.shape
+            repeated = Layout(filters._layout().offset, (samples, outputs, self._width), (0, self._width, 1))
+            filters = filters._with_layout(repeated)
+            self._multiply(planes, filters, _reshaped(windows, (samples, positions, self._width)), "NT", beta)
+            return
         result = grid._temporary("product", (*map(len, tile.grid), self._outputs))
-        self._multiply(self._as_rows(result, tile), windows, self._packed_filters(tile), "NT")
+        self._multiply(self._as_rows(result, tile), windows, filters, "NT")
         self._deliver(grid, tile.grid, result, bias, beta)
 
     def to_image(self, tile: Tile, rows: Matrix, image: Matrix, bias: Matrix | None, beta: float) -> None:
@@ -93,9 +122,27 @@ class Convolution:
 
     def add_to_filters(self, tile: Tile, rows: Matrix, windows: Matrix, filters: Matrix) -> None:
         """``filters += rowsᵀ @ windows``"""
+        if (shares := self._shares(rows)) > 1:
+            parts = filters._temporary("product", (shares, self._outputs, *self._taps, self._channels))
+            a, b = (_reshaped(x, (shares, x.shape[0] // shares, x.shape[1])) for x in (rows, windows))
+            self._multiply(_reshaped(parts, (shares, self._outputs, self._width)), a, b, "TN")
+            filters._sum_of(self._context, _trimmed(parts, (shares, *filters.shape)), beta=1.0)
+            return
         result = self._new_filters("product", tile, filters.dtype)
         self._multiply(self._as_filter_rows(result), rows, windows, "TN")
         self._deliver(filters, self._positions(tile), result, None, 1.0)
+
+    def _fits(self, keep: Matrix) -> bool:
+        """It does, unless the filters have grown since it was made."""
+        return len(self.tiles) == 1 and math.prod(map(len, self.tiles[0].grid)) * self._width <= keep.nelems
+
+    def _shares(self, rows: Matrix) -> int:
+        """Into how many equal parts to cut a sum over rows. One long sum with few results idles a card."""
+        if self._is_local:
+            return 1
+        count = rows.shape[0]
+        most = min(count // _FEWEST_TERMS, _TILE_ELEMENTS // 8 // (self._outputs * self._width))
+        return next((shares for shares in range(most, 1, -1) if count % shares == 0), 1)
 
     def _cut(self, image: tuple[int, ...], grid: tuple[int, ...]) -> list[Tile]:
         """Halve the outermost axis until a tile fits. Filters of their own make positions the dearer."""
@@ -135,10 +182,9 @@ class Convolution:
         """The tile's box of the filters."""
         return tile.grid[1:] if self._is_local else ()
 
-    def _new_windows(self, tile: Tile) -> Matrix:
-        return self._filters._temporary(
-            "windows", (*map(len, tile.grid), *self._taps, self._channels), self._dtype
-        )
+    def _new_windows(self, tile: Tile, keep: Matrix | None = None) -> Matrix:
+        shape = (*map(len, tile.grid), *self._taps, self._channels)
+        return _reshaped(keep, shape) if keep else self._filters._temporary("windows", shape, self._dtype)
 
     def _new_filters(self, slot: str, tile: Tile, dtype: str) -> Matrix:
         shape = (*map(len, self._positions(tile)), self._outputs, *self._taps, self._channels)
@@ -156,13 +202,19 @@ class Convolution:
         return packed
 
     def _packed_filters(self, tile: Tile) -> Matrix:
+        if self._is_local or self._last_filters is None:
+            with _tracing.aside():  # They can be ready long before the other factor is.
+                self._last_filters = self._pack_filters(tile)
+        return self._last_filters
+
+    def _pack_filters(self, tile: Tile) -> Matrix:
         filters = _part(self._filters, self._positions(tile))
         outputs = filters.shape[: -len(self._taps) - 1]
         if outputs[-1] == self._outputs:
             return self._as_filter_rows(self._packed("filters", filters))
         packed = self._new_filters("filters", tile, self._dtype)
         packed._apply(self._context, "copy", alpha=0.0)
-        self._repack(_part(packed, [range(n) for n in outputs]), filters, None, 0.0)
+        self._repack(_trimmed(packed, outputs), filters, None, 0.0)
         return self._as_filter_rows(packed)
 
     def _as_rows(self, packed: Matrix, tile: Tile) -> Matrix:
@@ -177,15 +229,25 @@ class Convolution:
 
     def _as_filter_rows(self, packed: Matrix) -> Matrix:
         positions = [packed.nelems // (self._outputs * self._width)] if self._is_local else []
-        layout = Layout.packed((*positions, self._outputs, self._width))
-        return packed._with_layout(layout._replace(offset=packed._layout().offset))
+        return _reshaped(packed, (*positions, self._outputs, self._width))
 
-    def _multiply(self, out: Matrix, a: Matrix, b: Matrix, operations: str) -> None:
-        context = self._context
-        factors = a._read(context), b._read(context)
-        context._launch(
-            self._backend.gemm, out._write(context), *factors, operations, 1.0, 0.0, self._precision
-        )
+    def _as_planes(self, grid: Matrix) -> Matrix | None:
+        """The grid as (N, O, positions), if it lies so that a product can write it, and that pays."""
+        offset, (samples, *lengths, outputs), (sample, *steps, plane) = grid._layout()
+        flat = Layout(offset, tuple(lengths), tuple(steps)).flattened()
+        if self._is_local or flat is None or flat.strides != (1,):
+            return None
+        sample = sample if samples > 1 else outputs * plane
+        if any(n % self._alignment for n in (offset, flat.size, plane, sample)):
+            return None
+        if not _FEWEST_POSITIONS <= flat.size <= plane < 1 << 31 or sample < outputs * plane:
+            return None
+        return grid._with_layout(Layout(offset, (samples, outputs, flat.size), (sample, plane, 1)))
+
+    def _multiply(self, out: Matrix, a: Matrix, b: Matrix, operations: str, beta: float = 0.0) -> None:
+        factors = a._read(self._context), b._read(self._context)
+        array, beta = out._blend(self._context, beta)
+        self._context._launch(self._backend.gemm, array, *factors, operations, 1.0, beta, self._precision)
 
     def _deliver(
         self, out: Matrix, box: Sequence[range], result: Matrix, bias: Matrix | None, beta: float
@@ -193,7 +255,7 @@ class Convolution:
         """``out[box] = result + bias[box] + beta * out[box]``, leaving the result's margins behind."""
         part = _part(out, box)
         bias = bias and _part(bias._with_layout(out._spread(bias)), box)
-        self._repack(part, _part(result, [range(n) for n in part.shape]), bias, beta)
+        self._repack(part, _trimmed(result, part.shape), bias, beta)
 
     def _repack(self, out: Matrix, x: Matrix, bias: Matrix | None, beta: float) -> None:
         inputs = x._read(self._context), bias and bias._read(self._context)
@@ -208,3 +270,12 @@ def _part(matrix: Matrix, box: Sequence[range]) -> Matrix:
     part = matrix._with_layout(Layout(offset, (*map(len, box), *shape[len(box) :]), strides))
     part._whole &= part.shape == shape
     return part
+
+
+def _trimmed(matrix: Matrix, shape: Sequence[int]) -> Matrix:
+    return _part(matrix, [range(n) for n in shape])
+
+
+def _reshaped(packed: Matrix, shape: tuple[int, ...]) -> Matrix:
+    """The first elements of a contiguous matrix, in `shape`."""
+    return packed._with_layout(Layout.packed(shape)._replace(offset=packed._layout().offset))

@@ -9,7 +9,7 @@ import pyquagga
 from pyquagga.blocks import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.matrix import _convolution
+from pyquagga.matrix import Matrix, ShapeElement, _convolution
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -43,9 +43,9 @@ ORACLES = {
 every_block = pytest.mark.parametrize("kind", ORACLES, ids=lambda kind: kind.__name__)
 
 
-def build(kind, W, lengths, dtype="float", batch=3, bias=True, **options):
+def build(kind, W, lengths, dtype="float", batch=3, bias=True, trainable=None, **options):
     """A rig for filters of shape `W`, without any positions, and an x of `lengths`."""
-    rig, rank = Rig("step", dtype, B=batch or 1), len(lengths)
+    rig, rank = Rig("step", dtype, B=batch or 1, trainable=trainable), len(lengths)
     outputs, channels = W[:2][:: -1 if kind is TransposedConvolutionBlock else 1]
     sample = (*lengths, channels) if options.get("channels_last") else (channels, *lengths)
     positions = ()
@@ -102,7 +102,8 @@ def test_random_sizes_in_every_precision_among_nans(precision, kind, rank, seed)
     rig = drawn(kind, rank, seed)
     rig.poison()
     rig.check(B=1, shared=True)
-    rig.check(B=2)
+    for rows in (2, 2, 2, 2, 1, 2):  # The later passes are replayed.
+        rig.check(B=rows)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,7 @@ def test_random_sizes_in_every_precision_among_nans(precision, kind, rank, seed)
         (ConvolutionBlock, (5, 3, 1, 1), (3, 4), {"stride": 2}),
         (ConvolutionBlock, (8, 16, 1), (7,), {"channels_last": True}),
         (ConvolutionBlock, (8, 8, 3), (7,), {"channels_last": True, "stride": 2}),
+        (ConvolutionBlock, (5, 3, 4), (9,), {"channels_last": True, "batch": 0}),
         (TransposedConvolutionBlock, (5, 3, 1, 1), (3, 4), {}),
         (TransposedConvolutionBlock, (2, 3, 1, 1), (3, 4), {"dilation": 2, "output_padding": 1}),
         (TransposedConvolutionBlock, (2, 3, 2, 2), (3, 2), {"stride": 3, "output_padding": (2, 0)}),
@@ -127,6 +129,64 @@ def test_random_sizes_in_every_precision_among_nans(precision, kind, rank, seed)
 )
 def test_corner_cases(precision, kind, W, lengths, options):
     build(kind, W, lengths, **options).check()
+
+
+@pytest.mark.parametrize(
+    ("kind", "W", "lengths", "options"),
+    [
+        (ConvolutionBlock, (5, 3, 3, 3), (8, 16), {"padding": 1}),
+        (ConvolutionBlock, (1, 8, 1), (128,), {"batch": 0}),
+        (ConvolutionBlock, (3, 1, 2), (130,), {}),  # Its planes are not aligned.
+        (ConvolutionBlock, (8, 2, 3), (130,), {"channels_last": True}),
+        (TransposedConvolutionBlock, (3, 2, 2, 1, 2), (2, 8, 8), {"stride": 2}),
+    ],
+)
+def test_large_planes_and_long_sums(precision, monkeypatch, kind, W, lengths, options):
+    monkeypatch.setattr(_convolution, "_FEWEST_TERMS", 50)
+    rig = build(kind, W, lengths, bias=False, **options)
+    rig.poison()
+    rig.check(B=1, shared=True)
+    rig.check(B=options.get("batch", 3) or 1)
+
+
+@every_block
+@pytest.mark.parametrize("trainable", ["x", "W", "b"])
+def test_each_gradient_alone_and_added_twice(backend, kind, trainable):
+    rig = build(kind, (3, 2, 2), (5,), trainable={trainable})
+    for _ in range(2):
+        assert set(rig.check(bprops=2)) == {"y", f"d{trainable}"}
+
+
+def test_channels_may_grow_after_the_first_pass(backend):
+    C = ShapeElement(9)
+    W, x = (Connector(Matrix._kind()._zeros(sizes, "float", 0), 0) for sizes in [(1, C, 2), (C, 50)])
+    block = ConvolutionBlock(W, None, x)
+    for channels in (1, 9, 9):
+        C[:] = channels
+        for each in (W, x):
+            each.fill(Context.default(), 1.0)
+            each.fprop()
+        block.fprop()
+        add_gradient(block.output, np.ones((1, 49)))
+        block.bprop()
+        assert_same(block.output, np.full((1, 49), 2 * channels))
+        assert_same(gradient_of(W), np.full((1, channels, 2), 49))
+
+
+def test_windows_are_laid_out_once_a_step_unless_x_is_written(backend, monkeypatch):
+    W, x, calls = variable(np.ones((1, 1, 2))), matrix([[1, 2, 4]]), []
+    block, unfold = ConvolutionBlock(W, None, x), x._backend.unfold
+    monkeypatch.setattr(x._backend, "unfold", lambda *arguments: calls.append(1) or unfold(*arguments))
+    for factor, count, dW in [(1, 2, [3, 6]), (1, 1, [3, 6]), (2, 2, [6, 12]), (1, 1, [6, 12])]:
+        calls.clear()
+        W.fprop()
+        block.fprop()
+        if factor != 1:
+            x.scale(Context.default(), factor)
+        add_gradient(block.output, np.ones((1, 2)))
+        block.bprop()
+        assert_same(gradient_of(W), [[dW]])
+        assert len(calls) == count
 
 
 @every_block
@@ -186,15 +246,18 @@ def test_the_worked_transposed_convolution(backend):
 @pytest.mark.parametrize(
     ("channels", "outputs", "side"), [(3, 64, 32), (64, 128, 16), (128, 256, 8), (64, 64, 32)]
 )
-def test_the_layers_of_a_real_network(backend, precision, channels, outputs, side):
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_layers_of_a_real_network(backend, precision, channels, outputs, side, bias):
     pyquagga.precision = precision
-    build(ConvolutionBlock, (outputs, channels, 3, 3), (side, side), batch=128, padding=1).check()
+    rig = build(ConvolutionBlock, (outputs, channels, 3, 3), (side, side), batch=128, bias=bias, padding=1)
+    rig.check()
+    rig.check()
 
 
 @pytest.mark.large
 def test_more_elements_than_32_bits_count(backend):
     context, n = Context.default(), (1 << 31) + 5
-    x = pyquagga.matrix.Matrix.empty(1, n)
+    x = Matrix.empty(1, n)
     x[:, n - 2 :].fill(context, 1.0)
     block = ConvolutionBlock(matrix([[[2, 3]]]), None, x)
     block.fprop()
