@@ -12,6 +12,7 @@ from pyquagga.blocks._concatenation import (
     SequentialHorizontalStackBlock,
     VerticalStackBlock,
 )
+from pyquagga.blocks._convolution import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
 from pyquagga.blocks._crf import CrfBlock, CrfDecodingBlock
 from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
@@ -39,6 +40,7 @@ from pyquagga.blocks._pooling import (
 )
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
+from pyquagga.blocks._reshape import ReshapeBlock
 from pyquagga.blocks._scaling import PReluBlock, ScaleBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
@@ -54,6 +56,7 @@ __all__ = [
     "AttentionBlock",
     "ColSlicingBlock",
     "CompositeBlock",
+    "ConvolutionBlock",
     "CrfBlock",
     "CrfDecodingBlock",
     "DataBlock",
@@ -70,6 +73,7 @@ __all__ = [
     "L1CostBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
+    "LocallyConnectedBlock",
     "LstmBlock",
     "MeanPoolingBlock",
     "MultiLabelMarginBlock",
@@ -80,6 +84,7 @@ __all__ = [
     "PReluBlock",
     "ParameterContainer",
     "RepeatBlock",
+    "ReshapeBlock",
     "RnnBlock",
     "RowSlicingBlock",
     "ScaleBlock",
@@ -96,5 +101,6 @@ __all__ = [
     "SoftmaxCeBlock",
     "SparseDotBlock",
     "SseBlock",
+    "TransposedConvolutionBlock",
     "VerticalStackBlock",
 ]

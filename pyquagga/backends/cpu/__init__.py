@@ -1,5 +1,6 @@
 """The primitives in numpy."""
 
+from pyquagga.backends.cpu.convolution import fold, repack, unfold
 from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.cpu.distance import distance
 from pyquagga.backends.cpu.elementwise import elementwise
@@ -37,6 +38,7 @@ __all__ = [
     "draw",
     "dropout",
     "elementwise",
+    "fold",
     "gather_rows",
     "gemm",
     "make_graph",
@@ -51,6 +53,7 @@ __all__ = [
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "repack",
     "sample_rows",
     "scatter_add_rows",
     "softmax",
@@ -59,6 +62,7 @@ __all__ = [
     "softmax_ce_forward",
     "stack_steps",
     "sum_of_squares",
+    "unfold",
     "update",
     "upload",
     "view",

@@ -1,5 +1,6 @@
 """The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
 
+from pyquagga.backends.gpu.convolution import fold, repack, unfold
 from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.gpu.distance import distance
 from pyquagga.backends.gpu.elementwise import elementwise
@@ -37,6 +38,7 @@ __all__ = [
     "draw",
     "dropout",
     "elementwise",
+    "fold",
     "gather_rows",
     "gemm",
     "make_graph",
@@ -51,6 +53,7 @@ __all__ = [
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "repack",
     "sample_rows",
     "scatter_add_rows",
     "softmax",
@@ -59,6 +62,7 @@ __all__ = [
     "softmax_ce_forward",
     "stack_steps",
     "sum_of_squares",
+    "unfold",
     "update",
     "upload",
     "view",
