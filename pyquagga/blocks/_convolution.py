@@ -154,6 +154,7 @@ class ConvolutionBlock(_Filtering):
     """
 
     capturable = True
+    _forgets_output = True
 
     def __init__(
         self,
@@ -179,6 +180,7 @@ class TransposedConvolutionBlock(_Filtering):
     """
 
     capturable = True
+    _forgets_output = True
     _filter_shape = "(C, O, *kernel)"
     _input_axis = 0
 
@@ -238,6 +240,7 @@ class LocallyConnectedBlock(_Filtering):
     """
 
     capturable = True
+    _forgets_output = True
     _filter_shape = "(*positions, O, C, *kernel)"
     _axes_per_dimension = 2
 

@@ -172,10 +172,11 @@ def _block(graph: OnnxGraph, builder: Builder, field: Apply) -> str:
             options = {key: builder.setting(each) for key, each in given["options"].items()}
             options = {key: each for key, each in options.items() if each is not None}
             return _nonlinearity(graph, tensor(given["x"]), given["nonlinearity"], options)
-        case blocks.SoftmaxBlock:  # The axis is one of a step's two.
-            return op(
-                "LogSoftmax" if given["log"] else "Softmax", tensor(given["x"]), axis=given["axis"] % 2 - 2
-            )
+        case blocks.SoftmaxBlock:
+            x, value = tensor(given["x"]), builder.value(given["x"])
+            rank = value.output.ndim - (value.timeline is not None)  # of a step
+            axis = given["axis"] % rank
+            return op("LogSoftmax" if given["log"] else "Softmax", x, axis=axis and axis - rank)
         case blocks.DotBlock:
             return _dot(graph, tensor(given["x"]), tensor(given["W"]), given["b"] and tensor(given["b"]))
         case blocks.AddBlock:

@@ -10,7 +10,15 @@ from torch_twin import F, compare, run, torch
 
 import pyquagga
 from pyquagga import Model
-from pyquagga.blocks import AddBlock, CompositeBlock, DotBlock, DropoutBlock, NonlinearityBlock, SoftmaxBlock
+from pyquagga.blocks import (
+    AddBlock,
+    CompositeBlock,
+    ConvolutionBlock,
+    DotBlock,
+    DropoutBlock,
+    NonlinearityBlock,
+    SoftmaxBlock,
+)
 from pyquagga.blocks._nonlinearity import OPTIONS
 
 ORACLES = {
@@ -163,6 +171,17 @@ def test_an_unrolled_cell_may_work_in_place(precision):
     rig.expect([block], formula, h=block.h)
     for T in (4, 4, 2, 4):
         rig.check(T=T)
+
+
+def test_a_convolution_may_be_overwritten(backend, rng):
+    class Layer(CompositeBlock):
+        def __init__(self, W, x):
+            clip = NonlinearityBlock(ConvolutionBlock(W, None, x).output, "relu6", inplace=True)
+            assert clip.inplace
+            self.output = clip.output
+
+    W, x = rng.standard_normal((4, 3, 3, 3)), rng.standard_normal((2, 3, 6, 5))
+    compare(Layer, lambda W, x: F.relu6(F.conv2d(x, W)), W, x)
 
 
 def test_values_that_are_still_needed_are_never_overwritten(backend):

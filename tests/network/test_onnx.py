@@ -145,6 +145,17 @@ def test_every_nonlinearity_and_the_log_softmax(tmp_path, rng):
     check(type("Applied", (Words,), fields)(), tmp_path, rng, *fields)
 
 
+@pytest.mark.parametrize("axis", [0, 1, -2, 3])
+def test_a_softmax_along_any_axis_of_an_image(tmp_path, rng, axis):
+    class Shares(pq.Network):
+        image = pq.Array(2, 5, 4)
+        out = pq.Apply(blocks.SoftmaxBlock, image, axis=axis)
+
+    (network := Shares()).export_onnx(tmp_path / "model.onnx")
+    images = rng.standard_normal((3, 2, 5, 4), np.float32)
+    assert_agrees(network, session_of(tmp_path / "model.onnx"), {}, image=images)
+
+
 def test_every_kind_of_input_and_two_groups_of_sequences(tmp_path, rng):
     class Pair(pq.Network):
         pieces = pq.Tokens(9, width=3)
