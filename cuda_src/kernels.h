@@ -168,8 +168,8 @@ enum Function {
     BINARY_CE
 };
 
-// A function's value, or its derivative by one operand.
-enum Part { VALUE, BY_X, BY_Y, BY_SCALE };
+// A function's value, or a derivative of it.
+enum Part { VALUE, BY_X, BY_Y, BY_SCALE, BY_X_TWICE };
 
 // Given `draws`, y is drawn uniformly between p and q.
 QUAGGA_API int quagga_pointwise(void* stream, int32_t function, int32_t part, const View* out, const View* x,

@@ -92,8 +92,10 @@ struct Share {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).value; });
             } else if (part == BY_X) {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).by_x; });
-            } else {
+            } else if (part == BY_Y) {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).by_y; });
+            } else {
+                for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).by_x_twice; });
             }
         });
         if (!args.elements[WEIGHTS].data) return;

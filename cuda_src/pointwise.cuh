@@ -6,6 +6,7 @@
 template <typename T>
 struct Point {
     T value, by_x, by_y;
+    T by_x_twice = 0;  // of activations only
 };
 
 // log(1 + exp(x)), which never overflows.
@@ -27,7 +28,7 @@ __device__ __forceinline__ void with_function(int function, T p, T q, Use use) {
         case IDENTITY:
             return use([](T x, T) { return P{x, 1, 0}; });
         case LOGSIGMOID:
-            return use([](T x, T) { return P{-softplus(-x), sigmoid(-x), 0}; });
+            return use([](T x, T) { return P{-softplus(-x), sigmoid(-x), 0, -sigmoid(x) * sigmoid(-x)}; });
         case HARDTANH:
             return use([=](T x, T) { return P{clamp(x, p, q), T(p < x && x < q), 0}; });
         case THRESHOLD:
@@ -35,18 +36,24 @@ __device__ __forceinline__ void with_function(int function, T p, T q, Use use) {
         case LEAKY_RELU:
             return use([=](T x, T) { return x > 0 ? P{x, 1, 0} : P{p * x, p, 0}; });
         case ELU:
-            return use([=](T x, T) { return x > 0 ? P{x, 1, 0} : P{p * expm1(x), p * exp(x), 0}; });
+            return use([=](T x, T) { return x > 0 ? P{x, 1, 0} : P{p * expm1(x), p * exp(x), 0, p * exp(x)}; });
         case SOFTPLUS:
-            return use(
-                [=](T x, T) { return p * x > q ? P{x, 1, 0} : P{softplus(p * x) * (1 / p), sigmoid(p * x), 0}; });
+            return use([=](T x, T) {
+                return p * x > q
+                           ? P{x, 1, 0}
+                           : P{softplus(p * x) * (1 / p), sigmoid(p * x), 0, p * sigmoid(p * x) * sigmoid(-p * x)};
+            });
         case SOFTSHRINK:
             return use([=](T x, T) { return P{x - clamp(x, -p, p), T(fabs(x) > p), 0}; });
         case ABS:
             return use([](T x, T) { return P{fabs(x), sign(x), 0}; });
         case SQUARE:
-            return use([](T x, T) { return P{x * x, 2 * x, 0}; });
+            return use([](T x, T) { return P{x * x, 2 * x, 0, 2}; });
         case SQRT:
-            return use([](T x, T) { return P{sqrt(x), x == 0 ? 0 : T(0.5) / sqrt(x), 0}; });
+            return use([](T x, T) {
+                T slope = x == 0 ? 0 : T(0.5) / sqrt(x);
+                return P{sqrt(x), slope, 0, -2 * slope * slope * slope};
+            });
         case PRELU:
             return use([](T x, T y) { return x > 0 ? P{x, 1, 0} : P{y * x, y, x}; });
         case SQUARED_ERROR:

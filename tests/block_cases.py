@@ -345,3 +345,17 @@ def launches(work, only_aside=False):
 
 def spoil_masked_rows(arrays):
     arrays["x"][_mask_of(arrays)[..., 0] == 0] = np.nan
+
+
+def gradient(rig):
+    """That of Σ tanh(x @ W) by x, in one buffer whatever the form."""
+    W, x = rig.weights("W", 5, 4), rig.matrix("x", rig.T, rig.B, 5)
+    dot = blocks.DotBlock(W, None, x)
+    tanh = blocks.NonlinearityBlock(dot.output, "tanh")
+    rig.block = blocks.GradientBlock([dot, tanh], tanh.output, x)
+
+    def formula(v):
+        y, W = reference.tanh(v["x"] @ v["W"]), v["W"]
+        return {"dy_dx": (1 - y * y) @ reference.Value(W.array.T, (W, np.transpose))}
+
+    return rig.expect([dot, tanh, rig.block], formula, dy_dx=rig.block.output)

@@ -117,6 +117,10 @@ def scale_gradient(x, factor):
     return Value(x.array, (x, lambda g: factor * g))
 
 
+def clamp_gradient(x, low, high):
+    return Value(x.array, (x, lambda g: np.clip(g, low, high)))
+
+
 def tile(x, repeats, axis):
     n = x.shape[axis]
     copies = np.tile(np.eye(n), repeats)

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 
-from examples import attention, autoencoder, bidirectional, mnist, own_block, own_cell, raw_cuda
+from examples import attention, autoencoder, bidirectional, mnist, own_block, own_cell, raw_cuda, second_order
 
 
 @pytest.fixture
@@ -108,3 +108,13 @@ def test_the_raw_calls_multiply_row_major_arrays(rng, capsys):
     np.testing.assert_array_equal(raw_cuda.multiply(a, b)[0], a @ b)
     raw_cuda.main()
     assert float(re.search(r"within (\S+)", capsys.readouterr().out)[1]) < 1e-3
+
+
+def test_the_penalised_critic_measures_a_shift(backend):
+    assert second_order.distance([3, 4], steps=300) == pytest.approx(5, rel=0.1)
+
+
+def test_hessian_vector_products_find_the_largest_eigenvalue(backend, rng):
+    # At W = 0 tanh has slope 1 and no curvature, so the Hessian is that of least squares.
+    x, y = rng.standard_normal((20, 3)) * [1, 2, 3], rng.standard_normal((20, 2))
+    assert second_order.sharpness(x, y) == pytest.approx(np.linalg.eigvalsh(2 * x.T @ x / 20)[-1], rel=1e-4)

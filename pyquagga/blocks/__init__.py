@@ -26,7 +26,13 @@ from pyquagga.blocks._elementwise_criteria import (
     SseBlock,
 )
 from pyquagga.blocks._euclidean import EuclideanBlock
-from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
+from pyquagga.blocks._gradient import GradientBlock
+from pyquagga.blocks._gradient_control import (
+    GradientClipBlock,
+    GradientReversalBlock,
+    L2RegularizationBlock,
+    NoGradientBlock,
+)
 from pyquagga.blocks._label_criteria import MultiLabelMarginBlock, NllBlock
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
@@ -64,6 +70,8 @@ __all__ = [
     "DropoutBlock",
     "EuclideanBlock",
     "GaussianNoiseBlock",
+    "GradientBlock",
+    "GradientClipBlock",
     "GradientReversalBlock",
     "GruBlock",
     "HingeBlock",

@@ -23,6 +23,7 @@ class _Arithmetic(Block):
         if len(inputs) < fewest:
             raise self._error(f"there must be {fewest} or more inputs, not {len(inputs)}")
         super().__init__(inputs[0], device_id)
+        self._arguments = inputs
         dtype = self._variable("an input", inputs[0])[0].dtype
         registered = [self._variable("like the first, every input", x, dtype) for x in inputs]
         self._inputs = [matrix for matrix, _ in registered]

@@ -41,6 +41,9 @@ class Block(Stateful):
     _forgets_output: ClassVar[bool]
 
     _generators: Sequence[Generator] = ()
+    _arguments: Sequence[
+        Any
+    ]  # The inputs as they were given, in a block that GradientBlock can differentiate.
 
     def __init__(self, like: Input, device_id: SupportsIndex | None) -> None:
         """Take the backend from the input `like`, and the precision from the settings."""

@@ -64,11 +64,14 @@ class CompositeBlock(Stateful):
         return state
 
 
-def flattened(block: Any) -> list[Any]:
-    """The blocks whose passes, run in order, are all that those of `block` do."""
-    if not isinstance(block, CompositeBlock) or _overrides_a_pass(type(block)) or is_patched(block):
+def flattened(block: Any, unless: Callable[[Any], bool] = lambda block: False) -> list[Any]:
+    """The blocks whose passes, run in order, are all that those of `block` do. `unless` keeps one whole."""
+    is_plain = (
+        isinstance(block, CompositeBlock) and not _overrides_a_pass(type(block)) and not is_patched(block)
+    )
+    if not is_plain or unless(block):
         return [block]
-    return [leaf for part in block._composed_of for leaf in flattened(part)]
+    return [leaf for part in block._composed_of for leaf in flattened(part, unless)]
 
 
 def _overrides_a_pass(cls: type[CompositeBlock]) -> bool:

@@ -38,6 +38,7 @@ class _Filtering(Block):
         device_id: SupportsIndex | None,
     ) -> None:
         super().__init__(W, device_id)
+        self._arguments = W, b, x
         self.W, self.dL_dW = self._variable("W", W)
         self.b, self.dL_db = self._optional("b", b, self.W.dtype)
         self.x, self.dL_dx = self._variable("x", x, self.W.dtype)
@@ -56,25 +57,37 @@ class _Filtering(Block):
         self._sliding = Sliding(*map(self._per_axis, Sliding._fields, sliding, (1, 0, 1)))
 
     def fprop(self) -> None:
-        x, y = self._arranged(self.x), self._arranged(self.output._matrix)
-        work = self._convolution(x, y)
-        for tile in work.tiles:
-            work.to_grid(tile, work.windows(tile, x, self._keep), y, self._bias(self.b), 0.0)
+        self._forward(self.W, self.b, self.x, self.output._matrix)
         self.output.fprop()
 
     def bprop(self) -> None:
         if not self._has_gradients:
             return
-        dL_dy = self._arranged(self.output._dense_gradient)
-        if (dL_db := self._bias(self.dL_db)) is not None:
+        dL_dy = self.output._dense_gradient
+        if self.dL_db is not None:
             with _tracing.aside():  # First, since the rest of that branch has to wait for dy to be repacked.
-                dL_db._sum_of(self.context, dL_dy, beta=1.0)
+                dL_db, terms = self._bias_beside(self.dL_db, dL_dy)
+                dL_db._sum_of(self.context, terms, beta=1.0)
         if self.dL_dx is not None or self.dL_dW is not None:
-            dL_dx, dL_dW = self.dL_dx and self._arranged(self.dL_dx), self.dL_dW and self._filters(self.dL_dW)
-            self._pass_back(self._arranged(self.x), dL_dy, dL_dx, dL_dW)
+            self._backward(self.W, self.x, dL_dy, self.dL_dW, self.dL_dx)
 
-    def _pass_back(self, x: Matrix, dL_dy: Matrix, dL_dx: Matrix | None, dL_dW: Matrix | None) -> None:
-        work, keep = self._convolution(x, dL_dy), self._keep
+    def _forward(self, W: Matrix, b: Matrix | None, x: Matrix, y: Matrix) -> None:
+        keep = self._keep if x is self.x else None
+        x, y = self._arranged(x), self._arranged(y)
+        work = self._convolution(W, x, y)
+        for tile in work.tiles:
+            work.to_grid(tile, work.windows(tile, x, keep), y, b and _with_axis_last(b, 0), 0.0)
+
+    def _backward(
+        self, W: Matrix, x: Matrix, dL_dy: Matrix, dL_dW: Matrix | None, dL_dx: Matrix | None
+    ) -> None:
+        gradients = dL_dx and self._arranged(dL_dx), dL_dW and self._filters(dL_dW)
+        self._pass_back(W, self._arranged(x), self._arranged(dL_dy), *gradients)
+
+    def _pass_back(
+        self, W: Matrix, x: Matrix, dL_dy: Matrix, dL_dx: Matrix | None, dL_dW: Matrix | None
+    ) -> None:
+        work, keep = self._convolution(W, x, dL_dy), self._keep
         for tile in work.tiles:
             rows = work.rows(tile, dL_dy)
             if dL_dx is not None:  # dx += fold(dy @ W)
@@ -129,9 +142,9 @@ class _Filtering(Block):
             )
         return values
 
-    def _convolution(self, image: Matrix, grid: Matrix) -> Convolution:
+    def _convolution(self, W: Matrix, image: Matrix, grid: Matrix) -> Convolution:
         self._check_shapes()
-        return Convolution(self.context, self._precision, self._sliding, self._filters(self.W), image, grid)
+        return Convolution(self.context, self._precision, self._sliding, self._filters(W), image, grid)
 
     def _arranged(self, matrix: Matrix) -> Matrix:
         """x, the output or a gradient of theirs, seen as (N, *lengths, channels)."""
@@ -141,8 +154,9 @@ class _Filtering(Block):
     def _filters(self, matrix: Matrix) -> Matrix:
         return _with_axis_last(matrix, -self._rank - 1)
 
-    def _bias(self, matrix: Matrix | None) -> Matrix | None:
-        return matrix and _with_axis_last(matrix, 0)
+    def _bias_beside(self, b: Matrix, y: Matrix) -> tuple[Matrix, Matrix]:
+        """Views in which the one broadcasts to the other."""
+        return _with_axis_last(b, 0), self._arranged(y)
 
 
 class ConvolutionBlock(_Filtering):
@@ -205,19 +219,20 @@ class TransposedConvolutionBlock(_Filtering):
             )
         self._make_output()
 
-    def fprop(self) -> None:
-        x, y, bias = self._arranged(self.x), self._arranged(self.output._matrix), self._bias(self.b)
-        work, beta = self._convolution(y, x), 0.0
+    def _forward(self, W: Matrix, b: Matrix | None, x: Matrix, y: Matrix) -> None:
+        x, y, bias = self._arranged(x), self._arranged(y), b and _with_axis_last(b, 0)
+        work, beta = self._convolution(W, y, x), 0.0
         if [tuple(map(len, tile.image)) for tile in work.tiles] != [y.shape[:-1]]:
             # Tiles overlap in the output, and need not cover it.
             y._apply(self.context, "copy", *filter(None, [bias]), alpha=bias is not None)
             bias, beta = None, 1.0
         for tile in work.tiles:
             work.to_image(tile, work.rows(tile, x), y, bias, beta)
-        self.output.fprop()
 
-    def _pass_back(self, x: Matrix, dL_dy: Matrix, dL_dx: Matrix | None, dL_dW: Matrix | None) -> None:
-        work = self._convolution(dL_dy, x)
+    def _pass_back(
+        self, W: Matrix, x: Matrix, dL_dy: Matrix, dL_dx: Matrix | None, dL_dW: Matrix | None
+    ) -> None:
+        work = self._convolution(W, dL_dy, x)
         for tile in work.tiles:
             windows = work.windows(tile, dL_dy)
             if dL_dx is not None:  # dx += windows(dy) @ Wᵀ

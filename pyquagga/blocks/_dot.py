@@ -18,6 +18,7 @@ class DotBlock(Block):
 
     def __init__(self, W: Input, b: Input | None, x: Input, device_id: SupportsIndex | None = None) -> None:
         super().__init__(W, device_id)
+        self._arguments = W, b, x
         self.W, self.dL_dW = self._variable("W", W)
         self.b, self.dL_db = self._optional("b", b, self.W.dtype)
         self.x, self.dL_dx = self._variable("x", x, self.W.dtype)
@@ -26,9 +27,7 @@ class DotBlock(Block):
 
     def fprop(self) -> None:
         self._check_shapes()
-        self.output._matrix._product(self.context, self.x, self.W, "NN", self._precision)
-        if self.b is not None:
-            self.output.add(self.context, self.b)
+        self._forward(self.W, self.b, self.x, self.output._matrix)
         self.output.fprop()
 
     def bprop(self) -> None:
@@ -38,17 +37,31 @@ class DotBlock(Block):
         if not self._has_gradients:
             return
         dL_dy = self.output._dense_gradient
-        if self.dL_dx is not None:  # dx += dy @ Wᵀ
-            self.dL_dx.add_dot(self.context, dL_dy, self.W, "N", "T", precision=self._precision)
+        self._backward(self.W, self.x, dL_dy, None, self.dL_dx)
         with _tracing.aside():
             if to_W:
                 self._add_to_W(self.x, dL_dy)
             if to_b:
                 self._add_to_b(dL_dy)
 
+    def _forward(self, W: Matrix, b: Matrix | None, x: Matrix, y: Matrix) -> None:
+        y._product(self.context, x, W, "NN", self._precision)
+        if b is not None:
+            y.add(self.context, b)
+
+    def _backward(
+        self, W: Matrix, x: Matrix, dL_dy: Matrix, dL_dW: Matrix | None, dL_dx: Matrix | None
+    ) -> None:
+        if dL_dx is not None:  # dx += dy @ Wᵀ
+            dL_dx.add_dot(self.context, dL_dy, W, "N", "T", precision=self._precision)
+        if dL_dW is not None:  # dW += xᵀ @ dy
+            dL_dW.add_dot(self.context, x, dL_dy, "T", "N", precision=self._precision)
+
+    def _bias_beside(self, b: Matrix, y: Matrix) -> tuple[Matrix, Matrix]:
+        return b, y
+
     def _add_to_W(self, x: Matrix, dL_dy: Matrix) -> None:
-        if self.dL_dW is not None:  # dW += xᵀ @ dy
-            self.dL_dW.add_dot(self.context, x, dL_dy, "T", "N", precision=self._precision)
+        self._backward(self.W, x, dL_dy, self.dL_dW, None)
 
     def _add_to_b(self, dL_dy: Matrix) -> None:
         if self.dL_db is not None:

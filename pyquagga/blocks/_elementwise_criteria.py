@@ -35,6 +35,7 @@ class SseBlock(ElementwiseCriterion):
         reduction: str = "batchmean",
     ) -> None:
         super().__init__(Function("squared_error"), y_hat, y, mask, reduction, device_id)
+        self._arguments = y_hat, y
         self.y_hat, self.dL_dy_hat = self.x, self.dL_dx
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, SupportsIndex
 
 from pyquagga._tracing import TrackedAttribute
 from pyquagga.blocks._block import Block, Input
@@ -31,6 +32,34 @@ class GradientReversalBlock(Block):
     def bprop(self) -> None:
         if self.dL_dx is not None:
             self.dL_dx.add_scaled(self.context, -number(self.scale_factor), self.output._dense_gradient)
+
+
+class GradientClipBlock(Block):
+    """``output = x``, with each element of the gradient clipped to lie between a and b, or within ±a."""
+
+    capturable = True
+    _per_step_arguments = ("x",)
+
+    def __init__(
+        self, x: Input, a: float, b: float | None = None, *, device_id: SupportsIndex | None = None
+    ) -> None:
+        super().__init__(x, self._connector(x).device_id if device_id is None else device_id)
+        bounds = number(a), -number(a) if b is None else number(b)
+        if any(map(math.isnan, bounds)):
+            raise self._error(f"the bounds must be numbers, not {a} and {b}")
+        self._bounds = sorted(bounds)
+        self.x, self.dL_dx = self._variable("x", x)
+        self.output = self._new_output(self.x._sizes, self.x.dtype)
+
+    def fprop(self) -> None:
+        self.output.assign(self.context, self.x)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if self.dL_dx is not None:
+            self.dL_dx._apply(
+                self.context, "clip", self.output._dense_gradient, options=self._bounds, beta=1.0
+            )
 
 
 class NoGradientBlock:

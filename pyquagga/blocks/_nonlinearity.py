@@ -11,6 +11,7 @@ from pyquagga._tracing import Tracked
 from pyquagga.backends._arguments import Function
 from pyquagga.blocks._block import Block, Input, Modes
 from pyquagga.connector import Connector
+from pyquagga.matrix import Matrix
 from pyquagga.matrix._random import Generator
 
 # Each function's options with their defaults, in the order of the backends' p and q.
@@ -33,6 +34,7 @@ OPTIONS: dict[str, dict[str, float]] = {
     "sqrt": {},
 }
 _FUSED = ("sigmoid", "tanh", "relu")  # Elementwise operations, which share a launch with their neighbours.
+_CURVED = ("logsigmoid", "elu", "softplus", "square", "sqrt")  # The backends' tables have their f''.
 _IN_PLACE = ("relu6", "threshold", "rrelu")
 
 
@@ -60,6 +62,7 @@ class NonlinearityBlock(Block, Modes):
         **options: float | None,
     ) -> None:
         super().__init__(x, device_id)
+        self._arguments = (x,)
         self._name = _settings.one_of("NonlinearityBlock: nonlinearity", nonlinearity, tuple(OPTIONS))
         settings = self._settings(options)
         self._function = self._function_of(*map(float, list(settings.values())[:2]))
@@ -96,16 +99,28 @@ class NonlinearityBlock(Block, Modes):
         self.output.fprop()
 
     def bprop(self) -> None:
-        if self.dL_dx is None:
-            return
-        dL_dy = self.output._dense_gradient
+        if self.dL_dx is not None:
+            self._times_slope(self.dL_dx, self.output._dense_gradient, beta=1.0)
+
+    def _times_slope(self, target: Matrix, factor: Matrix, beta: float) -> None:
+        """``target = factor * f'(x) + beta * target``"""
         if self._name in _FUSED:  # Each slope follows from the output.
-            self.dL_dx._apply(self.context, f"{self._name}_backward", self.output, dL_dy, beta=1.0)
+            target._apply(self.context, f"{self._name}_backward", self.output, factor, beta=beta)
         elif self._name == "scale":
-            self.dL_dx.add_scaled(self.context, self._function.p, dL_dy)
+            target._apply(self.context, "copy", factor, alpha=self._function.p, beta=beta)
         else:
             function, slopes = self._latest_function()
-            self.dL_dx._evaluate(self.context, function, "by_x", self.x, slopes, dL_dy, beta=1.0)
+            target._evaluate(self.context, function, "by_x", self.x, slopes, factor, beta=beta)
+
+    def _add_curvature(self, target: Matrix, factor: Matrix) -> None:
+        """``target += factor * f''(x)``, which may overwrite `factor`."""
+        if self._name in ("sigmoid", "tanh"):  # f'' is f' * (1 - 2y) and f' * -2y.
+            self._times_slope(factor, factor, beta=0.0)
+            target._apply(self.context, "multiply", factor, self.output, alpha=-2.0, beta=1.0)
+            if self._name == "sigmoid":
+                target.add(self.context, factor)
+        elif self._name in _CURVED:
+            target._evaluate(self.context, self._function, "by_x_twice", self.x, None, factor, beta=1.0)
 
     def _latest_function(self) -> tuple[Function, Generator | None]:
         """Both passes of 'rrelu' use the same slopes, which are cheaper to draw again than to keep."""

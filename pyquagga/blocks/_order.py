@@ -22,7 +22,7 @@ from pyquagga.utils import List, NoGradientWrapper
 
 
 @dataclass
-class _Footprint:
+class Footprint:
     reads: set[Storage] = field(default_factory=set)
     writes: set[Storage] = field(default_factory=set)
     reaches: set[Storage] = field(default_factory=set)  # What hand-written code could read or write.
@@ -30,7 +30,7 @@ class _Footprint:
 
 
 def refuse_wrong_order(blocks: Sequence[Any]) -> None:
-    footprints = [_footprint(block) for block in blocks]
+    footprints = [footprint(block) for block in blocks]
     parameters = {storage for each in footprints for storage in each.parameters}
     makers: dict[Storage, int] = {}
     for position, each in enumerate(footprints):
@@ -61,8 +61,8 @@ def own_outputs(block: Any, names: Iterable[str]) -> list[Storage]:
     ]
 
 
-def _footprint(block: Any) -> _Footprint:
-    found = _Footprint(writes=set(_writes(block)))
+def footprint(block: Any) -> Footprint:
+    found = Footprint(writes=set(_writes(block)))
     for member in _with_inner_blocks(block):
         if isinstance(member, Block):
             found.reads.update(member._sources)
@@ -122,7 +122,7 @@ def _storages(values: Iterable[Any]) -> Iterator[Storage]:
 
 
 def _upstream(
-    position: int, footprints: Sequence[_Footprint], makers: dict[Storage, int], parameters: set[Storage]
+    position: int, footprints: Sequence[Footprint], makers: dict[Storage, int], parameters: set[Storage]
 ) -> set[int]:
     """The blocks whose work may reach this one. What no block makes, any hand-written one may fill."""
     found: set[int] = set()

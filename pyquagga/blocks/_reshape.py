@@ -31,6 +31,7 @@ class ReshapeBlock(Block):
         device_id: SupportsIndex | None = None,
     ) -> None:
         super().__init__(x, device_id)
+        self._arguments = (x,)
         self.x, self.dL_dx = self._variable_or_constant("x", x)
         sizes = list(shape) if isinstance(shape, Sequence) else [shape]
         if len(sizes) > MOST_AXES or not all(isinstance(n, SupportsIndex) and int(n) >= -1 for n in sizes):

@@ -38,7 +38,7 @@ class Function(IntEnum):
 
 
 class Part(IntEnum):
-    VALUE, BY_X, BY_Y, BY_SCALE = range(4)
+    VALUE, BY_X, BY_Y, BY_SCALE, BY_X_TWICE = range(5)
 
 
 class Optimizer(IntEnum):

@@ -21,7 +21,7 @@ class Pointwise(Access):
         alpha: float = 1.0,
         beta: float = 0.0,
     ) -> None:
-        """``self = alpha * weights * part(x, y) + beta * self``, for the part 'value', 'by_x' or 'by_y'.
+        """``self = alpha * weights * part(x, y) + beta * self``, for 'value' or a derivative such as 'by_x'.
 
         A Generator stands for its latest draw, uniform between the function's p and q.
         """

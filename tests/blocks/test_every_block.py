@@ -57,6 +57,13 @@ CASES = {
     "reversal": unary(
         blocks.GradientReversalBlock, lambda x: reference.scale_gradient(x, -3), scale_factor=3
     ),
+    "clipped gradient": unary(
+        blocks.GradientClipBlock, lambda x: reference.clamp_gradient(x, -0.5, 0.5), a=-0.5
+    ),
+    "gradient between bounds": unary(
+        blocks.GradientClipBlock, lambda x: reference.clamp_gradient(x, 0.25, 1), a=1, b=0.25
+    ),
+    "gradient as an output": cases.gradient,
     "no gradient": cases.no_gradient,
     "l2": cases.l2_regularization,
     "repeated rows": partial(cases.repeat, axis=0),
@@ -94,6 +101,7 @@ CASES = {
     "parameters": cases.parameters,
     "data": cases.data_block,
 }
+CHAINS = ("composite", "gradient as an output")
 every_form = pytest.mark.parametrize("form", ["step", "whole", "unrolled", "separate"])
 
 
@@ -147,7 +155,7 @@ def test_built_while_shrunk(case, form):
 
 
 # In a chain of blocks, the first pass's gradients are still there and would be passed on again.
-@pytest.mark.parametrize("case", [name for name in CASES if name != "composite"], indirect=True)
+@pytest.mark.parametrize("case", [name for name in CASES if name not in CHAINS], indirect=True)
 @pytest.mark.parametrize("form", ["step", "whole", "separate"])
 def test_two_bprops_add_up_and_leave_the_outputs_gradients_alone(case, form):
     rig = case(rig_for(form))

@@ -1,6 +1,7 @@
 """The table of activations and criteria: each is a function f(x, y; p, q), with its derivatives.
 
-A *part* is 'value', 'by_x' or 'by_y'. All arrays but a sum's result have one shape.
+A *part* is 'value', 'by_x', 'by_y' or, of an activation only, 'by_x_twice'. All arrays but a sum's result
+have one shape.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ class _Formulas(NamedTuple):
     value: _Formula
     by_x: _Formula
     by_y: _Formula = lambda x, y, p, q: 0
+    by_x_twice: _Formula = lambda x, y, p, q: 0
 
 
 def _softplus(x: Array) -> Any:
@@ -39,7 +41,11 @@ def _smooth_l1_slope(gap: Array, beta: float) -> Any:
 
 _FUNCTIONS = {
     "identity": _Formulas(lambda x, y, p, q: x, lambda x, y, p, q: 1),
-    "logsigmoid": _Formulas(lambda x, y, p, q: -_softplus(-x), lambda x, y, p, q: _sigmoid(-x)),
+    "logsigmoid": _Formulas(
+        lambda x, y, p, q: -_softplus(-x),
+        lambda x, y, p, q: _sigmoid(-x),
+        by_x_twice=lambda x, y, p, q: -_sigmoid(x) * _sigmoid(-x),
+    ),
     "hardtanh": _Formulas(lambda x, y, p, q: np.clip(x, p, q), lambda x, y, p, q: (p < x) & (x < q)),
     "threshold": _Formulas(lambda x, y, p, q: np.where(x <= p, q, x), lambda x, y, p, q: x > p),
     "leaky_relu": _Formulas(
@@ -48,16 +54,20 @@ _FUNCTIONS = {
     "elu": _Formulas(
         lambda x, y, p, q: np.where(x > 0, x, p * np.expm1(x)),
         lambda x, y, p, q: np.where(x > 0, 1, p * np.exp(x)),
+        by_x_twice=lambda x, y, p, q: np.where(x > 0, 0, p * np.exp(x)),
     ),
     "softplus": _Formulas(
         lambda x, y, p, q: np.where(p * x > q, x, _softplus(p * x) / p),
         lambda x, y, p, q: np.where(p * x > q, 1, _sigmoid(p * x)),
+        by_x_twice=lambda x, y, p, q: np.where(p * x > q, 0, p * _sigmoid(p * x) * _sigmoid(-p * x)),
     ),
     "softshrink": _Formulas(lambda x, y, p, q: x - np.clip(x, -p, p), lambda x, y, p, q: abs(x) > p),
     "abs": _Formulas(lambda x, y, p, q: abs(x), lambda x, y, p, q: np.sign(x)),
-    "square": _Formulas(lambda x, y, p, q: x * x, lambda x, y, p, q: 2 * x),
+    "square": _Formulas(lambda x, y, p, q: x * x, lambda x, y, p, q: 2 * x, by_x_twice=lambda x, y, p, q: 2),
     "sqrt": _Formulas(
-        lambda x, y, p, q: np.sqrt(x), lambda x, y, p, q: np.where(x == 0, 0, 0.5 / np.sqrt(x))
+        lambda x, y, p, q: np.sqrt(x),
+        lambda x, y, p, q: np.where(x == 0, 0, 0.5 / np.sqrt(x)),
+        by_x_twice=lambda x, y, p, q: np.where(x == 0, 0, -0.25 / (x * np.sqrt(x))),
     ),
     "prelu": _Formulas(
         lambda x, y, p, q: np.where(x > 0, x, y * x),
