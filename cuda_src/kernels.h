@@ -102,6 +102,56 @@ QUAGGA_API int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out
 
 QUAGGA_API int quagga_maximum(void* stream, const View* values, const View* places, const View* x, const View* mask);
 
+// pooling.cu. Arrays are (N, C, D, H, W).
+
+enum PoolingWindows { SLIDING_WINDOWS, ADAPTIVE_WINDOWS, FRACTIONAL_WINDOWS };
+
+enum PoolingRule { POOL_MAX, POOL_CHOSEN, POOL_SUM, POOL_MEAN, POOL_PADDED_MEAN, POOL_NORM };
+
+typedef struct {
+    int32_t rule;
+    int32_t windows;
+    double power;
+    int64_t size[3];
+    int64_t stride[3];
+    int64_t padding[3];
+    View samples;
+} Pooling;
+
+QUAGGA_API int quagga_pool(void* stream, const Pooling* pooling, const View* y, const View* indices, const View* x,
+                           double beta);
+QUAGGA_API int quagga_pool_backward(void* stream, const Pooling* pooling, const View* dx, const View* dy,
+                                    const View* indices, const View* x, const View* y, double beta);
+
+// normalization.cu. x and its like are (N, C, S), vectors are (C,), and `statistics` is contiguous.
+
+typedef struct {
+    int32_t over;
+    double epsilon;
+    double momentum;
+    View x;
+    View W;
+    View b;
+    View statistics;
+    View running_mean;
+    View running_var;
+} Normalization;
+
+enum NormalizedOver { OVER_BATCH, OVER_HISTORY, OVER_CHANNELS };
+
+QUAGGA_API int quagga_normalize(void* stream, Scratch* scratch, const Normalization* layer, const View* y);
+QUAGGA_API int quagga_normalize_backward(void* stream, Scratch* scratch, const Normalization* layer, const View* dy,
+                                         const View* dW, const View* db, const View* dx, double beta_W, double beta_b,
+                                         double beta_x);
+
+// response_norm.cu. Arrays are (N, C, S).
+
+QUAGGA_API int quagga_response_norm(void* stream, const View* y, const View* bases, const View* x, int64_t size,
+                                    double scale, double power, double shift);
+QUAGGA_API int quagga_response_norm_backward(void* stream, const View* dx, const View* dy, const View* y,
+                                             const View* bases, const View* x, int64_t size, double scale, double power,
+                                             double beta);
+
 // indexing.cu
 
 QUAGGA_API int quagga_count_up(void* stream, const View* out);

@@ -58,6 +58,53 @@ class RecurrenceGradients(NamedTuple):
     initial_c: Array | None
 
 
+class Pooling(NamedTuple):
+    """Windows over the last three axes of (N, C, D, H, W), and the rule that makes a number of each.
+
+    The result's shape gives their number o along an axis of length n. By `windows`, number i holds::
+
+        sliding:     size elements from i * stride - padding
+        adaptive:    those from floor(i * n / o) up to ceil((i + 1) * n / o)
+        fractional:  size elements from floor((i + u) * a) - floor(u * a), where a = (n - size) / (o - 1),
+                     but the last from n - size
+
+    Only sliding ones take a rule other than the first two::
+
+        max:          the first highest element, where NaN is highest; `indices` get its place in the plane
+        chosen:       the element at `indices`
+        sum, mean:    of the elements
+        padded_mean:  the mean of the elements and the padding
+        norm:         (Σ x^power)^(1 / power)
+    """
+
+    rule: str
+    windows: str
+    power: float
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    samples: Array | None  # (N, C, up to 3): u for each axis, the last axis first
+
+
+class Normalization(NamedTuple):
+    """``y = W * (x - mean) * scale + b``, where ``scale = 1 / sqrt(variance + epsilon)``. By `over`::
+
+    batch:     each channel's own mean and variance, towards which the running ones move by `momentum`
+    history:   the running ones
+    channels:  those of the C elements at each of the N * S positions
+    """
+
+    over: str
+    epsilon: float
+    momentum: float
+    x: Array  # (N, C, S)
+    W: Array | None  # (C,), or ones
+    b: Array | None  # (C,), or zeros
+    statistics: Array  # (C, 2) or (N * S, 2), packed: the means and scales, left for the backward pass
+    running_mean: Array | None  # (C,), or zeros
+    running_var: Array | None  # (C,), or ones
+
+
 class UpdateRule(NamedTuple):
     """With the moments m and v, either of which 'descent' and 'nesterov' may lack::
 

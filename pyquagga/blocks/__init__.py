@@ -17,8 +17,16 @@ from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
 from pyquagga.blocks._dropout import DropoutBlock
 from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
+from pyquagga.blocks._max_pooling import (
+    AdaptiveMaxPoolingBlock,
+    FractionalMaxPoolingBlock,
+    MaxPoolingBlock,
+    MaxUnpoolingBlock,
+)
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
+from pyquagga.blocks._normalization import BatchNormBlock, LayerNormBlock, LocalResponseNormBlock
+from pyquagga.blocks._padding import PaddingBlock
 from pyquagga.blocks._parameters import ParameterContainer
 from pyquagga.blocks._pooling import (
     LastSelectorBlock,
@@ -29,6 +37,7 @@ from pyquagga.blocks._pooling import (
 )
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
+from pyquagga.blocks._resampling import LpPoolingBlock, SubsamplingBlock, UpsamplingBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
 from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
@@ -38,9 +47,11 @@ from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
 from pyquagga.blocks._sse import SseBlock
 
 __all__ = [
+    "AdaptiveMaxPoolingBlock",
     "AddBlock",
     "ArgmaxBlock",
     "AttentionBlock",
+    "BatchNormBlock",
     "ColSlicingBlock",
     "CompositeBlock",
     "CrfBlock",
@@ -48,6 +59,7 @@ __all__ = [
     "DataBlock",
     "DotBlock",
     "DropoutBlock",
+    "FractionalMaxPoolingBlock",
     "GaussianNoiseBlock",
     "GradientReversalBlock",
     "GruBlock",
@@ -55,11 +67,17 @@ __all__ = [
     "InputlessLstmBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
+    "LayerNormBlock",
+    "LocalResponseNormBlock",
+    "LpPoolingBlock",
     "LstmBlock",
+    "MaxPoolingBlock",
+    "MaxUnpoolingBlock",
     "MeanPoolingBlock",
     "MultiplyBlock",
     "NoGradientBlock",
     "NonlinearityBlock",
+    "PaddingBlock",
     "ParameterContainer",
     "RepeatBlock",
     "RnnBlock",
@@ -74,5 +92,7 @@ __all__ = [
     "SoftmaxBlock",
     "SoftmaxCeBlock",
     "SseBlock",
+    "SubsamplingBlock",
+    "UpsamplingBlock",
     "VerticalStackBlock",
 ]

@@ -9,10 +9,11 @@ from __future__ import annotations
 import operator
 from typing import SupportsIndex
 
-from pyquagga.blocks._block import Block, Input
+from pyquagga.blocks._block import Input
 from pyquagga.blocks._over_steps import OverSteps, Steps
+from pyquagga.blocks._windows import PerAxis, WindowedBlock
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, ShapeElement
 
 
 class _Mean:
@@ -42,11 +43,15 @@ class _Mean:
         return 1 / max(self._x.shape[self._axis], 1)
 
 
-class MeanPoolingBlock(Block):
-    """The mean along `axis`, which stays with length 1. A mask has the matrix's shape, or spans `axis`."""
+class MeanPoolingBlock(WindowedBlock):
+    """The mean along `axis`, which stays with length 1. A mask has the matrix's shape, or spans `axis`.
+
+    Given `kernel_size`, it is instead the mean of each window, placed as MaxPoolingBlock's are. Padding
+    counts as zeros if `count_include_pad`; what `ceil_mode` adds beyond it never counts.
+    """
 
     capturable = True
-    _per_step_arguments = ("matrix", "mask")
+    _per_step_arguments = ("matrix", "mask", "kernel_size")  # Given the last, a sequence is unrolled.
 
     def __init__(
         self,
@@ -55,26 +60,47 @@ class MeanPoolingBlock(Block):
         device_id: SupportsIndex | None = None,
         *,
         mask: Input | None = None,
+        kernel_size: PerAxis | None = None,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
     ) -> None:
         super().__init__(matrix, device_id)
         self.matrix, self.dL_dmatrix = self._variable("matrix", matrix)
-        if axis not in (0, 1) or self.matrix.ndim < 2:
-            raise self._error(f"axis must be 0 or 1 of a matrix, not {axis!r} of shape {self.matrix.shape}")
-        self._axis = operator.index(axis) - 2  # Counted from the end, so that a time axis changes nothing.
         self.mask = None if mask is None else self._constant(mask)
-        self._check_mask()
-        sizes: list[SupportsIndex] = list(self.matrix._sizes)
-        sizes[self._axis] = 1
+        self._mean: _Mean | None = None
+        if kernel_size is not None:
+            if mask is not None or axis != 1:
+                raise self._error("kernel_size takes the place of axis and mask, so leave those out")
+            rule = "padded_mean" if count_include_pad else "mean"
+            sizes = self._slide(self.matrix, rule, kernel_size, stride, padding, ceil_mode)
+        elif stride is not None or padding != 0 or ceil_mode or not count_include_pad:
+            raise self._error("stride, padding, ceil_mode and count_include_pad need a kernel_size")
+        elif axis not in (0, 1) or self.matrix.ndim < 2:
+            raise self._error(f"axis must be 0 or 1 of a matrix, not {axis!r} of shape {self.matrix.shape}")
+        else:
+            self._axis = operator.index(axis) - 2  # From the end, so that a time axis changes nothing.
+            self._check_mask()
+            sizes = list(self.matrix._sizes)
+            sizes[self._axis] = ShapeElement(1)
+            self._mean = _Mean(self.matrix, self._axis, self.mask)
         self.output = self._new_output(sizes, self.matrix.dtype)
-        self._mean = _Mean(self.matrix, self._axis, self.mask)
 
     def fprop(self) -> None:
-        self._check_mask()
-        self._mean.forward(self.context, self.output._matrix)
+        if self._mean is None:
+            self._windows.pool(self.context, self.output._matrix, self.matrix)
+        else:
+            self._check_mask()
+            self._mean.forward(self.context, self.output._matrix)
         self.output.fprop()
 
     def bprop(self) -> None:
-        if self.dL_dmatrix is not None:
+        if self.dL_dmatrix is None:
+            return
+        if self._mean is None:
+            self._windows.spread(self.context, self.dL_dmatrix, self.output._dense_gradient)
+        else:
             self._mean.backward(self.context, self.dL_dmatrix, self.output._dense_gradient)
 
     def _check_mask(self) -> None:

@@ -19,7 +19,7 @@ from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._random import watching_generators
-from pyquagga.matrix._stateful import State
+from pyquagga.matrix._stateful import State, Stateful
 from pyquagga.utils import List
 
 
@@ -152,6 +152,10 @@ class SequencerBlock(Block):
         state = super()._state()
         for name, carried in zip(self._plan.prev_names, self._carried, strict=False):
             state |= {f"{name}.{part}": item for part, item in carried._state().items()}
+        known = set(map(id, state.values()))
+        for t, member in enumerate(self._form.members):  # such as the running statistics of each step
+            kept = member._state() if isinstance(member, Stateful) else {}
+            state |= {f"blocks.{t}.{name}": item for name, item in kept.items() if id(item) not in known}
         return state
 
     def _padding(self, padding: Any, block_class: Any, params: Sequence[Any], batches: Sequence[Any]) -> Any:

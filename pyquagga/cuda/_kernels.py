@@ -32,6 +32,18 @@ class Distribution(IntEnum):
     UNIFORM, NORMAL = range(2)
 
 
+class PoolingWindows(IntEnum):
+    SLIDING_WINDOWS, ADAPTIVE_WINDOWS, FRACTIONAL_WINDOWS = range(3)
+
+
+class PoolingRule(IntEnum):
+    POOL_MAX, POOL_CHOSEN, POOL_SUM, POOL_MEAN, POOL_PADDED_MEAN, POOL_NORM = range(6)
+
+
+class NormalizedOver(IntEnum):
+    OVER_BATCH, OVER_HISTORY, OVER_CHANNELS = range(3)
+
+
 class Optimizer(IntEnum):
     DESCENT, NESTEROV, ADAM = range(3)
 
@@ -87,6 +99,24 @@ class Tensor(Structure):
     _fields_ = _fields(parameter=c_void_p, gradient=c_void_p, m=c_void_p, v=c_void_p, size=c_int64)
 
 
+class Pooling(Structure):
+    _fields_ = _fields(
+        rule=c_int32,
+        windows=c_int32,
+        power=c_double,
+        size=c_int64 * 3,
+        stride=c_int64 * 3,
+        padding=c_int64 * 3,
+        samples=View,
+    )
+
+
+class Normalization(Structure):
+    _fields_ = _fields(over=c_int32, epsilon=c_double, momentum=c_double) + _views(
+        "x", "W", "b", "statistics", "running_mean", "running_var"
+    )
+
+
 class UpdateRule(Structure):
     _fields_ = _fields(
         optimizer=c_int32,
@@ -121,6 +151,12 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, _view, c_double],
     "quagga_maximum": [_stream, _view, _view, _view, _view],
     "quagga_count_up": [_stream, _view],
+    "quagga_pool": [_stream, POINTER(Pooling), *[_view] * 3, c_double],
+    "quagga_pool_backward": [_stream, POINTER(Pooling), *[_view] * 5, c_double],
+    "quagga_normalize": [_stream, _scratch, POINTER(Normalization), _view],
+    "quagga_normalize_backward": [_stream, _scratch, POINTER(Normalization), *[_view] * 4, *[c_double] * 3],
+    "quagga_response_norm": [_stream, *[_view] * 3, c_int64, *[c_double] * 3],
+    "quagga_response_norm_backward": [_stream, *[_view] * 5, c_int64, *[c_double] * 3],
     "quagga_gather_rows": [_stream, _view, _view, _view, _report],
     "quagga_scatter_add_rows": [_stream, _scratch, _view, _view, _view, c_double, _report],
     "quagga_clear_rows": [_stream, _view, _view, _report],

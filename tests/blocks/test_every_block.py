@@ -7,6 +7,7 @@ import block_cases as cases
 import crf_cases
 import pytest
 import reference
+import window_cases
 from helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
 
 from pyquagga import blocks
@@ -62,6 +63,18 @@ CASES = {
     "mean of rows": unary(blocks.MeanPoolingBlock, lambda x: reference.mean(x, -2), axis=0),
     "mean of columns": unary(blocks.MeanPoolingBlock, lambda x: reference.mean(x, -1)),
     "masked mean of columns": partial(cases.masked_mean, axis=1, mask="fractional"),
+    "max pooling": window_cases.sliding,
+    "max unpooling": window_cases.unpooling,
+    "adaptive max pooling": window_cases.adaptive,
+    "fractional max pooling": window_cases.fractional,
+    "mean of windows": window_cases.mean,
+    "lp pooling": window_cases.norm,
+    "subsampling": window_cases.subsampling,
+    "upsampling": window_cases.upsampling,
+    "padding": window_cases.padding,
+    "batch norm": window_cases.batch_norm,
+    "layer norm": window_cases.layer_norm,
+    "response norm": window_cases.response_norm,
     "sparse row slicing": partial(cases.row_slicing, dense=False),
     "row slicing by column": partial(cases.row_slicing_by_column, dense=True),
     "sparse row slicing by column": partial(cases.row_slicing_by_column, dense=False),

@@ -14,10 +14,13 @@ from pyquagga.backends.cpu.indexing import (
 )
 from pyquagga.backends.cpu.maximum import maximum
 from pyquagga.backends.cpu.memory import allocate, copy_across, download, upload, view
+from pyquagga.backends.cpu.normalization import normalize, normalize_backward
 from pyquagga.backends.cpu.optimizer import sum_of_squares, update
+from pyquagga.backends.cpu.pooling import pool, pool_backward
 from pyquagga.backends.cpu.random import draw, dropout, sample_rows
 from pyquagga.backends.cpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.cpu.reduce import reduce_sum
+from pyquagga.backends.cpu.response_norm import response_norm, response_norm_backward
 from pyquagga.backends.cpu.softmax import softmax, softmax_ce_backward, softmax_ce_forward
 
 __all__ = [
@@ -37,11 +40,17 @@ __all__ = [
     "gemm",
     "make_graph",
     "maximum",
+    "normalize",
+    "normalize_backward",
     "operand_format",
+    "pool",
+    "pool_backward",
     "recurrence_backward",
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "response_norm",
+    "response_norm_backward",
     "sample_rows",
     "scatter_add_rows",
     "softmax",

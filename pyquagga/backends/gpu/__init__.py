@@ -14,10 +14,13 @@ from pyquagga.backends.gpu.indexing import (
 )
 from pyquagga.backends.gpu.maximum import maximum
 from pyquagga.backends.gpu.memory import allocate, copy_across, download, upload, view
+from pyquagga.backends.gpu.normalization import normalize, normalize_backward
 from pyquagga.backends.gpu.optimizer import sum_of_squares, update
+from pyquagga.backends.gpu.pooling import pool, pool_backward
 from pyquagga.backends.gpu.random import draw, dropout, sample_rows
 from pyquagga.backends.gpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.gpu.reduce import reduce_sum
+from pyquagga.backends.gpu.response_norm import response_norm, response_norm_backward
 from pyquagga.backends.gpu.softmax import softmax, softmax_ce_backward, softmax_ce_forward
 
 __all__ = [
@@ -37,11 +40,17 @@ __all__ = [
     "gemm",
     "make_graph",
     "maximum",
+    "normalize",
+    "normalize_backward",
     "operand_format",
+    "pool",
+    "pool_backward",
     "recurrence_backward",
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
+    "response_norm",
+    "response_norm_backward",
     "sample_rows",
     "scatter_add_rows",
     "softmax",
