@@ -13,6 +13,16 @@ struct alignas(V * sizeof(T)) Pack {
     T at[V];
 };
 
+// target = values + beta * target
+template <typename T, int V>
+__device__ void blend(Pack<T, V>& target, Pack<T, V> values, T beta) {
+    if (beta != 0) {
+        Pack<T, V> old = target;
+        for (int i = 0; i < V; ++i) values.at[i] += beta * old.at[i];
+    }
+    target = values;
+}
+
 struct Channels {
     void* data;
     int64_t strides[3];
@@ -23,25 +33,17 @@ struct Channels {
     __device__ Pack<T, V>& pack(int64_t n, int64_t c, int64_t s) const {
         return *reinterpret_cast<Pack<T, V>*>(static_cast<T*>(data) + n * strides[0] + c * strides[1] + s * strides[2]);
     }
-
-    // The pack = values + beta * the pack
-    template <typename T, int V>
-    __device__ void blend(int64_t n, int64_t c, int64_t s, Pack<T, V> values, T beta) const {
-        if (beta != 0) {
-            Pack<T, V> old = pack<T, V>(n, c, s);
-            for (int i = 0; i < V; ++i) values.at[i] += beta * old.at[i];
-        }
-        pack<T, V>(n, c, s) = values;
-    }
 };
 
-// Whether those of the views that are present are aligned packs of four float32 along `axis`.
-inline bool has_quads(std::initializer_list<const View*> views, int axis) {
+// Whether those of the views that are present are aligned packs of V 32-bit numbers along `axis`.
+template <int V>
+bool has_packs(std::initializer_list<const View*> views, int axis) {
     for (const View* view : views) {
         if (!view->data) continue;
-        if (view->dtype != FLOAT32 || uintptr_t(view->data) % 16 || view->shape[axis] % 4) return false;
+        if (view->dtype != FLOAT32 && view->dtype != INT32) return false;
+        if (uintptr_t(view->data) % (4 * V) || view->shape[axis] % V) return false;
         for (int k = 0; k < view->rank; ++k) {
-            if (k == axis ? view->strides[k] != 1 : view->shape[k] > 1 && view->strides[k] % 4) return false;
+            if (k == axis ? view->strides[k] != 1 : view->shape[k] > 1 && view->strides[k] % V) return false;
         }
     }
     return true;

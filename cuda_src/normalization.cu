@@ -1,97 +1,13 @@
-// Batch and layer normalisation: y = W * z + b, where z = (x - mean) * scale.
-//
-// The variance takes one pass. Its sums are of distances from the first element, in float64, so neither a large mean
-// nor a long sum costs it digits. The order of additions depends on the shapes and strides alone.
-#include "channels.cuh"
+// Statistics and their use in batch normalisation, and the gradients of W and b in layer normalisation too.
+#include "normalization.cuh"
+
+#include "layer_norm.cuh"
 
 namespace {
 
-using namespace channels;
+using namespace normalization;
 
-constexpr int DEPTH = 4;             // packs that a thread loads before it uses any
 constexpr int ENOUGH_BLOCKS = 4096;  // to fill any card several times, so that the last wave is a small part
-constexpr int WIDEST_GROUP = 512;
-
-struct Sums {
-    double first, second;
-
-    __device__ void add(Sums other) { first += other.first, second += other.second; }
-};
-
-template <typename T>
-struct Statistics {
-    T mean, scale;
-};
-
-struct Vector {
-    void* data;
-    int64_t stride;
-
-    Vector(const View& view) : data(view.data), stride(view.strides[0]) {}
-
-    template <typename T>
-    __device__ T get(int64_t c, T absent) const {
-        return data ? static_cast<const T*>(data)[c * stride] : absent;
-    }
-
-    // V is 1 unless the vector is aligned and contiguous.
-    template <typename T, int V>
-    __device__ Pack<T, V> pack(int64_t c, T absent) const {
-        Pack<T, V> values;
-        for (T& value : values.at) value = absent;
-        if (data) values = *reinterpret_cast<const Pack<T, V>*>(static_cast<const T*>(data) + c * stride);
-        return values;
-    }
-
-    template <typename T>
-    __device__ void blend(int64_t c, double value, double beta) const {
-        if (!data) return;
-        T& element = static_cast<T*>(data)[c * stride];
-        element = T(beta == 0 ? value : value + beta * element);
-    }
-};
-
-struct Arguments {
-    Channels x, dy, out;  // `out` is y or dx.
-    Vector W, b, running_mean, running_var, dW, db;
-    void* statistics;
-    int64_t N, C, S;
-    int over;
-    double epsilon, momentum, beta_W, beta_b, beta;
-
-    template <typename T>
-    __device__ Statistics<T>& statistics_of(int64_t index) const {
-        return static_cast<Statistics<T>*>(statistics)[index];
-    }
-};
-
-struct Moments {
-    double mean, variance;
-};
-
-// Of `count` values, from the sums of their distances from `origin` and of the squares of those.
-__device__ Moments moments(Sums sums, double origin, int64_t count) {
-    double share = 1.0 / count, offset = sums.first * share, variance = sums.second * share - offset * offset;
-    return {origin + offset, variance < 0 ? 0 : variance};
-}
-
-// Sums over groups of adjacent threads: a power of two within a warp, or else the whole block.
-__device__ Sums sum_over(int group, Sums sums) {
-    __shared__ Sums of_warp[WIDEST_GROUP / WARP];
-    for (int distance = smaller(group, WARP) / 2; distance; distance /= 2) {
-        sums.add(
-            {__shfl_xor_sync(0xffffffff, sums.first, distance), __shfl_xor_sync(0xffffffff, sums.second, distance)});
-    }
-    if (group <= WARP) return sums;
-    __syncthreads();  // An earlier sum may still be reading.
-    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = sums;
-    __syncthreads();
-    sums = of_warp[0];
-    for (int warp = 1; warp < group / WARP; ++warp) sums.add(of_warp[warp]);
-    return sums;
-}
-
-// By channel: statistics and their use in batch normalisation, and the gradients of W and b in both kinds.
 
 // A block is `across` threads with channels of their own by THREADS / across lanes, and the blocks along y share
 // out the channels' elements. A pack runs along the channels if `channel_step` is 1, and along S if it is 0.
@@ -256,95 +172,7 @@ __global__ void normalize_channels(const __grid_constant__ Arguments args, const
             result.at[i] =
                 BACKWARD ? gain[i] * (loaded.dy.at[i] - shift[i] - distance * slope[i]) : gain[i] * distance + shift[i];
         }
-        args.out.blend(n, c, s, result, BACKWARD ? T(args.beta) : T(0));
-    });
-}
-
-// By row: layer normalisation. A `group` of threads has a row, and reads it only once if it fits their registers.
-// Going back, dx = scale * (g - mean(g) - z * mean(g * z)), where g = W * dy.
-template <typename T, int V, bool BACKWARD>
-__global__ void __launch_bounds__(WIDEST_GROUP) normalize_rows(const __grid_constant__ Arguments args, int group) {
-    int64_t rows = args.N * args.S, per_block = blockDim.x / group;
-    int lane = threadIdx.x % group, spacing = group * V, chunk = spacing * DEPTH;
-    for (int64_t first_row = blockIdx.x * per_block; first_row < rows; first_row += gridDim.x * per_block) {
-        // A group past the last row repeats that one, to take part in the shuffles, and writes nothing.
-        int64_t wanted = first_row + threadIdx.x / group, row = smaller(wanted, rows - 1);
-        int64_t n = divide(row, args.S), s = row - n * args.S;
-        Statistics<T> statistics = {};
-        if (BACKWARD) statistics = args.statistics_of<T>(row);
-        if (!BACKWARD) statistics.mean = args.x.pack<T, 1>(n, 0, s).at[0];
-        Pack<T, V> x[DEPTH], g[DEPTH];
-        auto load = [&](int64_t start) {
-#pragma unroll
-            for (int k = 0; k < DEPTH; ++k) {
-                int64_t c = smaller(start + k * spacing, args.C - V);
-                x[k] = args.x.pack<T, V>(n, c, s);
-                if (BACKWARD) g[k] = args.dy.pack<T, V>(n, c, s);
-            }
-#pragma unroll
-            for (int k = 0; BACKWARD && k < DEPTH; ++k) {
-                Pack<T, V> W = args.W.pack<T, V>(smaller(start + k * spacing, args.C - V), 1);
-                for (int i = 0; i < V; ++i) {
-                    g[k].at[i] *= W.at[i];
-                    x[k].at[i] = (x[k].at[i] - statistics.mean) * statistics.scale;
-                }
-            }
-        };
-        Sums sums = {};
-        for (int64_t start = lane * V; start < args.C; start += chunk) {
-            load(start);
-#pragma unroll
-            for (int k = 0; k < DEPTH; ++k) {
-                if (start + k * spacing >= args.C) continue;
-                for (int i = 0; i < V; ++i) {
-                    double exact = double(x[k].at[i]) - statistics.mean;
-                    sums.add(BACKWARD ? Sums{g[k].at[i], g[k].at[i] * x[k].at[i]} : Sums{exact, exact * exact});
-                }
-            }
-        }
-        sums = sum_over(group, sums);
-        if (wanted >= rows) continue;
-        if (!BACKWARD) {
-            Moments found = moments(sums, statistics.mean, args.C);
-            statistics = {T(found.mean), 1 / sqrt(T(found.variance + args.epsilon))};
-            if (lane == 0) args.statistics_of<T>(row) = statistics;
-        }
-        T shift = T(sums.first) / T(args.C), slope = T(sums.second) / T(args.C);
-        for (int64_t start = lane * V; start < args.C; start += chunk) {
-            if (args.C > chunk) load(start);
-#pragma unroll
-            for (int k = 0; k < DEPTH; ++k) {
-                int64_t c = start + k * spacing;
-                if (c >= args.C) continue;
-                Pack<T, V> result;
-                if constexpr (BACKWARD) {
-                    for (int i = 0; i < V; ++i) {
-                        result.at[i] = statistics.scale * (g[k].at[i] - shift - x[k].at[i] * slope);
-                    }
-                } else {
-                    Pack<T, V> W = args.W.pack<T, V>(c, 1), b = args.b.pack<T, V>(c, 0);
-                    for (int i = 0; i < V; ++i) {
-                        result.at[i] = (x[k].at[i] - statistics.mean) * statistics.scale * W.at[i] + b.at[i];
-                    }
-                }
-                args.out.blend(n, c, s, result, BACKWARD ? T(args.beta) : T(0));
-            }
-        }
-    }
-}
-
-template <bool BACKWARD>
-int by_row(void* stream, const Arguments& args, const Normalization& layer, const View& dy, const View& out) {
-    if (!args.C) return cudaSuccess;
-    bool quads = has_quads({&layer.x, &dy, &out}, 1) && has_quads({&layer.W, &layer.b}, 0);
-    return with_pack(layer.x.dtype, quads, [&](auto zero, auto width) {
-        constexpr int V = decltype(width)::value;
-        int64_t needed = ceil_div(args.C, V * DEPTH);
-        int group = needed > WARP ? int(std::min<int64_t>(round_up(needed, WARP), WIDEST_GROUP)) : 1;
-        while (group < std::min<int64_t>(needed, WARP)) group *= 2;
-        int threads = group > WARP ? group : THREADS / 2;
-        unsigned blocks = blocks_for(args.N * args.S, threads / group);
-        return launch(normalize_rows<decltype(zero), V, BACKWARD>, blocks, threads, stream, args, group);
+        blend(args.out.pack<T, V>(n, c, s), result, BACKWARD ? T(args.beta) : T(0));
     });
 }
 
@@ -354,7 +182,7 @@ int by_channel(void* stream, Scratch* scratch, const Arguments& args, const Norm
                const View& out, bool sums) {
     const View& x = layer.x;
     bool is_layer = layer.over == OVER_CHANNELS, along_channels = is_layer || args.S == 1 || x.strides[1] == 1;
-    return with_pack(x.dtype, has_quads({&x, &dy, &out}, along_channels ? 1 : 2), [&](auto zero, auto width) {
+    return with_pack(x.dtype, has_packs<4>({&x, &dy, &out}, along_channels ? 1 : 2), [&](auto zero, auto width) {
         using T = decltype(zero);
         constexpr int V = decltype(width)::value;
         Tiling tiling(x, V, along_channels);

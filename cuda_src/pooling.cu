@@ -2,39 +2,11 @@
 // cover it, so it needs neither atomics nor a cleared result.
 #include "pooling.cuh"
 
+#include "halving.cuh"
+
 namespace {
 
 using namespace pooling;
-
-template <typename I>
-struct Arguments {
-    Points<I> points;  // of the result
-    Axis<I> axes[3];
-    Divisor<I> height, width;
-    Planes<I> x, y, indices, dx, dy, samples;
-    int rule;
-    double power, beta;
-
-    __device__ I flat(I d, I h, I w) const { return (d * axes[1].n + h) * axes[2].n + w; }
-    __device__ bool averages() const { return rule == POOL_MEAN || rule == POOL_PADDED_MEAN; }
-
-    template <typename T>
-    __device__ T divisor(I d, I h, I w) const {
-        return T(axes[0].divisor(rule, d)) * T(axes[1].divisor(rule, h)) * T(axes[2].divisor(rule, w));
-    }
-
-    // The elements of x, along one axis, in the window of an element of y.
-    template <typename T>
-    __device__ Range<I> window(const Point<I>& point, int axis) const {
-        const Axis<I>& along = axes[axis];
-        I i = point.at[axis];
-        if (along.windows == SLIDING_WINDOWS) return along.inside(along.sliding(i));
-        if (along.windows == ADAPTIVE_WINDOWS) return along.adaptive(i);
-        // An axis that was added to make up three has one window, and no sample.
-        T u = along.count > 1 ? samples.template as<T>()[samples.offset(point, 2 - axis, 0, 0)] : 0;
-        return along.fractional(i, u);
-    }
-};
 
 template <typename T>
 __device__ T to_power(T x, T power) {
@@ -71,7 +43,7 @@ __global__ void pool(const __grid_constant__ Arguments<I> args) {
                     for (int k = 0; k < ROWS * COLUMNS; ++k) {
                         if constexpr (RULE != POOL_MAX) {
                             result += RULE == POOL_NORM ? to_power(tile[k], T(args.power)) : tile[k];
-                        } else if (!(tile[k] <= result) && result == result) {  // The first NaN is highest.
+                        } else if (beats(tile[k], result)) {
                             result = tile[k];
                             place = args.flat(d, h + k / COLUMNS, w + k % COLUMNS);
                         }
@@ -197,6 +169,15 @@ int run(void* stream, const Pooling& pooling, const View& x, const View& y, cons
                              pooling.power,
                              beta};
         auto kernel = backward ? backward_for<T, I>(pooling) : forward_for<T, I>(pooling);
+        if constexpr (sizeof(I) == 4) {
+            int rank = halved_axes(pooling, large, small);
+            bool has_rule = pooling.rule != POOL_NORM && (backward || pooling.rule != POOL_CHOSEN);
+            if (rank && has_rule && has_packs<4>({&large}, 4) && has_packs<2>({&small, &indices}, 4)) {
+                auto halving = rank == 1 ? halving_for<1> : rank == 2 ? halving_for<2> : halving_for<3>;
+                kernel = halving(backward, indices.data != nullptr);
+                args.points = Points<I>(small, 2);
+            }
+        }
         return launch(kernel, blocks_for(args.points.size), THREADS, stream, args);
     };
     if (large.dtype == FLOAT32 && is_small(pooling, large, small, {&x, &y, &indices, &dx, &dy, &pooling.samples})) {

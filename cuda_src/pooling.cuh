@@ -161,6 +161,42 @@ struct Axis {
     }
 };
 
+template <typename I>
+struct Arguments {
+    Points<I> points;  // of the result
+    Axis<I> axes[3];
+    Divisor<I> height, width;
+    Planes<I> x, y, indices, dx, dy, samples;
+    int rule;
+    double power, beta;
+
+    __device__ I flat(I d, I h, I w) const { return (d * axes[1].n + h) * axes[2].n + w; }
+    __device__ bool averages() const { return rule == POOL_MEAN || rule == POOL_PADDED_MEAN; }
+
+    template <typename T>
+    __device__ T divisor(I d, I h, I w) const {
+        return T(axes[0].divisor(rule, d)) * T(axes[1].divisor(rule, h)) * T(axes[2].divisor(rule, w));
+    }
+
+    // The elements of x, along one axis, in the window of an element of y.
+    template <typename T>
+    __device__ Range<I> window(const Point<I>& point, int axis) const {
+        const Axis<I>& along = axes[axis];
+        I i = point.at[axis];
+        if (along.windows == SLIDING_WINDOWS) return along.inside(along.sliding(i));
+        if (along.windows == ADAPTIVE_WINDOWS) return along.adaptive(i);
+        // An axis that was added to make up three has one window, and no sample.
+        T u = along.count > 1 ? samples.template as<T>()[samples.offset(point, 2 - axis, 0, 0)] : 0;
+        return along.fractional(i, u);
+    }
+};
+
+// The first NaN is highest.
+template <typename T>
+__device__ bool beats(T rival, T best) {
+    return !(rival <= best) && best == best;
+}
+
 // Whether int32_t holds every position, offset and product, with room for the margins that the kernels add.
 inline bool is_small(const Pooling& pooling, const View& x, const View& y, std::initializer_list<const View*> views) {
     constexpr int64_t LIMIT = 1 << 30;

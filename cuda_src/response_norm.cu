@@ -53,7 +53,7 @@ __global__ void response_norm_backward(const __grid_constant__ Arguments args) {
         for (int i = 0; i < V; ++i) {
             total.at[i] = dy.at[i] * pow(base.at[i], T(-args.power)) - factor * x.at[i] * total.at[i];
         }
-        args.dx.blend(n, c, s, total, T(args.beta));
+        blend(args.dx.pack<T, V>(n, c, s), total, T(args.beta));
     };
     args.for_packs<V>((args.size - 1) / 2, args.size / 2, body);
 }
@@ -64,7 +64,7 @@ int quagga_response_norm(void* stream, const View* y, const View* bases, const V
                          double power, double shift) {
     const int64_t* shape = x->shape;
     Arguments args = {*x, *y, *bases, View{}, View{}, shape[0], shape[1], shape[2], size, scale, power, shift, 0};
-    return with_pack(x->dtype, has_quads({x, y, bases}, 2), [&](auto zero, auto width) {
+    return with_pack(x->dtype, has_packs<4>({x, y, bases}, 2), [&](auto zero, auto width) {
         constexpr int V = decltype(width)::value;
         unsigned blocks = blocks_for(args.N * args.C * args.S / V);
         return launch(response_norm<decltype(zero), V>, blocks, THREADS, stream, args);
@@ -75,7 +75,7 @@ int quagga_response_norm_backward(void* stream, const View* dx, const View* dy, 
                                   const View* x, int64_t size, double scale, double power, double beta) {
     const int64_t* shape = x->shape;
     Arguments args = {*x, *y, *bases, *dx, *dy, shape[0], shape[1], shape[2], size, scale, power, 0, beta};
-    return with_pack(x->dtype, has_quads({x, y, bases, dx, dy}, 2), [&](auto zero, auto width) {
+    return with_pack(x->dtype, has_packs<4>({x, y, bases, dx, dy}, 2), [&](auto zero, auto width) {
         constexpr int V = decltype(width)::value;
         unsigned blocks = blocks_for(args.N * args.C * args.S / V);
         return launch(response_norm_backward<decltype(zero), V>, blocks, THREADS, stream, args);

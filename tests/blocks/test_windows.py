@@ -8,6 +8,7 @@ import pytest
 from helpers import FLOATS, add_gradient, assert_same, constant, gradient_of, host, matrix, variable
 from oracle import compare, torch, transposed
 
+import pyquagga
 from pyquagga import Model, blocks
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
@@ -77,6 +78,40 @@ def test_one_number_serves_every_length_and_the_stride_is_the_kernel(check, rng,
     x = rng.standard_normal((2, 3, 5, 7, 8)[: 2 + rank])
     check(partial(blocks.MaxPoolingBlock, kernel_size=2), lambda x: of_rank("max_pool", rank)(x, 2), x)
     check(partial(blocks.MeanPoolingBlock, kernel_size=3), lambda x: of_rank("avg_pool", rank)(x, 3), x)
+
+
+def test_windows_that_halve_rows_of_quads(backend, rng, rank):
+    """On a card these have kernels of their own, in float32. Each gradient is assigned, then added to."""
+
+    def check(build, function, x):
+        block = compare(build, function, x, dtype="float")
+        once = host(gradient := getattr(block, "dL_dx", None) or block.dL_dmatrix)
+        block.bprop()
+        assert_same(gradient, 2 * once)
+        return block
+
+    x, mean = rng.standard_normal((3, 5, *(4, 6, 12)[-rank:])), of_rank("avg_pool", rank)
+    for kernel in [(2,) * rank, (1,) * (rank - 1) + (2,), (2,) + (1,) * (rank - 1)]:
+        theirs = partial(of_rank("max_pool", rank), kernel_size=kernel, return_indices=True)
+        pooling = check(partial(blocks.MaxPoolingBlock, kernel_size=kernel), theirs, x.round())
+        indices = torch.tensor(host(pooling.indices)).long()
+        z = rng.standard_normal(indices.shape)
+        check(
+            partial(blocks.MaxUnpoolingBlock, pooling=pooling), partial(unpool_to, x.shape, rank, indices), z
+        )
+        check(partial(blocks.MeanPoolingBlock, kernel_size=kernel), partial(mean, kernel_size=kernel), x)
+        check(
+            partial(blocks.UpsamplingBlock, scale_factor=kernel),
+            partial(F.interpolate, scale_factor=kernel),
+            z,
+        )
+
+
+def test_nan_and_infinity_in_halving_windows(backend):
+    x = constant([[[-np.inf, -np.inf, np.nan, np.nan, 1, np.nan, np.nan, np.inf]]])
+    block = run(blocks.MaxPoolingBlock(x, 2))
+    assert_same(block.output, [[[-np.inf, np.nan, np.nan, np.nan]]])
+    assert_same(block.indices, [[[0, 2, 5, 6]]])
 
 
 def test_the_first_nan_is_highest_and_padding_never_wins(backend):
@@ -338,8 +373,16 @@ def test_impossible_options_are_refused_at_construction(backend):
         blocks.MaxUnpoolingBlock(x, blocks.MeanPoolingBlock(x, kernel_size=1))
 
 
+def test_a_stride_too_long_for_32_bit_arithmetic(backend, rng):
+    options, x = {"kernel_size": 3, "stride": (2, 2**30), "padding": 1}, rng.standard_normal((2, 3, 7, 5))
+    theirs = partial(F.max_pool2d, **options, return_indices=True)
+    compare(partial(blocks.MaxPoolingBlock, **options), theirs, x, dtype="float")
+
+
 @pytest.mark.large
-def test_places_beyond_32_bits(backend):
+@pytest.mark.gpu
+def test_places_beyond_32_bits():
+    pyquagga.processor_type = "gpu"
     n, context = 2**31 + 2**12, Context.default()
     x = Matrix.empty(1, n)
     x[:, n - 3].fill(context, 5)
