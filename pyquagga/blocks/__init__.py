@@ -12,6 +12,7 @@ from pyquagga.blocks._concatenation import (
     SequentialHorizontalStackBlock,
     VerticalStackBlock,
 )
+from pyquagga.blocks._convolution import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
 from pyquagga.blocks._crf import CrfBlock, CrfDecodingBlock
 from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
@@ -38,6 +39,7 @@ from pyquagga.blocks._pooling import (
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
 from pyquagga.blocks._resampling import LpPoolingBlock, SubsamplingBlock, UpsamplingBlock
+from pyquagga.blocks._reshape import ReshapeBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
 from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
@@ -54,6 +56,7 @@ __all__ = [
     "BatchNormBlock",
     "ColSlicingBlock",
     "CompositeBlock",
+    "ConvolutionBlock",
     "CrfBlock",
     "CrfDecodingBlock",
     "DataBlock",
@@ -69,6 +72,7 @@ __all__ = [
     "LastSelectorBlock",
     "LayerNormBlock",
     "LocalResponseNormBlock",
+    "LocallyConnectedBlock",
     "LpPoolingBlock",
     "LstmBlock",
     "MaxPoolingBlock",
@@ -80,6 +84,7 @@ __all__ = [
     "PaddingBlock",
     "ParameterContainer",
     "RepeatBlock",
+    "ReshapeBlock",
     "RnnBlock",
     "RowSlicingBlock",
     "ScheduledSamplingBlock",
@@ -93,6 +98,7 @@ __all__ = [
     "SoftmaxCeBlock",
     "SseBlock",
     "SubsamplingBlock",
+    "TransposedConvolutionBlock",
     "UpsamplingBlock",
     "VerticalStackBlock",
 ]
