@@ -12,6 +12,7 @@ from helpers import (
     assert_same,
     constant,
     gradient_of,
+    host,
     matrix,
     variable,
 )
@@ -244,3 +245,23 @@ def test_long_sums_keep_their_digits(backend, rng, shape):
         blocks.BatchNormBlock, lambda W, b, x: F.batch_norm(x, None, None, W, b, True), *affine(rng, shape, 1)
     )
     check(blocks.LayerNormBlock, lambda W, b, x: F.layer_norm(x, shape[-1:], W, b), *affine(rng, shape, -1))
+
+
+def test_a_network_trains_through_batch_norm_and_saves_its_statistics(backend, rng, tmp_path):
+    class Normalized(pyquagga.Network):
+        image, label = pyquagga.Array(2, 4, 4), pyquagga.Label(2)
+        gain, shift = pyquagga.Parameter(2, init=1.0), pyquagga.Parameter(2, init=0.0)
+        mean, var = (pyquagga.Parameter(2, init=start, frozen=True) for start in (0.0, 1.0))
+        maps = pyquagga.Apply(blocks.BatchNormBlock, gain, shift, image, running_mean=mean, running_var=var)
+        pooled = pyquagga.Apply(blocks.MaxPoolingBlock, maps, 2)
+        means = pyquagga.Apply(blocks.MeanPoolingBlock, pooled, kernel_size=2)
+        loss = pyquagga.SoftmaxCe(pyquagga.Dense(pyquagga.Flatten(means), 2), label)
+
+    labels = np.arange(96) % 2
+    images = 50 + rng.standard_normal((96, 2, 4, 4)) + 4 * labels[:, None, None, None]
+    network = Normalized()
+    network.fit((images, labels), epochs=20, batch=20, lr=0.05, verbose=False)
+    network.save(tmp_path)
+    loaded = Normalized.load(tmp_path)
+    assert abs(host(loaded.parameters["mean.W"]) - 52).max() < 0.5
+    assert loaded.evaluate((images, labels))["accuracy"] == 1
