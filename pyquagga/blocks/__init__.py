@@ -34,8 +34,16 @@ from pyquagga.blocks._gradient_control import (
     NoGradientBlock,
 )
 from pyquagga.blocks._label_criteria import MultiLabelMarginBlock, NllBlock
+from pyquagga.blocks._max_pooling import (
+    AdaptiveMaxPoolingBlock,
+    FractionalMaxPoolingBlock,
+    MaxPoolingBlock,
+    MaxUnpoolingBlock,
+)
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
+from pyquagga.blocks._normalization import BatchNormBlock, LayerNormBlock, LocalResponseNormBlock
+from pyquagga.blocks._padding import PaddingBlock
 from pyquagga.blocks._parameters import ParameterContainer
 from pyquagga.blocks._pooling import (
     LastSelectorBlock,
@@ -46,6 +54,7 @@ from pyquagga.blocks._pooling import (
 )
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
+from pyquagga.blocks._resampling import LpPoolingBlock, SubsamplingBlock, UpsamplingBlock
 from pyquagga.blocks._reshape import ReshapeBlock
 from pyquagga.blocks._scaling import PReluBlock, ScaleBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
@@ -57,9 +66,11 @@ from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
 from pyquagga.blocks._sparse_dot import SparseDotBlock
 
 __all__ = [
+    "AdaptiveMaxPoolingBlock",
     "AddBlock",
     "ArgmaxBlock",
     "AttentionBlock",
+    "BatchNormBlock",
     "ColSlicingBlock",
     "CompositeBlock",
     "ConvolutionBlock",
@@ -69,6 +80,7 @@ __all__ = [
     "DotBlock",
     "DropoutBlock",
     "EuclideanBlock",
+    "FractionalMaxPoolingBlock",
     "GaussianNoiseBlock",
     "GradientBlock",
     "GradientClipBlock",
@@ -81,8 +93,13 @@ __all__ = [
     "L1CostBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
+    "LayerNormBlock",
+    "LocalResponseNormBlock",
     "LocallyConnectedBlock",
+    "LpPoolingBlock",
     "LstmBlock",
+    "MaxPoolingBlock",
+    "MaxUnpoolingBlock",
     "MeanPoolingBlock",
     "MultiLabelMarginBlock",
     "MultiplyBlock",
@@ -90,6 +107,7 @@ __all__ = [
     "NoGradientBlock",
     "NonlinearityBlock",
     "PReluBlock",
+    "PaddingBlock",
     "ParameterContainer",
     "RepeatBlock",
     "ReshapeBlock",
@@ -109,6 +127,8 @@ __all__ = [
     "SoftmaxCeBlock",
     "SparseDotBlock",
     "SseBlock",
+    "SubsamplingBlock",
     "TransposedConvolutionBlock",
+    "UpsamplingBlock",
     "VerticalStackBlock",
 ]
