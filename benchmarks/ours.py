@@ -11,18 +11,22 @@ import numpy as np
 
 import pyquagga
 from benchmarks import timing
-from benchmarks.workloads import LEARNING_RATE, Mlp, OwnCell, Problem, Recurrent
+from benchmarks.workloads import LEARNING_RATE, Convnet, Mlp, OwnCell, Problem, Recurrent
 from pyquagga.blocks import (
     AddBlock,
+    BatchNormBlock,
     CompositeBlock,
+    ConvolutionBlock,
     DotBlock,
     DropoutBlock,
     GruBlock,
     HorizontalStackBlock,
     LstmBlock,
+    MaxPoolingBlock,
     MultiplyBlock,
     NonlinearityBlock,
     ParameterContainer,
+    ReshapeBlock,
     RowSlicingBlock,
     SequencerBlock,
     SequentialHorizontalStackBlock,
@@ -148,9 +152,28 @@ def _mlp(spec: Mlp, p: ParameterContainer, problem: Problem) -> list[Any]:
     return [*blocks, SoftmaxCeBlock(x, _constant(problem.labels), reduction="mean")]
 
 
+def _convnet(spec: Convnet, p: ParameterContainer, problem: Problem) -> list[Any]:
+    blocks: list[Any] = []
+    x = _constant(problem.inputs)
+    for stage in spec.stages:
+        blocks.append(ConvolutionBlock(p[f"convolution{stage}.W"], None, x, padding=1))
+        blocks.append(BatchNormBlock(p[f"norm{stage}.W"], p[f"norm{stage}.b"], blocks[-1].output))
+        blocks.append(NonlinearityBlock(blocks[-1].output, "relu"))
+        blocks.append(MaxPoolingBlock(blocks[-1].output, 2))
+        x = blocks[-1].output
+    blocks.append(ReshapeBlock(x, (spec.batch, spec.features)))
+    blocks.append(DotBlock(p["output.W"], p["output.b"], blocks[-1].output))
+    return [*blocks, SoftmaxCeBlock(blocks[-1].output, _constant(problem.labels), reduction="mean")]
+
+
 def _constant(values: Any) -> Connector:
     return Connector(Matrix.from_npa(np.ascontiguousarray(values)))
 
 
 # Each returns its blocks in order, ending with the loss.
-_BUILDERS: dict[type, Callable[..., list[Any]]] = {Recurrent: _recurrent, OwnCell: _own_cell, Mlp: _mlp}
+_BUILDERS: dict[type, Callable[..., list[Any]]] = {
+    Recurrent: _recurrent,
+    OwnCell: _own_cell,
+    Mlp: _mlp,
+    Convnet: _convnet,
+}

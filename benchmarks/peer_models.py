@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.workloads import Mlp, OwnCell, Problem, Recurrent
+from benchmarks.workloads import Convnet, Mlp, OwnCell, Problem, Recurrent
 
 _Weights = dict[str, Any]
 
@@ -20,6 +20,9 @@ def build(problem: Problem, device: str, split: bool) -> tuple[Any, Any, Any]:
     with torch.device(device), torch.no_grad():
         model = _BUILDERS[type(problem.workload)](problem.workload, weights, split)
     inputs, labels = torch.from_numpy(problem.inputs), torch.from_numpy(problem.labels)
+    if isinstance(problem.workload, Convnet):  # The layout that cuDNN's tensor-core kernels want.
+        model = model.to(memory_format=torch.channels_last)
+        return model, inputs.to(device, memory_format=torch.channels_last), labels.long().flatten().to(device)
     if not isinstance(problem.workload, Mlp):  # Time first, which spares a transposition.
         inputs, labels = inputs.T.long(), labels.T
     return model, inputs.contiguous().to(device), labels.long().flatten().to(device)
@@ -103,6 +106,17 @@ def _mlp(spec: Mlp, weights: _Weights, split: bool) -> Any:
     return nn.Sequential(*modules[:-1])
 
 
+def _convnet(spec: Convnet, weights: _Weights, split: bool) -> Any:
+    modules = []
+    for stage, (inputs, outputs) in enumerate(itertools.pairwise(spec.planes)):
+        convolution, norm = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)
+        convolution.weight.copy_(weights[f"convolution{stage}.W"])
+        norm.weight.copy_(weights[f"norm{stage}.W"])
+        norm.bias.copy_(weights[f"norm{stage}.b"])
+        modules += [convolution, norm, nn.ReLU(), nn.MaxPool2d(2)]
+    return nn.Sequential(*modules, nn.Flatten(), _linear(weights, "output"))
+
+
 def _embedding(weights: _Weights) -> Any:
     module = nn.Embedding(*weights["embedding"].shape)
     module.weight.copy_(weights["embedding"])
@@ -117,4 +131,9 @@ def _linear(weights: _Weights, name: str) -> Any:
     return module
 
 
-_BUILDERS: dict[type, Callable[..., Any]] = {Recurrent: _recurrent, OwnCell: Unrolled, Mlp: _mlp}
+_BUILDERS: dict[type, Callable[..., Any]] = {
+    Recurrent: _recurrent,
+    OwnCell: Unrolled,
+    Mlp: _mlp,
+    Convnet: _convnet,
+}

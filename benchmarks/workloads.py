@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 LEARNING_RATE = 1e-3
 
-Shapes = dict[str, tuple[int, int]]
+Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,39 @@ class Mlp:
         return features, rng.integers(0, self.widths[-1], (self.batch, 1), np.int32)
 
 
-Workload = Recurrent | OwnCell | Mlp
+@dataclass(frozen=True)
+class Convnet:
+    """Stages of a 3 × 3 convolution, batch normalisation, ReLU and 2 × 2 max pooling, and a dense layer.
+
+    `planes` starts with the image's. The convolutions have no bias, which normalisation would cancel.
+    """
+
+    planes: tuple[int, ...]
+    side: int
+    classes: int
+    batch: int
+
+    @property
+    def stages(self) -> range:
+        return range(len(self.planes) - 1)
+
+    @property
+    def features(self) -> int:
+        return self.planes[-1] * (self.side >> len(self.stages)) ** 2
+
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        for stage, (inputs, outputs) in enumerate(itertools.pairwise(self.planes)):
+            shapes[f"convolution{stage}.W"] = (outputs, inputs, 3, 3)
+            shapes |= {f"norm{stage}.W": (outputs,), f"norm{stage}.b": (outputs,)}
+        return shapes | {"output.W": (self.features, self.classes), "output.b": (1, self.classes)}
+
+    def draw_batch(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        images = rng.standard_normal((self.batch, self.planes[0], self.side, self.side), np.float32)
+        return images, rng.integers(0, self.classes, (self.batch, 1), np.int32)
+
+
+Workload = Recurrent | OwnCell | Mlp | Convnet
 
 WORKLOADS: dict[str, Workload] = {
     "char-small": Recurrent(65, 64, layers=2, hidden=128, batch=50, steps=50),
@@ -120,6 +152,7 @@ WORKLOADS: dict[str, Workload] = {
     "gru": Recurrent(65, 128, layers=2, hidden=512, batch=64, steps=128, cell="gru"),
     "own-cell": OwnCell(65, 128, hidden=256, batch=64, steps=100),
     "mlp": Mlp(widths=(784, 1024, 512, 10), dropouts=(0.2, 0.5, 0.5), batch=1024),
+    "convnet": Convnet(planes=(3, 64, 128, 256), side=32, classes=10, batch=128),
 }
 
 

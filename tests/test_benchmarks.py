@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import comparison, kernels, ours, step, sweep
+from benchmarks import blocks, comparison, kernels, ours, step, sweep
 from benchmarks.forms import CPU_FORMS, Form, gpu_forms
 from benchmarks.timing import Measurement
-from benchmarks.workloads import WORKLOADS, Mlp, Problem
+from benchmarks.workloads import WORKLOADS, Convnet, Mlp, Problem
 
 torch = pytest.importorskip("torch")
 peer = pytest.importorskip("benchmarks.peer")
@@ -21,6 +21,8 @@ peer = pytest.importorskip("benchmarks.peer")
 def tiny(workload):
     if isinstance(workload, Mlp):  # Without dropout, whose masks differ between the libraries.
         return Mlp(widths=(9, 8, 7, 4), dropouts=(0, 0, 0), batch=6)
+    if isinstance(workload, Convnet):
+        return Convnet(planes=(3, 4, 5), side=8, classes=4, batch=6)
     return replace(workload, vocabulary=11, embedding=5, hidden=6, batch=3, steps=4)
 
 
@@ -183,3 +185,14 @@ def test_kernels_are_ranked_by_their_time_a_step():
         ["1 others", "1", "1.0", "1.0", "10%"],
         ["total", "4", "10.0", "2.5", "100%"],
     ]
+
+
+def test_every_block_is_timed_beside_pytorch(backend, capsys, monkeypatch):
+    monkeypatch.setattr(blocks, "_SECONDS_A_RUN", 1e-9)
+    monkeypatch.setattr(blocks, "_RUNS", 1)
+    for module, name in ((torch.backends.cuda.matmul, "allow_tf32"), (torch.backends.cudnn, "benchmark")):
+        monkeypatch.setattr(module, name, getattr(module, name))
+    assert blocks.main(["--device", backend, "--megabytes", "0.01"]) == 0
+    rows = {name: cells for name, *cells in map(str.split, capsys.readouterr().out.strip().splitlines()[6:])}
+    assert rows.keys() == pytest.importorskip("benchmarks.block_cases").CASES.keys()
+    assert all(float(cells[0]) <= float(cells[1]) for cells in rows.values())

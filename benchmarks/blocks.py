@@ -1,0 +1,165 @@
+"""Time each block's forward and backward pass on the GPU, beside the CPU backend's and PyTorch's."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import importlib
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pyquagga
+from benchmarks import report, timing
+from benchmarks.comparison import prepare
+from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.cuda._memory import release_idle_memory
+from pyquagga.matrix import Matrix
+
+if TYPE_CHECKING:
+    from benchmarks.block_cases import Case
+
+_RUNS = 3
+_SECONDS_A_RUN = 0.004
+_COLUMNS = ("forward", "both", "PyTorch forward", "PyTorch both", "CPU both", "speed-up", "of copy")
+
+_Arrays = list[NDArray[Any]]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    device, facts = prepare(args.device, with_peer=True)
+    cases: dict[str, Case] = importlib.import_module("benchmarks.block_cases").CASES
+    for name in set(args.blocks) - cases.keys():
+        raise SystemExit(f"{name!r} is not one of {', '.join(cases)}")
+    pyquagga.precision = "tf32"
+    # Positive, so that roots and logarithms are defined.
+    numbers = np.random.default_rng(0).random(int(args.megabytes * 1e6 / 4), np.float32) + 0.01
+    copying = _copy_rate(device, numbers)
+    report.print_facts(facts)
+    print(
+        f"\nMilliseconds for {args.megabytes:g} MB of input in 'tf32'. A copy moves {copying / 1e6:,.0f} GB/s."
+    )
+    print("The speed-up is of both passes, and the share of the copy's rate is the forward pass's.\n")
+    _print_row("", _COLUMNS)
+    failures = 0
+    for name in args.blocks or cases:
+        try:
+            _print_row(name, _measure(cases[name], device, numbers, copying, args.cpu))
+        except Exception as error:  # The other blocks may still be timed.
+            print(f"{name}: {timing.describe(error).error}", flush=True)
+            failures += 1
+    return int(failures > 0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.blocks", description=__doc__)
+    add = parser.add_argument
+    add("blocks", nargs="*", metavar="BLOCK", help="default: all")
+    add("--device", choices=("cpu", "gpu"), help="default: the GPU if it is usable")
+    add("--megabytes", type=float, default=256, help="of each block's x; default: %(default)s")
+    add("--no-cpu", dest="cpu", action="store_false", help="leave out the CPU backend, which takes minutes")
+    return parser
+
+
+def _print_row(name: str, cells: Sequence[str]) -> None:
+    print(
+        f"{name:16}",
+        *(cell.rjust(len(title) + 2) for cell, title in zip(cells, _COLUMNS, strict=True)),
+        flush=True,
+    )
+
+
+def _measure(case: Case, device: str, numbers: NDArray[Any], copying: float, with_cpu: bool) -> list[str]:
+    variables, targets = _operands(case, numbers)
+    forward, both, traffic = _ours(case, device, variables, targets)
+    theirs = _theirs(case, device, variables, targets)
+    on_cpu = f"{_ours(case, 'cpu', variables, targets)[1]:.1f}" if with_cpu and device == "gpu" else "-"
+    share = f"{traffic / forward / copying:.0%}" if case.streams else "-"
+    return [*(f"{ms:.3f}" for ms in (forward, both, *theirs)), on_cpu, f"{theirs[1] / both:.2f}", share]
+
+
+def _operands(case: Case, numbers: NDArray[Any]) -> tuple[_Arrays, _Arrays]:
+    """Those that have gradients, and any target."""
+    shape = (max(numbers.size // math.prod(case.sample), 2), *case.sample)
+    *weights, x = (
+        numbers[: math.prod(each)].reshape(each)
+        if math.prod(each) <= numbers.size
+        else np.resize(numbers, each)
+        for each in (*case.weights, shape)
+    )
+    classes = np.arange(len(x), dtype=np.int32)[:, None] % x.shape[-1]
+    return [*weights, x], {None: [], "real": [x], "class": [classes]}[case.target]
+
+
+def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float, int]:
+    """Also gives the bytes that a forward pass must read and write."""
+    pyquagga.processor_type = device
+    gc.collect()
+    release_idle_memory()
+    context, inputs = Context.default(), [Connector(Matrix.from_npa(each), 0) for each in variables]
+    block = case.ours(*inputs, *map(Matrix.from_npa, targets))
+    output = getattr(block, "output", None)
+    model, slope = pyquagga.Model([block]), output and output.register_usage(0, 0)[1]
+
+    def backward() -> None:
+        for each in inputs:
+            each.fprop()
+        model.bprop()
+
+    forward = _clock(model.fprop, context.synchronize)
+    if slope is not None:
+        slope.fill(context, 1.0)
+    traffic = sum(each.nbytes for each in (*variables, *targets)) + (4 * output.nelems if output else 0)
+    return forward, forward + _clock(backward, context.synchronize), traffic
+
+
+def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float]:
+    import torch
+
+    place, wait = ("cuda", torch.cuda.synchronize) if device == "gpu" else ("cpu", lambda: None)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    inputs = [torch.from_numpy(each).to(place).requires_grad_() for each in variables]
+    given = [torch.from_numpy(each).to(place) for each in targets]
+    given = [each[:, 0].long() for each in given] if case.target == "class" else given
+    forward = _clock(lambda: case.theirs(*inputs, *given), wait)
+    output = case.theirs(*inputs, *given)
+    slope = torch.ones_like(output)
+    return forward, forward + _clock(
+        lambda: torch.autograd.grad(output, inputs, slope, retain_graph=True), wait
+    )
+
+
+def _copy_rate(device: str, numbers: NDArray[Any]) -> float:
+    """Bytes read and written in a millisecond."""
+    import torch
+
+    source = torch.from_numpy(numbers).to("cuda" if device == "gpu" else "cpu")
+    target, wait = torch.empty_like(source), torch.cuda.synchronize if device == "gpu" else lambda: None
+    return 2 * numbers.nbytes / _clock(lambda: target.copy_(source), wait)
+
+
+def _clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
+    """Milliseconds a call, in the median run."""
+
+    def run(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    run(3)  # to trace and capture
+    calls = math.ceil(_SECONDS_A_RUN / run(1))
+    return 1e3 * statistics.median(run(calls) for _ in range(_RUNS))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
