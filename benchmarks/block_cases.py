@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch.nn import functional as F
 
 from pyquagga import blocks
+from pyquagga.matrix import Matrix
+
+F = torch.nn.functional
 
 Shape = tuple[int, ...]
 
@@ -21,7 +24,7 @@ _ROW, _IMAGE, _VOLUME, _SEQUENCE = (1024,), (64, 32, 32), (16, 16, 16, 16), (256
 class Case:
     """Both functions take the `weights`, then a batch of x, then any `target`.
 
-    A target is like x if 'real', and if 'class' has an id for each row.
+    A target is like x if 'real'. For each row, 'class' has a column, 'labels' a set of two, and 'rows' two rows.
     """
 
     sample: Shape
@@ -55,6 +58,20 @@ def _locally_connected(W: Any, b: Any, x: Any) -> Any:
     return y.unflatten(2, b.shape[1:]) + b
 
 
+class _Unpooling(blocks.CompositeBlock):
+    def __init__(self, x: Any) -> None:
+        pooling = blocks.MaxPoolingBlock(x, 2)
+        self.output = blocks.MaxUnpoolingBlock(pooling.output, pooling).output
+
+
+def _sparse_dot(W: Any, rows: Any) -> Any:
+    return blocks.SparseDotBlock(W, None, rows, Matrix.from_npa(np.ones(rows.shape, np.float32)))
+
+
+def _embedding_bag(W: Any, rows: Any) -> Any:
+    return F.embedding_bag(rows, W, mode="sum", per_sample_weights=W.new_ones(rows.shape))
+
+
 _FUNCTIONS = ("logsigmoid", "hardtanh", "relu", "relu6", "leaky_relu", "elu", "softplus", "softshrink")
 
 CASES = {
@@ -78,6 +95,7 @@ CASES = {
     "kl-div": _criterion(blocks.KlDivBlock, lambda x, y: F.kl_div(x, y, reduction="sum") / x.numel()),
     "l1-cost": _criterion(blocks.L1CostBlock, partial(torch.linalg.vector_norm, ord=1), None),
     "nll": Case(_ROW, blocks.NllBlock, F.nll_loss, target="class"),
+    "multi-label": Case(_ROW, blocks.MultiLabelMarginBlock, F.multilabel_margin_loss, target="labels"),
     "batch-norm": Case(
         _IMAGE, blocks.BatchNormBlock, lambda W, b, x: F.batch_norm(x, None, None, W, b, True), ((64,), (64,))
     ),
@@ -88,6 +106,9 @@ CASES = {
     "max-pool": _windows(blocks.MaxPoolingBlock, F.max_pool2d, 2),
     "max-pool-3d": Case(
         _VOLUME, partial(blocks.MaxPoolingBlock, kernel_size=2), partial(F.max_pool3d, kernel_size=2)
+    ),
+    "pool-and-unpool": Case(
+        _IMAGE, _Unpooling, lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)
     ),
     "mean-pool": _windows(blocks.MeanPoolingBlock, F.avg_pool2d, kernel_size=2),
     "lp-pool": _windows(blocks.LpPoolingBlock, F.lp_pool2d, 2, 2),
@@ -104,6 +125,10 @@ CASES = {
     "upsampling": _windows(blocks.UpsamplingBlock, F.interpolate, scale_factor=2),
     "padding": _windows(blocks.PaddingBlock, F.pad, (2, 2, 2, 2), mode="reflect"),
     "dot": Case(_ROW, blocks.DotBlock, lambda W, b, x: torch.addmm(b, x, W), ((1024, 1024), _ROW)),
+    "sparse-dot": Case(_ROW, _sparse_dot, _embedding_bag, target="rows"),
+    "lookup": Case(
+        _ROW, partial(blocks.RowSlicingBlock, stack=True), lambda W, rows: F.embedding(rows, W), target="rows"
+    ),
     "euclidean": Case(_ROW, blocks.EuclideanBlock, lambda W, x: torch.cdist(x, W.T), ((1024, 16),)),
     "convolution-1d": _convolution(_SEQUENCE, blocks.ConvolutionBlock, F.conv1d),
     "convolution-2d": _convolution(_IMAGE, blocks.ConvolutionBlock, F.conv2d),

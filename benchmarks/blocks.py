@@ -45,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     copying = _copy_rate(device, numbers)
     report.print_facts(facts)
     print(
-        f"\nMilliseconds for {args.megabytes:g} MB of input in 'tf32'. A copy moves {copying / 1e6:,.0f} GB/s."
+        f"\nMilliseconds for {args.megabytes:g} MB of input in 'tf32'. "
+        f"A copy moves {copying / 1e6:,.0f} GB/s."
     )
     print("The speed-up is of both passes, and the share of the copy's rate is the forward pass's.\n")
     _print_row("", _COLUMNS)
@@ -95,8 +96,18 @@ def _operands(case: Case, numbers: NDArray[Any]) -> tuple[_Arrays, _Arrays]:
         else np.resize(numbers, each)
         for each in (*case.weights, shape)
     )
-    classes = np.arange(len(x), dtype=np.int32)[:, None] % x.shape[-1]
-    return [*weights, x], {None: [], "real": [x], "class": [classes]}[case.target]
+    return [*weights, x], [] if case.target is None else [_target(case.target, x)]
+
+
+def _target(kind: str, x: NDArray[Any]) -> NDArray[Any]:
+    if kind == "real":
+        return x
+    ids = np.random.default_rng(0).integers(
+        x.shape[0 if kind == "rows" else 1], size=(len(x), 2), dtype=np.int32
+    )
+    if kind == "labels":
+        return np.pad(ids, [(0, 0), (0, x.shape[1] - 2)], constant_values=-1)
+    return ids[:, :1] if kind == "class" else ids
 
 
 def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float, int]:
@@ -125,10 +136,12 @@ def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tu
     import torch
 
     place, wait = ("cuda", torch.cuda.synchronize) if device == "gpu" else ("cpu", lambda: None)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    if device == "gpu":
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+        torch.backends.cudnn.benchmark = True
     inputs = [torch.from_numpy(each).to(place).requires_grad_() for each in variables]
     given = [torch.from_numpy(each).to(place) for each in targets]
-    given = [each[:, 0].long() for each in given] if case.target == "class" else given
+    given = [each if each.is_floating_point() else each.long().squeeze(1) for each in given]
     forward = _clock(lambda: case.theirs(*inputs, *given), wait)
     output = case.theirs(*inputs, *given)
     slope = torch.ones_like(output)

@@ -190,8 +190,6 @@ def test_kernels_are_ranked_by_their_time_a_step():
 def test_every_block_is_timed_beside_pytorch(backend, capsys, monkeypatch):
     monkeypatch.setattr(blocks, "_SECONDS_A_RUN", 1e-9)
     monkeypatch.setattr(blocks, "_RUNS", 1)
-    for module, name in ((torch.backends.cuda.matmul, "allow_tf32"), (torch.backends.cudnn, "benchmark")):
-        monkeypatch.setattr(module, name, getattr(module, name))
     assert blocks.main(["--device", backend, "--megabytes", "0.01"]) == 0
     rows = {name: cells for name, *cells in map(str.split, capsys.readouterr().out.strip().splitlines()[6:])}
     assert rows.keys() == pytest.importorskip("benchmarks.block_cases").CASES.keys()

@@ -8,7 +8,17 @@ import re
 import numpy as np
 import pytest
 
-from examples import attention, autoencoder, bidirectional, mnist, own_block, own_cell, raw_cuda, second_order
+from examples import (
+    attention,
+    autoencoder,
+    bidirectional,
+    convnet,
+    mnist,
+    own_block,
+    own_cell,
+    raw_cuda,
+    second_order,
+)
 
 
 @pytest.fixture
@@ -118,3 +128,14 @@ def test_hessian_vector_products_find_the_largest_eigenvalue(backend, rng):
     # At W = 0 tanh has slope 1 and no curvature, so the Hessian is that of least squares.
     x, y = rng.standard_normal((20, 3)) * [1, 2, 3], rng.standard_normal((20, 2))
     assert second_order.sharpness(x, y) == pytest.approx(np.linalg.eigvalsh(2 * x.T @ x / 20)[-1], rel=1e-4)
+
+
+def test_the_convolutional_network_is_scored_on_the_last_fifth(backend, rng, tmp_path, capsys):
+    digits = rng.integers(2, size=40)
+    images = rng.integers(50, size=(40, 28, 28))
+    images[np.arange(40), 5 + 16 * digits] = 255
+    digits[-2:] ^= 1  # So that a model that is right scores 75%.
+    (tmp_path / "t10k-images-idx3-ubyte").write_bytes(idx(images))
+    (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(digits))
+    convnet.main([str(tmp_path), "--epochs", "30", "--device", backend])
+    assert reported("held-out accuracy", capsys.readouterr().out) == [0.75]

@@ -5,20 +5,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar, SupportsIndex
+from typing import ClassVar, SupportsIndex
 
 from pyquagga import _tracing
-from pyquagga.blocks._block import Block, Input
+from pyquagga.blocks._block import Input
+from pyquagga.blocks._windows import PerAxis, SpatialBlock
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._convolution import Convolution, Sliding
 from pyquagga.matrix._shape_element import derive
 
-PerAxis = SupportsIndex | Sequence[SupportsIndex]
 
-_LARGEST_OPTION = (1 << 31) - 1
-
-
-class _Filtering(Block):
+class _Filtering(SpatialBlock):
     """Filters that slide over x. The transposed block turns this round, and slides them over its output."""
 
     _filter_shape: ClassVar[str] = "(O, C, *kernel)"
@@ -54,7 +51,7 @@ class _Filtering(Block):
             )
         self._keep = None
         self._channels_last, self._kernel = channels_last, self.W.shape[-self._rank :]
-        self._sliding = Sliding(*map(self._per_axis, Sliding._fields, sliding, (1, 0, 1)))
+        self._sliding = Sliding(*map(self._per_axis, Sliding._fields, sliding, [self._rank] * 3, (1, 0, 1)))
 
     def fprop(self) -> None:
         self._forward(self.W, self.b, self.x, self.output._matrix)
@@ -128,20 +125,6 @@ class _Filtering(Block):
     def _bias_shape(self) -> tuple[int, ...]:
         return self._arranged(self.output._matrix).shape[-1:]
 
-    def _per_axis(self, name: str, given: Any, least: int) -> tuple[int, ...]:
-        try:
-            values = tuple(
-                map(operator.index, given if isinstance(given, Sequence) else [given] * self._rank)
-            )
-        except TypeError:
-            values = ()
-        if len(values) != self._rank or not all(least <= value <= _LARGEST_OPTION for value in values):
-            raise self._error(
-                f"{name} must be a whole number from {least} to below 2³¹, "
-                f"or one for each of the {self._rank} dimensions of W {self.W.shape}, not {given!r}"
-            )
-        return values
-
     def _convolution(self, W: Matrix, image: Matrix, grid: Matrix) -> Convolution:
         self._check_shapes()
         return Convolution(self.context, self._precision, self._sliding, self._filters(W), image, grid)
@@ -211,7 +194,7 @@ class TransposedConvolutionBlock(_Filtering):
         device_id: SupportsIndex | None = None,
     ) -> None:
         super().__init__(W, b, x, (stride, padding, dilation), False, device_id)
-        self._extra = self._per_axis("output_padding", output_padding, 0)
+        self._extra = self._per_axis("output_padding", output_padding, self._rank, least=0)
         if any(map(operator.ge, self._extra, map(max, self._sliding.stride, self._sliding.dilation))):
             raise self._error(
                 f"output_padding {self._extra} must be below stride {self._sliding.stride} "

@@ -55,13 +55,14 @@ class BatchNormBlock(_Standardizing, Modes):
 
     Training uses the batch's mean and biased variance, and moves `running_mean` and `running_var` by
     `momentum` towards that mean and the unbiased variance. A batch with one value in each channel has no
-    such variance, and moves neither. Testing uses the running values.
+    such variance, and raises ValueError. Testing uses the running values.
 
     They are (C,), and start at 0 and 1 unless given, as Matrices or frozen parameters, to be updated in
     place. The block's state includes them, unless they are parameters.
     """
 
     capturable = True
+    _forgets_output = True
 
     momentum = TrackedAttribute[float]()
 
@@ -92,10 +93,16 @@ class BatchNormBlock(_Standardizing, Modes):
         self._check_shapes()
         self._expect("running_mean", self.running_mean, self.x.shape[1:2])
         self._expect("running_var", self.running_var, self.x.shape[1:2])
+        if self.training_mode and math.prod(self.x._shape_across(1)) == 1:
+            raise self._error(
+                f"x of shape {self.x.shape} has one value in each channel, and so no variance; "
+                "train on larger batches, or call set_testing_mode()"
+            )
         self._over._set("batch" if self.training_mode else "history")
-        is_lone = self.training_mode and math.prod(self.x._shape_across(1)) == 1
-        running = () if is_lone else (self.running_mean, self.running_var)
-        momentum = self._number("momentum", self.momentum, most=1)
+        running, momentum = (
+            (self.running_mean, self.running_var),
+            self._number("momentum", self.momentum, most=1),
+        )
         self._latest().forward(self.context, self.output._matrix, running, momentum)
         self.output.fprop()
 

@@ -21,18 +21,7 @@ PerAxis = SupportsIndex | Sequence[SupportsIndex]
 _LARGEST_OPTION = (1 << 31) - 1
 
 
-class WindowedBlock(Block):
-    _windows: Windows
-
-    def _rank_of(self, x: Matrix, *options: object) -> int:
-        rank = next((len(each) for each in options if isinstance(each, (tuple, list))), x.ndim - 2)
-        if not 1 <= rank <= 3 or x.ndim - rank not in (1, 2):
-            raise self._error(
-                f"windows in {max(rank, 0)} dimensions do not fit an input of shape {x.shape}: it needs a "
-                "batch, channels and 1 to 3 lengths, or no batch if an option has a number for each length"
-            )
-        return rank
-
+class SpatialBlock(Block):
     def _per_axis(self, name: str, given: Any, rank: int, least: int = 1) -> tuple[int, ...]:
         try:
             values = tuple(map(operator.index, given if isinstance(given, (tuple, list)) else [given] * rank))
@@ -44,6 +33,19 @@ class WindowedBlock(Block):
                 f"or one for each of the {rank} dimensions, not {given!r}"
             )
         return values
+
+
+class WindowedBlock(SpatialBlock):
+    _windows: Windows
+
+    def _rank_of(self, x: Matrix, *options: object) -> int:
+        rank = next((len(each) for each in options if isinstance(each, (tuple, list))), x.ndim - 2)
+        if not 1 <= rank <= 3 or x.ndim - rank not in (1, 2):
+            raise self._error(
+                f"windows in {max(rank, 0)} dimensions do not fit an input of shape {x.shape}: it needs a "
+                "batch, channels and 1 to 3 lengths, or no batch if an option has a number for each length"
+            )
+        return rank
 
     def _slide(
         self,

@@ -1,5 +1,6 @@
 """Batch, layer and local response normalisation, against PyTorch."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -163,10 +164,15 @@ def test_the_gradient_is_that_of_the_latest_forward_pass_whatever_the_mode_is_no
 def test_a_batch_without_a_variance_leaves_the_running_statistics(backend, rows):
     block = blocks.BatchNormBlock(None, matrix([7, 8]), x := variable([[1, 2], [3, 4]]))
     x.nrows = rows
-    block.fprop()
-    assert_same(block.output, np.tile([7, 8], (rows, 1)))
+    with (
+        pytest.raises(ValueError, match=r"\(1, 2\) has one value in each channel") if rows else nullcontext()
+    ):
+        block.fprop()
     assert_same(block.running_mean, [0, 0])
     assert_same(block.running_var, [1, 1])
+    block.set_testing_mode()
+    block.fprop()
+    assert_close(block.output, np.tile([7 + 0.999995, 8 + 2 * 0.999995], (rows, 1)))
 
 
 def test_each_step_of_a_sequence_saves_its_own_running_statistics(backend):
