@@ -24,7 +24,7 @@ _ROW, _IMAGE, _VOLUME, _SEQUENCE = (1024,), (64, 32, 32), (16, 16, 16, 16), (256
 class Case:
     """Both functions take the `weights`, then a batch of x, then any `target`.
 
-    A target is like x if 'real'. For each row, 'class' has a column, 'labels' a set of two, and 'rows' two rows.
+    A target is like x if 'real'. For each row, 'class' names a column, 'labels' two, and 'rows' two rows.
     """
 
     sample: Shape
