@@ -2,10 +2,11 @@
 # make demo    train a language model on TEXT=file, by default Python's language reference, and sample it
 # make test    run the tests; ARGS="-k lstm" goes to pytest
 # make lint    run ruff and mypy
+# make wheel   build a wheel for all cards, and an sdist, into dist/; NVCC must be CUDA 12's
 # make clean   remove what was built, but neither .venv nor trained models
 #
-# demo, test and lint install into .venv. With PYTHON=/path/to/python they use that interpreter and its
-# packages instead, and need no network.
+# demo, test, lint and wheel install into .venv. With PYTHON=/path/to/python they use that interpreter and
+# its packages instead, and need no network.
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BASE_PYTHON ?= python3
@@ -24,8 +25,11 @@ endif
 
 ON_GPU = $(PYTHON) -c 'import pyquagga, sys; sys.exit(pyquagga.processor_type != "gpu")' 2>/dev/null
 
-.PHONY: kernels demo test lint clean
+.PHONY: kernels demo test lint wheel clean
 .DELETE_ON_ERROR:
+
+# Where no card will run the kernels, one architecture saves minutes.
+demo test lint wheel: export CARDLESS_ARCHS := 80
 
 kernels:
 	@$(MAKE) --no-print-directory -C cuda_src $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
@@ -41,6 +45,13 @@ lint: $(FOR_LINT)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+
+# Kernels from CUDA 12 run under the drivers of 12 and 13 alike; those from 13 need driver 580.
+# setuptools never empties build/lib, so files that have left the source would stay in the wheel.
+wheel: $(FOR_LINT)
+	@$(or $(NVCC),nvcc) --version | grep -q 'release 12\.' || { echo "Set NVCC to the nvcc of CUDA 12." >&2; exit 1; }
+	rm -rf build/lib build/lib.*
+	ARCHS="$(or $(ARCHS),all)" NVCC="$(or $(NVCC),nvcc)" $(PYTHON) -m build --no-isolation --sdist --wheel
 
 clean:
 	rm -rf build dist *.egg-info pyquagga/cuda/libquagga.so .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -1,11 +1,13 @@
 # Builds the kernels into one shared library. Run with -j to compile the files in parallel.
 #
-#   ARCHS="80 90"   architectures; by default the local cards', or PORTABLE_ARCHS where there is no card
+#   ARCHS="80 90"   architectures, or "all"; by default the local cards', or CARDLESS_ARCHS where there is none
 #   NVCC=path       the compiler; by default from PATH, CUDA_HOME or /usr/local/cuda
 #   NVCCFLAGS=...   more flags for it
 #   BUILD, OUTPUT   where the objects and the library go
 
-PORTABLE_ARCHS := 75 80 86 89 90 100 120
+# Code for sm_80 also runs on 86 and 89.
+PORTABLE_ARCHS := 75 80 90 100 120
+CARDLESS_ARCHS ?= $(PORTABLE_ARCHS)
 BUILD ?= ../build/kernels
 OUTPUT ?= ../pyquagga/cuda/libquagga.so
 ifeq ($(origin NVCC),undefined)
@@ -29,7 +31,7 @@ else
 
 KNOWN := $(filter-out 5% 6% 70 72,$(patsubst compute_%,%,$(shell $(NVCC) --list-gpu-arch)))
 LOCAL := $(subst .,,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
-WANTED := $(or $(ARCHS),$(filter $(KNOWN),$(LOCAL)),$(PORTABLE_ARCHS))
+WANTED := $(or $(ARCHS:all=$(PORTABLE_ARCHS)),$(filter $(KNOWN),$(LOCAL)),$(if $(LOCAL),$(PORTABLE_ARCHS),$(CARDLESS_ARCHS)))
 TARGETS := $(shell printf '%s\n' $(filter $(KNOWN),$(WANTED)) | sort -nu)
 ifeq ($(TARGETS),)
 $(error $(NVCC) can build for none of "$(WANTED)"; choose ARCHS from: $(KNOWN))
@@ -38,7 +40,7 @@ endif
 # PTX for the newest architecture lets the driver compile for cards that came later.
 GENCODE := $(foreach arch,$(TARGETS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
            -gencode arch=compute_$(lastword $(TARGETS)),code=compute_$(lastword $(TARGETS))
-FLAGS := -O3 -std=c++17 -lineinfo -Xcompiler -fPIC,-fvisibility=hidden $(GENCODE) $(NVCCFLAGS)
+FLAGS := -O3 -std=c++17 -lineinfo -Xfatbin -compress-all -Xcompiler -fPIC,-fvisibility=hidden $(GENCODE) $(NVCCFLAGS)
 # The runtime is linked in and kept private, so it cannot clash with a libcudart in the same process.
 # NVIDIA's wheels keep it in lib, where their nvcc does not look.
 LINK_FLAGS := -shared -cudart static -Xlinker --exclude-libs,ALL -Xlinker --no-undefined \
@@ -47,13 +49,14 @@ LINK_FLAGS := -shared -cudart static -Xlinker --exclude-libs,ALL -Xlinker --no-u
 # Timestamps do not survive copying a tree, so each product is named after a hash of all that goes into
 # it, and is up to date exactly when it exists.
 COMPILER := $(shell { $(NVCC) --version; echo $(FLAGS); } | sha256sum | cut -c-16)
-hash = $(shell { echo $(COMPILER); sha256sum $1; } | sha256sum | cut -c-16)
+PRODUCTS := $(BUILD)/$(COMPILER)
+hash = $(shell sha256sum $1 | sha256sum | cut -c-16)
 included = $(wildcard $(shell sed -n 's/^ *. *include *"\([^"]*\)".*/\1/p' $1))
 with_headers = $(if $(filter-out $1,$(call included,$1)),$(call with_headers,$(sort $1 $(call included,$1))),$1)
 
 KERNELS := $(filter-out library,$(basename $(filter %.cu,$(SOURCES))))
-OBJECTS := $(foreach name,$(KERNELS),$(BUILD)/$(name).$(call hash,$(call with_headers,$(name).cu)).o)
-IDENTITY := $(BUILD)/library.$(call hash,$(SOURCES)).o
+OBJECTS := $(foreach name,$(KERNELS),$(PRODUCTS)/$(name).$(call hash,$(call with_headers,$(name).cu)).o)
+IDENTITY := $(PRODUCTS)/library.$(call hash,$(SOURCES)).o
 LINKED := $(IDENTITY:.o=.so)
 
 # Renaming, unlike overwriting, does not disturb a process that has the old library loaded.
@@ -62,14 +65,14 @@ all: $(LINKED)
 	@echo "The kernels are built for $(addprefix sm_,$(TARGETS))."
 
 $(LINKED): $(IDENTITY) $(OBJECTS)
-	@rm -f $(BUILD)/library.*.so
+	@rm -f $(PRODUCTS)/library.*.so
 	@$(NVCC) $(LINK_FLAGS) $^ -o $@
 
 $(IDENTITY): FLAGS += -DQUAGGA_SOURCE_DIGEST='"$(DIGEST)"' -DQUAGGA_ARCHITECTURES='"$(TARGETS)"'
 
-$(BUILD)/%.o:
+$(PRODUCTS)/%.o:
 	@echo "nvcc $(basename $*).cu"
-	@mkdir -p $(BUILD) && rm -f $(BUILD)/$(basename $*).*.o
+	@mkdir -p $(PRODUCTS) && rm -f $(PRODUCTS)/$(basename $*).*.o
 	@$(NVCC) $(FLAGS) -c $(basename $*).cu -o $@
 
 endif
