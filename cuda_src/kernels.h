@@ -83,6 +83,56 @@ typedef struct {
 // The calls in order, in as few launches as gives the same bits.
 QUAGGA_API int quagga_elementwise(void* stream, const Elementwise* calls, int32_t count);
 
+// ufunc.cu, which relies on this order
+
+enum Ufunc {
+    UFUNC_COPY,
+    UFUNC_NEGATIVE,
+    UFUNC_ABSOLUTE,
+    UFUNC_SIGN,
+    UFUNC_SQUARE,
+    UFUNC_INVERT,
+    UFUNC_FLOOR,
+    UFUNC_CEIL,
+    UFUNC_SQRT,
+    UFUNC_EXP,
+    UFUNC_EXPM1,
+    UFUNC_LOG,
+    UFUNC_LOG1P,
+    UFUNC_TANH,
+    UFUNC_ADD,
+    UFUNC_SUBTRACT,
+    UFUNC_MULTIPLY,
+    UFUNC_DIVIDE,
+    UFUNC_MAXIMUM,
+    UFUNC_MINIMUM,
+    UFUNC_BITWISE_AND,
+    UFUNC_BITWISE_OR,
+    UFUNC_BITWISE_XOR,
+    UFUNC_POWER,
+    UFUNC_FLOOR_DIVIDE,
+    UFUNC_REMAINDER,
+    UFUNC_SIN,
+    UFUNC_COS,
+    UFUNC_EQUAL,
+    UFUNC_NOT_EQUAL,
+    UFUNC_LESS,
+    UFUNC_LESS_EQUAL,
+    UFUNC_GREATER,
+    UFUNC_GREATER_EQUAL,
+    UFUNC_ISNAN
+};
+
+// Computes in `dtype`. An absent input stands for `constant`, a value of that dtype in host memory.
+QUAGGA_API int quagga_ufunc(void* stream, int32_t ufunc, int32_t dtype, const View* out, const View* a, const View* b,
+                            const void* constant);
+
+// reduce_axes.cu
+
+enum Reduction { REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN };
+
+QUAGGA_API int quagga_reduce_axes(void* stream, Scratch* scratch, int32_t reduction, const View* out, const View* x);
+
 // random.cu
 
 enum Distribution { UNIFORM, NORMAL };

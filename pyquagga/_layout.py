@@ -62,6 +62,33 @@ class Layout(NamedTuple):
             self.offset, (math.prod(self.shape[:split]), *self.shape[split:]), (stride, *self.strides[split:])
         )
 
+    def reshaped(self, shape: tuple[int, ...]) -> Layout | None:
+        """The same elements in row-major order in `shape`, if strides can walk them."""
+        if not self.size:
+            return Layout.packed(shape)
+        axes = [(n, s) for n, s in zip(self.shape, self.strides, strict=True) if n != 1]
+        strides: list[int] = []
+        left, stride = 1, 1  # Of a run of evenly spaced elements, what the new axes have yet to take.
+        for n in reversed(shape):
+            while left % n:
+                length, step = axes.pop()
+                if left == 1:
+                    stride = step
+                elif step != left * stride:
+                    return None
+                left *= length
+            strides.insert(0, stride)
+            left, stride = left // n, stride * n
+        return Layout(self.offset, shape, tuple(strides))
+
+    def tidied(self) -> Layout:
+        """The same view, with a packed array's strides wherever a stride has no effect."""
+        packed = Layout.packed(self.shape)
+        if not self.size:
+            return packed
+        axes = zip(self.shape, self.strides, packed.strides, strict=True)
+        return self._replace(strides=tuple(usual if n == 1 else own for n, own, usual in axes))
+
 
 def round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple

@@ -117,6 +117,9 @@ class Connector:
     def __getitem__(self, key: Any) -> Matrix:
         return self._matrix[key]
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._matrix[key] = value
+
     def __iter__(self) -> Iterator[Matrix]:
         return iter(self._matrix)
 

@@ -25,6 +25,10 @@ class HostMemory:
         self.nbytes = nbytes
         self.users: set[HostStream] = set()
 
+    @property
+    def address(self) -> int:
+        return self.bytes.ctypes.data
+
 
 class HostStream:
     def __init__(self) -> None:

@@ -28,6 +28,21 @@ class Operation(IntEnum):
     RATIO, OVER_ROOT = range(16, 18)
 
 
+class Ufunc(IntEnum):
+    UFUNC_COPY, UFUNC_NEGATIVE, UFUNC_ABSOLUTE, UFUNC_SIGN, UFUNC_SQUARE = range(5)
+    UFUNC_INVERT, UFUNC_FLOOR, UFUNC_CEIL, UFUNC_SQRT, UFUNC_EXP = range(5, 10)
+    UFUNC_EXPM1, UFUNC_LOG, UFUNC_LOG1P, UFUNC_TANH = range(10, 14)
+    UFUNC_ADD, UFUNC_SUBTRACT, UFUNC_MULTIPLY, UFUNC_DIVIDE, UFUNC_MAXIMUM = range(14, 19)
+    UFUNC_MINIMUM, UFUNC_BITWISE_AND, UFUNC_BITWISE_OR, UFUNC_BITWISE_XOR = range(19, 23)
+    UFUNC_POWER, UFUNC_FLOOR_DIVIDE, UFUNC_REMAINDER, UFUNC_SIN, UFUNC_COS = range(23, 28)
+    UFUNC_EQUAL, UFUNC_NOT_EQUAL, UFUNC_LESS, UFUNC_LESS_EQUAL = range(28, 32)
+    UFUNC_GREATER, UFUNC_GREATER_EQUAL, UFUNC_ISNAN = range(32, 35)
+
+
+class Reduction(IntEnum):
+    REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN = range(4)
+
+
 class Distribution(IntEnum):
     UNIFORM, NORMAL = range(2)
 
@@ -155,6 +170,8 @@ _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
 # fmt: off
 PROTOTYPES: dict[str, list[Any]] = {
     "quagga_elementwise": [_stream, POINTER(Elementwise), c_int32],
+    "quagga_ufunc": [_stream, c_int32, c_int32, _view, _view, _view, _address],
+    "quagga_reduce_axes": [_stream, _scratch, c_int32, _view, _view],
     "quagga_draw": [_stream, _view, c_int32, c_uint64, _address, c_double, c_double, c_double],
     "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, _view, c_double],

@@ -19,25 +19,31 @@ if TYPE_CHECKING:
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 # Its address, and the streams that may still have work queued on it: bare, since their owners may be gone.
-_Block = tuple[int, list[cudart.ct_cuda_stream]]
+# None stands for any stream at all.
+_Block = tuple[int, list[cudart.ct_cuda_stream] | None]
 _idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
 
 
 class DeviceMemory:
     """At least `nbytes` of device memory, ready for work queued on `stream` from now on."""
 
+    is_lent = False  # Whether another library has had it, on streams that we do not know.
+
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
         shelf = _idle[stream.card, self.nbytes]
         self.address, earlier_users = take(shelf) or (_allocate(stream.card, self.nbytes), [])
-        for user in earlier_users:
+        if earlier_users is None:
+            with cudart.device(stream.card):
+                cudart.cuda_device_synchronize()
+        for user in earlier_users or ():
             follow(stream.handle, user, stream.card)
         self.users = {stream}
         self._shelf = shelf
 
     def __del__(self) -> None:
         if hasattr(self, "_shelf"):
-            self._shelf.append((self.address, [user.handle for user in self.users]))
+            self._shelf.append((self.address, None if self.is_lent else [user.handle for user in self.users]))
 
 
 def _size_class(nbytes: int) -> int:

@@ -203,7 +203,7 @@ class Access(View):
         self._storage.expose()
         if self._storage.take_pending_zero():
             self._zero_storage(self._context_for(None))
-        return self._array()
+        return self._backend.view(self._storage.memory, self.dtype, self._layout(), self._storage.read_only)
 
     def _require(self, role: str, *dtypes: str) -> None:
         if self.dtype not in dtypes:
@@ -215,7 +215,7 @@ class Access(View):
 
     def _clear_of(self, context: Context, targets: Sequence[Access]) -> Self:
         """This matrix, or a copy of it if writing `targets` could change it before all of it is read."""
-        if all(target._storage is not self._storage for target in targets):
+        if not any(self._storage.may_share_with(target._storage) for target in targets):
             return self
         copy = self._allocate(self.shape, self.dtype, self.device_id)
         copy._apply(context, "copy", self)
@@ -224,7 +224,8 @@ class Access(View):
     def _input_for(self, context: Context, out: Access, slot: int, layout: Layout | None = None) -> Any:
         """Like `_read`, but from a temporary copy where writing `out` could change it under a primitive."""
         ours = self._layout()
-        if self._storage is not out._storage or not ours.may_overlap(out._layout()):
+        is_same = self._storage is out._storage
+        if not (ours.may_overlap(out._layout()) if is_same else self._storage.may_share_with(out._storage)):
             return self._read(context, layout)
         packed = Layout.packed(ours.shape)
         copied = self._scratch(context, f"input {slot}", packed)

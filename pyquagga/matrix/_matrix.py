@@ -13,18 +13,19 @@ from pyquagga import _dtypes, _settings
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import Context, CpuContext, GpuContext
 from pyquagga.matrix._arithmetic import Arithmetic
+from pyquagga.matrix._lending import DeviceLending, Lending
 from pyquagga.matrix._masks import Masks
+from pyquagga.matrix._matmul import Matmul
 from pyquagga.matrix._pointwise import Pointwise
 from pyquagga.matrix._products import Products
 from pyquagga.matrix._random import Generator, Random
 from pyquagga.matrix._sequences import Sequences
 from pyquagga.matrix._stacking import Stacking
 from pyquagga.matrix._tiling import Tiling
-from pyquagga.matrix._transfer import Transfer
 from pyquagga.matrix._view import Operand, matrix_of
 
 
-class Matrix(Transfer, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random, Pointwise):
+class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random, Pointwise):
     """A strided, row-major array of any rank, whose sizes can shrink and regrow within its capacity.
 
     The class methods make a CpuMatrix or a GpuMatrix, as ``pyquagga.processor_type`` says.
@@ -123,7 +124,7 @@ class CpuMatrix(Matrix):
         self.assign_npa(self._context_for(None), np.asarray(a, _dtypes.NUMPY[self.dtype]))
 
 
-class GpuMatrix(Matrix):
+class GpuMatrix(Matrix, DeviceLending):
     """A Matrix in device memory, computed by CUDA kernels and cuBLAS."""
 
     _backend: ClassVar[ModuleType] = gpu

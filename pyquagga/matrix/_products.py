@@ -93,7 +93,7 @@ class Products(Access):
         with _tracing.aside(_tracing.thread.aside or operations == "NN"):
             factors = left, b._as_operand(context, precision, (n, k) if operations[1] == "T" else (k, n))
         rows = self._rows(alignment, (m, n))
-        if rows is not None and self._storage not in (a._storage, b._storage):
+        if rows is not None and not any(self._storage.may_share_with(x._storage) for x in (a, b)):
             out, beta = self._blend(context, beta, rows)
             context._launch(self._backend.gemm, out, *factors, operations, alpha, beta, precision)
             return
@@ -175,5 +175,7 @@ class Products(Access):
     def _vouch_for(self, copy: Matrix) -> None:
         # Weakly, since a copy should go with its view even if the storage is never written again.
         fresh = self._storage.fresh_copies
-        others = frozenset(entry for entry in fresh._get() if entry[0]() not in (copy, None))
+        others = frozenset(
+            entry for entry in fresh._get() if (held := entry[0]()) is not None and held is not copy
+        )
         fresh._set(others | {(weakref.ref(copy), self._layout())})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import cached_property
 from typing import Any
 
 from pyquagga import _tracing
@@ -14,6 +15,8 @@ NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
 
 
 class Storage:
+    read_only = False
+
     def __init__(self, memory: Any, size: int, context: Context) -> None:
         self.memory = memory
         self.size = size  # in elements
@@ -68,6 +71,22 @@ class Storage:
             _tracing.rewire()
         self._exposed, self._trusted = True, False
 
+    def may_share_with(self, other: Storage) -> bool:
+        """Whether two storages hold some of the same bytes, as those that came from another library can."""
+        if not (self._exposed and other._exposed):
+            return self is other
+        ours, theirs = self.memory, other.memory
+        return bool(-theirs.nbytes < theirs.address - ours.address < ours.nbytes) or self is other
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise ValueError("this matrix is on another library's read-only array; write to a copy() of it")
+
+    @cached_property
+    def stand_ins(self) -> dict[Layout, Any]:
+        """Copies that other libraries were shown in place of these views, and may still be using."""
+        return {}
+
     def is_ours_alone(self) -> bool:
         """Whether every access goes through us, so that zeroing can wait and copies can be reused."""
         self._trusted = not self._exposed
@@ -79,3 +98,16 @@ class Storage:
             return False
         self.pending_zero._set(False)
         return True
+
+
+class BorrowedStorage(Storage):
+    """The memory of another library's array."""
+
+    def __init__(self, memory: Any, size: int, context: Context, read_only: bool) -> None:
+        super().__init__(memory, size, context)
+        self.read_only = read_only
+        self.expose()
+
+    def will_write(self, context: Context) -> None:
+        self.require_writable()
+        super().will_write(context)

@@ -88,9 +88,6 @@ class View:
     def same_shape(self, other: Operand) -> bool:
         return self.shape == matrix_of(other).shape
 
-    def __bool__(self) -> bool:
-        return True
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.shape} {self.dtype} on device {self.device_id}>"
 

@@ -24,8 +24,10 @@ from pyquagga.backends.cpu.pooling import pool, pool_backward
 from pyquagga.backends.cpu.random import draw, dropout, sample_rows
 from pyquagga.backends.cpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.cpu.reduce import reduce_sum
+from pyquagga.backends.cpu.reduce_axes import reduce_axes
 from pyquagga.backends.cpu.response_norm import response_norm, response_norm_backward
 from pyquagga.backends.cpu.softmax import softmax, softmax_backward, softmax_ce_backward, softmax_ce_forward
+from pyquagga.backends.cpu.ufunc import ufunc
 
 __all__ = [
     "add_to_steps",
@@ -59,6 +61,7 @@ __all__ = [
     "recurrence_backward",
     "recurrence_forward",
     "recurrence_path",
+    "reduce_axes",
     "reduce_sum",
     "repack",
     "response_norm",
@@ -71,6 +74,7 @@ __all__ = [
     "softmax_ce_forward",
     "stack_steps",
     "sum_of_squares",
+    "ufunc",
     "unfold",
     "update",
     "upload",

@@ -24,8 +24,10 @@ from pyquagga.backends.gpu.pooling import pool, pool_backward
 from pyquagga.backends.gpu.random import draw, dropout, sample_rows
 from pyquagga.backends.gpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.gpu.reduce import reduce_sum
+from pyquagga.backends.gpu.reduce_axes import reduce_axes
 from pyquagga.backends.gpu.response_norm import response_norm, response_norm_backward
 from pyquagga.backends.gpu.softmax import softmax, softmax_backward, softmax_ce_backward, softmax_ce_forward
+from pyquagga.backends.gpu.ufunc import ufunc
 
 __all__ = [
     "add_to_steps",
@@ -59,6 +61,7 @@ __all__ = [
     "recurrence_backward",
     "recurrence_forward",
     "recurrence_path",
+    "reduce_axes",
     "reduce_sum",
     "repack",
     "response_norm",
@@ -71,6 +74,7 @@ __all__ = [
     "softmax_ce_forward",
     "stack_steps",
     "sum_of_squares",
+    "ufunc",
     "unfold",
     "update",
     "upload",

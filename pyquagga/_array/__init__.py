@@ -1,0 +1,1 @@
+"""Functions of matrices as arrays. The package itself exports them."""

@@ -1,0 +1,43 @@
+"""numpy's elementwise functions, for matrices. Each takes `out` last, and returns its result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyquagga.matrix import Matrix
+from pyquagga.matrix._expressions import compute
+from pyquagga.matrix._view import Operand
+
+
+class _Function:
+    def __init__(self, name: str, computes: str | None = None, dtype: str | None = None) -> None:
+        self.__name__, self.__doc__ = name, f"``numpy.{name}``, for matrices."
+        self._function, self._dtype = computes or name, dtype
+
+    def __repr__(self) -> str:
+        return f"<pyquagga.{self.__name__}>"
+
+
+class _Unary(_Function):
+    def __call__(self, a: Operand, /, out: Operand | None = None) -> Matrix:
+        return compute(self._function, a, out=out, dtype=self._dtype)
+
+
+class _Binary(_Function):
+    def __call__(self, a: Any, b: Any, /, out: Operand | None = None) -> Matrix:
+        return compute(self._function, a, b, out=out, dtype=self._dtype)
+
+
+add, subtract, multiply, divide = map(_Binary, ("add", "subtract", "multiply", "divide"))
+floor_divide, remainder, power = map(_Binary, ("floor_divide", "remainder", "power"))
+maximum, minimum = map(_Binary, ("maximum", "minimum"))
+equal, less, greater = map(_Binary, ("equal", "less", "greater"))
+not_equal, less_equal, greater_equal = map(_Binary, ("not_equal", "less_equal", "greater_equal"))
+logical_and = _Binary("logical_and", "bitwise_and", "bool")
+logical_or = _Binary("logical_or", "bitwise_or", "bool")
+logical_xor = _Binary("logical_xor", "bitwise_xor", "bool")
+logical_not = _Unary("logical_not", "invert", "bool")
+negative, absolute, sign, square = map(_Unary, ("negative", "absolute", "sign", "square"))
+floor, ceil, isnan = map(_Unary, ("floor", "ceil", "isnan"))
+sqrt, exp, expm1, log, log1p = map(_Unary, ("sqrt", "exp", "expm1", "log", "log1p"))
+sin, cos, tanh = map(_Unary, ("sin", "cos", "tanh"))
