@@ -52,7 +52,7 @@ from pyquagga._array.elementwise import (
     subtract,
     tanh,
 )
-from pyquagga._array.images import extract_patches
+from pyquagga._array.images import convolve2d, extract_patches
 from pyquagga._array.shapes import expand_dims, specify_shape
 from pyquagga._array.softmax import softmax_cross_entropy
 from pyquagga.context._context import choose_processor_type as _choose_processor_type
@@ -127,6 +127,7 @@ __all__ = [
     "ceil",
     "connector",
     "context",
+    "convolve2d",
     "cos",
     "divide",
     "equal",

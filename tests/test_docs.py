@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import pyquagga
 from pyquagga.matrix import CpuMatrix, GpuMatrix
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +26,7 @@ PUBLIC_MODULES = [
         "learning",
         "network",
         "text",
+        "random",
     ),
     *(f"learning.{name}" for name in ("observers", "policies", "steps", "stopping_criteria")),
 ]
@@ -73,5 +75,6 @@ def test_every_public_name_is_documented():
     names = {
         name for module in PUBLIC_MODULES for name in importlib.import_module(f"pyquagga.{module}").__all__
     }
+    names |= set(pyquagga.__all__)
     names |= {name for name in dir(CpuMatrix) + dir(GpuMatrix) if not name.startswith("_")}
     assert names - set(re.findall(r"\w+", "\n".join(PAGES.values()))) == set()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from pyquagga import _settings
+from pyquagga import _dtypes, _settings
 from pyquagga._layout import Layout
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._axes import Integers, integers
+from pyquagga.matrix._convolution import Convolution, Sliding
 from pyquagga.matrix._view import Operand, matrix_of
 
 
@@ -38,6 +39,32 @@ def extract_patches(m: Operand, size: Integers, step: Integers | None = None, mo
         offset, (N, C, *counts, *sizes), (*outer, steps[0] * down, steps[1] * across, down, across)
     )
     return images._viewed_as(windows).copy().reshape(-1, sizes[0] * sizes[1])
+
+
+def convolve2d(img: Operand, kern: Operand, mode: str = "valid", stride: Integers = 1) -> Matrix:
+    """The true convolution, which flips the kernel, of img (N, C, H, W) with kern (O, C, kH, kW).
+
+    At stride 1 a length n becomes ``n - k + 1``, or ``n + k - 1`` in mode 'full'.
+    """
+    images, kernels = _images("img", img), _images("kern", kern)
+    images._require("img", *_dtypes.FLOATS)
+    kernels._require("kern", images.dtype)
+    is_full = _settings.one_of("mode", mode, ("valid", "full")) == "full"
+    steps, context = _pair("stride", stride), images._context_for(None, kernels)
+    (N, C, *lengths), (outputs, channels, *sizes) = images.shape, kernels.shape
+    padding = tuple(k - 1 if is_full else 0 for k in sizes)
+    counts = [(n + 2 * p - k) // s + 1 for n, p, k, s in zip(lengths, padding, sizes, steps, strict=True)]
+    if channels != C or min(*lengths, *kernels.shape, *counts) < 1:
+        raise ValueError(
+            f"img of shape {images.shape} has no {mode!r} convolution with kern of shape {kernels.shape}"
+        )
+
+    result = images._new((N, outputs, *counts))
+    x, flipped, y = (each.transpose(0, 2, 3, 1) for each in (images, kernels[..., ::-1, ::-1], result))
+    work = Convolution(context, "fp32", Sliding(steps, padding, (1, 1)), flipped, x, y)
+    for tile in work.tiles:
+        work.to_grid(tile, work.windows(tile, x), y, None, 0.0)
+    return result
 
 
 def _images(role: str, operand: Operand) -> Matrix:

@@ -30,7 +30,7 @@ class AttentionBlock(OverSteps):
             self.output = Connector(self.output._matrix, self.device_id)
         self.a = self._new_output((self._batch, self._length), self.x.dtype)
         self._u_as_row = self.u._transposed()
-        self._kept = self._mask and self._mask._selected(2, 0)._transposed()
+        self._kept = None if self._mask is None else self._mask._selected(2, 0)._transposed()
 
     def _forward(self, output: Matrix) -> None:
         self._expect("u", self.u, (self.x.shape[2], 1))

@@ -154,4 +154,4 @@ class CrfDecodingBlock(_Chain):
 
 
 def _read(context: Context, *matrices: Matrix | None) -> list[Any]:
-    return [each and each._read(context) for each in matrices]
+    return [None if each is None else each._read(context) for each in matrices]

@@ -21,7 +21,7 @@ class _Mean:
 
     def __init__(self, x: Matrix, axis: int, mask: Matrix | None) -> None:
         self._x, self._axis, self._mask = x, axis, mask
-        self._weights = mask and x._zeros(mask._sizes, x.dtype, x.device_id)
+        self._weights = None if mask is None else x._zeros(mask._sizes, x.dtype, x.device_id)
 
     def forward(self, context: Context, output: Matrix) -> None:
         if self._mask is None or self._weights is None:

@@ -13,7 +13,7 @@ from pyquagga.utils import List
 
 def can_stack(elements: Sequence[Any]) -> bool:
     matrices = [getattr(element, "_matrix", None) for element in elements]
-    forms = {matrix and (type(matrix), matrix._capacities, matrix.dtype) for matrix in matrices}
+    forms = {None if m is None else (type(m), m._capacities, m.dtype) for m in matrices}
     return len(forms) == 1 and None not in forms and elements[0].ndim == 2
 
 

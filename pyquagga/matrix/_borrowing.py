@@ -65,7 +65,7 @@ def from_cuda_array_interface(array: Any, /) -> Matrix:
     with cudart.device(card):
         if stream is not None:
             follow(context.cuda_stream, cudart.ct_cuda_stream(stream), card)
-        elif interface["version"] < 3:  # It has no way to name the stream that is still at work.
+        elif "stream" not in interface:  # as before version 3, so any stream may still be at work
             cudart.cuda_device_synchronize()
     return _borrow(GpuMatrix, context.device_id, loan)
 

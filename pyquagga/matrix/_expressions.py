@@ -15,7 +15,7 @@ from pyquagga import _dtypes, _promotion, _tracing
 from pyquagga.matrix._access import Access
 from pyquagga.matrix._shape_element import ShapeElement
 from pyquagga.matrix._transfer import Transfer
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._view import Operand, matrix_of, present
 
 if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
@@ -33,7 +33,7 @@ def compute(function: str, *operands: Any, out: Operand | None = None, dtype: st
     if not matrices:
         raise TypeError(f"{function} needs a Matrix among its operands; see Matrix.from_npa")
     target = None if out is None else matrix_of(out)
-    matrices[0]._context_for(None, *matrices[1:], *([] if target is None else [target]))
+    matrices[0]._context_for(None, *matrices[1:], *present(target))
     dtype = dtype or _promotion.computed_in(function, [_known(term) for term in terms])
     result = "bool" if function in _promotion.COMPARISONS else dtype
     shape = _broadcast(function, [getattr(term, "shape", ()) for term in terms])

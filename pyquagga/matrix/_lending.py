@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
 from pyquagga import _dlpack, _dtypes, cudart
 from pyquagga._dlpack import Loan
 from pyquagga._layout import Layout
+from pyquagga.context import GpuContext
 from pyquagga.cuda import _devices
 from pyquagga.cuda._events import follow
 from pyquagga.matrix._axes import Axes
@@ -21,7 +22,8 @@ _NO_WAIT, _LEGACY_STREAM = -1, 1  # as DLPack names streams
 class Lending(Axes):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """Host memory is shared, unless a copy is asked for. Device memory is fetched."""
-        if self.__dlpack_device__() == _HOST and not copy and dtype in (None, _dtypes.NUMPY[self.dtype]):
+        converts = dtype is not None and dtype != _dtypes.NUMPY[self.dtype]
+        if self.__dlpack_device__() == _HOST and not (copy or converts):
             shared: NDArray[Any] = self._expose()
             return shared
         if copy is False:
@@ -92,14 +94,14 @@ class DeviceLending(Lending):
             shown[...] = self
         loan = shown._lend(_NO_WAIT)
         self._context_for(None).synchronize()
-        return loan._replace(address=loan.address if self.nelems else 0).interface() | {"stream": None}
+        return loan._replace(address=loan.address if self.nelems else 0).interface()
 
     def _lend(self, stream: int | None) -> Loan:
-        loan, context = super()._lend(stream), self._context_for(None)
+        loan, context = super()._lend(stream), cast(GpuContext, self._context_for(None))
         self._storage.order_write(context)  # The consumer may write, so it follows the readers too.
         self._storage.memory.is_lent = True
         if stream != _NO_WAIT:
-            card, ours = _devices.card(self.device_id), context._stream
+            card = _devices.card(self.device_id)
             with cudart.device(card):  # The default streams are those of the current card.
-                follow(cudart.ct_cuda_stream(stream or _LEGACY_STREAM), ours.handle, card)  # type: ignore[attr-defined]
+                follow(cudart.ct_cuda_stream(stream or _LEGACY_STREAM), context.cuda_stream, card)
         return loan

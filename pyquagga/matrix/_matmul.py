@@ -9,7 +9,7 @@ import numpy as np
 from pyquagga import _dtypes, _promotion
 from pyquagga._layout import Layout
 from pyquagga.matrix._axes import Axes
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._view import Operand, matrix_of, present
 
 if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
@@ -29,7 +29,7 @@ class Matmul(Axes):
 def matmul(a: Operand, b: Operand, out: Operand | None = None) -> Matrix:
     """``a @ b``, in full float32 or float64. Axes before the last two broadcast."""
     a, b, target = matrix_of(a), matrix_of(b), None if out is None else matrix_of(out)
-    a._context_for(None, b, a if target is None else target)
+    a._context_for(None, b, *present(target))
     dtype = _promotion.common([_dtypes.NUMPY[a.dtype], _dtypes.NUMPY[b.dtype]])
     if dtype not in _dtypes.FLOATS:
         raise TypeError(f"matmul is not defined for dtype {dtype!r}; convert with astype() first")

@@ -8,7 +8,7 @@ from typing import SupportsIndex
 from pyquagga import _dtypes
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._view import Operand, matrix_of, present
 
 
 class Reductions(Access):
@@ -42,13 +42,13 @@ class Reductions(Access):
         mask: Access | None = None,
     ) -> None:
         """The highest along `axis` where `mask` is not 0, or 0 at place -1. The results lack that axis."""
-        context = self._context_for(context, places, *filter(None, (values, mask)))
+        context = self._context_for(context, places, *present(values, mask))
         x, kept = (
-            each and each._read(context, self._spread(each).with_axis_last(axis)) for each in (self, mask)
+            None if each is None else each._read(context, self._spread(each).with_axis_last(axis))
+            for each in (self, mask)
         )
-        context._launch(
-            self._backend.maximum, values and values._write(context), places._write(context), x, kept
-        )
+        highest = None if values is None else values._write(context)
+        context._launch(self._backend.maximum, highest, places._write(context), x, kept)
 
     def _sum_of(
         self, context: Context | None, x: Operand, *, weights: Operand | None = None, beta: float = 0.0
@@ -59,11 +59,11 @@ class Reductions(Access):
         """
         source, ours = matrix_of(x), self._layout()
         factors = None if weights is None else matrix_of(weights)
-        context = self._context_for(context, source, *filter(None, [factors]))
+        context = self._context_for(context, source, *present(factors))
         if ours.broadcast_to(source.shape) is None:
             raise ValueError(f"shape {source.shape} cannot be summed to shape {ours.shape}")
         array = source._input_for(context, self, 0)
-        scales = factors and factors._input_for(context, self, 1, source._spread(factors))
+        scales = None if factors is None else factors._input_for(context, self, 1, source._spread(factors))
         out, beta = self._blend(
             context, beta, ours.broadcast_to((1,) * (source.ndim - self.ndim) + ours.shape)
         )

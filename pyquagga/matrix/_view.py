@@ -6,7 +6,7 @@ import copy
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeVar
 
 from pyquagga._layout import Layout
 from pyquagga.matrix._shape_element import ONE, ShapeElement, derive
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
 
 Live = int | ShapeElement
+_T = TypeVar("_T")
 
 MOST_AXES = 8
 
@@ -36,6 +37,11 @@ def matrix_of(operand: Operand) -> Matrix:
         raise TypeError(
             f"an operand must be a Matrix or a Connector, not {type(operand).__name__}; see Matrix.from_npa"
         ) from None
+
+
+def present(*matrices: _T | None) -> list[_T]:
+    """Those that are not None. Testing their truth would not do, since a boolean mask has none."""
+    return [each for each in matrices if each is not None]
 
 
 class View:

@@ -92,7 +92,7 @@ class Call:
             for m, array in zip(parts, wanted, strict=True):
                 if name in expected:
                     assert_close(m, array, f"{name} {note}")
-                elif m not in written:
+                elif not any(m is each for each in written):
                     assert_same(m, array, f"the input {name} {note}")
 
     def check_refused(self, note):
@@ -259,6 +259,19 @@ OTHERS = [
     ("sync_fill", lambda: (ctypes.c_float(0.5),), afterwards, [[0.5, 0.5]]),
     ("same_shape", lambda: (variable([[3, 4]]),), returned(), True),
     ("same_shape", lambda: (matrix([[1], [2]]),), returned(), False),
+    # As an array. tests/arrays holds these against numpy.
+    ("copy", tuple, returned(described), ("float", 0, [[1, 2]])),
+    ("astype", lambda: (np.int64,), returned(described), ("int64", 0, [[1, 2]])),
+    ("reshape", lambda: (-1,), returned(described), ("float", 0, [1, 2])),
+    ("squeeze", lambda: (0,), returned(described), ("float", 0, [1, 2])),
+    ("transpose", lambda: (1, 0), returned(described), ("float", 0, [[1], [2]])),
+    ("sum", lambda: (1,), returned(described), ("float", 0, [3])),
+    ("prod", lambda: (1, "int"), returned(described), ("int", 0, [2])),
+    ("mean", tuple, returned(described), ("float", 0, 1.5)),
+    ("max", lambda: (1, True), returned(described), ("float", 0, [[2]])),
+    ("min", tuple, returned(described), ("float", 0, 1)),
+    ("all", tuple, returned(described), ("bool", 0, True)),
+    ("any", lambda: (0,), returned(described), ("bool", 0, [True, True])),
 ]
 
 
@@ -268,8 +281,12 @@ def test_methods_that_make_copy_or_describe(backend, method, arguments, look, ex
     assert look(m, getattr(m, method)(*arguments())) == expected
 
 
+def test_the_item_of_a_matrix_is_its_one_element(backend):
+    assert matrix([[1, 2]])[0, 1].item() == 2
+
+
 @pytest.mark.parametrize("kind", [CpuMatrix, GpuMatrix])
 def test_every_public_method_has_a_reference(kind):
     """The tests above look each method up by the name in its row, so a row cannot test another."""
     public = {name for name, _ in inspect.getmembers(kind, callable) if not name.startswith("_")}
-    assert public == {case.method for case in CASES} | {row[0] for row in OTHERS}
+    assert public == {case.method for case in CASES} | {row[0] for row in OTHERS} | {"item"}
