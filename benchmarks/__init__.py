@@ -10,6 +10,8 @@
     Single blocks on large inputs, beside PyTorch and the CPU backend.
 ``python -m benchmarks.kernels WORKLOAD``
     Where pyquagga's step spends its time, by kernel.
+``python -m benchmarks.arrays``
+    Array expressions, as shares of a copy's bandwidth.
 ``python -m benchmarks.chart STEP_JSON SWEEP_JSON --out FILE.svg``
     The figures of the first two, as a picture.
 

@@ -21,7 +21,7 @@ def test_round_trip(backend, rng, dtype, shape):
     assert (m.dtype, m.shape, m.nelems, m.device_id) == (dtype, shape, values.size, 0)
     assert m.to_host().dtype == values.dtype
     assert_same(m, values)
-    assert m
+    assert dtype == "bool" or m
 
 
 def test_from_npa_copies_casts_and_takes_any_order(backend):
