@@ -9,6 +9,7 @@ from pyquagga import _settings, _tracing
 from pyquagga._tracing import Trace
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import GpuContext
+from pyquagga.matrix import Matrix
 
 # Enough for every length of ragged batches; the recording that has waited longest goes first.
 _MOST_RECORDINGS = 256
@@ -55,7 +56,8 @@ class _Recording:
     def applies(self) -> bool:
         guards = self._guards
         for position, (variable, value) in enumerate(guards):
-            if variable._value != value:
+            now = variable._value
+            if now is not value and (isinstance(now, Matrix) or now != value):  # != would compare elements.
                 guards.insert(0, guards.pop(position))  # What told recordings apart will likely do so again.
                 return False
         return True

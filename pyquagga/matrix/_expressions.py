@@ -45,7 +45,7 @@ def compute(function: str, *operands: Any, out: Operand | None = None, dtype: st
             raise ValueError(f"{function} gives shape {shape}, which does not fit a result of {target.shape}")
     if function == "power":
         function, terms = _as_power(dtype, *terms)
-    target._evaluate(function, dtype, terms)
+    target._assign_ufunc(function, dtype, terms)
     return target
 
 
@@ -154,7 +154,7 @@ class Expressions(Transfer):
     def astype(self, dtype: Any) -> Matrix:
         """A contiguous copy in that dtype."""
         result = self._new(self.shape, _dtypes.name_of(dtype))
-        result._evaluate("copy", self.dtype, [self])
+        result._assign_ufunc("copy", self.dtype, [self])
         return result
 
     def copy(self) -> Matrix:
@@ -179,16 +179,16 @@ class Expressions(Transfer):
         if _broadcast("assignment", [shape, target.shape]) != target.shape:
             raise ValueError(f"a value of shape {shape} does not fit a view of shape {target.shape}")
         if not isinstance(term, Access):
-            target._evaluate("copy", self.dtype, [term])
+            target._assign_ufunc("copy", self.dtype, [term])
         elif term._storage is not self._storage or term._layout() != target._layout():  # as after m[i] += 1
-            target._evaluate("copy", term.dtype, [term])
+            target._assign_ufunc("copy", term.dtype, [term])
 
     def _new(self, shape: Sequence[int], dtype: str | None = None) -> Matrix:
         """A result beside this matrix, with undefined contents."""
         _tracing.forbid_replay()  # A replay would fill the same matrix again instead of making one.
         return self._allocate(shape, dtype or self.dtype, self.device_id)._matrix
 
-    def _evaluate(self, function: str, dtype: str, terms: Sequence[Any]) -> None:
+    def _assign_ufunc(self, function: str, dtype: str, terms: Sequence[Any]) -> None:
         """``self = function(*terms)``, computed in `dtype`, for terms whose shapes fit."""
         context = self._context_for(None, *(term for term in terms if isinstance(term, Access)))
         self._storage.require_writable()

@@ -6,6 +6,7 @@ from pyquagga.backends._arguments import Function
 from pyquagga.context import Context
 from pyquagga.matrix._access import Access
 from pyquagga.matrix._random import Generator
+from pyquagga.matrix._view import present
 
 
 class Pointwise(Access):
@@ -26,9 +27,9 @@ class Pointwise(Access):
         A Generator stands for its latest draw, uniform between the function's p and q.
         """
         operands = (x, None if isinstance(y, Generator) else y, weights)
-        context = self._context_for(context, *filter(None, operands))
-        given = iter(self._broadcast_inputs(context, list(filter(None, operands))))
-        arrays = [each and next(given) for each in operands]
+        context = self._context_for(context, *present(*operands))
+        given = iter(self._broadcast_inputs(context, present(*operands)))
+        arrays = [None if each is None else next(given) for each in operands]
         noise = (y._key._get(), y._read_beside(context, self)) if isinstance(y, Generator) else ()
         out, beta = self._blend(context, beta)
         context._launch(self._backend.pointwise, function, part, out, *arrays, alpha, beta, *noise)
@@ -43,8 +44,8 @@ class Pointwise(Access):
         alpha: float,
     ) -> None:
         """``self = alpha * Σ weights * f(x, y)``, over the axes along which self broadcasts to x."""
-        context = self._context_for(context, x, *filter(None, (y, weights)))
-        arrays = [each and each._read(context, x._spread(each)) for each in (x, y, weights)]
+        context = self._context_for(context, x, *present(y, weights))
+        arrays = [None if each is None else each._read(context, x._spread(each)) for each in (x, y, weights)]
         if self.nelems == 1:
             context._launch(self._backend.pointwise_sum, function, self._write(context), *arrays, alpha)
         else:

@@ -159,6 +159,14 @@ def test_replayed_passes_take_new_values_and_sizes(case, form):
         rig.check(T=T, B=B)
 
 
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_a_mask_may_be_boolean(case, monkeypatch):
+    """Such a matrix has no truth, so code that asks whether there is a mask must compare it with None."""
+    make = Rig.mask
+    monkeypatch.setattr(Rig, "mask", lambda rig, kind: make(rig, kind, dtype="bool"))
+    case(Rig("whole")).check()
+
+
 @every_form
 def test_built_while_shrunk(case, form):
     rig = rig_for(form)
