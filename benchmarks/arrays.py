@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import argparse
 import math
-import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import pyquagga
-from benchmarks import report
+from benchmarks import report, timing
 from benchmarks.comparison import prepare
 from pyquagga.context import Context
-
-_RUNS = 5
-_SECONDS_A_RUN = 0.008
 
 
 class Case(NamedTuple):
@@ -64,15 +59,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         Context.default().synchronize,
         torch.cuda.synchronize if device == "gpu" else lambda: None,
     )
-    copying = _clock(partial(torch.empty_like(theirs[0]).copy_, theirs[0]), their_wait) / 2  # a pass
+    copying = timing.clock(partial(torch.empty_like(theirs[0]).copy_, theirs[0]), their_wait) / 2  # a pass
     megabytes = 4 * side**2 / 1e6
 
     report.print_facts(facts)
     print(f"\nx is {side:,}², or {megabytes:,.0f} MB. A copy moves {megabytes / copying:,.0f} GB/s.\n")
     print(f"{'':14}{'ms':>9}{'of copy':>9}{'PyTorch ms':>13}{'of copy':>9}")
     for name, case in CASES.items():
-        ms = _clock(partial(case.ours, pyquagga, *ours), our_wait)
-        peer_ms = _clock(partial(case.theirs or case.ours, torch, *theirs), their_wait)
+        ms = timing.clock(partial(case.ours, pyquagga, *ours), our_wait)
+        peer_ms = timing.clock(partial(case.theirs or case.ours, torch, *theirs), their_wait)
         ideal = case.passes * copying
         print(f"{name:14}{ms:9.3f}{ideal / ms:9.0%}{peer_ms:13.3f}{ideal / peer_ms:9.0%}", flush=True)
     return 0
@@ -83,21 +78,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", choices=("cpu", "gpu"), help="default: the GPU if it is usable")
     parser.add_argument("--megabytes", type=float, default=1000, help="of x; default: %(default)s")
     return parser
-
-
-def _clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
-    """Milliseconds a call, in the median run."""
-
-    def run(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        wait()
-        return (time.perf_counter() - start) / calls
-
-    run(2)  # to load kernels and fill the allocator's cache
-    calls = math.ceil(_SECONDS_A_RUN / run(1))
-    return 1e3 * statistics.median(run(calls) for _ in range(_RUNS))
 
 
 if __name__ == "__main__":

@@ -6,10 +6,8 @@ import argparse
 import gc
 import importlib
 import math
-import statistics
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,8 +24,6 @@ from pyquagga.matrix import Matrix
 if TYPE_CHECKING:
     from benchmarks.block_cases import Case
 
-_RUNS = 3
-_SECONDS_A_RUN = 0.004
 _COLUMNS = ("forward", "both", "PyTorch forward", "PyTorch both", "CPU both", "speed-up", "of copy")
 
 _Arrays = list[NDArray[Any]]
@@ -125,11 +121,11 @@ def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tupl
             each.fprop()
         model.bprop()
 
-    forward = _clock(model.fprop, context.synchronize)
+    forward = timing.clock(model.fprop, context.synchronize)
     if slope is not None:
         slope.fill(context, 1.0)
     traffic = sum(each.nbytes for each in (*variables, *targets)) + (4 * output.nelems if output else 0)
-    return forward, forward + _clock(backward, context.synchronize), traffic
+    return forward, forward + timing.clock(backward, context.synchronize), traffic
 
 
 def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float]:
@@ -142,10 +138,10 @@ def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tu
     inputs = [torch.from_numpy(each).to(place).requires_grad_() for each in variables]
     given = [torch.from_numpy(each).to(place) for each in targets]
     given = [each if each.is_floating_point() else each.long().squeeze(1) for each in given]
-    forward = _clock(lambda: case.theirs(*inputs, *given), wait)
+    forward = timing.clock(lambda: case.theirs(*inputs, *given), wait)
     output = case.theirs(*inputs, *given)
     slope = torch.ones_like(output)
-    return forward, forward + _clock(
+    return forward, forward + timing.clock(
         lambda: torch.autograd.grad(output, inputs, slope, retain_graph=True), wait
     )
 
@@ -156,22 +152,7 @@ def _copy_rate(device: str, numbers: NDArray[Any]) -> float:
 
     source = torch.from_numpy(numbers).to("cuda" if device == "gpu" else "cpu")
     target, wait = torch.empty_like(source), torch.cuda.synchronize if device == "gpu" else lambda: None
-    return 2 * numbers.nbytes / _clock(lambda: target.copy_(source), wait)
-
-
-def _clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
-    """Milliseconds a call, in the median run."""
-
-    def run(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        wait()
-        return (time.perf_counter() - start) / calls
-
-    run(3)  # to trace and capture
-    calls = math.ceil(_SECONDS_A_RUN / run(1))
-    return 1e3 * statistics.median(run(calls) for _ in range(_RUNS))
+    return 2 * numbers.nbytes / timing.clock(lambda: target.copy_(source), wait)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Timing one way of training one model."""
+"""Timing one way of training one model, or a single call."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ BUDGET = 0.15  # Seconds of timed steps in one measurement.
 _WARM_UP_STEPS = 5  # pyquagga spends its first three on tracing and capturing.
 _RUNS = 5
 _FEWEST_STEPS = 2
+_CLOCK_RUNS = 3
+_SECONDS_A_RUN = 0.008
 
 
 class Trainer(Protocol):
@@ -78,6 +80,21 @@ def warm_up(trainer: Trainer) -> None:
     for _ in range(_WARM_UP_STEPS):
         trainer.step()
     trainer.synchronize()
+
+
+def clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
+    """Milliseconds a call, in the median run."""
+
+    def run(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    run(3)  # to trace, capture and fill the allocator's cache
+    calls = math.ceil(_SECONDS_A_RUN / run(1))
+    return 1e3 * statistics.median(run(calls) for _ in range(_CLOCK_RUNS))
 
 
 def _attempt(build: Callable[[], Trainer], budget: float) -> Outcome:

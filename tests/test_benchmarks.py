@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import blocks, comparison, kernels, ours, step, sweep
+from benchmarks import blocks, comparison, kernels, ours, step, sweep, timing
 from benchmarks.forms import CPU_FORMS, Form, gpu_forms
 from benchmarks.timing import Measurement
 from benchmarks.workloads import WORKLOADS, Convnet, Mlp, Problem
@@ -188,8 +188,8 @@ def test_kernels_are_ranked_by_their_time_a_step():
 
 
 def test_every_block_is_timed_beside_pytorch(backend, capsys, monkeypatch):
-    monkeypatch.setattr(blocks, "_SECONDS_A_RUN", 1e-9)
-    monkeypatch.setattr(blocks, "_RUNS", 1)
+    monkeypatch.setattr(timing, "_SECONDS_A_RUN", 1e-9)
+    monkeypatch.setattr(timing, "_CLOCK_RUNS", 1)
     assert blocks.main(["--device", backend, "--megabytes", "0.01"]) == 0
     rows = {name: cells for name, *cells in map(str.split, capsys.readouterr().out.strip().splitlines()[6:])}
     assert rows.keys() == pytest.importorskip("benchmarks.block_cases").CASES.keys()

@@ -61,7 +61,7 @@ class Windows(NamedTuple):
         return Pooling(self.rule, self.kind, self.power, *options, samples)
 
     def _read(self, context: Context, matrix: Matrix | None) -> Any:
-        return matrix and matrix._read(context, self._planes(matrix))
+        return None if matrix is None else matrix._read(context, self._planes(matrix))
 
     def _planes(self, matrix: Matrix) -> Layout:
         """As (N, C, D, H, W)."""

@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_close, matrix
 
 import pyquagga
-from benchmarks import arrays
+from benchmarks import arrays, timing
 
 torch = pytest.importorskip("torch")
 
@@ -20,7 +20,7 @@ def test_both_libraries_compute_the_same(rng, name):
 
 
 def test_it_prints_a_row_for_each_expression(capsys, monkeypatch):
-    monkeypatch.setattr(arrays, "_SECONDS_A_RUN", 1e-9)
+    monkeypatch.setattr(timing, "_SECONDS_A_RUN", 1e-9)
     assert arrays.main(["--device", "cpu", "--megabytes", "0.02"]) == 0
     gc.unfreeze()
     rows = [line for line in capsys.readouterr().out.splitlines() if line.count("%") == 2]
