@@ -99,7 +99,7 @@ class Slope(Block):
         super().__init__(dL_dy, block.device_id)
         self._block = block
         self.dy, self.dL_ddy = self._variable("y_grad", dL_dy)
-        self._sources += block._results
+        self._sources.append(block.output)
         self._has_gradients |= block.dL_dx is not None
         self.output = self._new_output(block.x._sizes, block.x.dtype)
 

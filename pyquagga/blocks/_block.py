@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, SupportsIndex
 
@@ -41,9 +42,7 @@ class Block(Stateful):
     _forgets_output: ClassVar[bool]
 
     _generators: Sequence[Generator] = ()
-    _arguments: Sequence[
-        Any
-    ]  # The inputs as they were given, in a block that GradientBlock can differentiate.
+    _arguments: Sequence[Any]  # The inputs by position, in a block that GradientBlock can differentiate.
 
     def __init__(self, like: Input, device_id: SupportsIndex | None) -> None:
         """Take the backend from the input `like`, and the precision from the settings."""
@@ -51,7 +50,7 @@ class Block(Stateful):
         self.device_id = self._matrix_kind._context_kind._resolve_device(device_id)
         self._precision = _settings.precision()
         self._has_gradients = False
-        self._sources: list[Storage] = []  # What it reads and writes, for a Model to check its order.
+        self._sources: list[Input] = []  # What it reads and writes, for a Model to check its order.
         self._results: list[Storage] = []
         announce(self)
 
@@ -65,7 +64,7 @@ class Block(Stateful):
             raise self._error(
                 "some inputs are on the CPU and some on the GPU; make them under one processor_type"
             )
-        self._sources.append(x._matrix._storage)
+        self._sources.append(x)
         return matrix
 
     def _variable(self, name: str, x: Input, dtype: str | None = None) -> tuple[Matrix, Matrix | None]:
@@ -87,6 +86,7 @@ class Block(Stateful):
     def _new_matrix(self, sizes: Sequence[SupportsIndex], dtype: str) -> Matrix:
         matrix = self._matrix_kind._zeros(sizes, dtype, self.device_id)
         self._results.append(matrix._storage)
+        matrix._storage.makers += (weakref.ref(self),)
         return matrix
 
     def _new_constant(self, sizes: Sequence[SupportsIndex], dtype: str) -> Connector:
@@ -102,6 +102,11 @@ class Block(Stateful):
         matrix = self._new_matrix(sizes, dtype)
         matrix._storage.expendable = "_forgets_output" in vars(type(self))
         return Connector(matrix, self.device_id if self._has_gradients else None)
+
+    def _output_over(self, x: Matrix) -> Connector:
+        """An output in the memory of the input x."""
+        x._storage.makers += (weakref.ref(self),)
+        return Connector(x._take_over(), self.device_id if self._has_gradients else None)
 
     def _axis_of(self, x: Matrix, axis: SupportsIndex) -> int:
         """`axis` as counted from the front."""

@@ -10,11 +10,10 @@ from pyquagga.blocks._arithmetic import AddBlock
 from pyquagga.blocks._block import Input
 from pyquagga.blocks._composite import CompositeBlock, flattened
 from pyquagga.blocks._elementwise_criteria import SseBlock
-from pyquagga.blocks._gradient_rules import Rules, has_rules, ones_like, rules_of
-from pyquagga.blocks._order import footprint
+from pyquagga.blocks._gradient_path import no_second_order, path_between
+from pyquagga.blocks._gradient_rules import ones_like
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._storage import Storage
 
 
 class GradientBlock(CompositeBlock):
@@ -40,10 +39,10 @@ class GradientBlock(CompositeBlock):
         leaves = [leaf for block in blocks for leaf in flattened(block, unless=_is_whole)]
         if not isinstance(y, Connector):
             if type(y) is not SseBlock:
-                raise _refusal(y)
-            leaves = list(dict.fromkeys([*leaves, y]))
+                raise no_second_order(y)
+            leaves.append(y)
         terms: defaultdict[Any, list[Any]] = defaultdict(list, {y: [_seed(y, y_grad)]})
-        for result, rules in reversed(_path(leaves, y, xs)):
+        for result, rules in reversed(path_between(xs, y, leaves)):
             dL_dresult = _total(terms[result])
             for source, rule in rules:
                 terms[source].append(rule(dL_dresult))
@@ -78,74 +77,3 @@ def _total(terms: list[Any]) -> Any:
     if len(terms) > 1:
         terms[:] = [AddBlock(*terms, device_id=terms[0].device_id).output]
     return terms[0]
-
-
-def _path(blocks: Sequence[Any], y: Any, xs: Sequence[Input]) -> list[tuple[Any, Rules]]:
-    """The result and the rules of each block that lies between some x and y, for the inputs that do."""
-    dependent: set[Any] = set(xs)
-    # What depends on x in a way that no rule describes, and the block at fault. It is traced by memory,
-    # since a block without rules does not say which Connectors it joins.
-    opaque: dict[Storage, Any] = {}
-    memory = {each._matrix._storage for each in xs}
-    steps = []
-    for block in blocks:
-        touched = footprint(block)
-        reads, writes = touched.reads, touched.writes
-        culprit = next((opaque[storage] for storage in reads if storage in opaque), None)
-        if not has_rules(block):
-            culprit = culprit or (block if reads & memory else None)
-        elif rules := _rules_for(block, dependent):
-            result = block if type(block) is SseBlock else block.output
-            steps.append((result, rules))
-            dependent.add(result)
-            memory |= writes
-        if culprit is not None:
-            if block is y:
-                raise _refusal(culprit)
-            opaque |= dict.fromkeys(writes | _passed_on(block), culprit)
-    if isinstance(y, Connector) and y._matrix._storage in opaque:
-        raise _refusal(opaque[y._matrix._storage])
-
-    needed, path = {y}, []
-    for result, rules in reversed(steps):
-        if result in needed:
-            needed.update(source for source, _ in rules)
-            path.append((result, rules))
-    for position, each in enumerate(xs):
-        if each not in needed:
-            name = "x" if len(xs) == 1 else f"x[{position}]"
-            raise ValueError(
-                f"GradientBlock: y does not depend on {name} through the blocks given, in that order"
-            )
-    return path[::-1]
-
-
-def _rules_for(block: Any, dependent: set[Any]) -> Rules:
-    rules = rules_of(block)
-    for source, _ in rules:
-        if source not in dependent and any(
-            _is_step_of(source, x) or _is_step_of(x, source) for x in dependent
-        ):
-            raise ValueError(
-                f"GradientBlock: {type(block).__name__} mixes a whole sequence with one of its steps, "
-                "which has no second-order gradient"
-            )
-    return [(source, rule) for source, rule in rules if source in dependent]
-
-
-def _is_step_of(step: Any, whole: Any) -> bool:
-    return vars(step).get("_whole") is whole
-
-
-def _passed_on(block: Any) -> set[Storage]:
-    """The memory of an output that may be a view of an input."""
-    output = getattr(block, "output", None)
-    return {output._matrix._storage} if isinstance(output, Connector) and output.bpropagable else set()
-
-
-def _refusal(block: Any) -> ValueError:
-    name = "another GradientBlock" if isinstance(block, GradientBlock) else type(block).__name__
-    return ValueError(
-        f"GradientBlock: {name} has no second-order gradient. Dot, convolution, nonlinearity, "
-        "reshape, add, multiply and squared-error blocks have one, and so has a block with gradient_rules()"
-    )

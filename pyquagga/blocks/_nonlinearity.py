@@ -10,7 +10,6 @@ from pyquagga import _settings
 from pyquagga._tracing import Tracked
 from pyquagga.backends._arguments import Function
 from pyquagga.blocks._block import Block, Input, Modes
-from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._random import Generator
 
@@ -73,7 +72,7 @@ class NonlinearityBlock(Block, Modes):
         self.inplace = inplace and keeps_side and self._connector(x)._can_be_overwritten(self.device_id)
         self.x, self.dL_dx = self._variable("x", x)
         if self.inplace:
-            self.output = Connector(self.x._take_over(), self.device_id if self._has_gradients else None)
+            self.output = self._output_over(self.x)
         else:
             self.output = self._new_output(self.x._sizes, self.x.dtype)
             self.output._matrix._storage.expendable = (

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
 
-from pyquagga.blocks._block import Block
+from pyquagga.blocks._block import Block, Input
 from pyquagga.blocks._composite import CompositeBlock, flattened
 from pyquagga.blocks._gradient_control import NoGradientBlock
 from pyquagga.blocks._parameters import ParameterContainer
@@ -62,31 +62,38 @@ def own_outputs(block: Any, names: Iterable[str]) -> list[Storage]:
 
 
 def footprint(block: Any) -> Footprint:
-    found = Footprint(writes=set(_writes(block)))
-    for member in _with_inner_blocks(block):
-        if isinstance(member, Block):
-            found.reads.update(member._sources)
-        elif isinstance(member, ParameterContainer):
+    found = Footprint(set(_storages(inputs_of(block))), set(_writes(block)))
+    for member in with_inner_blocks(block):
+        if isinstance(member, ParameterContainer):
             found.parameters.update(_storages(member.parameters.values()))
         elif _is_hand_written(member):
-            held = _attributes(member).values()
-            found.reaches.update(_within_reach(held))
-            # Any other block may be only watching, and content with the pass before.
-            if hasattr(member, "fprop") and (hasattr(member, "output") or hasattr(member, "bprop")):
-                found.reads.update(_storages(held))
+            found.reaches.update(_within_reach(_attributes(member).values()))
     return found
 
 
+def inputs_of(block: Any) -> Iterator[Input]:
+    """What a block and those within it read. A hand-written one is taken to read all that it holds."""
+    for member in with_inner_blocks(block):
+        yield from member._sources if isinstance(member, Block) else held_by(member)
+
+
+def held_by(block: Any) -> Iterator[Input]:
+    """The matrices of a hand-written block, unless it may be only watching the pass before."""
+    computes = hasattr(block, "fprop") and (hasattr(block, "output") or hasattr(block, "bprop"))
+    if computes and _is_hand_written(block) and not isinstance(block, ParameterContainer):
+        yield from _matrices(_attributes(block).values())
+
+
 def _writes(block: Any) -> Iterator[Storage]:
-    for member in _with_inner_blocks(block):
+    for member in with_inner_blocks(block):
         yield from member._results if isinstance(member, Block) else own_outputs(member, ["output"])
 
 
-def _with_inner_blocks(block: Any) -> Iterator[Any]:
+def with_inner_blocks(block: Any) -> Iterator[Any]:
     yield block
     held = _attributes(block)
     for inner in (*held.get("_composed_of", ()), *held.get("_inner_blocks", ())):
-        yield from _with_inner_blocks(inner)
+        yield from with_inner_blocks(inner)
 
 
 def _is_hand_written(block: Any) -> bool:

@@ -16,6 +16,7 @@ NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
 
 class Storage:
     read_only = False
+    makers: tuple[weakref.ref[Any], ...] = ()  # The built-in blocks that compute its contents, in order.
 
     def __init__(self, memory: Any, size: int, context: Context) -> None:
         self.memory = memory
