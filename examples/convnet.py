@@ -26,8 +26,7 @@ class Stage(pq.Part):
     maps = pq.Apply(blocks.ConvolutionBlock, filters, None, x, padding=1)
 
     gain, shift = pq.Parameter(planes, init=1.0), pq.Parameter(planes, init=0.0)
-    mean, variance = pq.Parameter(planes, init=0.0, frozen=True), pq.Parameter(planes, init=1.0, frozen=True)
-    normal = pq.Apply(blocks.BatchNormBlock, gain, shift, maps, running_mean=mean, running_var=variance)
+    normal = pq.Apply(blocks.BatchNormBlock, gain, shift, maps)
 
     pooled = pq.Apply(blocks.MaxPoolingBlock, normal, 2)
     output = pq.Apply(blocks.NonlinearityBlock, pooled, "relu")

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pyquagga.blocks import SequencerBlock, SequentialHorizontalStackBlock
+from pyquagga.blocks import BatchNormBlock, SequencerBlock, SequentialHorizontalStackBlock
+from pyquagga.blocks._order import with_inner_blocks
 from pyquagga.blocks._over_steps import ReadsSteps
 from pyquagga.blocks._stack import Stack, can_stack
 from pyquagga.connector import Connector
@@ -48,6 +49,17 @@ def is_mask(builder: Builder, argument: Any) -> bool:
     return isinstance(argument, Field) and isinstance(builder.node_of(argument)._source._field, Mask)
 
 
+def _check_batch_norms(block: Any, by_step: bool) -> None:
+    for member in with_inner_blocks(block):
+        if isinstance(member, BatchNormBlock) and by_step:
+            raise ValueError("BatchNormBlock would count a sequence's padding; use LayerNormBlock on steps")
+        if isinstance(member, BatchNormBlock) and member._state():
+            raise ValueError(
+                "a BatchNormBlock within the block would keep its running statistics from inference; "
+                "pass it frozen Parameters as running_mean and running_var"
+            )
+
+
 class Apply(Field):
     """``block_class(*args, **kwargs)``, with Connectors in place of fields. Its value is the `output`.
 
@@ -56,7 +68,8 @@ class Apply(Field):
     and the last is the default `output`. Unless `stepwise`, it gets Lists instead, as the built-in
     pooling blocks do by themselves. A block that has `calculate_loss` is one of the network's losses.
 
-    Arguments named `mask` and `device_id` are filled in unless they are given.
+    Arguments named `mask` and `device_id` are filled in unless they are given. So are the running statistics
+    of a BatchNormBlock, as the frozen parameters ``<field>.running_mean`` and ``<field>.running_var``.
     """
 
     def __init__(
@@ -92,7 +105,8 @@ class Apply(Field):
         elif self._states or reverse:
             raise ValueError("states and reverse need a sequence to run over, step by step")
         else:
-            block = self._block_class(*args, **kwargs)
+            block = self._block_class(*args, **kwargs | self._statistics(builder, args, kwargs))
+        _check_batch_norms(block, by_step=bool(steps and self._stepwise))
         builder.add(block)
         value = Value(block) if is_loss else self._result(builder, getattr(block, self._output, None), steps)
         if steps and (value.timeline is None or (reverse and self._states)):
@@ -122,6 +136,17 @@ class Apply(Field):
         if "device_id" in missing:
             kwargs["device_id"] = builder.device_id
         return args, kwargs
+
+    def _statistics(self, builder: Builder, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Connector]:
+        """Training and inference have blocks of their own, which share nothing but parameters."""
+        x = args[2] if args[2:] else kwargs.get("x")
+        if self._block_class is not BatchNormBlock or not isinstance(x, Connector) or x.ndim < 2:
+            return {}
+        return {
+            name: builder.parameter(name, x.shape[1:2], start, frozen=True)
+            for name, start in (("running_mean", 0.0), ("running_var", 1.0))
+            if kwargs.get(name) is None
+        }
 
     def _require_mask(self, builder: Builder) -> None:
         """Otherwise a result would depend on how far its batch is padded."""

@@ -148,18 +148,26 @@ class Builder:
         return seed_of(self.graph.seed, self.node.name, label)
 
     def parameter(
-        self, name: str, shape: tuple[int, ...], default: Init, init: Any = None, *, shared: bool = True
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        default: Init,
+        init: Any = None,
+        *,
+        shared: bool = True,
+        frozen: bool = False,
     ) -> Connector:
         """The field's parameter, which the first graph makes. Only a `shared` one follows `tied`."""
         node = self.node
         if name not in node.parameters:
             home, store = node._home if shared else node._place, self.graph.network._store
+            frozen = frozen or node._is_frozen
             if home != node.name:
-                node.parameters[name] = store.borrow(f"{home}.{name}", shape, node._is_frozen)
+                node.parameters[name] = store.borrow(f"{home}.{name}", shape, frozen)
             else:
                 init = node._scope.setting(init, self.width_of)  # Saved weights need none, so it may be lost.
                 init = default if init is None else init
-                node.parameters[name] = store.create(f"{home}.{name}", shape, init, node._is_frozen)
+                node.parameters[name] = store.create(f"{home}.{name}", shape, init, frozen)
         parameter = node.parameters[name]
         return parameter if self.graph.training else NoGradientWrapper(parameter)
 

@@ -14,7 +14,7 @@ from pyquagga.learning.observers import Bproper, Fproper
 from pyquagga.learning.policies import CosineValuePolicy
 from pyquagga.learning.steps import AdamStep
 from pyquagga.matrix import Matrix
-from pyquagga.network._apply import Parameter
+from pyquagga.network._apply import Apply, Parameter
 from pyquagga.network._data import Batches
 from pyquagga.network._graph import Graph
 from pyquagga.network._passes import Metrics, total_and_count
@@ -75,7 +75,12 @@ class Observer:
 
 def _changing_parameters(network: Network) -> dict[str, Connector]:
     """The trainable ones, and those that a block is handed, in which it may keep running statistics."""
-    handed = {node.parameters["W"] for node in network._scope.walk() if isinstance(node._field, Parameter)}
+    handed = {
+        each
+        for node in network._scope.walk()
+        if isinstance(node._field, (Parameter, Apply))
+        for each in node.parameters.values()
+    }
     return {name: each for name, each in network.parameters.items() if each.bpropagable or each in handed}
 
 

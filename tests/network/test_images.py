@@ -1,5 +1,7 @@
 """Values and parameters of any shape, and running statistics."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from helpers import assert_close, assert_same
@@ -124,6 +126,52 @@ def test_running_statistics_reach_inference_the_best_weights_and_the_folder(back
         scores, counted = (each.predict(field, image=train["image"]) for field in ("scores", "counted"))
         assert_same(counted, scores + expected)
         assert_same(each.parameters["seen.W"], expected)
+
+
+class Normalised(Images):
+    normal = pq.Apply(blocks.BatchNormBlock, None, None, Images.image, momentum=1.0)
+    flat = pq.Flatten(normal)
+
+
+def test_batch_normalisation_keeps_its_own_statistics_as_parameters(backend, rng, tmp_path):
+    network, train = Normalised(), data(rng, 9)
+    images = train["image"] = 3 * train["image"] + 10
+    network.fit(train, batch=8, verbose=False)
+    network.save(tmp_path)
+    mean, variance = images.mean((0, 2, 3), keepdims=True), images.var((0, 2, 3), ddof=1, keepdims=True)
+    for each, count in ((network, 1), (Normalised.load(tmp_path), 9)):
+        assert_close(each.parameters["normal.running_mean"], mean.ravel())
+        assert_close(
+            each.predict("normal", image=images[:count]), (images[:count] - mean) / np.sqrt(variance + 1e-5)
+        )
+
+
+def test_the_best_weights_come_with_their_statistics(rng):
+    network, train, means = Normalised(), data(rng, 8), []
+    opposite = {"image": train["image"], "label": ~train["label"]}
+    watcher = SimpleNamespace(notify=lambda: means.append(network.state_dict()["normal.running_mean"]))
+    history = network.fit(
+        train, opposite, epochs=9, batch=4, lr=0.05, patience=2, observers=[watcher], verbose=False
+    )
+    assert_same(network.parameters["normal.running_mean"], means[history.best_step - 1])
+    assert (means[history.best_step - 1] != means[-1]).any()
+
+
+class Wrapped(blocks.CompositeBlock):
+    def __init__(self, x):
+        self.output = blocks.BatchNormBlock(None, None, x).output
+
+
+def test_batch_normalisation_is_refused_where_it_would_go_wrong():
+    with pytest.raises(ValueError, match=r"normal: a BatchNormBlock within .* pass it frozen Parameters"):
+        type("Wrong", (Normalised,), {"normal": pq.Apply(Wrapped, Images.image)})()
+
+    class Steps(pq.Network):
+        steps = pq.Vectors(2)
+        normal = pq.Apply(blocks.BatchNormBlock, None, None, steps)
+
+    with pytest.raises(ValueError, match="normal: BatchNormBlock would count a sequence's padding"):
+        Steps()
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
