@@ -4,14 +4,9 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "strided.cuh"
+#include "packs.cuh"
 
 namespace channels {
-
-template <typename T, int V>
-struct alignas(V * sizeof(T)) Pack {
-    T at[V];
-};
 
 // target = values + beta * target
 template <typename T, int V>

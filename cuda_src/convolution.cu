@@ -2,7 +2,8 @@
 #include <climits>
 #include <cstdlib>
 
-#include "strided.cuh"
+#include "divisor.cuh"
+#include "packs.cuh"
 
 namespace {
 
@@ -109,29 +110,9 @@ __global__ void repack(const __grid_constant__ Repacking args, int across, int64
 constexpr int AXES = 3;  // Fewer are filled up in front with axes of length 1.
 constexpr int ROWS_PER_THREAD = 4;
 
-// Divides numbers below 2^31 by multiplying with a rounded-up reciprocal, which is exact for them.
-struct Divisor {
-    int value, shift = 0;
-    uint32_t reciprocal;
-
-    Divisor(int64_t d = 1) : value(int(d)) {
-        while ((int64_t(1) << shift) < d) ++shift;
-        reciprocal = uint32_t((((uint64_t(1) << shift) - d) << 32) / std::max<int64_t>(d, 1) + 1);
-    }
-
-    __device__ int quotient(uint32_t n) const { return (uint32_t(uint64_t(n) * reciprocal >> 32) + n) >> shift; }
-
-    // Leaves the quotient in n and returns the remainder.
-    __device__ int take(int& n) const {
-        int whole = n;
-        n = quotient(whole);
-        return whole - n * value;
-    }
-};
-
 // Threads move packs of channels. A row is one window: `width` packs, `depth` for each of its taps.
 struct Geometry {
-    Divisor image[AXES], grid[AXES], taps[AXES], stride[AXES], depth, width;
+    Divisor<int> image[AXES], grid[AXES], taps[AXES], stride[AXES], depth, width;
     int padding[AXES] = {}, dilation[AXES] = {};
     int rows, image_packs;
 };
@@ -161,15 +142,15 @@ int describe(Geometry& g, const View& image, const View& windows, const int64_t*
 }
 
 // A thread copies one column of rows that are `spacing` apart, so neighbouring threads write neighbouring packs.
-template <typename Pack>
-__global__ void unfold(const __grid_constant__ Geometry g, int spacing, Pack* windows, const Pack* image) {
-    int first = blockIdx.x * THREADS + threadIdx.x, column = g.width.take(first);
+template <typename Unit>
+__global__ void unfold(const __grid_constant__ Geometry g, int spacing, Unit* windows, const Unit* image) {
+    int first = blockIdx.x * THREADS + threadIdx.x, column = g.width.split(first);
     if (first >= spacing) return;
-    int tap = column, channel = g.depth.take(tap), shifts[AXES];
+    int tap = column, channel = g.depth.split(tap), shifts[AXES];
 #pragma unroll
     for (int axis = AXES - 1; axis >= 0; --axis)
-        shifts[axis] = g.taps[axis].take(tap) * g.dilation[axis] - g.padding[axis];
-    Pack packs[ROWS_PER_THREAD] = {};
+        shifts[axis] = g.taps[axis].split(tap) * g.dilation[axis] - g.padding[axis];
+    Unit packs[ROWS_PER_THREAD] = {};
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; ++i) {
         int rest = first + i * spacing;
@@ -177,7 +158,7 @@ __global__ void unfold(const __grid_constant__ Geometry g, int spacing, Pack* wi
         uint32_t at = channel, step = g.depth.value;
 #pragma unroll
         for (int axis = AXES - 1; axis >= 0; --axis) {
-            uint32_t position = g.grid[axis].take(rest) * g.stride[axis].value + shifts[axis];
+            uint32_t position = g.grid[axis].split(rest) * g.stride[axis].value + shifts[axis];
             inside &= position < uint32_t(g.image[axis].value);  // A negative one has wrapped.
             at += position * step;
             step *= g.image[axis].value;
@@ -191,11 +172,6 @@ __global__ void unfold(const __grid_constant__ Geometry g, int spacing, Pack* wi
     }
 }
 
-template <typename T, int N>
-struct alignas(smaller<size_t>(N * sizeof(T), 16)) Channels {
-    T at[N];
-};
-
 // Which window along `axis` has its `tap` on `position`, or -1.
 __device__ inline int window_at(const Geometry& g, int axis, int position, int tap) {
     int start = position + g.padding[axis] - tap * g.dilation[axis], window = g.stride[axis].quotient(start);
@@ -204,12 +180,12 @@ __device__ inline int window_at(const Geometry& g, int axis, int position, int t
 
 // Each thread gathers what lands on its own pack of the image, in the order of the taps, so the bits repeat.
 template <typename Sum, typename Term, int N>
-__global__ void fold(const __grid_constant__ Geometry g, Channels<Sum, N>* image, const Channels<Term, N>* windows) {
+__global__ void fold(const __grid_constant__ Geometry g, Pack<Sum, N>* image, const Pack<Term, N>* windows) {
     int index = blockIdx.x * THREADS + threadIdx.x, sample = index;
     if (index >= g.image_packs) return;
-    int channel = g.depth.take(sample), x = g.image[2].take(sample), y = g.image[1].take(sample),
-        z = g.image[0].take(sample);
-    Channels<Sum, N> total = {};
+    int channel = g.depth.split(sample), x = g.image[2].split(sample), y = g.image[1].split(sample),
+        z = g.image[0].split(sample);
+    Pack<Sum, N> total = {};
     for (int i = 0; i < g.taps[0].value; ++i) {
         int plane = window_at(g, 0, z, i);
         for (int j = 0; plane >= 0 && j < g.taps[1].value; ++j) {
@@ -220,8 +196,7 @@ __global__ void fold(const __grid_constant__ Geometry g, Channels<Sum, N>* image
             for (int k = 0; k < g.taps[2].value; ++k) {
                 int window = window_at(g, 2, x, k);
                 if (window < 0) continue;
-                Channels<Term, N> term =
-                    windows[(first_row + window) * g.width.value + first_column + k * g.depth.value];
+                Pack<Term, N> term = windows[(first_row + window) * g.width.value + first_column + k * g.depth.value];
 #pragma unroll
                 for (int c = 0; c < N; ++c) total.at[c] += Sum(term.at[c]);
             }
@@ -230,17 +205,17 @@ __global__ void fold(const __grid_constant__ Geometry g, Channels<Sum, N>* image
     image[index] = total;
 }
 
-template <typename Pack>
+template <typename Unit>
 int launch_unfold(void* stream, const Geometry& g, const View& windows, const View& image) {
     int spacing = int(ceil_div(g.rows, ROWS_PER_THREAD));
-    return launch(unfold<Pack>, unsigned(ceil_div(spacing * g.width.value, THREADS)), THREADS, stream, g, spacing,
-                  static_cast<Pack*>(windows.data), static_cast<const Pack*>(image.data));
+    return launch(unfold<Unit>, unsigned(ceil_div(spacing * g.width.value, THREADS)), THREADS, stream, g, spacing,
+                  static_cast<Unit*>(windows.data), static_cast<const Unit*>(image.data));
 }
 
 template <typename Sum, typename Term, int N>
 int launch_fold(void* stream, const Geometry& g, const View& image, const View& windows) {
     return launch(fold<Sum, Term, N>, unsigned(ceil_div(g.image_packs, THREADS)), THREADS, stream, g,
-                  static_cast<Channels<Sum, N>*>(image.data), static_cast<const Channels<Term, N>*>(windows.data));
+                  static_cast<Pack<Sum, N>*>(image.data), static_cast<const Pack<Term, N>*>(windows.data));
 }
 
 // How many elements a thread moves at a time: 16 bytes of them where the channels allow it, which those of bfloat16

@@ -7,7 +7,7 @@
 
 namespace pooling {
 
-using channels::blend, channels::has_packs, channels::Pack;
+using channels::blend, channels::has_packs;
 
 template <int RANK>
 struct TwoWindows {

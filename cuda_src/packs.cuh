@@ -1,4 +1,4 @@
-// What the kernels behind array expressions share: each dtype as a type of its own, in packs of up to 16 bytes.
+// Packs of neighbours, which move 16 bytes at a time, and each dtype as a type of its own for array expressions.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 constexpr int PACK_BYTES = 16;
 
 template <typename T, int N>
-struct alignas(N * sizeof(T)) Pack {
+struct alignas(smaller<size_t>(N * sizeof(T), PACK_BYTES)) Pack {
     T at[N];
 };
 

@@ -6,35 +6,9 @@
 #include <cstdlib>
 #include <initializer_list>
 
-#include "strided.cuh"
+#include "divisor.cuh"
 
 namespace pooling {
-
-// Divides numbers that are not negative. Below 2³¹, that takes a multiplication and a shift.
-template <typename I>
-struct Divisor {
-    I value;
-    uint32_t magic = 0;
-    int shift = 31;
-
-    Divisor(int64_t divisor = 1) : value(I(std::max<int64_t>(divisor, 1))) {
-        if constexpr (sizeof(I) == 4) {
-            while (int64_t(1) << (shift - 31) < value) ++shift;
-            magic = uint32_t(ceil_div(int64_t(1) << shift, value));
-        }
-    }
-
-    __device__ I quotient(I n) const {
-        return sizeof(I) == 8 ? I(divide(n, value)) : I(uint64_t(uint32_t(n)) * magic >> shift);
-    }
-
-    // Returns the remainder, and leaves the quotient in `n`.
-    __device__ I split(I& n) const {
-        I whole = n;
-        n = quotient(whole);
-        return whole - n * value;
-    }
-};
 
 template <typename I>
 struct Point {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import NUMPY, add_gradient, assert_close, gradient_of, host, matrix
+from helpers import NUMPY, add_gradient, assert_close, assert_same, gradient_of, host, matrix
 
 from pyquagga import Model
 from pyquagga.connector import Connector
@@ -30,15 +30,27 @@ def run(build, arrays, dtype, upstream=None, constants=(), transposed=False):
 
 
 def compare(build, oracle, *arrays, dtypes=("float64", "float"), constants=(), **options):
-    """Real arrays have gradients unless their positions are among `constants`."""
+    """Real arrays have gradients unless their positions are among `constants`. This returns the last block.
+
+    An oracle that gives a pair gives the block's `indices` too.
+    """
+    built = []
+
+    def build_and_keep(*inputs):
+        built.append(build(*inputs))
+        return built[-1]
+
     for dtype in dtypes:
 
         def upstream(shape, dtype=dtype):
             return np.random.default_rng(1).standard_normal(shape).astype(NUMPY[dtype])
 
-        result, gradients = run(build, arrays, dtype, upstream, constants, **options)
+        result, gradients = run(build_and_keep, arrays, dtype, upstream, constants, **options)
         tensors = [_tensor(*each, dtype) for each in zip(arrays, gradients, strict=True)]
         expected, bound = oracle(*tensors), "fp32" if dtype == "float" else dtype
+        if isinstance(expected, tuple):
+            expected, indices = expected
+            assert_same(built[-1].indices, indices, "the indices")
         expected.backward(
             None if isinstance(result, float) else torch.tensor(upstream(result.shape)).double()
         )
@@ -46,6 +58,7 @@ def compare(build, oracle, *arrays, dtypes=("float64", "float"), constants=(), *
         for position, (gradient, tensor) in enumerate(zip(gradients, tensors, strict=True)):
             if gradient is not None:
                 assert_close(gradient, tensor.grad, f"the gradient of input {position}", bound)
+    return built[-1]
 
 
 def _tensor(array, gradient, dtype):

@@ -73,7 +73,7 @@ class _Filtering(SpatialBlock):
         x, y = self._arranged(x), self._arranged(y)
         work = self._convolution(W, x, y)
         for tile in work.tiles:
-            work.to_grid(tile, work.windows(tile, x, keep), y, b and _with_axis_last(b, 0), 0.0)
+            work.to_grid(tile, work.windows(tile, x, keep), y, b and b._with_axis_last(0), 0.0)
 
     def _backward(
         self, W: Matrix, x: Matrix, dL_dy: Matrix, dL_dW: Matrix | None, dL_dx: Matrix | None
@@ -132,14 +132,14 @@ class _Filtering(SpatialBlock):
     def _arranged(self, matrix: Matrix) -> Matrix:
         """x, the output or a gradient of theirs, seen as (N, *lengths, channels)."""
         batch = matrix if matrix.ndim == self._rank + 2 else matrix._with_unit_axis(0)
-        return batch if self._channels_last else _with_axis_last(batch, 1)
+        return batch if self._channels_last else batch._with_axis_last(1)
 
     def _filters(self, matrix: Matrix) -> Matrix:
-        return _with_axis_last(matrix, -self._rank - 1)
+        return matrix._with_axis_last(-self._rank - 1)
 
     def _bias_beside(self, b: Matrix, y: Matrix) -> tuple[Matrix, Matrix]:
         """Views in which the one broadcasts to the other."""
-        return _with_axis_last(b, 0), self._arranged(y)
+        return b._with_axis_last(0), self._arranged(y)
 
 
 class ConvolutionBlock(_Filtering):
@@ -203,7 +203,7 @@ class TransposedConvolutionBlock(_Filtering):
         self._make_output()
 
     def _forward(self, W: Matrix, b: Matrix | None, x: Matrix, y: Matrix) -> None:
-        x, y, bias = self._arranged(x), self._arranged(y), b and _with_axis_last(b, 0)
+        x, y, bias = self._arranged(x), self._arranged(y), b and b._with_axis_last(0)
         work, beta = self._convolution(W, y, x), 0.0
         if [tuple(map(len, tile.image)) for tile in work.tiles] != [y.shape[:-1]]:
             # Tiles overlap in the output, and need not cover it.
@@ -261,9 +261,3 @@ class LocallyConnectedBlock(_Filtering):
 
     def _bias_shape(self) -> tuple[int, ...]:
         return self.output._matrix.shape[-self._rank - 1 :]
-
-
-def _with_axis_last(matrix: Matrix, axis: int) -> Matrix:
-    axes = matrix._axes()
-    axes.append(axes.pop(axis))
-    return matrix._with_axes(axes)

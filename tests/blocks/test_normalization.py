@@ -17,16 +17,14 @@ from helpers import (
     matrix,
     variable,
 )
-from oracle import compare, torch, transposed
 from reference import concatenate, stack, tanh
+from torch_twin import F, compare, torch
 from window_cases import standardized
 
 import pyquagga
 from pyquagga import Model, blocks
 from pyquagga.context import Context
 from pyquagga.utils import List
-
-F = torch.nn.functional
 
 # With and without packs of four, and with one block to a channel or several.
 BATCHES = [
@@ -67,7 +65,7 @@ def test_batch_norm(dtype, rng, shape, training):
     def theirs(W, b, x):
         return F.batch_norm(x, their_mean, their_var, W, b, training, 0.3, 1e-3)
 
-    compare(ours, theirs, *affine(rng, shape, 1), dtype=dtype)
+    compare(ours, theirs, *affine(rng, shape, 1), dtypes=[dtype])
     assert_close(mean, their_mean.numpy())
     assert_close(var, their_var.numpy())
 
@@ -78,14 +76,14 @@ def test_layer_norm(dtype, rng, shape):
         partial(blocks.LayerNormBlock, eps=1e-3),
         lambda W, b, x: F.layer_norm(x, shape[-1:], W, b, 1e-3),
         *affine(rng, shape, -1),
-        dtype=dtype,
+        dtypes=[dtype],
     )
 
 
-@pytest.mark.parametrize("wrap", [variable, transposed])
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("shape", [(8, 12), (4, 8, 5), (4, 8, 3, 4)], ids=str)
-def test_without_weights_and_in_any_layout(dtype, rng, shape, wrap):
-    check, x = partial(compare, dtype=dtype, wrap=wrap), rng.standard_normal(shape)
+def test_without_weights_and_in_any_layout(dtype, rng, shape, transposed):
+    check, x = partial(compare, dtypes=[dtype], transposed=transposed), rng.standard_normal(shape)
     check(partial(blocks.BatchNormBlock, None, None), lambda x: F.batch_norm(x, None, None, training=True), x)
     check(partial(blocks.LayerNormBlock, None, None), lambda x: F.layer_norm(x, shape[-1:]), x)
     check(
@@ -105,7 +103,7 @@ def test_local_response_norm(dtype, rng, size, beta):
         partial(F.local_response_norm, **options),
     )
     for shape in [(2, 9, 4, 6), (3, 2, 7), (2, *rng.integers(1, 7, 4))]:
-        compare(ours, theirs, rng.standard_normal(shape), dtype=dtype)
+        compare(ours, theirs, rng.standard_normal(shape), dtypes=[dtype])
 
 
 def test_the_defaults_are_pytorchs(backend, rng):

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from helpers import FLOATS, add_gradient, assert_same, constant, gradient_of, host, matrix, variable
-from oracle import compare, torch, transposed
+from torch_twin import F, compare, torch
 
 import pyquagga
 from pyquagga import Model, blocks
@@ -14,14 +14,13 @@ from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.utils import List
 
-F = torch.nn.functional
 DRAWS = 8
 
 
 @pytest.fixture(params=FLOATS)
 def check(request, backend):
     """On a card, the two dtypes also have different kernels for their indexes."""
-    return partial(compare, dtype=request.param)
+    return partial(compare, dtypes=[request.param])
 
 
 @pytest.fixture(params=[1, 2, 3])
@@ -84,7 +83,7 @@ def test_windows_that_halve_rows_of_quads(backend, rng, rank):
     """On a card these have kernels of their own, in float32. Each gradient is assigned, then added to."""
 
     def check(build, function, x):
-        block = compare(build, function, x, dtype="float")
+        block = compare(build, function, x, dtypes=["float"])
         once = host(gradient := getattr(block, "dL_dx", None) or block.dL_dmatrix)
         block.bprop()
         assert_same(gradient, 2 * once)
@@ -158,12 +157,17 @@ def test_unpooling_windows_that_overlap(check, rng, pool):
     check(partial(blocks.MaxUnpoolingBlock, pooling=pooling), theirs, rng.standard_normal(indices.shape))
 
 
-@pytest.mark.parametrize("wrap", [variable, transposed])
-def test_adaptive_max_pooling(check, rng, rank, wrap):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_adaptive_max_pooling(check, rng, rank, transposed):
     for x, *_ in draws(rng, rank):
         size = numbers(rng, rank, 1, np.add(x.shape[-rank:], 3))
         theirs = partial(of_rank("adaptive_max_pool", rank), output_size=size, return_indices=True)
-        check(partial(blocks.AdaptiveMaxPoolingBlock, output_size=size), theirs, x.round(1), wrap=wrap)
+        check(
+            partial(blocks.AdaptiveMaxPoolingBlock, output_size=size),
+            theirs,
+            x.round(1),
+            transposed=transposed,
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -182,7 +186,7 @@ def test_fractional_max_pooling(backend, rng, dtype, by):
             partial(blocks.FractionalMaxPoolingBlock, **options, random_samples=matrix(u, dtype)),
             partial(F.fractional_max_pool2d, **options, return_indices=True, _random_samples=samples),
             x,
-            dtype=dtype,
+            dtypes=[dtype],
         )
 
 
@@ -194,6 +198,7 @@ def test_fractional_windows_in_three_dimensions(backend, rng):
         partial(blocks.FractionalMaxPoolingBlock, **options, random_samples=matrix(u, "float64")),
         partial(F.fractional_max_pool3d, **options, return_indices=True, _random_samples=samples),
         rng.standard_normal((2, 3, 7, 11, 9)),
+        dtypes=["float64"],
     )
 
 
@@ -376,7 +381,7 @@ def test_impossible_options_are_refused_at_construction(backend):
 def test_a_stride_too_long_for_32_bit_arithmetic(backend, rng):
     options, x = {"kernel_size": 3, "stride": (2, 2**30), "padding": 1}, rng.standard_normal((2, 3, 7, 5))
     theirs = partial(F.max_pool2d, **options, return_indices=True)
-    compare(partial(blocks.MaxPoolingBlock, **options), theirs, x, dtype="float")
+    compare(partial(blocks.MaxPoolingBlock, **options), theirs, x, dtypes=["float"])
 
 
 @pytest.mark.large
