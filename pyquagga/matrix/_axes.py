@@ -7,10 +7,10 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from pyquagga import _dtypes
+from pyquagga import _dtypes, _promotion
 from pyquagga._layout import Layout
 from pyquagga.matrix._expressions import Expressions, compute
-from pyquagga.matrix._view import MOST_AXES
+from pyquagga.matrix._view import MOST_AXES, Operand, matrix_of
 
 if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
@@ -73,31 +73,60 @@ class Axes(Expressions):
         layout = self._layout().reshaped(sizes)
         return self.copy()._viewed_as(Layout.packed(sizes)) if layout is None else self._viewed_as(layout)
 
-    def sum(self, axis: Integers | None = None, dtype: Any = None, keepdims: bool = False) -> Matrix:
+    def sum(
+        self,
+        axis: Integers | None = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        *,
+        out: Operand | None = None,
+    ) -> Matrix:
         """Integers and booleans add up in int64, unless `dtype` says otherwise."""
-        return self._reduced("sum", axis, self._accumulator(dtype, "int64"), keepdims)
+        return self._reduced("sum", axis, self._accumulator(dtype, "int64"), keepdims, out)
 
-    def prod(self, axis: Integers | None = None, dtype: Any = None, keepdims: bool = False) -> Matrix:
-        return self._reduced("prod", axis, self._accumulator(dtype, "int64"), keepdims)
+    def prod(
+        self,
+        axis: Integers | None = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        *,
+        out: Operand | None = None,
+    ) -> Matrix:
+        return self._reduced("prod", axis, self._accumulator(dtype, "int64"), keepdims, out)
 
-    def mean(self, axis: Integers | None = None, dtype: Any = None, keepdims: bool = False) -> Matrix:
+    def mean(
+        self,
+        axis: Integers | None = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        *,
+        out: Operand | None = None,
+    ) -> Matrix:
         real = self._accumulator(dtype, "float64")
         if real not in _dtypes.FLOATS:
             raise TypeError(f"a mean has fractions, which dtype {real!r} cannot hold")
-        total = self._reduced("sum", axis, real, keepdims)
+        total = self._reduced("sum", axis, real, keepdims, out)
         return compute("divide", total, self.nelems // max(total.nelems, 1), out=total)
 
-    def max(self, axis: Integers | None = None, keepdims: bool = False) -> Matrix:
-        return self._reduced("max", axis, self.dtype, keepdims)
+    def max(
+        self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
+    ) -> Matrix:
+        return self._reduced("max", axis, self.dtype, keepdims, out)
 
-    def min(self, axis: Integers | None = None, keepdims: bool = False) -> Matrix:
-        return self._reduced("min", axis, self.dtype, keepdims)
+    def min(
+        self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
+    ) -> Matrix:
+        return self._reduced("min", axis, self.dtype, keepdims, out)
 
-    def all(self, axis: Integers | None = None, keepdims: bool = False) -> Matrix:
-        return self._reduced("prod", axis, "bool", keepdims)
+    def all(
+        self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
+    ) -> Matrix:
+        return self._reduced("prod", axis, "bool", keepdims, out)
 
-    def any(self, axis: Integers | None = None, keepdims: bool = False) -> Matrix:
-        return self._reduced("sum", axis, "bool", keepdims)
+    def any(
+        self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
+    ) -> Matrix:
+        return self._reduced("sum", axis, "bool", keepdims, out)
 
     def _viewed_as(self, layout: Layout) -> Matrix:
         """Any view on this storage. Sizes may grow past it, so it never counts as covering everything."""
@@ -110,7 +139,9 @@ class Axes(Expressions):
             return _dtypes.name_of(dtype)
         return self.dtype if self.dtype in _dtypes.FLOATS else for_integers
 
-    def _reduced(self, reduction: str, axis: Integers | None, dtype: str, keepdims: bool) -> Matrix:
+    def _reduced(
+        self, reduction: str, axis: Integers | None, dtype: str, keepdims: bool, out: Operand | None
+    ) -> Matrix:
         shape = self.shape
         axes = tuple(range(self.ndim)) if axis is None else distinct_axes(axis, self.ndim)
         if reduction in ("max", "min") and not all(shape[each] for each in axes):
@@ -118,7 +149,12 @@ class Axes(Expressions):
         kept = tuple(1 if position in axes else n for position, n in enumerate(shape))
         dropped = [n for position, n in enumerate(shape) if position not in axes]
         result, context = self._new(kept if keepdims else dropped, dtype), self._context_for(None)
+        target = result if out is None else matrix_of(out)
+        target._require_shape(f"the result of {reduction}", result.shape)
+        _promotion.require_storable(reduction, dtype, target.dtype)
         is_direct = dtype in (self.dtype, "bool", self._accumulator(None, "int64"), "float64")
         x = (self if is_direct else self.astype(dtype))._read(context)
         context._launch(self._backend.reduce_axes, reduction, result._write(context, Layout.packed(kept)), x)
-        return result
+        if target is not result:
+            target[...] = result
+        return target

@@ -87,6 +87,18 @@ def test_nan_and_the_ends_of_the_range_survive_a_reduction(backend):
         assert_like(getattr(Matrix.from_npa(array), name)(1), getattr(array, name)(1))
 
 
+@pytest.mark.parametrize("function", [np.sum, np.prod, np.mean, np.max, np.min, np.all, np.any])
+def test_numpys_reductions_take_a_matrix(backend, rng, function):
+    values = small(rng, (4, 4))
+    m = Matrix.from_npa(values)
+    assert_like(function(m), function(values))
+    row = m[:1]
+    assert function(m, axis=0, keepdims=True, out=row) is row
+    assert_like(row, function(values, axis=0, keepdims=True).astype(np.float32))
+    with pytest.raises(ValueError, match=r"must have shape \(4,\), not \(1, 4\)"):
+        function(m, axis=0, out=row)
+
+
 def test_reductions_of_nothing(backend):
     values = np.zeros((0, 3), np.int32)
     m = Matrix.from_npa(values)
