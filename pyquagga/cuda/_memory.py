@@ -27,7 +27,7 @@ _idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card
 class DeviceMemory:
     """At least `nbytes` of device memory, ready for work queued on `stream` from now on."""
 
-    is_lent = False  # Whether another library has had it, on streams that we do not know.
+    is_shared = False  # Whether another library has had it, on streams that we do not know.
 
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
@@ -43,7 +43,9 @@ class DeviceMemory:
 
     def __del__(self) -> None:
         if hasattr(self, "_shelf"):
-            self._shelf.append((self.address, None if self.is_lent else [user.handle for user in self.users]))
+            self._shelf.append(
+                (self.address, None if self.is_shared else [user.handle for user in self.users])
+            )
 
 
 def _size_class(nbytes: int) -> int:

@@ -145,7 +145,7 @@ class _HostMemory:
 
 
 class _DeviceMemory:
-    is_lent = False
+    is_shared = True
 
     def __init__(self, context: Context, address: int, nbytes: int, owner: object) -> None:
         self.address, self.nbytes = address, nbytes

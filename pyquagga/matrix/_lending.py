@@ -99,7 +99,7 @@ class DeviceLending(Lending):
     def _lend(self, stream: int | None) -> Loan:
         loan, context = super()._lend(stream), cast(GpuContext, self._context_for(None))
         self._storage.order_write(context)  # The consumer may write, so it follows the readers too.
-        self._storage.memory.is_lent = True
+        self._storage.memory.is_shared = True
         if stream != _NO_WAIT:
             card = _devices.card(self.device_id)
             with cudart.device(card):  # The default streams are those of the current card.

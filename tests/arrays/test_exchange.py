@@ -11,7 +11,8 @@ from cuda_helpers import run_python
 from helpers import constant, matrix, variable
 
 import pyquagga as pq
-from pyquagga import cudart
+from pyquagga import _tracing, cudart
+from pyquagga.backends.gpu import graph
 from pyquagga.context import Context
 from pyquagga.matrix import CpuMatrix, GpuMatrix, Matrix
 
@@ -260,3 +261,14 @@ def test_memory_that_was_lent_is_reused_only_once_the_whole_card_is_idle(gpu, mo
     for _ in range(2):
         assert matrix(np.zeros(3333))._storage.memory.address == address
     assert len(waits) == 1
+
+
+@pytest.mark.gpu
+def test_the_branches_of_a_graph_wait_for_each_other_on_memory_that_came_back(gpu):
+    m, result = matrix([1, 2]), matrix([0, 0])
+    alias, context = pq.from_dlpack(Stranger(m)), Context.default()
+    with _tracing.tracing() as trace:
+        m += 1
+        with _tracing.aside():
+            result[...] = alias
+    assert graph._waits(context._stream, trace.calls) == [None, 0]

@@ -23,6 +23,7 @@ _FUSABLE: dict[object, Callable[..., Elementwise]] = {
     dropout: describe_dropout,
 }
 _PROCESSORS = object()  # Stands for the card's SMs among the things that calls touch.
+_SHARED = object()  # All memory that other libraries have too, which can come back as a new array.
 
 
 def make_graph(stream: Stream, calls: Sequence[Call]) -> Callable[[], None]:
@@ -95,7 +96,8 @@ def _waits(stream: Stream, calls: Sequence[Call]) -> list[int | None]:
 def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:
     """What a call's arguments refer to, each with whether the call may write it."""
     if isinstance(argument, Array):
-        yield argument.memory, not argument.read_only
+        is_shared = getattr(argument.memory, "is_shared", False)
+        yield _SHARED if is_shared else argument.memory, not argument.read_only
     elif isinstance(argument, (tuple, list)):
         for part in argument:
             yield from _touches(stream, part)
