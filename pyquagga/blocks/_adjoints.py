@@ -23,6 +23,9 @@ class Ones(Block):
         self.output.fill(self.context, 1.0)
         self.output.fprop()
 
+    def bprop(self) -> None:
+        """There is no gradient."""
+
 
 class Sum(Block):
     """The adjoint of broadcasting. `line_up` gives views of a sum and its terms that broadcast."""

@@ -8,7 +8,8 @@ from pyquagga import Model, blocks
 from pyquagga.blocks import AddBlock, DotBlock, GradientBlock, MultiplyBlock, NonlinearityBlock
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
-from pyquagga.utils import NoGradientWrapper
+from pyquagga.testing import check_backward
+from pyquagga.utils import List, NoGradientWrapper
 
 
 def gradient(made, y, x, given=None):
@@ -98,3 +99,20 @@ def test_flattened_parameters_are_told_apart():
     assert_same(gradient([p, scale, dot], dot.output, p["W"]), [[3], [6]])
     with pytest.raises(ValueError, match="ScaleBlock has no second-order gradient"):
         GradientBlock([p, scale, dot], dot.output, p["gain"])
+
+
+class Descending(blocks.CompositeBlock):
+    def __init__(self, W, x, prev_h):
+        start = AddBlock(x, prev_h).output
+        dot = DotBlock(W, None, start)
+        energy = NonlinearityBlock(dot.output, "tanh")
+        self.h = GradientBlock([dot, energy], energy.output, start).output
+
+
+def test_a_recurrent_cell_may_take_a_gradient(backend, rng):
+    def build(W, *steps):
+        layer = blocks.SequencerBlock(Descending, [W], [List(steps)], ["h"], ["h"], [3])
+        return [layer, AddBlock(layer.h[1])]
+
+    W, first, second, y_grad = rng.standard_normal((4, 3, 3)) / 2
+    check_backward(build, [W, first, second], y_grad, eps=1e-5)
