@@ -1,5 +1,6 @@
 """Each way to install, tried outside the checkout. Nothing is compiled or downloaded."""
 
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -10,13 +11,11 @@ import zipfile
 
 import pytest
 from cuda_helpers import ROOT, run_python
+from packaging.version import Version
 
 from pyquagga._libraries import LibraryError
 from pyquagga.cuda import _library
 
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ["setuptools", "pip"])), reason="needs setuptools and pip"
-)
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -32,6 +31,9 @@ def run(*command, cwd, **environment):
 
 @pytest.fixture
 def source(tmp_path):
+    has_tools = all(map(importlib.util.find_spec, ["setuptools", "pip"]))
+    if not has_tools or Version(importlib.metadata.version("setuptools")) < Version("70.1"):
+        pytest.skip("needs pip, and setuptools 70.1 or later")
     folder = tmp_path / "source"
     for name in ("cuda_src", "pyquagga"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
