@@ -24,6 +24,7 @@ PUBLIC_MODULES = [
         "utils.initializers",
         "learning",
         "network",
+        "parallel",
         "text",
     ),
     *(f"learning.{name}" for name in ("observers", "policies", "steps", "stopping_criteria")),

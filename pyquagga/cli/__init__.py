@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from pyquagga import _ranks
 from pyquagga._readers.errors import InputError
 from pyquagga.cli._parser import build_parser
 from pyquagga.learning._checkpoint import CheckpointError
@@ -28,23 +29,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         _abandon_stdout()  # The reader has seen enough, as `head` does.
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
-        tell("interrupted")
-        return 128 + signal.SIGINT
+        return _fail("interrupted", 128 + signal.SIGINT)
     except MemoryError as error:
         # The library's own remedy, after the semicolon, knows nothing of flags.
         cause = str(error).partition(";")[0] or "an allocation failed"
-        tell(f"error: out of memory: {cause}; {args.memory_remedy}")
-        return 1
+        return _fail(f"error: out of memory: {cause}; {args.memory_remedy}")
     except (InputError, CheckpointError, DivergenceError, ImportError) as error:
-        tell(f"error: {error}")
-        return 1
+        return _fail(f"error: {error}")
     except OSError as error:
-        tell(f"error: {error.filename or 'the output'}: {error.strerror}; check the disk and the permissions")
+        _fail(
+            f"error: {error.filename or 'the output'}: {error.strerror}; check the disk and the permissions"
+        )
         try:
             print(end="", flush=True)
         except OSError:
             _abandon_stdout()
         return 1
+    return status
+
+
+def _fail(message: str, status: int = 1) -> int:
+    _ranks.current().fail(status, lambda: tell(message))
     return status
 
 

@@ -1,7 +1,8 @@
 """Which GPUs there are, whether they can be used, and why not.
 
 A *card* is a number of the CUDA runtime. A *device* is the number that programs use. They are the same
-unless ``PYQUAGGA_DEVICES`` lists a card for each device: ``0,0`` puts two devices on one card.
+unless ``PYQUAGGA_DEVICES`` lists a card for each device: ``0,0`` puts two devices on one card. A process
+that an MPI launcher started has one device: the one of those that its local rank picks.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from pyquagga import _libraries, cudart
+from pyquagga import _libraries, _ranks, cudart
 from pyquagga._cudart_api import NO_DEVICE
 from pyquagga._libraries import LibraryError
 from pyquagga.cuda import _library
@@ -90,6 +91,15 @@ def describe() -> dict[str, str]:
 
 @functools.cache
 def _cards() -> tuple[int, ...]:
+    cards, launch = _listed_cards(), _ranks.launch()
+    if launch is None or not cards:
+        return cards
+    own = cards[launch.local_rank % len(cards)]
+    cudart.cuda_set_device(own)  # Otherwise every rank would also start a context on card 0.
+    return (own,)
+
+
+def _listed_cards() -> tuple[int, ...]:
     visible = cudart.cuda_get_device_count()
     setting = os.environ.get("PYQUAGGA_DEVICES", "").strip()
     if not setting:

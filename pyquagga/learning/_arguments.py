@@ -7,6 +7,8 @@ import math
 import numbers
 from typing import Any, Protocol
 
+from pyquagga import _ranks
+
 
 class Logger(Protocol):
     def info(self, message: str, /) -> object: ...
@@ -17,11 +19,20 @@ class _Silent:
         """Drop the message."""
 
 
+class _OnFirstRank:
+    def __init__(self, logger: Logger) -> None:
+        self._logger = logger
+
+    def info(self, message: str, /) -> None:
+        if _ranks.current().speaks:
+            self._logger.info(message)
+
+
 def checked_logger(owner: object, logger: Logger | None) -> Logger:
     if logger is None:
         return _Silent()
     require_method(owner, "logger", logger, "info", "message")
-    return logger
+    return logger if _ranks.launch() is None else _OnFirstRank(logger)
 
 
 def checked_count(owner: object, name: str, count: float) -> float:

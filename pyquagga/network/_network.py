@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from pyquagga import _dtypes, _settings
+from pyquagga import _dtypes, _ranks, _settings
 from pyquagga.blocks._examples import Examples
 from pyquagga.connector import Connector
 from pyquagga.context import Context
@@ -29,7 +29,7 @@ from pyquagga.network._passes import Evaluation, Metrics, Pass
 from pyquagga.network._schema import Schema, suggestion
 from pyquagga.network._store import Arrays, Store
 from pyquagga.network._summary import summarise
-from pyquagga.network._training import History, Recipe, Trainer
+from pyquagga.network._training import History, Recipe, trainer_kind
 from pyquagga.network._wiring import Wiring
 
 if TYPE_CHECKING:
@@ -115,9 +115,10 @@ class Network(Schema):
             recipe = replace(recipe, optimizer=optimizer)
         history = History()
         validation = None if held_out is None else partial(self._evaluation.queue, held_out)
+        verbose = verbose and _ranks.join().speaks
         lines = _fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
         try:
-            Trainer(self, batches, recipe, history, validation).train(lines, observers)
+            trainer_kind()(self, batches, recipe, history, validation).train(lines, observers)
         finally:
             self._steps_taken += history.step
         return history
@@ -162,7 +163,7 @@ class Network(Schema):
 
     def save(self, folder: _Path) -> None:
         """Write the options and weights, replacing any network saved there, as a whole or not at all."""
-        _folder.save(self, folder)
+        _ranks.join().first_alone("saving", partial(_folder.save, self, folder))
 
     @classmethod
     def load(cls, folder: _Path, /, *, device_id: int | None = None, **options: Any) -> Self:
@@ -173,7 +174,7 @@ class Network(Schema):
         """Write an ONNX model that computes `fields`, by default the scores of the losses."""
         from pyquagga.network._onnx import export
 
-        export(self, path, [self._node(field) for field in fields])
+        _ranks.current().first_alone("exporting", partial(export, self, path, [*map(self._node, fields)]))
 
     @classmethod
     def _restored(

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from pyquagga import _ranks
 from pyquagga.connector import Connector
 from pyquagga.learning import RunLoop
 from pyquagga.learning.observers import Bproper, Fproper
@@ -82,6 +83,8 @@ def _changing_parameters(network: Network) -> dict[str, Connector]:
 class Trainer:
     """Takes `history` from its step to the recipe's last. `trial` scores a little of the training data."""
 
+    _graph_kind: ClassVar[type[Graph]] = Graph
+
     # Given to `train`.
     _progress: Progress
     _should_stop: Callable[[], bool]
@@ -102,7 +105,7 @@ class Trainer:
             raise ValueError(f"{type(network).__name__} has no parameter that is not frozen")
         losses = [(node, "") for node in network._require_losses()]
         kind = {"stream": batches.is_stream, "masked": not batches.is_stream}
-        self._graph = Graph(
+        self._graph = self._graph_kind(
             network, losses, batches.rows, batches.length, training=True, seed=recipe.seed, **kind
         )
         self._context = self._graph.context
@@ -200,13 +203,16 @@ class Trainer:
         if step % self._loss_period == 0 or step == self._recipe.steps:
             for loss in self._graph.results:
                 loss.output.calculate_loss(self._context)
-            self._context.add_callback(self._record_loss, step)
+            self._report_loss(step)
         self._raise_if_diverged()
         self._validate_if_due()
 
-    def _record_loss(self, step: int) -> None:
-        """Runs once the device has caught up with `step`, by when the host may be many steps ahead."""
+    def _report_loss(self, step: int) -> None:
+        """It is read once the device has caught up with `step`, by when the host may be many steps ahead."""
         found = (total_and_count(each.output, 1) for each in self._graph.results)
+        self._context.add_callback(self._record_loss, step, found)
+
+    def _record_loss(self, step: int, found: Iterable[tuple[float, float]]) -> None:
         loss = sum(total / (count or 1) for total, count in found)
         self._watch(step, loss, self._recipe.loss_limit)
         if self._divergence is not None:
@@ -271,3 +277,12 @@ class Trainer:
         if self._divergence is not None:
             self._context.synchronize()
             raise DivergenceError(self._divergence)
+
+
+def trainer_kind() -> type[Trainer]:
+    """The Trainer for this process: under a launcher, one that works with the other ranks."""
+    if not _ranks.join().is_launched:
+        return Trainer
+    from pyquagga.network._parallel_training import ParallelTrainer
+
+    return ParallelTrainer

@@ -3,8 +3,12 @@
 import contextlib
 import sys
 
+from pyquagga import _ranks
+
 
 def say(line: str) -> None:
+    if not _ranks.current().speaks:
+        return
     # A run has to outlive its terminal or log reader: Ctrl-C ends `tee` before the last save is made.
     with contextlib.suppress(OSError):
         print(" ".join(line.splitlines()), file=sys.stderr, flush=True)

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyquagga import _settings
+from pyquagga import _ranks, _settings
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import DivergenceError
-from pyquagga.network._training import Recipe, Trainer
-from pyquagga.text import _planning
+from pyquagga.network._training import Recipe, trainer_kind
+from pyquagga.text import _parallel, _planning
 from pyquagga.text._arguments import checked_flags
 from pyquagga.text._loading import MODELS, open_model
 from pyquagga.text._messages import say, tell
@@ -70,6 +70,9 @@ def train_into(
     job: str, file: File, checkpoint: Checkpoint, flags: Flags, warn: Warn, verbose: bool = True
 ) -> str:
     """Returns the device that it ran on."""
+    checkpoint = _parallel.join_run(file, checkpoint, flags)
+    if not _ranks.current().speaks:
+        warn, verbose = lambda _: None, False
     with checkpoint.writing():
         if flags.get("resume") and checkpoint.exists():
             model, data = _planning.resumed_run(job, file, checkpoint, flags, warn)
@@ -102,7 +105,7 @@ class _Session:
     def __init__(self, model: TextModel, data: Data, checkpoint: Checkpoint) -> None:
         self._model, self._run, self._checkpoint = model, model._run, checkpoint
         self._course = course = model._course(data)
-        self._trainer = Trainer(
+        self._trainer = trainer_kind()(
             model.network,
             course.batches,
             self._recipe(course),
@@ -130,6 +133,7 @@ class _Session:
                     self._save()
                 except DivergenceError as error:
                     raise DivergenceError(f"{error}, and {self._remedy()}") from None
+            _parallel.agree_on(signals)
         if not is_finished:
             where = f"stopped and saved at step {history.step:,} of {steps:,}"
             flag = "--resume in place of --overwrite" if overwrites else "--resume"
@@ -144,7 +148,8 @@ class _Session:
             raise StoppedError(signals[0], "stopped, but the run is finished and saved")
 
     def notify(self) -> None:
-        if time.monotonic() >= self._next_save and not self._trainer.is_finished:
+        is_due = _ranks.current().total("asking whether to save", time.monotonic() >= self._next_save)
+        if is_due and not self._trainer.is_finished:
             self._save()
 
     def _recipe(self, course: Course) -> Recipe:

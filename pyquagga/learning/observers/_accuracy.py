@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga import _ranks
 from pyquagga.blocks import SequencerBlock
 from pyquagga.blocks._sequence_forms import Unrolled
 from pyquagga.context import Context
@@ -39,6 +40,8 @@ class ValidAccuracyTracker(Tracker):
                 )
 
     def notify_about_fprop(self) -> None:
+        if not _ranks.current().has_rows:
+            return
         context = self._context
         for block in _classifiers(self.loss_block, active_only=True):
             probs, mask = matrix_of(block.probs), getattr(block, "mask", None)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyquagga import _ranks
 from pyquagga.learning._arguments import Logger, require_method
 from pyquagga.learning.observers._periodic import Periodic
 from pyquagga.learning.observers._tracker import Mean, Tracker
@@ -18,6 +19,8 @@ class _LossTracker(Tracker):
         super().__init__(loss_block, logger)
 
     def _track(self) -> None:
+        if not _ranks.current().has_rows:
+            return
         context = self._context
         self.loss_block.calculate_loss(context)
         context.add_callback(self._add_loss_to, self._mean)

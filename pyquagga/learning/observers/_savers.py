@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from pyquagga import _hdf5
+from pyquagga import _hdf5, _ranks
 from pyquagga._atomic import FilePath
 from pyquagga.connector import Connector
 from pyquagga.learning._arguments import Logger, checked_logger
@@ -28,7 +28,8 @@ class _Saver:
         _hdf5.check_writable(parameters_file_path, params)
 
     def _save(self, occasion: str) -> None:
-        _hdf5.write(self.parameters_file_path, ((name, p.to_host()) for name, p in self.params.items()))
+        arrays = ((name, p.to_host()) for name, p in self.params.items())
+        _ranks.current().first_alone("saving", lambda: _hdf5.write(self.parameters_file_path, arrays))
         self.logger.info(f"{occasion}: saved parameters to {self.parameters_file_path}")
 
 

@@ -1,0 +1,122 @@
+"""The training loop on several ranks.
+
+A lone Trainer acts on a loss whenever the device has delivered it. Ranks would do so at different steps,
+so here whatever can end or steer the run is waited for, and agreed on, at a step that all of them know.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyquagga import _ranks
+from pyquagga.network._data import Batches
+from pyquagga.network._passes import Metrics, total_and_count
+from pyquagga.network._sharing import SharedGraph
+from pyquagga.network._store import Arrays
+from pyquagga.network._training import History, Progress, Recipe, Scoring, Trainer
+from pyquagga.parallel._model import is_carried
+
+if TYPE_CHECKING:
+    from pyquagga.network._network import Network
+
+
+class ParallelTrainer(Trainer):
+    _graph_kind = SharedGraph
+    _graph: SharedGraph
+
+    def __init__(
+        self,
+        network: Network,
+        batches: Batches,
+        recipe: Recipe,
+        history: History,
+        validation: Scoring | None,
+        trial: Scoring | None = None,
+    ) -> None:
+        self._ranks = _ranks.current()
+        self._require_one_run(batches, recipe, history, validates=validation is not None)
+        super().__init__(network, batches, recipe, history, self._agreed(validation), self._agreed(trial))
+
+    def train(
+        self,
+        progress: Progress,
+        observers: Iterable[Any] = (),
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> bool:
+        """If any rank should stop, all do. Ctrl-C on any raises KeyboardInterrupt on all, between steps."""
+
+        def any_should_stop() -> bool:
+            return self._ranks.total("asking whether to stop", bool(interrupts) or should_stop()) > 0
+
+        with _deferred_interrupts() as interrupts:
+            is_finished = super().train(progress, observers, any_should_stop)
+            if self._ranks.total("ending a run", len(interrupts)):
+                raise KeyboardInterrupt
+        return is_finished
+
+    def snapshot(self) -> tuple[Arrays, Arrays]:
+        """Carried state has the rows of the joined batch, so any number of ranks can go on from it."""
+        weights, state = super().snapshot()
+        own = {name: array for name, array in state.items() if is_carried(name)}
+        shares = list(filter(None, self._ranks.gather("saving", own if self._graph.has_rows else None)))
+        return weights, state | {name: np.concatenate([share[name] for share in shares]) for name in own}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        rows = self._graph.own_rows
+        super().restore({name: array[rows] if is_carried(name) else array for name, array in state.items()})
+
+    def _report_loss(self, step: int) -> None:
+        self._context.synchronize()
+        graph, rows = self._graph, self._graph.row_count
+        own = [total_and_count(each.output, rows) if graph.has_rows else (0, 0) for each in graph.results]
+        self._record_loss(step, np.sum(self._ranks.gather("adding up the loss", own), 0).tolist())
+
+    def _agreed(self, scoring: Scoring | None) -> Scoring | None:
+        """Every rank scores all of the data. Their cards may round differently, so rank 0's result counts."""
+        if scoring is None:
+            return None
+
+        def score(report: Callable[[Metrics], None], between: Callable[[], None]) -> None:
+            found: list[Metrics] = []
+            scoring(found.append, between)
+            self._context.synchronize()
+            report(self._ranks.gather("scoring", found[0])[0])
+
+        return score
+
+    def _require_one_run(self, batches: Batches, recipe: Recipe, history: History, validates: bool) -> None:
+        batch = hashlib.sha256(b"".join(array.tobytes() for array in batches[history.step].arrays.values()))
+        own = {
+            "step to start from; all must see the same folder": history.step,
+            "seed": recipe.seed,
+            "training data; give all of it to every rank, and seed whatever draws or shuffles it": (
+                batches.steps_per_epoch,
+                batch.digest(),
+            ),
+            "number of steps, or patience": (recipe.steps, recipe.patience),
+            "validation": (validates, recipe.validation_period, recipe.monitor),
+            "learning rate": getattr(recipe.rate, "value", recipe.rate),
+        }
+        first, *others = self._ranks.gather("starting a run", own)
+        for rank, other in enumerate(others, 1):
+            for what in (what for what in own if other[what] != first[what]):
+                raise ValueError(f"ranks 0 and {rank} differ in their {what}")
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[list[int]]:
+    """Collects the Ctrl-Cs that would raise KeyboardInterrupt. A program's own handler stays."""
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as stack:
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+        yield received
