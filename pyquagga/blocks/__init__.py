@@ -17,7 +17,17 @@ from pyquagga.blocks._crf import CrfBlock, CrfDecodingBlock
 from pyquagga.blocks._data import DataBlock
 from pyquagga.blocks._dot import DotBlock
 from pyquagga.blocks._dropout import DropoutBlock
+from pyquagga.blocks._elementwise_criteria import (
+    HingeBlock,
+    KlDivBlock,
+    L1CostBlock,
+    SmoothL1Block,
+    SoftMarginBlock,
+    SseBlock,
+)
+from pyquagga.blocks._euclidean import EuclideanBlock
 from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
+from pyquagga.blocks._label_criteria import MultiLabelMarginBlock, NllBlock
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
 from pyquagga.blocks._parameters import ParameterContainer
@@ -31,13 +41,14 @@ from pyquagga.blocks._pooling import (
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
 from pyquagga.blocks._reshape import ReshapeBlock
+from pyquagga.blocks._scaling import PReluBlock, ScaleBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
 from pyquagga.blocks._sequencer import SequencerBlock
 from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
 from pyquagga.blocks._slicing import ColSlicingBlock, RowSlicingBlock
 from pyquagga.blocks._softmax import ArgmaxBlock, SoftmaxBlock
 from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
-from pyquagga.blocks._sse import SseBlock
+from pyquagga.blocks._sparse_dot import SparseDotBlock
 
 __all__ = [
     "AddBlock",
@@ -51,24 +62,32 @@ __all__ = [
     "DataBlock",
     "DotBlock",
     "DropoutBlock",
+    "EuclideanBlock",
     "GaussianNoiseBlock",
     "GradientReversalBlock",
     "GruBlock",
+    "HingeBlock",
     "HorizontalStackBlock",
     "InputlessLstmBlock",
+    "KlDivBlock",
+    "L1CostBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
     "LocallyConnectedBlock",
     "LstmBlock",
     "MeanPoolingBlock",
+    "MultiLabelMarginBlock",
     "MultiplyBlock",
+    "NllBlock",
     "NoGradientBlock",
     "NonlinearityBlock",
+    "PReluBlock",
     "ParameterContainer",
     "RepeatBlock",
     "ReshapeBlock",
     "RnnBlock",
     "RowSlicingBlock",
+    "ScaleBlock",
     "ScheduledSamplingBlock",
     "SequencerBlock",
     "SequentialHorizontalStackBlock",
@@ -76,8 +95,11 @@ __all__ = [
     "SequentialMeanPoolingBlock",
     "SequentialSumPoolingBlock",
     "SigmoidCeBlock",
+    "SmoothL1Block",
+    "SoftMarginBlock",
     "SoftmaxBlock",
     "SoftmaxCeBlock",
+    "SparseDotBlock",
     "SseBlock",
     "TransposedConvolutionBlock",
     "VerticalStackBlock",
