@@ -224,10 +224,13 @@ class ShuffledBatches:
         self._batches: list[Indexes] = []
 
     def __getitem__(self, step: int) -> Batch:
+        return self._inputs.batch(self._examples, self.chosen(step))
+
+    def chosen(self, step: int) -> Indexes:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._epoch, self._batches = epoch, self._batches_of(epoch)
-        return self._inputs.batch(self._examples, self._batches[position])
+        return self._batches[position]
 
     def _batches_of(self, epoch: int) -> list[Indexes]:
         rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])

@@ -114,8 +114,10 @@ class Network(Schema):
                 )
             recipe = replace(recipe, optimizer=optimizer)
         history = History()
-        validation = None if held_out is None else partial(self._evaluation.queue, held_out)
-        verbose = verbose and _ranks.join().speaks
+        ranks = _ranks.join()
+        score = self._evaluation.share if ranks.is_launched else self._evaluation.queue
+        validation = None if held_out is None else partial(score, held_out)
+        verbose = verbose and ranks.speaks
         lines = _fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
         try:
             trainer_kind()(self, batches, recipe, history, validation).train(lines, observers)

@@ -17,8 +17,8 @@ import numpy as np
 
 from pyquagga import _ranks
 from pyquagga.network._data import Batches
-from pyquagga.network._passes import Metrics, total_and_count
-from pyquagga.network._sharing import SharedGraph
+from pyquagga.network._passes import Metrics
+from pyquagga.network._sharing import SharedGraph, Shares
 from pyquagga.network._store import Arrays
 from pyquagga.network._training import History, Progress, Recipe, Scoring, Trainer
 from pyquagga.parallel._model import is_carried
@@ -42,7 +42,10 @@ class ParallelTrainer(Trainer):
     ) -> None:
         self._ranks = _ranks.current()
         self._require_one_run(batches, recipe, history, validates=validation is not None)
-        super().__init__(network, batches, recipe, history, self._agreed(validation), self._agreed(trial))
+        self._shares, self._has_rows = Shares(batches, network._inputs), self._ranks.rank < batches.rows
+        super().__init__(
+            network, self._shares, recipe, history, self._agreed(validation), self._agreed(trial)
+        )
 
     def train(
         self,
@@ -65,21 +68,20 @@ class ParallelTrainer(Trainer):
         """Carried state has the rows of the joined batch, so any number of ranks can go on from it."""
         weights, state = super().snapshot()
         own = {name: array for name, array in state.items() if is_carried(name)}
-        shares = list(filter(None, self._ranks.gather("saving", own if self._graph.has_rows else None)))
+        shares = list(filter(None, self._ranks.gather("saving", own if self._has_rows else None)))
         return weights, state | {name: np.concatenate([share[name] for share in shares]) for name in own}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        rows = self._graph.own_rows
+        rows = self._shares.own_rows
         super().restore({name: array[rows] if is_carried(name) else array for name, array in state.items()})
 
     def _report_loss(self, step: int) -> None:
         self._context.synchronize()
-        graph, rows = self._graph, self._graph.row_count
-        own = [total_and_count(each.output, rows) if graph.has_rows else (0, 0) for each in graph.results]
-        self._record_loss(step, np.sum(self._ranks.gather("adding up the loss", own), 0).tolist())
+        parts = self._ranks.gather("adding up the loss", self._graph.totals_and_counts())
+        self._record_loss(step, np.sum(parts, 0).tolist())
 
     def _agreed(self, scoring: Scoring | None) -> Scoring | None:
-        """Every rank scores all of the data. Their cards may round differently, so rank 0's result counts."""
+        """Where every rank scores all of the data, cards may round differently. Rank 0's result counts."""
         if scoring is None:
             return None
 

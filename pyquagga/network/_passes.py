@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _dtypes
+from pyquagga import _dtypes, _ranks
 from pyquagga.blocks._examples import Examples
 from pyquagga.network._builder import Value
 from pyquagga.network._data import Batch, Indexes, padded_length
@@ -27,6 +27,7 @@ _MOST_ROWS = 256
 _MOST_STEPS = 1 << 13  # of all rows together
 _MOST_VALUES = 1 << 24  # in the widest field
 _SHORTEST = 32
+_ALL = slice(None)
 
 
 class Pass:
@@ -40,9 +41,9 @@ class Pass:
         smallest = Graph(network, targets, 1, 1)
         self.needs, self._values = list(smallest.inputs), smallest.results
 
-    def run(self, examples: Examples) -> Iterator[tuple[Graph, Batch, Indexes]]:
+    def run(self, examples: Examples, part: slice = _ALL) -> Iterator[tuple[Graph, Batch, Indexes]]:
         """Each batch once its forward pass is queued, with the examples that it has."""
-        order = np.argsort(examples.lengths, kind="stable")
+        order = np.argsort(examples.lengths, kind="stable")[part]
         has_steps = any(column.lengths is not None for column in examples.columns.values())
         lengths = examples.lengths[order]
         # A graph serves lengths up to four times those of the one before.
@@ -122,6 +123,21 @@ class Evaluation(Pass):
         between: Callable[[], None] = lambda: None,
     ) -> None:
         """Without waiting for the device: `report` is a callback."""
+        totals = self._queue_totals(examples, _ALL, between)
+        self._network._context.add_callback(lambda: report(self._metrics(totals)))
+
+    def share(self, examples: Examples, report: Callable[[Metrics], None], _: Callable[[], None]) -> None:
+        """Like `queue`, with each rank scoring some of the examples. It waits, and cannot be stopped."""
+        ranks = _ranks.current()
+        own = self._queue_totals(examples, slice(ranks.rank, None, ranks.size), lambda: None)
+        self._network._context.synchronize()
+        totals: _Totals = defaultdict(float)
+        for each in ranks.gather("validating", own):
+            for key, value in each.items():
+                totals[key] += value
+        report(self._metrics(totals))
+
+    def _queue_totals(self, examples: Examples, part: slice, between: Callable[[], None]) -> _Totals:
         totals: _Totals = defaultdict(float)
 
         def add_loss(name: str, block: Any, rows: int) -> None:
@@ -135,7 +151,7 @@ class Evaluation(Pass):
             )
 
         context = self._network._context
-        for graph, batch, chosen in self.run(examples):
+        for graph, batch, chosen in self.run(examples, part):
             for node in self._losses:
                 graph.value(node).output.calculate_loss(context)
                 context.add_callback(add_loss, node.name, graph.value(node).output, len(chosen))
@@ -146,7 +162,7 @@ class Evaluation(Pass):
                     add_hits, node, mask, *(value.output.to_host(context) for value in values)
                 )
             between()
-        context.add_callback(lambda: report(self._metrics(totals)))
+        return totals
 
     def _metrics(self, totals: _Totals) -> Metrics:
         metrics: Metrics = {"loss": 0.0}
