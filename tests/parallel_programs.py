@@ -259,7 +259,7 @@ def dropout_mask(folder):
 
 def printed(folder):
     with contextlib.redirect_stderr(io.StringIO()) as said:
-        Tagger().fit(sentences(5), epochs=2)
+        Tagger().fit(sentences(5), sentences(1), epochs=2)
     return said.getvalue()
 
 

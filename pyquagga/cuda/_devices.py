@@ -2,7 +2,7 @@
 
 A *card* is a number of the CUDA runtime. A *device* is the number that programs use. They are the same
 unless ``PYQUAGGA_DEVICES`` lists a card for each device: ``0,0`` puts two devices on one card. A process
-that an MPI launcher started has one device: the one of those that its local rank picks.
+that an MPI launcher started among others has one device, which its local rank picks from those.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ def describe() -> dict[str, str]:
 @functools.cache
 def _cards() -> tuple[int, ...]:
     cards, launch = _listed_cards(), _ranks.launch()
-    if launch is None or not cards:
+    if launch is None or launch.size == 1 or not cards:
         return cards
     own = cards[launch.local_rank % len(cards)]
     cudart.cuda_set_device(own)  # Otherwise every rank would also start a context on card 0.
