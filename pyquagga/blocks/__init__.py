@@ -26,10 +26,24 @@ from pyquagga.blocks._elementwise_criteria import (
     SseBlock,
 )
 from pyquagga.blocks._euclidean import EuclideanBlock
-from pyquagga.blocks._gradient_control import GradientReversalBlock, L2RegularizationBlock, NoGradientBlock
+from pyquagga.blocks._gradient import GradientBlock
+from pyquagga.blocks._gradient_control import (
+    GradientClipBlock,
+    GradientReversalBlock,
+    L2RegularizationBlock,
+    NoGradientBlock,
+)
 from pyquagga.blocks._label_criteria import MultiLabelMarginBlock, NllBlock
+from pyquagga.blocks._max_pooling import (
+    AdaptiveMaxPoolingBlock,
+    FractionalMaxPoolingBlock,
+    MaxPoolingBlock,
+    MaxUnpoolingBlock,
+)
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
+from pyquagga.blocks._normalization import BatchNormBlock, LayerNormBlock, LocalResponseNormBlock
+from pyquagga.blocks._padding import PaddingBlock
 from pyquagga.blocks._parameters import ParameterContainer
 from pyquagga.blocks._pooling import (
     LastSelectorBlock,
@@ -40,6 +54,7 @@ from pyquagga.blocks._pooling import (
 )
 from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
+from pyquagga.blocks._resampling import LpPoolingBlock, SubsamplingBlock, UpsamplingBlock
 from pyquagga.blocks._reshape import ReshapeBlock
 from pyquagga.blocks._scaling import PReluBlock, ScaleBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
@@ -51,9 +66,11 @@ from pyquagga.blocks._softmax_ce import SoftmaxCeBlock
 from pyquagga.blocks._sparse_dot import SparseDotBlock
 
 __all__ = [
+    "AdaptiveMaxPoolingBlock",
     "AddBlock",
     "ArgmaxBlock",
     "AttentionBlock",
+    "BatchNormBlock",
     "ColSlicingBlock",
     "CompositeBlock",
     "ConvolutionBlock",
@@ -63,7 +80,10 @@ __all__ = [
     "DotBlock",
     "DropoutBlock",
     "EuclideanBlock",
+    "FractionalMaxPoolingBlock",
     "GaussianNoiseBlock",
+    "GradientBlock",
+    "GradientClipBlock",
     "GradientReversalBlock",
     "GruBlock",
     "HingeBlock",
@@ -73,8 +93,13 @@ __all__ = [
     "L1CostBlock",
     "L2RegularizationBlock",
     "LastSelectorBlock",
+    "LayerNormBlock",
+    "LocalResponseNormBlock",
     "LocallyConnectedBlock",
+    "LpPoolingBlock",
     "LstmBlock",
+    "MaxPoolingBlock",
+    "MaxUnpoolingBlock",
     "MeanPoolingBlock",
     "MultiLabelMarginBlock",
     "MultiplyBlock",
@@ -82,6 +107,7 @@ __all__ = [
     "NoGradientBlock",
     "NonlinearityBlock",
     "PReluBlock",
+    "PaddingBlock",
     "ParameterContainer",
     "RepeatBlock",
     "ReshapeBlock",
@@ -101,6 +127,8 @@ __all__ = [
     "SoftmaxCeBlock",
     "SparseDotBlock",
     "SseBlock",
+    "SubsamplingBlock",
     "TransposedConvolutionBlock",
+    "UpsamplingBlock",
     "VerticalStackBlock",
 ]

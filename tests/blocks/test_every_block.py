@@ -9,6 +9,7 @@ import crf_cases
 import pointwise_cases
 import pytest
 import reference
+import window_cases
 from helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
 
 from pyquagga import blocks
@@ -57,6 +58,13 @@ CASES = {
     "reversal": unary(
         blocks.GradientReversalBlock, lambda x: reference.scale_gradient(x, -3), scale_factor=3
     ),
+    "clipped gradient": unary(
+        blocks.GradientClipBlock, lambda x: reference.clamp_gradient(x, -0.5, 0.5), a=-0.5
+    ),
+    "gradient between bounds": unary(
+        blocks.GradientClipBlock, lambda x: reference.clamp_gradient(x, 0.25, 1), a=1, b=0.25
+    ),
+    "gradient as an output": cases.gradient,
     "no gradient": cases.no_gradient,
     "l2": cases.l2_regularization,
     "repeated rows": partial(cases.repeat, axis=0),
@@ -64,6 +72,18 @@ CASES = {
     "mean of rows": unary(blocks.MeanPoolingBlock, lambda x: reference.mean(x, -2), axis=0),
     "mean of columns": unary(blocks.MeanPoolingBlock, lambda x: reference.mean(x, -1)),
     "masked mean of columns": partial(cases.masked_mean, axis=1, mask="fractional"),
+    "max pooling": window_cases.sliding,
+    "max unpooling": window_cases.unpooling,
+    "adaptive max pooling": window_cases.adaptive,
+    "fractional max pooling": window_cases.fractional,
+    "mean of windows": window_cases.mean,
+    "lp pooling": window_cases.norm,
+    "subsampling": window_cases.subsampling,
+    "upsampling": window_cases.upsampling,
+    "padding": window_cases.padding,
+    "batch norm": window_cases.batch_norm,
+    "layer norm": window_cases.layer_norm,
+    "response norm": window_cases.response_norm,
     "sparse row slicing": partial(cases.row_slicing, dense=False),
     "row slicing by column": partial(cases.row_slicing_by_column, dense=True),
     "sparse row slicing by column": partial(cases.row_slicing_by_column, dense=False),
@@ -94,6 +114,7 @@ CASES = {
     "parameters": cases.parameters,
     "data": cases.data_block,
 }
+CHAINS = ("composite", "gradient as an output")
 every_form = pytest.mark.parametrize("form", ["step", "whole", "unrolled", "separate"])
 
 
@@ -147,7 +168,7 @@ def test_built_while_shrunk(case, form):
 
 
 # In a chain of blocks, the first pass's gradients are still there and would be passed on again.
-@pytest.mark.parametrize("case", [name for name in CASES if name != "composite"], indirect=True)
+@pytest.mark.parametrize("case", [name for name in CASES if name not in CHAINS], indirect=True)
 @pytest.mark.parametrize("form", ["step", "whole", "separate"])
 def test_two_bprops_add_up_and_leave_the_outputs_gradients_alone(case, form):
     rig = case(rig_for(form))

@@ -17,11 +17,14 @@ from pyquagga.backends.cpu.indexing import (
 from pyquagga.backends.cpu.labels import multilabel_margin, nll_backward, nll_forward
 from pyquagga.backends.cpu.maximum import maximum
 from pyquagga.backends.cpu.memory import allocate, copy_across, download, upload, view
+from pyquagga.backends.cpu.normalization import normalize, normalize_backward
 from pyquagga.backends.cpu.optimizer import sum_of_squares, update
 from pyquagga.backends.cpu.pointwise import pointwise, pointwise_sum
+from pyquagga.backends.cpu.pooling import pool, pool_backward
 from pyquagga.backends.cpu.random import draw, dropout, sample_rows
 from pyquagga.backends.cpu.recurrence import recurrence_backward, recurrence_forward, recurrence_path
 from pyquagga.backends.cpu.reduce import reduce_sum
+from pyquagga.backends.cpu.response_norm import response_norm, response_norm_backward
 from pyquagga.backends.cpu.softmax import softmax, softmax_backward, softmax_ce_backward, softmax_ce_forward
 
 __all__ = [
@@ -46,14 +49,20 @@ __all__ = [
     "multilabel_margin",
     "nll_backward",
     "nll_forward",
+    "normalize",
+    "normalize_backward",
     "operand_format",
     "pointwise",
     "pointwise_sum",
+    "pool",
+    "pool_backward",
     "recurrence_backward",
     "recurrence_forward",
     "recurrence_path",
     "reduce_sum",
     "repack",
+    "response_norm",
+    "response_norm_backward",
     "sample_rows",
     "scatter_add_rows",
     "softmax",
