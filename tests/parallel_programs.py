@@ -18,7 +18,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import pyquagga as pq
-from pyquagga import blocks, parallel
+from pyquagga import _hdf5, blocks, parallel
 from pyquagga.cli import main
 from pyquagga.learning import RunLoop, observers
 from pyquagga.learning.policies import ConditionalValuePolicy, FixedValuePolicy
@@ -179,6 +179,25 @@ def tokens_wired_by_hand(folder):
         model.bprop()
         step.notify()
     return p.state_dict()
+
+
+def batch_norm(folder):
+    """Its own running statistics. The variance is that within the shares, so it is only alike on ranks."""
+    x = np.random.default_rng(0).standard_normal((14, 3))
+    data = parallel.ShardedDataBlock({"x": x}, batch_size=7)
+    p = blocks.ParameterContainer(W={"init": lambda: np.ones(3)})
+    model = parallel.ParallelModel([p, data, blocks.BatchNormBlock(p["W"], None, data["x"])], data.count)
+    for _ in range(4):
+        model.fprop()
+        model.bprop()
+    return model.state_dict()
+
+
+def saver(folder):
+    """Whether this rank writes."""
+    with mock.patch.object(_hdf5, "check_writable"), mock.patch.object(_hdf5, "write") as write:
+        observers.Hdf5ValidationSaver({}, folder / "best.h5", None).notify(1.0)
+    return write.called
 
 
 def train(kind, folder, name, *flags, interrupt=None):

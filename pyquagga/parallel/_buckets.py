@@ -15,7 +15,8 @@ from typing import Any
 from pyquagga import _tracing
 from pyquagga._dtypes import ITEMSIZE
 from pyquagga._layout import Layout, round_up
-from pyquagga.blocks import NoGradientBlock, SequencerBlock
+from pyquagga.blocks import NoGradientBlock, SequencerBlock, SequentialHorizontalStackBlock
+from pyquagga.blocks._block import is_patched
 from pyquagga.blocks._composite import CompositeBlock, flattened
 from pyquagga.blocks._shared_gradients import _is_plain_built_in
 from pyquagga.connector import Connector
@@ -148,8 +149,8 @@ def _storages_read(block: Any) -> set[Storage] | None:
     own = set(getattr(block, "_sources", ()))
     if _is_plain_built_in(block) or type(block) is NoGradientBlock:
         return own
-    if type(block) is SequencerBlock:
-        inner = block._form.members
+    if type(block) in (SequencerBlock, SequentialHorizontalStackBlock) and not is_patched(block):
+        inner = block._inner_blocks
     elif isinstance(block, CompositeBlock) and flattened(block) != [block]:
         inner = flattened(block)
     else:

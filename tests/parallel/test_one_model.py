@@ -14,13 +14,20 @@ LIKE_ONE_PROCESS = [
     *("running_statistics", "wired_by_hand", "tokens_wired_by_hand"),
     *("lm", "lm_of_fewer_rows_than_ranks", "tagger", "classifier"),
 ]
-OTHERS = ["resuming", "left_halfway", "interrupted_fit", "dropout_mask", "printed", "transport"]
+OTHERS = [
+    *("resuming", "left_halfway", "interrupted_fit", "dropout_mask"),
+    *("batch_norm", "printed", "saver", "transport"),
+]
 JOBS = {
     "two CPU ranks": ("cpu", 2),
     "three CPU ranks": ("cpu", 3),
     "two GPU ranks": ("gpu", 2),  # On one card they go through the host, and on two through NCCL.
     "one rank over NCCL": ("gpu", 1),
 }
+
+
+def has_a_card_each(device, size):
+    return device == "gpu" and len({*map(_devices.card, range(_devices.count()))}) >= size
 
 
 class Job:
@@ -34,7 +41,7 @@ class Job:
     params=[pytest.param(name, marks=[pytest.mark.gpu] * (JOBS[name][0] == "gpu")) for name in JOBS],
 )
 def job(request, tmp_path_factory):
-    if JOBS[request.param] == ("gpu", 1):
+    if has_a_card_each(*JOBS[request.param]):
         try:
             _nccl.load()
         except OSError as error:
@@ -93,12 +100,21 @@ def test_each_rank_has_a_dropout_mask_of_its_own(job, alone):
     assert masks[0] == alone("dropout_mask", job.device).tobytes()
 
 
-def test_only_rank_0_prints(job):
+def test_batch_norm_keeps_the_running_mean_of_the_joined_batches(job, alone):
+    first, *others = job.results["batch_norm"]
+    name = "blocks.2.running_mean"
+    np.testing.assert_allclose(first[name], alone("batch_norm", job.device)[name], rtol=0, atol=1e-6)
+    assert (first["blocks.2.running_var"] != 1).all()
+    for other in others:
+        assert_alike(other, first, 0)
+
+
+def test_only_rank_0_prints_and_saves(job):
+    assert job.results["saver"] == [True] + [False] * (job.size - 1)
     first, *others = job.results["printed"]
     assert [line.split()[:2] for line in first.splitlines()] == [["epoch", "1"], ["epoch", "2"]]
     assert others == [""] * (job.size - 1)
 
 
 def test_ranks_with_a_card_each_use_nccl(job):
-    has_cards = job.device == "gpu" and len({*map(_devices.card, range(_devices.count()))}) >= job.size
-    assert job.results["transport"] == ["NCCL" if has_cards else "MPI"] * job.size
+    assert job.results["transport"] == ["NCCL" if has_a_card_each(job.device, job.size) else "MPI"] * job.size
