@@ -204,7 +204,7 @@ def train(kind, folder, name, *flags, interrupt=None):
     """`pyquagga train`. The last rank gets the signal of `interrupt` during its step."""
     file = folder / f"{kind}.{parallel.rank()}.data"
     file.write_text(labelled.content(kind, 45), encoding="utf-8")
-    usual = labelled.flags(kind) | {"steps": 12, "dropout": 0.0, "lr": 0.003, "batch": 5, "precision": "fp32"}
+    usual = labelled.flags(kind) | {"steps": 12, "dropout": 0.0, "lr": 0.001, "batch": 5, "precision": "fp32"}
     usual = [f"--{name}" + f"={value}" * (value is not True) for name, value in usual.items()]
     begin_step = Trainer._begin_step
 
