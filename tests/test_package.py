@@ -16,7 +16,6 @@ from packaging.version import Version
 from pyquagga._libraries import LibraryError
 from pyquagga.cuda import _library
 
-
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 SOURCES = ["README.md", "MANIFEST.in", "pyproject.toml", "setup.py"]
