@@ -25,6 +25,7 @@ PUBLIC_MODULES = [
         "utils.initializers",
         "learning",
         "network",
+        "parallel",
         "text",
         "random",
     ),
