@@ -146,7 +146,7 @@ def _by_dtype(members: Sequence[Member], weight: Matrix) -> Iterator[Bucket]:
 
 def _storages_read(block: Any) -> set[Storage] | None:
     """Those to whose gradients a block may add, or None if it has code that could add to any."""
-    own = set(getattr(block, "_sources", ()))
+    own = {source._matrix._storage for source in getattr(block, "_sources", ())}
     if _is_plain_built_in(block) or type(block) is NoGradientBlock:
         return own
     if type(block) in (SequencerBlock, SequentialHorizontalStackBlock) and not is_patched(block):

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyquagga import _dtypes, _ranks
 from pyquagga.blocks import ParameterContainer
-from pyquagga.blocks._order import _with_inner_blocks
+from pyquagga.blocks._order import with_inner_blocks
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.model import Model, _stretches
@@ -67,7 +67,7 @@ class ParallelModel(Model):
             raise
 
     def _parameters(self) -> list[Connector]:
-        containers = (each for each in _with_inner_blocks(self) if isinstance(each, ParameterContainer))
+        containers = (each for each in with_inner_blocks(self) if isinstance(each, ParameterContainer))
         return list(dict.fromkeys(parameter for each in containers for parameter in each.parameters.values()))
 
     def _statistics(self) -> Iterator[Matrix]:
