@@ -55,7 +55,7 @@ def _import_h5py() -> Any:
     return h5py
 
 
-def _image(arrays: Iterable[tuple[str, NDArray[Any]]]) -> memoryview:
+def _image(arrays: Iterable[tuple[str, NDArray[Any]]]) -> bytes:
     """The file's bytes. They are put together in memory, since HDF5 does not recover from a full disk."""
     buffer = io.BytesIO()
     with _import_h5py().File(buffer, "w") as file:
@@ -64,7 +64,7 @@ def _image(arrays: Iterable[tuple[str, NDArray[Any]]]) -> memoryview:
                 file[name] = array.astype(np.float32, copy=False)
             except (OSError, TypeError, ValueError) as error:
                 raise ValueError(f"a parameter cannot be saved under the name {name!r}: {error}") from error
-    return buffer.getbuffer()
+    return buffer.getvalue()
 
 
 @contextlib.contextmanager

@@ -38,10 +38,13 @@ class DotBlock(Block):
             return
         dL_dy = self.output._dense_gradient
         self._backward(self.W, self.x, dL_dy, None, self.dL_dx)
-        with _tracing.aside():
-            if to_W:
+        if to_W:
+            with _tracing.aside(
+                self.dL_dx is not None
+            ):  # Without dx, the main branch has nothing else to do.
                 self._add_to_W(self.x, dL_dy)
-            if to_b:
+        if to_b:
+            with _tracing.aside():
                 self._add_to_b(dL_dy)
 
     def _forward(self, W: Matrix, b: Matrix | None, x: Matrix, y: Matrix) -> None:
