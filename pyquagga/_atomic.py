@@ -9,6 +9,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 FilePath = str | os.PathLike[str]
 
@@ -39,6 +40,16 @@ def write_through(file: Path, data: bytes | memoryview) -> None:
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def reserve(stream: IO[bytes], size: int) -> None:
+    """Take so many bytes of the disk for an empty file, where that can be done without writing them."""
+    try:
+        if size and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(stream.fileno(), 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+            raise
 
 
 def flush_folder(path: Path) -> None:

@@ -12,40 +12,46 @@ import contextlib
 import fcntl
 import hashlib
 import json
+import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
-from pyquagga._atomic import flush_folder, write_through
+from pyquagga._atomic import flush_folder, reserve, write_through
+from pyquagga._readers.memory import available_bytes, format_bytes
 
 MANIFEST = "checkpoint.json"
 VERSION = 1
 
 _DRAFT = ".draft"
 _INCOMING = ".incoming"
+_LARGEST_MANIFEST = 1 << 20
+# The most memory that reading takes for each byte of a file. A JSON list of empty lists is the worst.
+_SWELLING = {".json": 32, ".safetensors": 2}
 
 
 class CheckpointError(Exception):
     """A folder cannot be read or written. The message names the file, the cause and the remedy."""
 
 
-@dataclass(frozen=True)
 class Checkpoint:
     """The folder at `path`.
 
     A file's name gives its type: `*.safetensors` holds a dict of arrays, `*.json` anything that JSON can.
     """
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._claim: int | None = None  # While writing: the descriptor that holds the folder's lock.
 
     def exists(self) -> bool:
         """Whether a save was ever completed here."""
-        return (self.path / _INCOMING / MANIFEST).exists() or (self.path / MANIFEST).exists()
+        return any(os.path.lexists(folder / MANIFEST) for folder in self._places())
 
     def entries(self) -> list[str]:
         """The names in the folder, apart from what an interrupted save left behind."""
@@ -67,8 +73,8 @@ class Checkpoint:
         draft = self.path / _DRAFT
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._move_incoming()
-            shutil.rmtree(draft, ignore_errors=True)
+            self._renew_claim()
+            self._tidy()
             draft.mkdir()
             digests = {name: _write(draft / name, content) for name, content in files.items()}
             _write(draft / MANIFEST, {"format": "pyquagga", "version": VERSION, "sha256": digests})
@@ -83,60 +89,130 @@ class Checkpoint:
                 "so make room or mend the permissions and run again"
             ) from error
 
+    def require_room(self, sizes: Sequence[int]) -> None:
+        """While `writing`: fail now if files of so many bytes could not be saved."""
+        if self._claim is not None:
+            with contextlib.suppress(OSError):
+                self._tidy()
+            self._try_room(sizes)
+
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Makes the folder and keeps other writers out. A folder made here and left empty is removed."""
-        is_new = not self.path.exists()
-        with contextlib.ExitStack() as stack:
-            try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                descriptor = os.open(self.path, os.O_RDONLY)
-            except OSError as error:
-                cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-                raise CheckpointError(
-                    f"cannot save to {self.path}: {cause}; choose another folder"
-                ) from error
-            stack.callback(os.close, descriptor)
-            self._lock(descriptor)
+        is_new = not os.path.exists(self.path)
+        self._claim = self._lock()
+        try:
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise CheckpointError(f"cannot save to {self.path}: it is read-only; choose another folder")
-            try:
-                yield
-            finally:
-                if is_new:
-                    with contextlib.suppress(OSError):
-                        self.path.rmdir()
+            self._try_room([1])
+            yield
+        finally:
+            if is_new and self._is_claimed():
+                with contextlib.suppress(OSError):
+                    self.path.rmdir()
+            os.close(self._claim)
+            self._claim = None
 
     def damaged(self, name: str, cause: str) -> CheckpointError:
         """The error for a file of this folder that cannot be used."""
         return CheckpointError(f"{self.path / name} {cause}; restore it from a copy or train again")
 
-    def _lock(self, descriptor: int) -> None:
+    def _lock(self) -> int:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise CheckpointError(f"cannot save to {self.path}: {cause}; choose another folder") from error
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            os.close(descriptor)
             raise CheckpointError(
                 f"another run is writing to {self.path}; wait for it or choose another folder"
             ) from None
         except OSError:
             # Some network file systems cannot lock a folder, which is no reason not to train on them.
             pass
+        return descriptor
+
+    def _is_claimed(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._claim is not None and os.path.samestat(os.fstat(self._claim), self.path.stat())
+        return False
+
+    def _renew_claim(self) -> None:
+        """A lock stays with a folder that is moved or removed, and leaves its name free for another run."""
+        if self._claim is None or self._is_claimed():
+            return
+        descriptor = self._lock()
+        if self.exists():
+            os.close(descriptor)
+            raise CheckpointError(
+                f"{self.path} was replaced during this run, and holds a save that is not its own; "
+                "choose another folder"
+            )
+        os.close(self._claim)
+        self._claim = descriptor
+
+    def _try_room(self, sizes: Sequence[int]) -> None:
+        """Only trying tells, since the disk's free space leaves out quotas and limits on a file's size."""
+        try:
+            with contextlib.ExitStack() as stack:
+                for size in sizes:
+                    reserve(stack.enter_context(tempfile.TemporaryFile(dir=self.path)), size)
+        except OSError as error:
+            raise CheckpointError(
+                f"cannot save to {self.path}: {error.strerror}; any earlier save there is intact, so make "
+                f"room for {math.ceil(sum(sizes) / 2**20):,} MiB or mend the permissions, and run again"
+            ) from error
+
+    def _places(self) -> list[Path]:
+        """Where a file of the last save may be, in the order to look. A link could lead anywhere."""
+        incoming = self.path / _INCOMING
+        return [incoming, self.path] if _is_folder(incoming) else [self.path]
+
+    def _tidy(self) -> None:
+        """Finishes a save that was committed, and removes one that was not."""
+        self._move_incoming()
+        for leftover in (self.path / _DRAFT, self.path / _INCOMING):
+            if _is_folder(leftover):
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink(missing_ok=True)
 
     def _move_incoming(self) -> None:
         incoming = self.path / _INCOMING
-        if incoming.is_dir():
+        if _is_folder(incoming):
             for file in list(incoming.iterdir()):
                 file.replace(self.path / file.name)
             flush_folder(self.path)
             incoming.rmdir()
 
     def _read(self, name: str) -> bytes:
-        for file in (self.path / _INCOMING / name, self.path / name):
-            # Reading a pipe or a device that took the file's place might never end.
-            if file.is_file():
-                with contextlib.suppress(FileNotFoundError):
-                    return file.read_bytes()
+        for file in (folder / name for folder in self._places()):
+            try:
+                # Reading a pipe or a device that took the file's place might never end.
+                if file.is_file():
+                    with file.open("rb") as stream:
+                        return stream.read(self._readable(name, os.fstat(stream.fileno()).st_size))
+            except FileNotFoundError:
+                pass  # A save has just moved it to the next place.
+            except OSError as error:
+                raise CheckpointError(
+                    f"cannot read {self.path / name}: {error.strerror}; check the disk and the permissions"
+                ) from error
         raise self.damaged(name, "is missing")
+
+    def _readable(self, name: str, size: int) -> int:
+        if name == MANIFEST and size > _LARGEST_MANIFEST:
+            raise self.damaged(MANIFEST, "is not a pyquagga manifest")
+        if size * _SWELLING[Path(name).suffix] > (room := available_bytes()):
+            raise CheckpointError(
+                f"{self.path / name} has {format_bytes(size)}, too much to read with {format_bytes(room)} of "
+                "free memory; restore it from a copy or, if it is sound, use a larger machine"
+            )
+        return size
 
     def _read_manifest(self) -> dict[str, str]:
         if not self.path.is_dir():
@@ -168,6 +244,10 @@ class Checkpoint:
             return json.loads(data) if name.endswith(".json") else safetensors.numpy.load(data)
         except (ValueError, KeyError, RecursionError, safetensors.SafetensorError) as error:
             raise self.damaged(name, f"is cut or malformed ({error})") from error
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _write(file: Path, content: Any) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
-from pyquagga.network._field import Unsaved
+from pyquagga.network._field import FieldError, Unsaved
 from pyquagga.network._store import WeightsError
 
 if TYPE_CHECKING:
@@ -80,6 +80,15 @@ def load(
         raise CheckpointError(
             f"{checkpoint.path / WEIGHTS} {error}; load it with the class that saved it, {name}, unchanged"
         ) from None
+    except (FieldError, TypeError) as error:
+        if options or unsaved:  # The mistake may be the caller's.
+            raise
+        raise CheckpointError(
+            f"{checkpoint.path / CONFIG} has options that do not fit ({error}); "
+            f"load it with the class that saved it, {name}, unchanged"
+        ) from error
+    except MemoryError as error:
+        raise MemoryError(f"{checkpoint.path / CONFIG}: {error}") from None
     network._steps_taken = steps
     return network
 

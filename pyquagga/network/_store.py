@@ -80,14 +80,18 @@ class Store:
             raise ValueError("init must give finite numbers")
         return np.broadcast_to(values, shape)
 
-    @staticmethod
-    def _saved_values(saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    def _saved_values(self, saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         values = saved.get(name)
         if (
             values is None
             or values.shape != shape
             or values.dtype.kind != "f"
-            or not np.isfinite(values).all()
+            or not _is_finite_as(values, self._dtype)
         ):
             raise WeightsError(f"lacks finite weights of shape {shape} for {name}")
         return values
+
+
+def _is_finite_as(values: NDArray[Any], dtype: str) -> bool:
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(values.astype(_dtypes.NUMPY[dtype], copy=False)).all())

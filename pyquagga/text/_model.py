@@ -109,6 +109,11 @@ class TextModel:
         raise NotImplementedError
 
     @classmethod
+    def _knows_labels(cls, data: Any) -> bool:
+        """Whether the vocabulary has an id for everything that is to be predicted in training."""
+        return True
+
+    @classmethod
     def _default_settings(cls, device: str, data: Any, flags: Flags) -> Settings:
         raise NotImplementedError
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from pyquagga._readers.lines import Warn
 from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga._readers.vectors import Vectors, read_vectors
 from pyquagga.learning._checkpoint import Checkpoint
+from pyquagga.network._folder import CONFIG
 from pyquagga.text._device import usable_device
 from pyquagga.text._loading import MODELS, new_model, saved_model
 from pyquagga.text._model import Data, File, TextModel, spellings
-from pyquagga.text._run import JOBS, Run
+from pyquagga.text._run import JOBS, VOCABULARY, Run
 from pyquagga.text._settings import Flags, Reading, with_flags
 
 _SHAPING_FLAGS = ("hidden", "layers", "embed")
+_FILE_FLAGS = ("valid", "encoding", "format", "text_column", "label_column")
 _FINE_TUNING_SHARE = 1 / 3  # of the usual rate
 _AFRESH = "or start a new run with another --out"
 
@@ -68,7 +71,8 @@ def resumed_run(
     reading = _reading(saved.reading, flags)
     asked = {"tokens": reading.tokens, "vocabulary": reading.vocabulary}
     _require_same(asked, asdict(saved.reading), f"the run in {folder}", flags, _AFRESH)
-    data = MODELS[job]._read(file, reading, warn, vocabulary, extend=False)
+    with _blaming_saved_flags(reading, flags, folder):
+        data = MODELS[job]._read(file, reading, warn, vocabulary, extend=False)
     if data.digest != saved.digest:
         read_as = f", read as {reading.encoding}," if reading.encoding else ""
         raise InputError(
@@ -80,6 +84,8 @@ def resumed_run(
         raise InputError(
             f"{reading.valid} is not the validation text of the run in {folder}; {mend}, {_AFRESH}"
         )
+    if not MODELS[job]._knows_labels(data):
+        raise checkpoint.damaged(VOCABULARY, "lacks labels that the run was trained on")
     settings = MODELS[job]._apply_flags(saved.settings, flags, data)
     _require_same(asdict(settings), asdict(saved.settings), f"the run in {folder}", flags, _AFRESH)
 
@@ -87,8 +93,26 @@ def resumed_run(
     if device != saved.device:
         warn(f"the run moves from the {saved.device} to the {device}, which rounds differently")
     run = replace(saved, reading=reading, device=device)
-    _check_host_memory(run, data)
+    try:
+        _check_host_memory(run, data)
+    except MemoryError as error:
+        raise MemoryError(f"{folder / CONFIG}: {error}") from None
     return saved_model(run, checkpoint, device, settings.precision, warn), data
+
+
+@contextlib.contextmanager
+def _blaming_saved_flags(reading: Reading, flags: Flags, folder: Path) -> Iterator[None]:
+    """An error may be about a flag that the user did not give this time."""
+    saved = [name for name in _FILE_FLAGS if name not in flags and getattr(reading, name) is not None]
+    try:
+        if "valid" in saved and os.path.exists(valid := str(reading.valid)) and not os.path.isfile(valid):
+            raise InputError(f"{valid} is not a regular file; give --valid again")  # It might never end.
+        yield
+    except InputError as error:
+        if not saved:
+            raise
+        names = ", ".join(f"--{name.replace('_', '-')}" for name in saved)
+        raise InputError(f"{error} ({folder / CONFIG} gives {names})") from None
 
 
 def _base_model(job: str, flags: Flags, warn: Warn) -> TextModel:

@@ -121,6 +121,10 @@ class _Session:
             except (KeyError, ValueError) as error:
                 raise checkpoint.damaged(TRAINING, f"does not fit the model ({error})") from error
             self._saved_step = self._run.history.step
+        # The training state is Adam's two moments and, beside the best weights, the latest.
+        weights = 4 * sum(parameter.nelems for parameter in model.network.parameters.values())
+        copies = 0 if self._trainer.is_finished else 2 + bool(self._recipe(course).patience)
+        checkpoint.require_room([weights, copies * weights])
 
     def train(self, verbose: bool, *, overwrites: bool) -> None:
         history, steps = self._run.history, self._run.settings.steps

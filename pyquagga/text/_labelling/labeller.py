@@ -24,7 +24,7 @@ from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, digest_of, hold_out
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._model import Course, File, TextModel, perplexity
-from pyquagga.text._settings import Flags, Reading, Settings, with_flags
+from pyquagga.text._settings import Flags, Reading, Settings, steps_for, with_flags
 
 _FEWEST_STEPS = 200
 _MOST_EPOCHS = 40
@@ -141,6 +141,10 @@ class Labeller(TextModel):
             )
 
     @classmethod
+    def _knows_labels(cls, data: Dataset) -> bool:
+        return all(label in data.vocabulary.label_ids for example in data.train for label in example.labels)
+
+    @classmethod
     def _default_settings(cls, device: str, data: Dataset, flags: Flags) -> Settings:
         recipe = replace(cls._recipe, precision="mixed" if device == "gpu" else "fp32")
         epoch = cls._apply_flags(recipe, {**flags, "epochs": 1}, data).steps
@@ -152,7 +156,7 @@ class Labeller(TextModel):
         settings = with_flags(base, flags)
         if "epochs" in flags:
             epoch = math.ceil(cls._count_pieces(data.train, settings.length) / settings.batch)
-            return replace(settings, steps=math.ceil(flags["epochs"] * epoch))
+            return replace(settings, steps=steps_for(flags["epochs"], epoch))
         return settings
 
     @classmethod

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from pyquagga.text._lm.batches import steps_per_epoch
-from pyquagga.text._settings import Kind, Settings, with_flags
+from pyquagga.text._settings import Kind, Settings, steps_for, with_flags
 
 # Here `steps` is the most that a run takes unasked; smaller texts stop after their kind's `_EPOCHS`.
 _GPU_CHARACTERS = Settings(512, 2, 128, batch=64, length=128, dropout=0.4, lr=3e-3, steps=20_000)
@@ -52,5 +51,5 @@ def apply_flags(
         )
     steps = settings.steps
     if "epochs" in flags:
-        steps = math.ceil(flags["epochs"] * steps_per_epoch(token_count, batch, length))
+        steps = steps_for(flags["epochs"], steps_per_epoch(token_count, batch, length))
     return replace(settings, batch=batch, length=length, steps=steps)

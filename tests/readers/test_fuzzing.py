@@ -1,0 +1,90 @@
+"""Whatever a file holds, a reader gives sound examples or one line that names the file."""
+
+import gzip
+import random
+
+import labelled
+import numpy as np
+import pytest
+from mutations import mutated_bytes
+
+from pyquagga._readers import files
+from pyquagga._readers.errors import InputError
+from pyquagga._readers.rows import read_labelled, read_unlabelled
+from pyquagga._readers.sentences import read_tagged, read_untagged
+from pyquagga._readers.vectors import read_vectors
+from pyquagga.text._lm.tokens import read_tokens
+
+TAGGED = {name: write(labelled.sentences(3)) for name, write in labelled.TAGGED.items()}
+LABELLED = {name: write(labelled.rows(6)) for name, write in labelled.LABELLED.items()}
+VECTORS = {"glove.txt": "a 1 2\nfilm -0.5 1e-3\n", "word2vec.txt": "2 2\na 1 2\nfilm\t3 4\n"}
+PROSE = {"prose.txt": labelled.content("lm", 5)}
+
+
+def ignore(warning):
+    pass
+
+
+def tagged(path):
+    sentences = read_tagged(path, ignore)
+    assert sentences
+    for each in sentences:
+        assert len(each.words) == len(each.tags) > 0
+        assert all(each.words + each.tags)
+
+
+def untagged(path):
+    sentences = read_untagged(path, ignore, known_words={"Ann", "met"}, known_tags=["O", "B-PER"])
+    assert any(each.words for each in sentences)
+
+
+def with_labels(path):
+    rows = read_labelled(path, ignore)
+    assert rows
+    assert all(row.text.encode() and row.label.encode() for row in rows)
+
+
+def without_labels(path):
+    lines = [row.line for row in read_unlabelled(path, ignore, known_labels=[*labelled.CLUES, "1"])]
+    assert lines == sorted(set(lines))
+
+
+def vectors(path):
+    result = read_vectors(path, ["a", "film"], ignore)
+    assert all(each.shape == (result.width,) and np.isfinite(each).all() for each in result.found.values())
+
+
+def running_text(path):
+    characters, words = (read_tokens(path, kind) for kind in ("char", "word"))
+    text = "".join(characters.types[each] for each in characters.ids)
+    assert text == "".join(files.read_text(path))
+    assert [words.types[each] for each in words.ids if words.types[each] != "\n"] == text.split()
+
+
+@pytest.mark.parametrize("rounds", [200, pytest.param(10_000, marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    ("check", "samples"),
+    [
+        (tagged, TAGGED),
+        (untagged, TAGGED | PROSE),
+        (with_labels, LABELLED),
+        (without_labels, LABELLED | PROSE),
+        (vectors, VECTORS),
+        (running_text, PROSE),
+    ],
+)
+def test_a_damaged_file_is_read_or_refused_by_name(save, monkeypatch, check, samples, rounds):
+    refusals = []
+    for seed in range(rounds):
+        rng = random.Random(seed)
+        monkeypatch.setattr(files, "CHUNK_BYTES", rng.choice([37, 4096]))
+        name = rng.choice(list(samples))
+        data = samples[name].encode(rng.choice(["utf-8"] * 9 + ["utf-16"]))
+        data = gzip.compress(data, mtime=0) if rng.random() < 0.05 else data
+        path = save(mutated_bytes(rng, data), rng.choice([name, "unnamed"]))
+        try:
+            check(path)
+        except InputError as error:
+            refusals.append(str(error).startswith(str(path)) and "\n" not in str(error))
+    assert set(refusals) == {True}
+    assert len(refusals) < 0.9 * rounds
