@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from pyquagga._ledger import Ledger
 from pyquagga.context._context import Context
+
+ledger = Ledger()
 
 
 class HostMemory:
     """Zeroed bytes that start on a cache line."""
 
     def __init__(self, nbytes: int) -> None:
+        ledger.make_room(nbytes)
         try:
             padded = np.zeros(nbytes + 64, np.uint8)
         except (MemoryError, ValueError):
@@ -22,7 +26,7 @@ class HostMemory:
                 "use a smaller model, batch or sequence length"
             ) from None
         self.bytes = padded[-padded.ctypes.data % 64 :][:nbytes]
-        self.nbytes = nbytes
+        self.nbytes, self._entry = nbytes, ledger.enter(nbytes)
         self.users: set[HostStream] = set()
 
     @property

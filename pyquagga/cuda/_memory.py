@@ -1,16 +1,19 @@
 """A caching allocator for device memory.
 
 Dropping a `DeviceMemory` only files its block for reuse, with no CUDA call, so it is safe at any
-moment, a graph capture included. Blocks go back to the driver when an allocation would fail.
+moment, a graph capture included. Blocks go back to the driver when an allocation would fail, and when
+more lies idle than was ever in use at once, as happens when sizes never recur.
 """
 
 from __future__ import annotations
 
 import gc
+import threading
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from pyquagga import cudart
+from pyquagga._ledger import SLACK, Ledger
 from pyquagga.cuda._events import follow, take
 
 if TYPE_CHECKING:
@@ -22,6 +25,9 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 # None stands for any stream at all.
 _Block = tuple[int, list[cudart.ct_cuda_stream] | None]
 _idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
+ledger = Ledger()
+# Held while capturing and while releasing: a release may wait for the whole card, which spoils a capture.
+capture_lock = threading.RLock()
 
 
 class DeviceMemory:
@@ -31,6 +37,7 @@ class DeviceMemory:
 
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
+        ledger.make_room(self.nbytes)
         shelf = _idle[stream.card, self.nbytes]
         self.address, earlier_users = take(shelf) or (_allocate(stream.card, self.nbytes), [])
         if earlier_users is None:
@@ -39,7 +46,7 @@ class DeviceMemory:
         for user in earlier_users or ():
             follow(stream.handle, user, stream.card)
         self.users = {stream}
-        self._shelf = shelf
+        self._shelf, self._entry = shelf, ledger.enter(self.nbytes)
 
     def __del__(self) -> None:
         if hasattr(self, "_shelf"):
@@ -55,6 +62,8 @@ def _size_class(nbytes: int) -> int:
 
 
 def _allocate(card: int, nbytes: int) -> int:
+    if sum(size * len(shelf) for (_, size), shelf in list(_idle.items())) > ledger.peak + SLACK:
+        release_idle_memory()
     with cudart.device(card):
         address = _try_malloc(nbytes)
         if address is None:
@@ -85,6 +94,6 @@ def _try_malloc(nbytes: int) -> int | None:
 def release_idle_memory() -> None:
     """Return every unused block to the driver. cudaFree waits for the work queued on it."""
     for (card, _), shelf in list(_idle.items()):
-        with cudart.device(card):
+        with capture_lock, cudart.device(card):
             while block := take(shelf):
                 cudart.cuda_free(block[0])

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +16,13 @@ from pyquagga import _libraries, _tracing, cublas, cudart
 from pyquagga._tracing import Call
 from pyquagga.cuda._events import Mark, follow, take
 from pyquagga.cuda._kernels import BadIndex
-from pyquagga.cuda._memory import DeviceMemory
+from pyquagga.cuda._memory import DeviceMemory, capture_lock
 from pyquagga.cuda._staging import Ring
 
 _CUBLAS_WORKSPACE_BYTES = 8 << 20  # Without a workspace, cuBLAS allocates during captures.
 
-_indexing_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+# A WeakSet cannot be read while another thread adds to it, and a plain set can be copied.
+_indexing_streams: set[weakref.ref[Stream]] = set()
 # Idle memory remembers the streams that last used it, so a stream is handed on and never destroyed.
 _retired_handles: defaultdict[int, list[cudart.ct_cuda_stream]] = defaultdict(list)
 
@@ -89,7 +90,7 @@ class Stream:
         address = cudart.cuda_malloc_host(ctypes.sizeof(BadIndex)).value
         ctypes.memset(address, 0, ctypes.sizeof(BadIndex))
         _release_with(self, cudart.cuda_free_host, address)
-        _indexing_streams.add(self)
+        _indexing_streams.add(weakref.ref(self, _indexing_streams.discard))
         return BadIndex.from_address(address)
 
     def capture(self, calls: Sequence[Call], waits: Sequence[int | None]) -> Callable[[], None]:
@@ -100,13 +101,19 @@ class Stream:
         """
         graph, executable = cudart.ct_cuda_graph(), cudart.ct_cuda_graph_exec()
         trunk, _ = self._branches
-        with cudart.device(self.card), _without_finalizers():
-            cudart.cuda_stream_begin_capture(trunk)
+        with cudart.device(self.card), capture_lock, _without_finalizers():
             try:
+                cudart.cuda_stream_begin_capture(trunk)
                 self._launch_on_branches(calls, waits)
+            except BaseException:
+                # Ending a capture that an error has spoilt fails too, which must not hide that error.
+                with suppress(cudart.CudaError):
+                    cudart.cuda_stream_end_capture(trunk, graph)
+                    cudart.cuda_graph_destroy(graph)
+                raise
             finally:
                 self.target = self.handle
-                cudart.cuda_stream_end_capture(trunk, graph)
+            cudart.cuda_stream_end_capture(trunk, graph)
             try:
                 cudart.cuda_graph_instantiate(executable, graph)
             finally:
@@ -127,8 +134,11 @@ class Stream:
                     call.primitive(self, *call.arguments)
                 if position in awaited:
                     marks[position] = Mark(self.card, self.target)
-        finally:
-            follow(trunk, side, self.card)
+        except BaseException:
+            with suppress(cudart.CudaError):
+                follow(trunk, side, self.card)
+            raise
+        follow(trunk, side, self.card)
 
     @cached_property
     def _branches(self) -> list[cudart.ct_cuda_stream]:
@@ -182,12 +192,18 @@ def _without_finalizers() -> Iterator[None]:
 
 def _release_with(owner: object, release: Callable[[Any], None], handle: object) -> None:
     """Release `handle` when `owner` is collected, but not at exit or in a forked child."""
-    weakref.finalize(owner, lambda: None if _libraries.forked() else release(handle)).atexit = False
+
+    def finalize() -> None:
+        if not _libraries.forked():
+            with capture_lock:
+                release(handle)
+
+    weakref.finalize(owner, finalize).atexit = False
 
 
 def take_bad_index() -> tuple[int, int] | None:
     """The index and the bound that a kernel of this thread reported, if any, clearing the report."""
-    for stream in list(_indexing_streams):
+    for stream in filter(None, (reference() for reference in _indexing_streams.copy())):
         report = stream.bad_index
         if report.raised and stream.thread == threading.get_ident():
             stream.synchronize()  # Updates that are still queued must see the flag.

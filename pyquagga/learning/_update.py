@@ -70,7 +70,17 @@ class Step(Stateful):
                 for group in self._groups:
                     group.setting[place].fill(group.context, value)
                 self._settings[place] = value
-        self._replayed_update()
+        try:
+            self._replayed_update()
+        except BaseException:
+            for member in self._members:
+                member.start_afresh()
+            raise
+
+    @property
+    def _updates(self) -> Matrix:
+        """How many there have been, which leaves out the steps whose gradient's norm was not finite."""
+        return self._groups[0].steps
 
     def _update(self) -> None:
         gradients = [group.gradients() for group in self._groups]
@@ -124,6 +134,11 @@ class _Member:
     def erase(self, context: Context, gradient: SparseMatrix) -> None:
         for table, indexes, rows in gradient._as_rows_of(self.zeros):
             table._clear_rows(context, table._indexes_of(rows, indexes))
+
+    def start_afresh(self) -> None:
+        """An update that failed halfway may have left its gradient in `zeros`."""
+        if "zeros" in vars(self):
+            self.zeros.fill(self.zeros._context_for(None), 0)
 
     @cached_property
     def _arrival(self) -> Matrix:

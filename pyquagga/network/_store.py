@@ -80,7 +80,9 @@ class Store:
             raise ValueError("init must give finite numbers")
         return np.broadcast_to(values, shape)
 
-    def _saved_values(self, saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    def _saved_values(
+        self, saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]
+    ) -> NDArray[Any]:
         values = saved.get(name)
         if (
             values is None

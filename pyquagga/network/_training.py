@@ -17,6 +17,7 @@ from pyquagga.learning.steps import AdamStep
 from pyquagga.matrix import Matrix
 from pyquagga.network._apply import Apply, Parameter
 from pyquagga.network._data import Batches
+from pyquagga.network._gradient_watch import GradientWatch
 from pyquagga.network._graph import Graph
 from pyquagga.network._passes import Metrics, total_and_count
 from pyquagga.network._store import Arrays
@@ -33,7 +34,7 @@ Scoring = Callable[[Callable[[Metrics], None], Callable[[], None]], None]
 
 
 class DivergenceError(ArithmeticError):
-    """The loss has left the range from which training recovers."""
+    """The loss has left the range from which training recovers, or a gradient is not finite."""
 
 
 @dataclass
@@ -93,6 +94,7 @@ class Trainer:
     # Given to `train`.
     _progress: Progress
     _should_stop: Callable[[], bool]
+    _gradients: GradientWatch
 
     def __init__(
         self,
@@ -144,6 +146,7 @@ class Trainer:
     ) -> bool:
         """Return whether the run is finished, and not just stopped. `observers` follow each step."""
         self._progress, self._should_stop = progress, should_stop
+        self._gradients = GradientWatch(self._optimizer, self._history.step, self._diverge)
         loop, model = RunLoop(), self._graph.model
         step = [Observer(self._begin_step), Fproper(model), Bproper(model), self._optimizer, self._rate]
         ending = Observer(lambda: loop.stop() if self.is_finished else None)
@@ -156,6 +159,7 @@ class Trainer:
         except _StoppedError:
             return False
         self._context.synchronize()
+        self._gradients.finish(self._parameters.trainable_parameters, self._history.step)
         self._raise_if_diverged()
         if self._history.best_step is not None:
             for name, best in self._best.items():
@@ -209,6 +213,7 @@ class Trainer:
             for loss in self._graph.results:
                 loss.output.calculate_loss(self._context)
             self._report_loss(step)
+            self._gradients.queue(self._context, step)
         self._raise_if_diverged()
         self._validate_if_due()
 
@@ -275,8 +280,11 @@ class Trainer:
             )
 
     def _watch(self, step: int, loss: float, limit: float) -> None:
-        if self._divergence is None and not loss < limit:
-            self._divergence = f"the loss diverged to {loss:.3g} at step {step:,}"
+        if not loss < limit:
+            self._diverge(f"the loss diverged to {loss:.3g} at step {step:,}")
+
+    def _diverge(self, cause: str) -> None:
+        self._divergence = self._divergence or cause
 
     def _raise_if_diverged(self) -> None:
         if self._divergence is not None:

@@ -45,10 +45,11 @@ def update(
             applied_rate[...] = 0
             return
         scale = rule.clip_norm / max(math.sqrt(max(squared_norm.item(), 0)), rule.clip_norm)
+    # Memory comes first, so that a lack of it changes nothing.
+    rooms = [temporary(stream, "update", (_CHUNK,), tensor[0].dtype) for tensor in tensors]
     steps += 1
     applied_rate[...] = rate * scale
-    for tensor in tensors:
-        room = temporary(stream, "update", (_CHUNK,), tensor[0].dtype)
+    for tensor, room in zip(tensors, rooms, strict=True):
         for p, g, m, v in _chunks(*tensor):
             work = room[: p.size]
             if v is not None:

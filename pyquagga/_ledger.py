@@ -1,0 +1,38 @@
+"""Collecting garbage by the bytes that it holds.
+
+A model's blocks refer to each other, so only Python's collector frees a model that was dropped. That goes
+by the number of objects and knows nothing of their buffers, so it would let dozens of models pile up.
+"""
+
+from __future__ import annotations
+
+import gc
+
+# Less memory than this is not worth a collection, which takes tens of milliseconds.
+SLACK = 128 << 20
+
+
+class Ledger:
+    """The bytes in use. Garbage is collected whenever they have doubled since the last time."""
+
+    def __init__(self) -> None:
+        self.used = self.peak = self._kept = 0
+
+    def make_room(self, nbytes: int) -> None:
+        if self.used + nbytes > 2 * self._kept + SLACK and gc.isenabled():
+            gc.collect()
+            self._kept = self.used
+
+    def enter(self, nbytes: int) -> _Entry:
+        """The bytes count for as long as the result is kept."""
+        self.used += nbytes
+        self.peak = max(self.peak, self.used)
+        return _Entry(self, nbytes)
+
+
+class _Entry:
+    def __init__(self, ledger: Ledger, nbytes: int) -> None:
+        self._ledger, self._nbytes = ledger, nbytes
+
+    def __del__(self) -> None:
+        self._ledger.used -= self._nbytes
