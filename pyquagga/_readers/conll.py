@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pyquagga._readers.columns import Column, column_name, column_number, folded
@@ -19,9 +20,6 @@ _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _METADATA = re.compile(r"# +(new(doc|par)\b|[\w. ]+ = )")
 _WORD_NAMES = frozenset({"word", "words", "token", "tokens", "form"})
 _TAG_NAMES = frozenset({"tag", "tags", "label", "labels", "pos", "upos", "xpos", "ner", "ner_tags", "chunk"})
-
-# A sentence as the number and the cells of each of its lines.
-_Block = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -80,13 +78,13 @@ def read_conllu(file: TextFile, word_column: Column, tag_column: Column, tagged:
 
 def read_columns(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> list[Sentence]:
     """By default the word is first, or second after a running number, and the tag is last."""
-    blocks = _aligned(file, _blocks(file))
-    names = _pop_header(blocks, word_column, tag_column)
-    if not (blocks := [block for block in blocks if block]):
+    table = _Table(file)
+    names = table.pop_header(word_column, tag_column)
+    if not table.blocks:
         return []
-    first_line, cells = blocks[0][0]
-    width = len(cells)
-    usual = next((at for at, name in enumerate(names) if name in _WORD_NAMES), int(_is_numbered(blocks)))
+    first_line = table.blocks[0].start
+    width = len(cells := table.cells(first_line))
+    usual = next((at for at, name in enumerate(names) if name in _WORD_NAMES), int(table.is_numbered()))
     word_at = _find_column(file, "--text-column", word_column, names, width, usual)
     tag_at = _find_column(file, "--label-column", tag_column, names, width, width - 1)
     if tagged and word_at == tag_at:
@@ -95,14 +93,13 @@ def read_columns(file: TextFile, word_column: Column, tag_column: Column, tagged
             f"{quoted(cells[word_at])} would be both word and tag; give each a column, with tabs or spaces "
             "between, or choose them with --text-column and --label-column",
         )
-    return [
-        Sentence(
-            block[0][0],
-            [_word(file, number, cells[word_at]) for number, cells in block],
-            [_tag(file, number, cells[tag_at]) for number, cells in block] if tagged else [],
-        )
-        for block in blocks
-    ]
+    sentences = []
+    for block in table.blocks:
+        rows = [(number, table.cells(number)) for number in block]
+        words = [_word(file, number, cells[word_at]) for number, cells in rows]
+        tags = [_tag(file, number, cells[tag_at]) for number, cells in rows] if tagged else []
+        sentences.append(Sentence(block.start, words, tags))
+    return sentences
 
 
 def _is_next_word(file: TextFile, number: int, cell: str, expected: int) -> bool:
@@ -115,37 +112,73 @@ def _is_next_word(file: TextFile, number: int, cell: str, expected: int) -> bool
     return not word_id[1]
 
 
-def _blocks(file: TextFile) -> list[_Block]:
-    blocks: list[_Block] = [[]]
-    for number, line in enumerate(file.lines, 1):
-        if line.strip() and not line.startswith(DOCUMENT_START):
-            blocks[-1].append((number, split_cells(line)))
-        elif blocks[-1]:
-            blocks.append([])
-    return blocks
+class _Table:
+    """The line numbers of each sentence, without its comments. Every line has as many cells.
 
+    A line is split whenever it is needed, since keeping the cells would take hundreds of bytes a word.
+    """
 
-def _aligned(file: TextFile, blocks: list[_Block]) -> list[_Block]:
-    """The blocks without their comments, and with as many cells on every line."""
-    rows = [cells for block in blocks for _, cells in block if not cells[0].startswith("#")]
-    if len(set(map(len, rows))) > 1:
-        # Runs of tabs may only be there to line the columns up.
-        for block in blocks:
-            for _, cells in block:
-                cells[1:] = filter(None, cells[1:])
-    widths = Counter(map(len, rows or [block[-1][1] for block in blocks if block]))
-    width = max(widths, key=widths.__getitem__, default=0)
-    for block in blocks:
-        while block and _is_comment(file.lines[block[0][0] - 1], block[0][1], width):
-            del block[0]
-        for number, cells in block:
-            if len(cells) != width:
-                raise file.error(
+    def __init__(self, file: TextFile) -> None:
+        self._file, self._is_padded = file, False
+        self.blocks = list(_blocks(file))
+        widths = self._widths()
+        if len(widths) > 1:
+            self._is_padded = True  # Runs of tabs may only be there to line the columns up.
+            widths = self._widths()
+        widths = widths or Counter(len(self.cells(block[-1])) for block in self.blocks)
+        width = max(widths, key=widths.__getitem__, default=0)
+        self.blocks = [rest for block in self.blocks if (rest := self._aligned(block, width))]
+
+    def cells(self, number: int) -> list[str]:
+        cells = split_cells(self._file.lines[number - 1])
+        return [cells[0], *filter(None, cells[1:])] if self._is_padded else cells
+
+    def pop_header(self, word_column: Column, tag_column: Column) -> list[str]:
+        """Takes away a first line that names the columns, and returns the names."""
+        names = [folded(cell) for cell in self.cells(self.blocks[0].start)] if self.blocks else []
+        asked = {column_name(word_column), column_name(tag_column)}
+        if asked & set(names) or (_WORD_NAMES & set(names) and _TAG_NAMES & set(names)):
+            self.blocks[:1] = filter(None, [self.blocks[0][1:]])
+            return names
+        return []
+
+    def is_numbered(self) -> bool:
+        if len(self.cells(self.blocks[0].start)) == 1 or all(len(block) == 1 for block in self.blocks):
+            return False
+        return any(
+            all(
+                self.cells(n)[0] == str(place)
+                for block in self.blocks
+                for place, n in enumerate(block, start)
+            )
+            for start in (0, 1)
+        )
+
+    def _widths(self) -> Counter[int]:
+        rows = map(self.cells, itertools.chain.from_iterable(self.blocks))
+        return Counter(len(cells) for cells in rows if not cells[0].startswith("#"))
+
+    def _aligned(self, block: range, width: int) -> range:
+        lines = self._file.lines
+        while block and _is_comment(lines[block.start - 1], self.cells(block.start), width):
+            block = block[1:]
+        for number in block:
+            if len(self.cells(number)) != width:
+                raise self._file.error(
                     number,
-                    f"{quoted(file.lines[number - 1])} does not have the {width} columns of other lines; "
+                    f"{quoted(lines[number - 1])} does not have the {width} columns of other lines; "
                     "give one word a line with its tag, and use tabs if words hold spaces",
                 )
-    return blocks
+        return block
+
+
+def _blocks(file: TextFile) -> Iterator[range]:
+    start = 1
+    for number, line in enumerate(itertools.chain(file.lines, [""]), 1):
+        if not line.strip() or line.startswith(DOCUMENT_START):
+            if start < number:
+                yield range(start, number)
+            start = number + 1
 
 
 def _is_comment(line: str, cells: list[str], width: int) -> bool:
@@ -153,26 +186,6 @@ def _is_comment(line: str, cells: list[str], width: int) -> bool:
     if not line.startswith("#") or " " not in line.rstrip():
         return False
     return len(cells) != width or cells[0].startswith("# ") or bool(_METADATA.match(line))
-
-
-def _pop_header(blocks: list[_Block], word_column: Column, tag_column: Column) -> list[str]:
-    """Takes away a first line that names the columns, and returns the names."""
-    block = next(filter(None, blocks), None)
-    names = [folded(cell) for cell in block[0][1]] if block else []
-    asked = {column_name(word_column), column_name(tag_column)}
-    if block and (asked & set(names) or (_WORD_NAMES & set(names) and _TAG_NAMES & set(names))):
-        del block[0]
-        return names
-    return []
-
-
-def _is_numbered(blocks: list[_Block]) -> bool:
-    if len(blocks[0][0][1]) == 1 or all(len(block) == 1 for block in blocks):
-        return False
-    return any(
-        all(cells[0] == str(place) for block in blocks for place, (_, cells) in enumerate(block, start))
-        for start in (0, 1)
-    )
 
 
 def _find_column(

@@ -93,7 +93,9 @@ def _is_count(value: object, lowest: int) -> bool:
 
 def _is_name(value: object) -> bool:
     """Whether it is None or could be an argument of a command, in which U+DC80 to U+DCFF stand for bytes."""
-    return value is None or (isinstance(value, str) and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", value))
+    return value is None or (
+        isinstance(value, str) and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", value)
+    )
 
 
 def _require(record: object, is_valid: Mapping[str, bool]) -> None:

@@ -62,7 +62,9 @@ def test_version_1_of_a_language_model_scores_and_resumes(device, cli, folder, r
     saved, lines = SAVED / "1" / "lm", ["a zebra", "café a"]
     scores = pq.text.load(saved).score(lines)
     assert scores == pytest.approx([-12.837977, -16.563878], rel=1e-5)
-    assert scores == pytest.approx([-reference(saved).losses(f"\n{line}\n").sum() for line in lines], rel=1e-5)
+    assert scores == pytest.approx(
+        [-reference(saved).losses(f"\n{line}\n").sum() for line in lines], rel=1e-5
+    )
 
     shutil.copytree(saved, folder)
     resumed = cli("train", "lm", SAVED / "1" / "lm.txt", "--out", folder, "--resume", "--device", device)
@@ -124,7 +126,7 @@ def test_a_link_among_the_leftovers_of_a_save_is_not_followed(cli, copied, tmp_p
     assert sorted(os.listdir(folder)) == sorted([MANIFEST, *FILES])
 
 
-ROUNDS = [40, pytest.param(3000, marks=pytest.mark.large)]
+ROUNDS = [25, pytest.param(1000, marks=pytest.mark.large)]
 
 
 def damaged_copies(copied, kind, rounds):

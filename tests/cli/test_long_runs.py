@@ -44,9 +44,19 @@ def step_of(folder):
     ("kind", "kills"),
     [("lm", 4), *(pytest.param(kind, 50, marks=pytest.mark.large) for kind in ("lm", "crf", "classifier"))],
 )
-def test_a_run_killed_again_and_again_ends_on_the_bits_of_an_unbroken_one(device, cli, write, folder, kind, kills):
+def test_a_run_killed_again_and_again_ends_on_the_bits_of_an_unbroken_one(
+    device, cli, write, folder, kind, kills
+):
     options = [f"--{name}" + f"={value}" * (value is not True) for name, value in flags(kind).items()]
-    command = ["train", JOBS[kind], write(content(kind)), *options, f"--steps={40 * kills}", "--device", device]
+    command = [
+        "train",
+        JOBS[kind],
+        write(content(kind)),
+        *options,
+        f"--steps={40 * kills}",
+        "--device",
+        device,
+    ]
     unbroken, rng = folder.with_name("unbroken"), random.Random(0)
     assert cli(*command, "--out", unbroken).status == 0
 
@@ -78,7 +88,9 @@ def test_a_rival_is_kept_out_until_sigterm_has_saved(spawn, train, text, folder)
     assert train("--overwrite").status == 0
 
 
-def test_a_run_whose_folder_is_removed_makes_it_again_and_keeps_it(train, folder, during_step, saving_every_step):
+def test_a_run_whose_folder_is_removed_makes_it_again_and_keeps_it(
+    train, folder, during_step, saving_every_step
+):
     refusals = []
     during_step[3] = lambda: shutil.rmtree(folder)
     during_step[5] = lambda: refusals.append(train("--overwrite").error())
@@ -108,7 +120,9 @@ def limit_files():
 
 
 @pytest.mark.parametrize("room", [0, 20_000], ids=["none", "for the weights alone"])
-def test_too_little_room_is_reported_before_the_first_step(train, folder, interrupt, during_step, limit_files, room):
+def test_too_little_room_is_reported_before_the_first_step(
+    train, folder, interrupt, during_step, limit_files, room
+):
     interrupt(4)
     train()
     before, during_step[5] = files(folder), lambda: pytest.fail("it started to train")
@@ -146,7 +160,9 @@ def test_a_disk_that_takes_nothing_is_reported_before_the_text_is_read(train, fo
     assert not folder.exists()
 
 
-def test_a_read_only_folder_is_reported_before_the_text_is_read_and_still_opens(cli, train, model, monkeypatch):
+def test_a_read_only_folder_is_reported_before_the_text_is_read_and_still_opens(
+    cli, train, model, monkeypatch
+):
     before = files(model)
     model.chmod(0o555)
     if os.geteuid() == 0:  # Modes do not hold root back.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -85,5 +86,5 @@ class Classifier(Labeller):
 def _split(text: str, kind: Kind) -> list[str]:
     text = " ".join(composed(text).split())
     if kind == "word":
-        return split_words(text)
-    return list(text if kind == "char" else text.encode(errors="replace").decode("latin-1"))
+        return list(map(sys.intern, split_words(text)))  # so that a repeat costs only a pointer
+    return list(map(sys.intern, text if kind == "char" else text.encode(errors="replace").decode("latin-1")))

@@ -36,7 +36,12 @@ class Dataset:
 
 
 def digest_of(examples: Sequence[Example]) -> str:
-    return hashlib.sha256(json.dumps(examples).encode()).hexdigest()
+    """Of their list as JSON, which is never held as a whole."""
+    digest = hashlib.sha256(b"[")
+    for position, example in enumerate(examples):
+        digest.update(f"{', ' if position else ''}{json.dumps(example)}".encode())
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
@@ -82,16 +82,17 @@ class Lexicon:
     def __contains__(self, word: object) -> bool:
         return isinstance(word, str) and word.lower() in self._word_ids
 
-    def encode(self, texts: Sequence[Sequence[str]]) -> dict[str, list[NDArray[np.int32]]]:
+    def encode(self, texts: Sequence[Sequence[str]]) -> dict[str, list[NDArray[Any]]]:
         """The networks' inputs: for each text its `words` (T,) and `spelling` (T, features)."""
-        tokens = list(itertools.chain.from_iterable(texts))
-        places = {word: place for place, word in enumerate(dict.fromkeys(tokens))}
-        feature_ids = self._feature_ids
-        table = [
-            [self._word_ids.get(word.lower(), 0), *(feature_ids.get(f, 0) for f in features_of(word))]
+        places: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        tokens = np.fromiter(map(places.__getitem__, itertools.chain.from_iterable(texts)), np.int32)
+        word_ids, feature_ids = self._word_ids, self._feature_ids
+        table = itertools.chain.from_iterable(
+            (word_ids.get(word.lower(), 0), *(feature_ids.get(f, 0) for f in features_of(word)))
             for word in places
-        ]
-        rows = np.array(table, np.int32).reshape(-1, 1 + FEATURES_PER_WORD)[[places[word] for word in tokens]]
+        )
+        dtype = np.min_scalar_type(max(len(self.words), len(self.features)))
+        rows = np.fromiter(table, dtype).reshape(-1, 1 + FEATURES_PER_WORD)[tokens]
         spans = list(itertools.pairwise(itertools.accumulate(map(len, texts), initial=0)))
         return {"words": [rows[a:b, 0] for a, b in spans], "spelling": [rows[a:b, 1:] for a, b in spans]}
 
