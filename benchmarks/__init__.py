@@ -8,6 +8,8 @@
     The command line's training beside its bare step.
 ``python -m benchmarks.blocks``
     Single blocks on large inputs, beside PyTorch and the CPU backend.
+``python -m benchmarks.reading``
+    The time and host memory that a corpus of 100 MB and one of 1 GB cost before the first step.
 ``python -m benchmarks.kernels WORKLOAD``
     Where pyquagga's step spends its time, by kernel.
 ``python -m benchmarks.arrays``

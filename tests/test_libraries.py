@@ -89,6 +89,11 @@ def test_import_loads_no_nvidia_library():
     assert [name for name in ("libcuda", "libcublas", "libquagga") if name in maps] == []
 
 
+def test_import_leaves_out_the_packages_that_are_slow_to_load():
+    modules = run_python("import sys, pyquagga; print(*sys.modules)").split()
+    assert {"h5py", "matplotlib", "mpi4py", "onnx", "rich", "torch", "pyquagga.text"}.isdisjoint(modules)
+
+
 @pytest.mark.parametrize(
     ("driver", "call", "refused"),
     [

@@ -1,5 +1,6 @@
 """After an error the process goes on working, and threads leave each other alone."""
 
+import contextlib
 import gc
 import itertools
 import sys
@@ -12,6 +13,7 @@ from cuda_helpers import run_python
 from helpers import assert_same
 
 import pyquagga as pq
+from pyquagga import cudart
 from pyquagga.backends import cpu, gpu
 from pyquagga.context._cpu import HostMemory
 from pyquagga.cuda._memory import DeviceMemory
@@ -93,12 +95,15 @@ def test_a_batch_too_large_for_memory_leaves_the_network_usable(backend):
     assert_same(weights_of(network), weights_of(twin))
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
-def test_a_step_whose_capture_fails_can_be_taken_again(backend, monkeypatch, error):
+@pytest.mark.parametrize(("error", "spoils"), [(KeyboardInterrupt, False), (LookupError, True)])
+def test_a_step_whose_capture_fails_can_be_taken_again(backend, monkeypatch, error, spoils):
     expected, kind = Loop().weights_after(4), {"cpu": cpu, "gpu": gpu}[backend]
     make_graph = kind.make_graph
 
-    def fail(*arguments):
+    def fail(stream=None, *arguments):
+        if spoils and stream is not None:
+            with contextlib.suppress(cudart.CudaError):  # After a wait, CUDA cannot even end the capture.
+                cudart.cuda_stream_synchronize(stream.target)
         raise error
 
     for victim in range(3):  # the forward pass, the backward pass and the update

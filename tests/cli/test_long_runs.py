@@ -180,3 +180,9 @@ def test_a_validation_file_that_has_gone_is_traced_to_the_folder(train, write, f
     assert f"does not exist; check the path ({folder}/config.json gives --valid)" in train("--resume").error()
     os.mkfifo(valid)
     assert "is not a regular file; give --valid again" in train("--resume").error()
+
+
+@pytest.mark.parametrize("kind", ["tagger", "classifier"])
+def test_examples_that_would_not_fit_in_memory_are_refused(learn, monkeypatch, kind):
+    monkeypatch.setattr("pyquagga.text._labelling.labeller.available_bytes", lambda: 10_000)
+    assert f"{kind}.data do not fit in the" in learn(kind).error()

@@ -61,6 +61,8 @@ class Classifier(Labeller):
         rows = read_labelled(
             path, warn, format=reading.format, encoding=reading.encoding, known_labels=labels, **columns
         )
+        counts = (row.text.count(" ") + 1 if reading.tokens == "word" else len(row.text) for row in rows)
+        cls._require_room(path, sum(counts))
         return [Example(_split(row.text, reading.tokens) or [" "], [row.label]) for row in rows]
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Source, Warn
+from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga.blocks._examples import Examples
 from pyquagga.network._passes import Metrics
 from pyquagga.network._store import Arrays
@@ -30,6 +31,7 @@ _FEWEST_STEPS = 200
 _MOST_EPOCHS = 40
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
 _TRIAL_EXAMPLES = 4
+_BYTES_A_TOKEN = 120  # in its example, and as ids of the word and its spelling while those are checked
 _LABELS_NAMED = 5
 _FEW_LABELS = 20
 _TEXTS_AT_ONCE = 20_000  # which bounds the memory that their scores take
@@ -74,6 +76,15 @@ class Labeller(TextModel):
         cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
     ) -> list[Example]:
         raise NotImplementedError
+
+    @staticmethod
+    def _require_room(path: Source, tokens: int) -> None:
+        if _BYTES_A_TOKEN * tokens > (room := available_bytes()):
+            name = name_of(path) if isinstance(path, Path) else path.name
+            raise InputError(
+                f"the {tokens:,} tokens of {name} do not fit in the {format_bytes(room)} of free memory; "
+                "use a part"
+            )
 
     def _pieces(self, example: Example) -> list[Example]:
         """What the network reads of an example, in parts of at most the run's `length`."""

@@ -72,6 +72,7 @@ class Tagger(Labeller):
             raise InputError("a tagger's tokens are the words of its file; leave out --tokens")
         columns = {"word_column": reading.text_column, "tag_column": reading.label_column}
         sentences = read_tagged(path, warn, format=reading.format, encoding=reading.encoding, **columns)
+        cls._require_room(path, sum(len(sentence.words) for sentence in sentences))
         return [Example(sentence.words, sentence.tags) for sentence in sentences]
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
