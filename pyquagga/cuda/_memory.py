@@ -26,7 +26,7 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _Block = tuple[int, list[cudart.ct_cuda_stream] | None]
 _idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
 ledger = Ledger()
-# Held while capturing and while releasing: a release may wait for the whole card, which spoils a capture.
+# Held while capturing, and by whatever may wait for the whole card, which would spoil the capture.
 capture_lock = threading.RLock()
 
 
@@ -41,7 +41,7 @@ class DeviceMemory:
         shelf = _idle[stream.card, self.nbytes]
         self.address, earlier_users = take(shelf) or (_allocate(stream.card, self.nbytes), [])
         if earlier_users is None:
-            with cudart.device(stream.card):
+            with capture_lock, cudart.device(stream.card):
                 cudart.cuda_device_synchronize()
         for user in earlier_users or ():
             follow(stream.handle, user, stream.card)

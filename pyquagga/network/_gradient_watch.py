@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,28 @@ from pyquagga.learning._update import Step
 class GradientWatch:
     """A step that clips skips such a gradient, and would go on skipping. Any other spoils the weights."""
 
-    def __init__(self, optimizer: object, step: int, report: Callable[[str], None]) -> None:
+    def __init__(self, optimizer: object, step: int) -> None:
         clips = isinstance(optimizer, Step) and optimizer._rule.clip_norm is not None
         self._updates = optimizer._updates if isinstance(optimizer, Step) and clips else None
         self._lead = 0 if self._updates is None else self._updates.to_host().item() - step
-        self._report, self._sound_step = report, step
+        self._sound_step = step
+        self.fault: str | None = None
 
     def queue(self, context: Context, step: int) -> None:
         """Compare the updates with the steps, once the device has caught up."""
         if self._updates is not None:
             context.add_callback(self._compare, step, self._updates.to_host(context))
 
-    def finish(self, parameters: Mapping[str, Connector], step: int) -> None:
+    def last_fault(self, parameters: Mapping[str, Connector], step: int) -> str | None:
         """No loss has seen the last step's weights."""
         for name in parameters if self._updates is None else ():
             if not np.isfinite(parameters[name].to_host()).all():
-                self._report(f"{name} is not finite after step {step:,}")
+                return f"{name} is not finite after step {step:,}"
+        return self.fault
 
     def _compare(self, step: int, updates: NDArray[Any]) -> None:
         if updates.item() - step < self._lead:
             first = self._sound_step + 1
             when = f"at step {step:,}" if first == step else f"between step {first:,} and step {step:,}"
-            self._report(f"the gradient's norm was not finite {when}")
+            self.fault = self.fault or f"the gradient's norm was not finite {when}"
         self._sound_step = step

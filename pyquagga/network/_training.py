@@ -146,7 +146,7 @@ class Trainer:
     ) -> bool:
         """Return whether the run is finished, and not just stopped. `observers` follow each step."""
         self._progress, self._should_stop = progress, should_stop
-        self._gradients = GradientWatch(self._optimizer, self._history.step, self._diverge)
+        self._gradients = GradientWatch(self._optimizer, self._history.step)
         loop, model = RunLoop(), self._graph.model
         step = [Observer(self._begin_step), Fproper(model), Bproper(model), self._optimizer, self._rate]
         ending = Observer(lambda: loop.stop() if self.is_finished else None)
@@ -159,7 +159,7 @@ class Trainer:
         except _StoppedError:
             return False
         self._context.synchronize()
-        self._gradients.finish(self._parameters.trainable_parameters, self._history.step)
+        self._diverge(self._gradients.last_fault(self._parameters.trainable_parameters, self._history.step))
         self._raise_if_diverged()
         if self._history.best_step is not None:
             for name, best in self._best.items():
@@ -212,8 +212,8 @@ class Trainer:
         if step % self._loss_period == 0 or step == self._recipe.steps:
             for loss in self._graph.results:
                 loss.output.calculate_loss(self._context)
-            self._report_loss(step)
             self._gradients.queue(self._context, step)
+            self._report_loss(step)
         self._raise_if_diverged()
         self._validate_if_due()
 
@@ -225,6 +225,7 @@ class Trainer:
     def _record_loss(self, step: int, found: Iterable[tuple[float, float]]) -> None:
         loss = sum(total / (count or 1) for total, count in found)
         self._watch(step, loss, self._recipe.loss_limit)
+        self._diverge(self._gradients.fault)
         if self._divergence is not None:
             return
         if step % self._history_period == 0 or step == self._recipe.steps:
@@ -283,7 +284,7 @@ class Trainer:
         if not loss < limit:
             self._diverge(f"the loss diverged to {loss:.3g} at step {step:,}")
 
-    def _diverge(self, cause: str) -> None:
+    def _diverge(self, cause: str | None) -> None:
         self._divergence = self._divergence or cause
 
     def _raise_if_diverged(self) -> None:
