@@ -241,9 +241,18 @@ class Checkpoint:
 
     def _parse(self, name: str, data: bytes) -> Any:
         try:
-            return json.loads(data) if name.endswith(".json") else safetensors.numpy.load(data)
+            if name.endswith(".json"):
+                return json.loads(data, parse_float=finite, parse_constant=finite)
+            return safetensors.numpy.load(data)
         except (ValueError, KeyError, RecursionError, safetensors.SafetensorError) as error:
             raise self.damaged(name, f"is cut or malformed ({error})") from error
+
+
+def finite(number: Any) -> float:
+    """Or ValueError. Python reads NaN and infinity from JSON, but the next save could not keep them."""
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{value} is not a finite number")
+    return value
 
 
 def _is_folder(path: Path) -> bool:

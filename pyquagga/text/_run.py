@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
+from pyquagga.learning._checkpoint import Checkpoint, CheckpointError, finite
 from pyquagga.network import History
 from pyquagga.network._folder import CONFIG, WEIGHTS
 from pyquagga.network._store import Arrays
@@ -74,7 +74,7 @@ class Run:
 
 def _parse_history(document: Any, steps: int) -> History | None:
     def curve(points: Any) -> list[tuple[int, float]]:
-        return [(int(step), float(value)) for step, value in points]
+        return [(int(step), finite(value)) for step, value in points]
 
     try:
         metrics = {name: curve(points) for name, points in document["metrics"].items()}

@@ -116,6 +116,13 @@ def test_a_pickle_is_never_run(cli, copied, tmp_path, name):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.parametrize("loss", ["NaN", "-Infinity", "1e999", '"inf"'])
+def test_a_number_that_could_not_be_saved_again_is_refused(cli, copied, loss):
+    history = read_json((folder := copied("lm")) / "history.json") | {"train": [[1, "?"]]}
+    forge(folder, "history.json", json.dumps(history).replace('"?"', loss).encode())
+    assert "history.json" in cli("train", "lm", SAVED / "1" / "lm.txt", "--out", folder, "--resume").error()
+
+
 @pytest.mark.parametrize("name", [".incoming", ".draft"])
 def test_a_link_among_the_leftovers_of_a_save_is_not_followed(cli, copied, tmp_path, name):
     (mine := tmp_path / "mine").mkdir()
@@ -160,7 +167,7 @@ def test_a_damaged_network_works_or_is_refused_by_name(copied, rounds):
         try:
             sorter = Sorter.load(folder)
         except pq.CheckpointError as error:
-            refusals.append(str(error).startswith(f"{folder}/"))
+            refusals.append(str(error).startswith(str(folder)))
         else:
             assert sorter.probabilities(words=[[0, 1]]).shape == (1, 2)
     assert set(refusals) == {True}
