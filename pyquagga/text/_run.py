@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pyquagga import _settings
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError, finite
 from pyquagga.network import History
 from pyquagga.network._folder import CONFIG, WEIGHTS
@@ -60,6 +61,7 @@ class Run:
         try:
             if config["model"] not in JOBS:
                 raise ValueError(f"its model is {config['model']!r}")
+            _settings.one_of("device", config["device"], _settings.PROCESSOR_TYPES)
             definition = config["model"], Settings(**config["settings"]), Reading(**config["reading"])
             origin = config["device"], config["text_sha256"], config["valid_sha256"], config.get("start")
         except (KeyError, TypeError, ValueError) as error:
