@@ -6,6 +6,7 @@ inputs. An output has a gradient if some differentiable input has.
 
 from pyquagga.blocks._arithmetic import AddBlock, MultiplyBlock
 from pyquagga.blocks._attention import AttentionBlock
+from pyquagga.blocks._cells import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._composite import CompositeBlock
 from pyquagga.blocks._concatenation import (
     HorizontalStackBlock,
@@ -26,7 +27,6 @@ from pyquagga.blocks._elementwise_criteria import (
     SseBlock,
 )
 from pyquagga.blocks._euclidean import EuclideanBlock
-from pyquagga.blocks._gradient import GradientBlock
 from pyquagga.blocks._gradient_control import (
     GradientClipBlock,
     GradientReversalBlock,
@@ -40,24 +40,24 @@ from pyquagga.blocks._max_pooling import (
     MaxPoolingBlock,
     MaxUnpoolingBlock,
 )
+from pyquagga.blocks._mean_pooling import MeanPoolingBlock
 from pyquagga.blocks._noise import GaussianNoiseBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
 from pyquagga.blocks._normalization import BatchNormBlock, LayerNormBlock, LocalResponseNormBlock
 from pyquagga.blocks._padding import PaddingBlock
 from pyquagga.blocks._parameters import ParameterContainer
-from pyquagga.blocks._pooling import (
-    LastSelectorBlock,
-    MeanPoolingBlock,
-    SequentialMaxPoolingBlock,
-    SequentialMeanPoolingBlock,
-    SequentialSumPoolingBlock,
-)
-from pyquagga.blocks._recurrent import GruBlock, InputlessLstmBlock, LstmBlock, RnnBlock
 from pyquagga.blocks._repeat import RepeatBlock
 from pyquagga.blocks._resampling import LpPoolingBlock, SubsamplingBlock, UpsamplingBlock
 from pyquagga.blocks._reshape import ReshapeBlock
 from pyquagga.blocks._scaling import PReluBlock, ScaleBlock
 from pyquagga.blocks._scheduled_sampling import ScheduledSamplingBlock
+from pyquagga.blocks._second_order.block import GradientBlock
+from pyquagga.blocks._sequence_pooling import (
+    LastSelectorBlock,
+    SequentialMaxPoolingBlock,
+    SequentialMeanPoolingBlock,
+    SequentialSumPoolingBlock,
+)
 from pyquagga.blocks._sequencer import SequencerBlock
 from pyquagga.blocks._sigmoid_ce import SigmoidCeBlock
 from pyquagga.blocks._slicing import ColSlicingBlock, RowSlicingBlock

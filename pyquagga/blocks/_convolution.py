@@ -9,7 +9,7 @@ from typing import ClassVar, SupportsIndex
 
 from pyquagga import _tracing
 from pyquagga.blocks._block import Input
-from pyquagga.blocks._windows import PerAxis, SpatialBlock
+from pyquagga.blocks._spatial import PerAxis, SpatialBlock
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._convolution import Convolution, Sliding
 from pyquagga.matrix._shape_element import derive

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from pyquagga.blocks._block import Block, Input
-from pyquagga.blocks._windows import PerAxis, WindowedBlock
+from pyquagga.blocks._spatial import PerAxis, WindowedBlock
 from pyquagga.matrix import ShapeElement
-from pyquagga.matrix._windows import Windows
+from pyquagga.matrix._pooling import Windows
 
 
 class _MaxPooling(WindowedBlock):

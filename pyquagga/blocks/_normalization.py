@@ -10,7 +10,7 @@ from pyquagga import _tracing
 from pyquagga._tracing import Tracked, TrackedAttribute
 from pyquagga.blocks._block import Block, Input, Modes
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._channels import Normalizer, ResponseNormalizer
+from pyquagga.matrix._normalization import Normalizer, ResponseNormalizer
 from pyquagga.matrix._stateful import State
 
 

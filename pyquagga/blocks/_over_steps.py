@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 from pyquagga.blocks._block import Block, Input, call_each
 from pyquagga.blocks._collecting import collecting
-from pyquagga.blocks._stack import Stack, can_stack
+from pyquagga.blocks._stacked_list import Stack, can_stack
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._shape_element import ONE
 from pyquagga.utils import List

@@ -6,9 +6,9 @@ import math
 from typing import SupportsFloat, SupportsIndex
 
 from pyquagga.blocks._block import Input
-from pyquagga.blocks._windows import PerAxis, WindowedBlock
-from pyquagga.matrix._channels import Normalizer
-from pyquagga.matrix._windows import Windows
+from pyquagga.blocks._spatial import PerAxis, WindowedBlock
+from pyquagga.matrix._normalization import Normalizer
+from pyquagga.matrix._pooling import Windows
 
 
 class LpPoolingBlock(WindowedBlock):

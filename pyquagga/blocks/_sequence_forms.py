@@ -11,7 +11,7 @@ from pyquagga.blocks._block import Input, call_each, is_capturable
 from pyquagga.blocks._criterion import Criterion
 from pyquagga.blocks._handover import Handover
 from pyquagga.blocks._shared_gradients import SharedGradients
-from pyquagga.blocks._stack import Stack, can_stack
+from pyquagga.blocks._stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement

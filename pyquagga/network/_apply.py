@@ -10,7 +10,7 @@ from typing import Any
 from pyquagga.blocks import BatchNormBlock, SequencerBlock, SequentialHorizontalStackBlock
 from pyquagga.blocks._order import with_inner_blocks
 from pyquagga.blocks._over_steps import ReadsSteps
-from pyquagga.blocks._stack import Stack, can_stack
+from pyquagga.blocks._stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.network._builder import Builder, Init, Value, uniform

@@ -17,8 +17,8 @@ import numpy as np
 
 from pyquagga import _ranks
 from pyquagga.network._data import Batches
+from pyquagga.network._parallel_shares import SharedGraph, Shares
 from pyquagga.network._passes import Metrics
-from pyquagga.network._sharing import SharedGraph, Shares
 from pyquagga.network._store import Arrays
 from pyquagga.network._training import History, Progress, Recipe, Scoring, Trainer
 from pyquagga.parallel._model import is_carried

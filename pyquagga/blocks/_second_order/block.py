@@ -10,8 +10,8 @@ from pyquagga.blocks._arithmetic import AddBlock
 from pyquagga.blocks._block import Input
 from pyquagga.blocks._composite import CompositeBlock, flattened
 from pyquagga.blocks._elementwise_criteria import SseBlock
-from pyquagga.blocks._gradient_path import no_second_order, path_between
-from pyquagga.blocks._gradient_rules import ones_like
+from pyquagga.blocks._second_order.path import no_second_order, path_between
+from pyquagga.blocks._second_order.rules import ones_like
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 

@@ -13,8 +13,8 @@ from typing import Any, SupportsIndex
 
 from pyquagga.blocks._block import Block
 from pyquagga.matrix import Matrix, ShapeElement
+from pyquagga.matrix._pooling import Windows
 from pyquagga.matrix._shape_element import derive
-from pyquagga.matrix._windows import Windows
 
 PerAxis = SupportsIndex | Sequence[SupportsIndex]
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pyquagga.blocks._adjoints import BilinearAdjoint, Ones, Slope, SquaredErrorSlope, Sum
 from pyquagga.blocks._arithmetic import AddBlock, MultiplyBlock
 from pyquagga.blocks._block import Input, is_patched
 from pyquagga.blocks._convolution import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
@@ -15,6 +14,7 @@ from pyquagga.blocks._elementwise_criteria import SseBlock
 from pyquagga.blocks._gradient_control import NoGradientBlock
 from pyquagga.blocks._nonlinearity import NonlinearityBlock
 from pyquagga.blocks._reshape import ReshapeBlock
+from pyquagga.blocks._second_order.adjoints import BilinearAdjoint, Ones, Slope, SquaredErrorSlope, Sum
 from pyquagga.connector import Connector
 
 # Each input, with a function that makes its gradient from that of the output.
