@@ -13,6 +13,9 @@ Four module attributes are the library's settings; assign to them:
     Whether models and steps replay recorded work. The results are the same bits either way.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from pyquagga import blocks, connector, context, learning, matrix, network, utils
 from pyquagga import random as random  # Not in __all__, where it would hide the standard library's.
 from pyquagga._array.comparing import allclose, array_equal
@@ -178,8 +181,10 @@ precision: str = "fp32"
 replay: bool = True
 
 
-def __getattr__(name: str) -> str:
-    # Looking for a card loads NVIDIA's libraries, so it waits until somebody needs the answer.
+def __getattr__(name: str) -> _typing.Any:
+    """What is slow waits until somebody needs it: some modules, and looking for a card."""
+    if name in ("parallel", "testing", "text"):
+        return _importlib.import_module(f"{__name__}.{name}")
     if name != "processor_type":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = chosen = _choose_processor_type()

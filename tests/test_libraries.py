@@ -94,6 +94,12 @@ def test_import_leaves_out_the_packages_that_are_slow_to_load():
     assert {"h5py", "matplotlib", "mpi4py", "onnx", "rich", "torch", "pyquagga.text"}.isdisjoint(modules)
 
 
+def test_every_documented_module_is_an_attribute_of_the_package():
+    names = ["cublas", "cuda", "cudart", "parallel", "random", "testing", "text"]
+    found = run_python(f"import pyquagga; print(*(getattr(pyquagga, name).__name__ for name in {names}))")
+    assert found.split() == [f"pyquagga.{name}" for name in names]
+
+
 @pytest.mark.parametrize(
     ("driver", "call", "refused"),
     [

@@ -11,7 +11,19 @@ from pyquagga.matrix._access import number
 from pyquagga.utils import NoGradientWrapper
 
 
-class GradientReversalBlock(Block):
+class _Copying(Block):
+    """The output is a copy of x, so that what happens to its gradient spares the other consumers of x."""
+
+    def _connect(self, x: Input) -> None:
+        self.x, self.dL_dx = self._variable("x", x)
+        self.output = self._new_output(self.x._sizes, self.x.dtype)
+
+    def fprop(self) -> None:
+        self.output.assign(self.context, self.x)
+        self.output.fprop()
+
+
+class GradientReversalBlock(_Copying):
     """``output = x``, with the gradient multiplied by ``-scale_factor`` (Ganin and Lempitsky, 2015)."""
 
     capturable = True
@@ -22,19 +34,14 @@ class GradientReversalBlock(Block):
     def __init__(self, x: Input, scale_factor: float = 1.0) -> None:
         super().__init__(x, self._connector(x).device_id)
         self.scale_factor = number(scale_factor)
-        self.x, self.dL_dx = self._variable("x", x)
-        self.output = self._new_output(self.x._sizes, self.x.dtype)
-
-    def fprop(self) -> None:
-        self.output.assign(self.context, self.x)
-        self.output.fprop()
+        self._connect(x)
 
     def bprop(self) -> None:
         if self.dL_dx is not None:
             self.dL_dx.add_scaled(self.context, -number(self.scale_factor), self.output._dense_gradient)
 
 
-class GradientClipBlock(Block):
+class GradientClipBlock(_Copying):
     """``output = x``, with each element of the gradient clipped to lie between a and b, or within ±a."""
 
     capturable = True
@@ -48,12 +55,7 @@ class GradientClipBlock(Block):
         if any(map(math.isnan, bounds)):
             raise self._error(f"the bounds must be numbers, not {a} and {b}")
         self._bounds = sorted(bounds)
-        self.x, self.dL_dx = self._variable("x", x)
-        self.output = self._new_output(self.x._sizes, self.x.dtype)
-
-    def fprop(self) -> None:
-        self.output.assign(self.context, self.x)
-        self.output.fprop()
+        self._connect(x)
 
     def bprop(self) -> None:
         if self.dL_dx is not None:

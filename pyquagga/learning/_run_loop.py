@@ -13,20 +13,20 @@ class RunLoop:
     """Notifies its observers in order, again and again, until one of them calls `stop`."""
 
     def __init__(self) -> None:
-        self.observers: list[Observer] = []
+        self._observers: list[Observer] = []
         self._running = False
 
     def add_observer(self, observer: Observer) -> None:
         if not callable(getattr(observer, "notify", None)):
             raise TypeError(f"an observer needs a notify() method, which {type(observer).__name__} lacks")
-        self.observers.append(observer)
+        self._observers.append(observer)
 
     def start(self) -> None:
-        if not self.observers:
+        if not self._observers:
             raise ValueError("this RunLoop has no observers, so nothing could ever stop it")
         self._running = True
         while self._running:
-            for observer in self.observers:
+            for observer in self._observers:
                 observer.notify()
 
     def stop(self) -> None:

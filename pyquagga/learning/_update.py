@@ -1,4 +1,9 @@
-"""What every step has in common: one fused, replayed update of all parameters."""
+"""What every step has in common: one fused, replayed update of all parameters.
+
+Plain descent scatters a sparse gradient's rows straight into the parameter. A rule with moments scatters them
+into a table of zeros, and runs the dense kernel on that; clipping by norm uses the table too. It is allocated
+only if needed, and cleaned by clearing just the touched rows.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,20 @@ Windows slide over an *image*, and there is one for each position of a *grid*. W
 
 Every matrix comes here as a view with its channels last, however it lies in memory: an image
 (N, *lengths, C), a grid (N, *positions, O) and filters (O, *taps, C), or (*positions, O, *taps, C) where each
-position has its own. Windows repeat the image once for each tap, so the work is done a tile at a time.
+position has its own. Three primitives stand between those and the products:
+
+- `repack` moves the channels last, in the dtype and alignment of an operand, and a result back with its bias.
+- `unfold` lays each window out as a row. With the channels last, that copies 16 bytes at a time.
+- `fold` is its adjoint. Each element gathers the taps that lie on it, so there are no atomics.
+
+A kernel of one tap without stride or padding needs neither of the last two.
+
+Windows repeat the image once for each tap, so the work is cut into tiles, by samples and then by positions.
+That bounds the scratch memory, and keeps a tile's indexes within 32 bits. There are three shortcuts:
+
+- Without a bias, the product writes large, aligned planes of the output in place (`_as_planes`).
+- Once there has been a bprop, windows that are one tile at capacity last from fprop for dW (`new_keep`).
+- The long sum that is dW is cut into a batch of equal products, which are then added (`_shares`).
 """
 
 from __future__ import annotations

@@ -144,6 +144,9 @@ class Expressions(Transfer):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
     def item(self) -> bool | int | float:
         """The only element, as a Python number. This waits for it."""
         if self.nelems != 1:

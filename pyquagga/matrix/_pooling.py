@@ -1,4 +1,7 @@
-"""Pooling and its adjoint, for any rank and either place of the channels, over the primitives' five axes."""
+"""Pooling and its adjoint, for any rank and either place of the channels, over the primitives' five axes.
+
+The adjoint gathers from the windows that cover an element. It also serves for unpooling and upsampling.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Gradients that touch few rows of a large table."""
+"""Gradients that touch few rows of a large table.
+
+They are a tracked tuple of records, so an addition launches nothing and is replayed like any other effect.
+"""
 
 from __future__ import annotations
 

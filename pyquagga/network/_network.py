@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import ArrayLike
 
@@ -177,6 +177,12 @@ class Network(Schema):
         from pyquagga.network._onnx import export
 
         _ranks.current().first_alone("exporting", partial(export, self, path, [*map(self._node, fields)]))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} cannot be copied or pickled; "
+            "use save and load, or state_dict and load_state_dict"
+        )
 
     @classmethod
     def _restored(

@@ -16,6 +16,7 @@ from pyquagga.network._field import Field, Mask
 from pyquagga.network._inputs import Data
 from pyquagga.network._layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
 from pyquagga.network._onnx_graph import OnnxGraph
+from pyquagga.network._onnx_images import OPERATORS, ImageCall
 from pyquagga.network._pytorch import reordered
 from pyquagga.network._recurrent import Recurrent
 
@@ -28,6 +29,12 @@ _POOLS: dict[Any, str] = {
     blocks.SequentialMeanPoolingBlock: "mean",
     blocks.SequentialSumPoolingBlock: "sum",
 }
+_PASSING_ON = (
+    blocks.GaussianNoiseBlock,
+    blocks.GradientClipBlock,
+    blocks.GradientReversalBlock,
+    blocks.NoGradientBlock,
+)
 _AUTOMATIC = object()
 _LOWEST = np.finfo(np.float32).min  # Unlike -inf, it leaves the softmax of an empty sequence finite.
 
@@ -190,8 +197,10 @@ def _block(graph: OnnxGraph, builder: Builder, field: Apply) -> str:
         case blocks.DropoutBlock:
             scale = 1 if given["inverted"] else 1 - given["dropout_prob"]
             return op("Mul", tensor(given["x"]), graph.floats(scale))
-        case blocks.GaussianNoiseBlock | blocks.GradientReversalBlock | blocks.NoGradientBlock:
+        case _ if kind in _PASSING_ON:
             return tensor(given["x"])
+        case _ if kind in OPERATORS:
+            return OPERATORS[kind](ImageCall(graph, builder, given, tensor))
         case _ if how := _POOLS.get(kind):
             steps = given["x" if how == "last" else "matrices"]
             x, u = tensor(steps), tensor(given["u"]) if "u" in given else None

@@ -177,3 +177,10 @@ def test_specify_shape_returns_what_it_is_given(backend):
     vector, connector = matrix(np.zeros(20)), constant(np.zeros((3, 4, 5)))
     assert pq.specify_shape(vector, (20,)) is vector
     assert pq.specify_shape(connector, (3, None, 5)) is connector
+
+
+def test_one_element_is_formatted_as_a_number(backend):
+    m = matrix([[1, 2], [3, 5]])
+    assert f"{m.mean():.1f} {(m > 1).sum():02d} {m}" == f"2.8 03 {m!r}"
+    with pytest.raises(ValueError, match="only a matrix of one element is a number"):
+        format(m, ".1f")

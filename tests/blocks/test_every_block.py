@@ -1,7 +1,9 @@
 """What holds for every block: on one step, on a whole sequence, unrolled, and on steps that lie apart."""
 
 import itertools
+import re
 from functools import partial
+from pathlib import Path
 
 import block_cases as cases
 import convolution_cases
@@ -123,16 +125,30 @@ def case(request, backend):
     return CASES[request.param]
 
 
+def built_blocks():
+    rigs = [case(Rig(form)) for case in CASES.values() for form in ("step", "whole")]
+    return [block for rig in rigs for block in rig.model.blocks]
+
+
 def test_every_public_block_has_a_case():
-    built = {
-        type(block)
-        for case in CASES.values()
-        for form in ("step", "whole")
-        for block in case(Rig(form)).model.blocks
-    }
+    built = set(map(type, built_blocks()))
     # A subclass does not vouch for its base, except for the one that exists to be derived from.
     built |= {blocks.CompositeBlock for each in built if issubclass(each, blocks.CompositeBlock)}
     assert [name for name in blocks.__all__ if getattr(blocks, name) not in built] == []
+
+
+def test_the_reference_has_every_attribute_that_looks_public():
+    page = (Path(__file__).parents[2] / "docs/reference.md").read_text(encoding="utf-8")
+    section = page[page.index("## Blocks") : page.index("## Matrix")]
+    documented = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", section))))
+    names = {
+        name.removeprefix("dL_d")
+        for block in built_blocks()
+        if type(block).__name__ in blocks.__all__
+        for name in dir(block)
+        if not name.startswith("_")
+    }
+    assert {"output", "x", "indices"} <= names <= documented
 
 
 @every_form

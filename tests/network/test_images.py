@@ -196,15 +196,78 @@ def test_fit_folds_a_single_leftover_into_another_batch(shuffle, count, batch, s
     assert sorted(x for each in seen for x in each) == list(range(count))
 
 
-def test_arrays_and_flattening_are_exported(rng, tmp_path):
-    pytest.importorskip("onnx")
-    onnxruntime = pytest.importorskip("onnxruntime")
+def assert_exported(network, path, images):
+    onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    network.export_onnx(path, "result")
+    onnx.checker.check_model(path, full_check=True)
+    (result,) = onnxruntime.InferenceSession(path).run(None, {"image": images.astype(np.float32)})
+    assert_close(result, network.predict("result", image=images))
 
+
+def test_arrays_and_flattening_are_exported(rng, tmp_path):
     class Linear(pq.Network):
         image = pq.Array(2, 5, 4)
-        scores = pq.Dense(pq.Flatten(image), 2)
+        result = pq.Dense(pq.Flatten(image), 2)
 
-    network, images = Linear(), data(rng, 3)["image"].astype(np.float32)
-    network.export_onnx(tmp_path / "linear.onnx")
-    (scores,) = onnxruntime.InferenceSession(tmp_path / "linear.onnx").run(None, {"image": images})
-    assert_close(scores, network.predict(image=images))
+    assert_exported(Linear(), tmp_path / "linear.onnx", data(rng, 3)["image"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 9), (3, 2, 4), {"stride": 2}),
+        ((9, 2), (3, 2, 2), {"dilation": 3, "channels_last": True}),
+        ((2, 7, 6), (3, 2, 3, 2), {"stride": (2, 1), "padding": (1, 3), "dilation": (1, 2)}),
+        ((4, 5, 6, 2), (3, 2, 1, 2, 3), {"padding": 1, "channels_last": True}),
+    ],
+)
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_convolutions_are_exported(rng, tmp_path, shape, filters, options, has_bias):
+    class Filtered(pq.Network):
+        image, W = pq.Array(*shape), pq.Parameter(*filters)
+        result = pq.Apply(blocks.ConvolutionBlock, W, pq.Parameter(3) if has_bias else None, image, **options)
+
+    assert_exported(Filtered(), tmp_path / "filtered.onnx", rng.standard_normal((3, *shape)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "options"),
+    [
+        ((2, 5, 4), 2, {}),
+        ((2, 5, 8), (2, 3), {"stride": (2, 4), "padding": 1}),
+        ((7, 2), 3, {"stride": 1, "channels_last": True}),
+        ((5, 4, 7, 2), 2, {"stride": 3, "channels_last": True}),
+    ],
+)
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_max_pooling_is_exported(rng, tmp_path, shape, size, options, ceil_mode):
+    class Pooled(pq.Network):
+        image = pq.Array(*shape)
+        result = pq.Apply(blocks.MaxPoolingBlock, image, size, ceil_mode=ceil_mode, **options)
+
+    assert_exported(Pooled(), tmp_path / "pooled.onnx", -rng.random((3, *shape)))  # below any padding of 0
+
+
+@pytest.mark.parametrize("is_given_all", [False, True])
+def test_batch_normalisation_is_exported_with_its_running_statistics(rng, tmp_path, is_given_all):
+    vectors = [pq.Parameter(1, 4), pq.Parameter(4)] if is_given_all else [None, None]
+    options = {"running_var": pq.Parameter(4, init=2.0, frozen=True), "eps": 0.1} if is_given_all else {}
+
+    class Normalised(Images):
+        result = pq.Apply(blocks.BatchNormBlock, *vectors, Images.maps, **options)
+        flat = pq.Flatten(result)
+
+    network, train = Normalised(), data(rng, 16)
+    network.fit(train, epochs=3, verbose=False)
+    assert_exported(network, tmp_path / "normalised.onnx", train["image"])
+
+
+def test_windows_that_take_the_batch_for_channels_are_not_exported(tmp_path):
+    pytest.importorskip("onnx")
+
+    class Unbatched(pq.Network):
+        image = pq.Array(4, 6)
+        pooled = pq.Apply(blocks.MaxPoolingBlock, image, (2, 2))
+
+    with pytest.raises(ValueError, match=r"pooled: a window in 2 dimensions over examples of shape \(4, 6\)"):
+        Unbatched().export_onnx(tmp_path / "unbatched.onnx")

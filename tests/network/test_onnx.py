@@ -123,6 +123,7 @@ def test_simple_blocks(tmp_path, rng):
         soft = pq.Apply(blocks.SoftmaxBlock, x)
         dropped = pq.Apply(blocks.DropoutBlock, 0.25, x)
         noisy = pq.Apply(blocks.GaussianNoiseBlock, 0, 1, pq.Apply(blocks.GradientReversalBlock, mean))
+        clipped = pq.Apply(blocks.GradientClipBlock, x, 0.01)
 
     check(Applied(), tmp_path, rng, *(name for name, each in vars(Applied).items() if type(each) is pq.Apply))
 

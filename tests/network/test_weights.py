@@ -1,5 +1,8 @@
 """Weights to and from folders, PyTorch and files of word vectors."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from helpers import assert_close, assert_same
@@ -159,3 +162,9 @@ def test_word_vectors_replace_the_rows_of_the_words_that_they_have(backend, tmp_
             tagger.embedded.load_vectors(tmp_path / "vectors.txt", wrong)
     with pytest.raises(ValueError, match=r"embedded has a width of 3, but .*vectors\.txt has 2"):
         Tagger(size=3).embedded.load_vectors(tmp_path / "vectors.txt", words)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_copying_or_pickling_a_network_says_what_to_do_instead(duplicate):
+    with pytest.raises(TypeError, match="a Tagger cannot be copied or pickled; use save and load"):
+        duplicate(Tagger())

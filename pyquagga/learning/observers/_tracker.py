@@ -26,13 +26,13 @@ class Tracker:
     def __init__(self, loss_block: Any, logger: Logger | None) -> None:
         self.loss_block = loss_block
         self.logger = checked_logger(self, logger)
-        self.observers: list[ValueObserver] = []
+        self._observers: list[ValueObserver] = []
         self._start_over()
 
     def add_observer(self, observer: ValueObserver) -> None:
         """Have each reported mean passed to ``observer.notify(value)``."""
         require_method(self, "observer", observer, "notify", "value")
-        self.observers.append(observer)
+        self._observers.append(observer)
 
     @property
     def _context(self) -> Context:
@@ -56,5 +56,5 @@ class Tracker:
             return
         value = mean.total / mean.weight
         self.logger.info(f"{heading}: {value:.4f}")
-        for observer in self.observers:
+        for observer in self._observers:
             observer.notify(value)

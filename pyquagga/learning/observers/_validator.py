@@ -26,30 +26,30 @@ class Validator(Periodic):
         for method in ("fprop", "set_testing_mode", "set_training_mode"):
             require_method(self, "model", model, method)
         self.model = model
-        self.fprop_observers: list[_FpropObserver] = []
-        self.observers: list[ValueObserver] = []
+        self._fprop_observers: list[_FpropObserver] = []
+        self._observers: list[ValueObserver] = []
 
     def add_fprop_observer(self, observer: _FpropObserver) -> None:
         """Have ``observer.notify_about_fprop()`` called after each batch."""
         require_method(self, "fprop observer", observer, "notify_about_fprop")
-        self.fprop_observers.append(observer)
+        self._fprop_observers.append(observer)
 
     def add_observer(self, observer: ValueObserver) -> None:
         """Have ``observer.notify(iteration)`` called after the last batch and all its callbacks."""
         require_method(self, "observer", observer, "notify", "iteration")
-        self.observers.append(observer)
+        self._observers.append(observer)
 
     def _fire(self, iteration: int) -> None:
-        for tracker in self.fprop_observers:
+        for tracker in self._fprop_observers:
             if isinstance(tracker, Tracker):
                 tracker._start_over()  # The validation before may have been interrupted.
         try:
             self.model.set_testing_mode()
             while self._run_batch():
-                for fprop_observer in self.fprop_observers:
+                for fprop_observer in self._fprop_observers:
                     fprop_observer.notify_about_fprop()
             _callbacks.run_all()  # All of them, since a user's observer may use any context.
-            for observer in self.observers:
+            for observer in self._observers:
                 observer.notify(iteration)
         finally:
             self.model.set_training_mode()
