@@ -193,6 +193,17 @@ def batch_norm(folder):
     return model.state_dict()
 
 
+def normalised_vectors(folder):
+    """The steps of an epoch in batches of 8, with 0 to 7 examples left over."""
+
+    class Normalised(pq.Network):
+        x, label = pq.Vector(3), pq.Label(2)
+        loss = pq.SoftmaxCe(pq.Dense(pq.Apply(blocks.BatchNormBlock, None, None, x), 2), label)
+
+    x = np.random.default_rng(0).standard_normal((23, 3))
+    return [Normalised().fit((x[:n], x[:n, 0] > 0), batch=8, verbose=False).step for n in range(16, 24)]
+
+
 def saver(folder):
     """Whether this rank writes."""
     with mock.patch.object(_hdf5, "check_writable"), mock.patch.object(_hdf5, "write") as write:

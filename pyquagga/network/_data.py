@@ -207,19 +207,20 @@ def padded_length(length: int) -> int:
 class ShuffledBatches:
     """Examples of like length together, in an order that follows from the seed and the epoch.
 
-    With `fold_single`, one example that is left over joins another batch, since it has no statistics.
+    Examples that are left over join another batch if they are fewer than `fewest`.
     """
 
     is_stream = False
 
     def __init__(
-        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, fold_single: bool = False
+        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, fewest: int = 1
     ) -> None:
         self._inputs, self._examples, self._seed = inputs, examples, seed
         self._size = min(rows, examples.count)
-        self._folds = fold_single and examples.count % self._size == 1
-        self.rows, self.length = self._size + self._folds, padded_length(int(examples.lengths.max()))
-        self.steps_per_epoch = -(-examples.count // self._size) - self._folds
+        left_over = examples.count % self._size
+        self._folded = left_over if left_over < fewest else 0
+        self.rows, self.length = self._size + self._folded, padded_length(int(examples.lengths.max()))
+        self.steps_per_epoch = -(-(examples.count - self._folded) // self._size)
         self._epoch = -1
         self._batches: list[Indexes] = []
 
@@ -235,7 +236,7 @@ class ShuffledBatches:
     def _batches_of(self, epoch: int) -> list[Indexes]:
         rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
         batches = self._examples.batches(self._size, rng, by_length=rng is not None)
-        if self._folds:
-            single = batches.pop([len(batch) for batch in batches].index(1))
-            batches[-1] = np.concatenate([batches[-1], single])
+        if self._folded:
+            left_over = batches.pop([len(batch) for batch in batches].index(self._folded))
+            batches[-1] = np.concatenate([batches[-1], left_over])
         return batches

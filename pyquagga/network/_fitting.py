@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pyquagga.blocks import BatchNormBlock
+from pyquagga.network._apply import Apply
+from pyquagga.network._node import Node
 from pyquagga.network._passes import Metrics
 from pyquagga.network._schema import suggestion
 
@@ -21,6 +25,17 @@ def require_positive(name: str, value: Any) -> float:
 def require_metric(monitor: str, metrics: list[str]) -> None:
     if monitor not in metrics:
         raise ValueError(f"there is no score {monitor!r} to monitor{suggestion(monitor, metrics)}")
+
+
+def fewest_rows(nodes: Iterable[Node], ranks: int) -> int:
+    """That a batch should have. A block may take statistics over it, which the other fields never do."""
+    fewest = 1
+    for node in nodes:
+        if isinstance(node._field, Apply):
+            # With one value a channel in each example, every rank's share needs two for a variance.
+            by_rank = node._field._block_class is BatchNormBlock and math.prod(node._shape[1:]) == 1
+            fewest = max(fewest, 2 * ranks if by_rank else 2)
+    return fewest
 
 
 @dataclass

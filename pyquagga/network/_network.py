@@ -17,7 +17,7 @@ from pyquagga.blocks._examples import Examples
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.network import _fitting, _folder
-from pyquagga.network._apply import Apply, Parameter
+from pyquagga.network._apply import Parameter
 from pyquagga.network._builder import require_count, seed_of
 from pyquagga.network._data import Inputs, ShuffledBatches
 from pyquagga.network._field import Declaration, Field, FieldError
@@ -94,10 +94,10 @@ class Network(Schema):
             raise ValueError("patience needs valid data to judge by")
         _fitting.require_metric(monitor, self._evaluation.scores)
         seed = seed_of(self._seed, self._steps_taken)  # A second fit must not repeat the first's draws.
-        # A block may take statistics over its batch, which the other fields never do.
-        fold = any(isinstance(node._field, Apply) for node in self._scope.walk())
+        ranks = _ranks.join()
+        fewest = _fitting.fewest_rows(self._scope.walk(), ranks.size)
         batches = ShuffledBatches(
-            self._inputs, examples, require_count("batch", batch), seed if shuffle else None, fold_single=fold
+            self._inputs, examples, require_count("batch", batch), seed if shuffle else None, fewest=fewest
         )
         recipe = Recipe(
             steps=math.ceil(_fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
@@ -114,7 +114,6 @@ class Network(Schema):
                 )
             recipe = replace(recipe, optimizer=optimizer)
         history = History()
-        ranks = _ranks.join()
         score = self._evaluation.share if ranks.is_launched else self._evaluation.queue
         validation = None if held_out is None else partial(score, held_out)
         verbose = verbose and ranks.speaks

@@ -109,6 +109,11 @@ def test_batch_norm_keeps_the_running_mean_of_the_joined_batches(job, alone):
         assert_alike(other, first, 0)
 
 
+def test_fit_leaves_no_rank_a_single_vector_to_normalise(tmp_path):
+    found = launching.results(3, "cpu", tmp_path, "normalised_vectors")
+    assert found["normalised_vectors"] == [[2, 2, 2, 2, 2, 2, 3, 3]] * 3
+
+
 def test_only_rank_0_prints_and_saves(job):
     assert job.results["saver"] == [True] + [False] * (job.size - 1)
     first, *others = job.results["printed"]
