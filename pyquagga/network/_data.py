@@ -1,4 +1,4 @@
-"""Checking a user's data against a network's inputs, and cutting it into padded batches."""
+"""Checking a user's data against a network's inputs, and padding examples into a batch."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,17 +36,6 @@ class Batch:
 
     arrays: dict[str, NDArray[Any]]
     masks: dict[str, NDArray[Any]] = field(default_factory=dict)
-
-
-class Batches(Protocol):
-    """Training data, in which the step's number is all there is to know about the position."""
-
-    rows: int
-    length: int
-    steps_per_epoch: int
-    is_stream: bool  # Its rows go on from batch to batch, without padding.
-
-    def __getitem__(self, step: int) -> Batch: ...
 
 
 class Inputs:
@@ -202,41 +191,3 @@ def _check(name: str, column: Column, form: Form, largest: float) -> None:
 def padded_length(length: int) -> int:
     """Each length has graphs of its own. Four lengths to an octave keep them few, for a tenth more work."""
     return round_up(max(length, 1), max(4, 1 << max(length.bit_length() - 3, 0)))
-
-
-class ShuffledBatches:
-    """Examples of like length together, in an order that follows from the seed and the epoch.
-
-    Examples that are left over join another batch if they are fewer than `fewest`.
-    """
-
-    is_stream = False
-
-    def __init__(
-        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, fewest: int = 1
-    ) -> None:
-        self._inputs, self._examples, self._seed = inputs, examples, seed
-        self._size = min(rows, examples.count)
-        left_over = examples.count % self._size
-        self._folded = left_over if left_over < fewest else 0
-        self.rows, self.length = self._size + self._folded, padded_length(int(examples.lengths.max()))
-        self.steps_per_epoch = -(-(examples.count - self._folded) // self._size)
-        self._epoch = -1
-        self._batches: list[Indexes] = []
-
-    def __getitem__(self, step: int) -> Batch:
-        return self._inputs.batch(self._examples, self.chosen(step))
-
-    def chosen(self, step: int) -> Indexes:
-        epoch, position = divmod(step, self.steps_per_epoch)
-        if epoch != self._epoch:
-            self._epoch, self._batches = epoch, self._batches_of(epoch)
-        return self._batches[position]
-
-    def _batches_of(self, epoch: int) -> list[Indexes]:
-        rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
-        batches = self._examples.batches(self._size, rng, by_length=rng is not None)
-        if self._folded:
-            left_over = batches.pop([len(batch) for batch in batches].index(self._folded))
-            batches[-1] = np.concatenate([batches[-1], left_over])
-        return batches

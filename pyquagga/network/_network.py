@@ -18,8 +18,9 @@ from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.network import _fitting, _folder
 from pyquagga.network._apply import Parameter
+from pyquagga.network._batches import ShuffledBatches
 from pyquagga.network._builder import require_count, seed_of
-from pyquagga.network._data import Inputs, ShuffledBatches
+from pyquagga.network._data import Inputs
 from pyquagga.network._field import Declaration, Field, FieldError
 from pyquagga.network._graph import Graph, Target
 from pyquagga.network._inputs import Data

@@ -15,8 +15,9 @@ from pyquagga.blocks._block import Block
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.network._apply import Parameter
+from pyquagga.network._batches import Batches, ShuffledBatches
 from pyquagga.network._builder import Builder, Value
-from pyquagga.network._data import Batch, Batches, Inputs, ShuffledBatches
+from pyquagga.network._data import Batch, Inputs
 from pyquagga.network._graph import Graph, Target
 from pyquagga.network._inputs import Data
 from pyquagga.network._losses import Loss

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyquagga import _ranks
-from pyquagga.network._data import Batches
+from pyquagga.network._batches import Batches
 from pyquagga.network._parallel_shares import SharedGraph, Shares
 from pyquagga.network._passes import Metrics
 from pyquagga.network._store import Arrays

@@ -16,7 +16,7 @@ from pyquagga.learning.policies import CosineValuePolicy
 from pyquagga.learning.steps import AdamStep
 from pyquagga.matrix import Matrix
 from pyquagga.network._apply import Apply, Parameter
-from pyquagga.network._data import Batches
+from pyquagga.network._batches import Batches
 from pyquagga.network._gradient_watch import GradientWatch
 from pyquagga.network._graph import Graph
 from pyquagga.network._passes import Metrics, total_and_count

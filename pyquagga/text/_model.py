@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pyquagga._readers.lines import Warn
 from pyquagga.network import History, Network
-from pyquagga.network._data import Batches
+from pyquagga.network._batches import Batches
 from pyquagga.network._store import Arrays
 from pyquagga.network._training import Scoring
 from pyquagga.text._arguments import checked_flags

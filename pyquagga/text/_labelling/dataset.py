@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pyquagga.blocks._examples import Examples
-from pyquagga.network._data import Batch, Inputs, ShuffledBatches
+from pyquagga.network._batches import ShuffledBatches
+from pyquagga.network._data import Batch, Inputs
 from pyquagga.text._labelling.lexicon import Lexicon
 
 _FEWEST_HELD_OUT = 2
