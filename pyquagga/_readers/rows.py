@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from pyquagga._readers.columns import LABEL_NAMES, TEXT_NAMES, Column, Wanted, column_name, folded
 from pyquagga._readers.delimited import SNIFFED_LINES, Layout, declared_separator, read_records, sniff
-from pyquagga._readers.errors import InputError
+from pyquagga._readers.errors import InputError, check_format
 from pyquagga._readers.json_lines import looks_like_json, read_json_lines
 from pyquagga._readers.labels import KnownLabels, is_integer, likeness, look_like_labels
 from pyquagga._readers.lines import Source, TextFile, Warn, quoted, read_file
@@ -84,11 +84,7 @@ def _request(text: Column, label: Column, known: Iterable[str], labelled: bool) 
 def _read(
     path: Source, warn: Warn, format: str | None, encoding: str | None, request: Request
 ) -> tuple[TextFile, list[Row]]:
-    formats = LABELLED_FORMATS if request.labelled else UNLABELLED_FORMATS
-    if format not in (None, *formats):
-        raise InputError(
-            f"--format {format} does not suit a classifier here; use one of {', '.join(formats)}"
-        )
+    check_format(format, LABELLED_FORMATS if request.labelled else UNLABELLED_FORMATS, "classifier")
     file = read_file(path, encoding, warn)
     lines = enumerate(file.lines, 1)
     match format or _recognise(file, request):

@@ -14,7 +14,7 @@ from pyquagga._readers.conll import (
     read_conllu,
     split_cells,
 )
-from pyquagga._readers.errors import InputError
+from pyquagga._readers.errors import InputError, check_format
 from pyquagga._readers.lines import Source, TextFile, Warn, quoted, read_file
 from pyquagga._readers.words import split_words
 
@@ -40,7 +40,7 @@ def read_tagged(
     encoding: str | None = None,
 ) -> list[Sentence]:
     """At least one sentence, each with at least one word and a tag for every word."""
-    _check_format(format, TAGGED_FORMATS)
+    check_format(format, TAGGED_FORMATS, "tagger")
     file = read_file(path, encoding, warn)
     format = format or ("conllu" if _is_conllu(file) else "conll")
     sentences = _require_some(file, _READERS[format](file, word_column, tag_column, tagged=True))
@@ -66,7 +66,7 @@ def read_untagged(
 
     Plain text gives a sentence for every line up to the last that has words; a blank one's has none.
     """
-    _check_format(format, UNTAGGED_FORMATS)
+    check_format(format, UNTAGGED_FORMATS, "tagger")
     file = read_file(path, encoding, warn)
     format = format or _recognise(file, word_column, frozenset(known_tags))
     if format in _READERS:
@@ -75,11 +75,6 @@ def read_untagged(
         Sentence(number, split_words(line, known_words) if format == "text" else line.split(), [])
         for number, line in enumerate(file.lines, 1)
     ]
-
-
-def _check_format(format: str | None, formats: tuple[str, ...]) -> None:
-    if format not in (None, *formats):
-        raise InputError(f"--format {format} does not suit a tagger here; use one of {', '.join(formats)}")
 
 
 def _is_conllu(file: TextFile) -> bool:

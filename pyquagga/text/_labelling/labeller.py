@@ -24,6 +24,7 @@ from pyquagga.network._store import Arrays
 from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, digest_of, hold_out
 from pyquagga.text._labelling.lexicon import Lexicon
+from pyquagga.text._labelling.networks import SPELLING_WIDTH
 from pyquagga.text._model import Course, File, TextModel, perplexity
 from pyquagga.text._settings import Flags, Reading, Settings, steps_for, with_flags
 
@@ -174,11 +175,11 @@ class Labeller(TextModel):
     def _footprint(cls, settings: Settings, data: Dataset) -> tuple[int, int]:
         lexicon, embed, hidden, layers = (
             data.vocabulary,
-            settings.embed + 64,
+            settings.embed + SPELLING_WIDTH,
             settings.hidden,
             settings.layers,
         )
-        tables = settings.embed * len(lexicon.words) + 64 * len(lexicon.features)
+        tables = settings.embed * len(lexicon.words) + SPELLING_WIDTH * len(lexicon.features)
         parameters = tables + 8 * hidden * (embed + 3 * layers * hidden) + 2 * hidden * len(lexicon.labels)
         longest = min(max(len(example.tokens) for example in data.train), settings.length)
         rows = min(settings.batch, cls._count_pieces(data.train, settings.length))

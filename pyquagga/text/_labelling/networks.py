@@ -17,7 +17,7 @@ from pyquagga.network import (
 from pyquagga.network._builder import normal
 from pyquagga.text._labelling.lexicon import FEATURES_PER_WORD
 
-_SPELLING_WIDTH = 64
+SPELLING_WIDTH = 64
 
 
 class Encoder(Network):
@@ -28,7 +28,7 @@ class Encoder(Network):
     spelling = Tokens(feature_types, width=FEATURES_PER_WORD)
     # Small at first, so that the few updates that a rare word gets outweigh its random start.
     word_vectors = Embedding(words, embed, init=normal(0.1))
-    spelling_vectors = Embedding(spelling, _SPELLING_WIDTH, init=normal(0.05))
+    spelling_vectors = Embedding(spelling, SPELLING_WIDTH, init=normal(0.05))
     embedded = Dropout(Concat(word_vectors, spelling_vectors), dropout)
     lstm = Lstm(embedded, hidden, layers=layers, bidirectional=True, dropout=dropout)
 
