@@ -49,7 +49,8 @@ __global__ void nll_backward(const __grid_constant__ Arguments args, T alpha) {
 
 constexpr int MOST_MARGIN_BLOCKS = 1024;  // Each has a row of scratch memory.
 
-// A block takes a row, and a thread a class: it visits every pair that the class is in, so it alone writes its slope.
+// A block takes a row. A thread visits the pairs of a class that is no label, and a warp those of a label, so no
+// slope is added up in memory.
 template <typename T>
 __global__ void multilabel_margin(const __grid_constant__ Arguments args, int64_t* scratch) {
     int64_t width = args.width, *repeats = scratch + blockIdx.x * width;  // how often each class is a label
@@ -69,21 +70,26 @@ __global__ void multilabel_margin(const __grid_constant__ Arguments args, int64_
         __syncthreads();
         T loss = 0;
         for (int64_t i = threadIdx.x; i < width; i += THREADS) {
+            if (repeats[i]) continue;
             T own = row.at(X, i);
-            int64_t slope = 0, times = repeats[i];
-            if (times) {
-                for (int64_t other = 0; other < width; ++other) {
-                    if (!repeats[other] && 1 - own + row.at(X, other) > 0) slope -= times;
-                }
-            } else {
-                for (int64_t k = 0; k < length; ++k) {
-                    int64_t label = row.label(k);
-                    T excess = label >= 0 && label < width ? 1 - row.at(X, label) + own : 0;
-                    loss += excess <= 0 ? 0 : excess;
-                    slope += excess > 0;
-                }
+            int64_t slope = 0;
+            for (int64_t k = 0; k < length; ++k) {
+                int64_t label = row.label(k);
+                T excess = label >= 0 && label < width ? 1 - row.at(X, label) + own : 0;
+                loss += excess <= 0 ? 0 : excess;
+                slope += excess > 0;
             }
             row.at(SLOPES, i) = T(slope) / T(width);
+        }
+        for (int64_t k = threadIdx.x / WARP; k < length; k += THREADS / WARP) {
+            int64_t label = row.label(k), violated = 0;
+            if (label < 0 || label >= width) continue;
+            T own = row.at(X, label);
+#pragma unroll 8
+            for (int64_t i = threadIdx.x % WARP; i < width; i += WARP)
+                violated += !repeats[i] & (1 - own + row.at(X, i) > 0);
+            violated = sum_group<WARP>(violated);
+            if (threadIdx.x % WARP == 0) row.at(SLOPES, label) = T(-violated * repeats[label]) / T(width);
         }
         loss = sum_group<THREADS>(loss);  // Its barriers also keep the next row from `repeats`.
         if (threadIdx.x == 0) row.at(LOSSES) = loss / T(width);

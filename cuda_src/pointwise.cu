@@ -4,6 +4,7 @@
 // contiguous float32 arrays takes a PLAIN form, in which nothing stands between a thread's loads.
 #include "pointwise.cuh"
 
+#include "divisor.cuh"
 #include "random.cuh"
 
 namespace {
@@ -20,13 +21,21 @@ struct Arguments {
     Elements elements[OPERANDS];
     int function;
     int64_t plain_quads = 0;  // how many, from the first, go to the PLAIN form
+    // That form also takes a y with one element for each channel: for each run of quads, again and again.
+    bool y_by_channel;
+    Divisor<int32_t> run, channels;
 
     Arguments(int function, const View* const (&views)[OPERANDS]) : walk(views, views[X]->rank), function(function) {
-        bool plain = walk.rank == 1 && walk.size >= FEWEST_PLAIN;
+        for (int k = 0; k < OPERANDS; ++k) elements[k] = views[k] ? Elements(*views[k]) : Elements(nullptr, 0);
+        y_by_channel = elements[Y].data && !walk.strides[0][Y] && !walk.strides[2][Y] && walk.rank <= 3 &&
+                       walk.shape[0] % 4 == 0 && walk.size / 4 <= INT32_MAX;
+        if (y_by_channel) run = walk.shape[0] / 4, channels = walk.rank > 1 ? walk.shape[1] : 1;
+        Walk<OPERANDS> flat({views[X], y_by_channel ? nullptr : views[Y], views[WEIGHTS], views[OUT]}, views[X]->rank);
+        bool plain = flat.rank == 1 && flat.size >= FEWEST_PLAIN;
         for (int k = 0; k < OPERANDS; ++k) {
-            elements[k] = views[k] ? Elements(*views[k]) : Elements(nullptr, 0);
-            bool aligned = walk.strides[0][k] == 1 && uintptr_t(elements[k].data) % sizeof(Quad<float>) == 0;
-            plain = plain && (!elements[k].data || (elements[k].dtype == FLOAT32 && aligned));
+            bool aligned = flat.strides[0][k] == 1 && uintptr_t(elements[k].data) % sizeof(Quad<float>) == 0;
+            plain =
+                plain && (!elements[k].data || (elements[k].dtype == FLOAT32 && (aligned || (k == Y && y_by_channel))));
         }
         if (plain) plain_quads = walk.size / (4 * PLAIN_QUADS * THREADS) * (PLAIN_QUADS * THREADS);
     }
@@ -64,6 +73,12 @@ struct Share {
         for (int k = 0; k < QUADS; ++k) {
             quads[k] = {1, 1, 1, 1};
             if (!wanted || !elements.data) continue;
+            if (PLAIN && operand == Y && args.y_by_channel) {
+                int32_t runs = args.run.quotient(int32_t(first + k * THREADS));
+                T y = static_cast<const T*>(elements.data)[args.channels.split(runs) * args.walk.strides[1][Y]];
+                quads[k] = {y, y, y, y};
+                continue;
+            }
             quads[k] = PLAIN ? static_cast<const Quad<T>*>(elements.data)[first + k * THREADS]
                              : elements.load<T>(place.offsets[operand], args.walk.step(operand), place.count);
         }

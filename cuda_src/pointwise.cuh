@@ -60,7 +60,7 @@ __device__ __forceinline__ void with_function(int function, T p, T q, Use use) {
             return use([](T x, T y) { return P{(x - y) * (x - y), 2 * (x - y), 2 * (y - x)}; });
         case SMOOTH_L1:
             return use([=](T x, T y) {
-                T gap = x - y, slope = fabs(gap) < p ? gap / p : sign(gap);
+                T gap = x - y, slope = fabs(gap) < p ? gap * (1 / p) : sign(gap);
                 return P{fabs(gap) < p ? gap * slope / 2 : fabs(gap) - p / 2, slope, -slope};
             });
         case SOFT_MARGIN:

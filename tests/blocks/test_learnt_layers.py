@@ -25,6 +25,16 @@ def test_prelu(backend, rng, rank, axis, shared):
     )
 
 
+@pytest.mark.parametrize(("shape", "slopes"), [((7, 3, 13_000), 3), ((1, 5, 53_004), 5), ((270_004,), 1)])
+def test_prelu_of_an_array_large_enough_for_the_plain_kernel(backend, rng, shape, slopes):
+    compare(
+        blocks.PReluBlock,
+        lambda W, x: F.prelu(x, W),
+        *map(rng.standard_normal, (slopes, shape)),
+        dtypes=["float"],
+    )
+
+
 @pytest.mark.parametrize("shape", [(6, 7, 9), (6, 1, 1), (1, 7, 1), (9,), (5, 6, 7, 9)], ids=str)
 def test_scale(backend, rng, shape):
     compare(blocks.ScaleBlock, torch.mul, rng.standard_normal(shape), rng.standard_normal((5, 6, 7, 9)))

@@ -21,11 +21,13 @@ def distance(
     weights: Array | None,
     beta: float,
 ) -> None:
-    """Sum over the axes where `out` has length 1, and add ``beta * out``. The other arrays have one shape.
+    """Sum over the axes where `out` has length 1, and add ``beta * out``.
 
-    With d = x - y, s the scale and w the weights, of which a zero selects::
+    The others are broadcast to (..., D, N): x from (..., D, 1), y and the scale s from (D, N), and the
+    gradients' weights w, of which a zero selects, from (..., 1, N). With d = x - y::
 
-        value:  sqrt(Σ w (s d)²)      by_x:  Σ w s² d      by_y:  -Σ w s² d      by_scale:  Σ w s d²
+        value:  sqrt(Σ (s d)²), over D        by_y:      -Σ w s² d, over the leading axes
+        by_x:   Σ w s² d, over N              by_scale:  Σ w s d², likewise
     """
     total, axes = np.zeros(out.shape, out.dtype), tuple(i for i, n in enumerate(out.shape) if n == 1)
     cut = int(np.argmax(x.shape))
