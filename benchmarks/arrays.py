@@ -55,12 +55,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     rng = pyquagga.random.default_rng(0)
     ours = [rng.uniform(1, 2, (side, side)) for _ in "xy"]
     theirs = [torch.from_dlpack(each) for each in ours]  # Both libraries read the very same memory.
-    our_wait, their_wait = (
-        Context.default().synchronize,
-        torch.cuda.synchronize if device == "gpu" else lambda: None,
-    )
-    copying = timing.clock(partial(torch.empty_like(theirs[0]).copy_, theirs[0]), their_wait) / 2  # a pass
+    our_wait, (_, their_wait) = Context.default().synchronize, timing.in_pytorch(device)
     megabytes = 4 * side**2 / 1e6
+    copying = 1e6 * megabytes / timing.copy_rate(device, 4 * side**2)  # a pass
 
     report.print_facts(facts)
     print(f"\nx is {side:,}², or {megabytes:,.0f} MB. A copy moves {megabytes / copying:,.0f} GB/s.\n")

@@ -32,15 +32,16 @@ class Case:
     theirs: Callable[..., Any]
     weights: tuple[Shape, ...] = ()
     target: str | None = None
-    streams: bool = False  # Whether memory should set its pace.
+    # Where memory should set the pace: the fewest bytes that each direction moves, in sizes of x.
+    passes: tuple[int, int] | None = None
 
 
 def _pointwise(name: str, theirs: Callable[..., Any]) -> Case:
-    return Case(_ROW, partial(blocks.NonlinearityBlock, nonlinearity=name), theirs, streams=True)
+    return Case(_ROW, partial(blocks.NonlinearityBlock, nonlinearity=name), theirs, passes=(2, 3))
 
 
 def _criterion(ours: Callable[..., Any], theirs: Callable[..., Any], target: str | None = "real") -> Case:
-    return Case(_ROW, ours, theirs, target=target, streams=True)
+    return Case(_ROW, ours, theirs, target=target, passes=(2, 3) if target == "real" else (1, 2))
 
 
 def _convolution(sample: Shape, ours: Callable[..., Any], theirs: Callable[..., Any]) -> Case:
@@ -79,10 +80,10 @@ CASES = {
     **{name: _pointwise(name, getattr(torch, name)) for name in ("tanh", "sigmoid", "abs", "square", "sqrt")},
     "threshold": _pointwise("threshold", lambda x: F.threshold(x, 1e-6, 0)),
     "rrelu": _pointwise("rrelu", partial(F.rrelu, training=True)),
-    "dropout": Case(_ROW, partial(blocks.DropoutBlock, 0.5, inverted=True), F.dropout, streams=True),
-    "softmax": Case(_ROW, blocks.SoftmaxBlock, partial(F.softmax, dim=-1), streams=True),
+    "dropout": Case(_ROW, partial(blocks.DropoutBlock, 0.5, inverted=True), F.dropout, passes=(2, 2)),
+    "softmax": Case(_ROW, blocks.SoftmaxBlock, partial(F.softmax, dim=-1), passes=(2, 3)),
     "log-softmax": Case(
-        _ROW, partial(blocks.SoftmaxBlock, log=True), partial(F.log_softmax, dim=-1), streams=True
+        _ROW, partial(blocks.SoftmaxBlock, log=True), partial(F.log_softmax, dim=-1), passes=(2, 3)
     ),
     "prelu": Case(_IMAGE, blocks.PReluBlock, lambda W, x: F.prelu(x, W), ((64,),)),
     "scale": Case(_IMAGE, blocks.ScaleBlock, torch.mul, (_IMAGE,)),

@@ -24,7 +24,16 @@ from pyquagga.matrix import Matrix
 if TYPE_CHECKING:
     from benchmarks.block_cases import Case
 
-_COLUMNS = ("forward", "both", "PyTorch forward", "PyTorch both", "CPU both", "speed-up", "of copy")
+_COLUMNS = (
+    "forward",
+    "both",
+    "PyTorch forward",
+    "PyTorch both",
+    "CPU both",
+    "speed-up",
+    "of copy",
+    "backward",
+)
 
 _Arrays = list[NDArray[Any]]
 
@@ -38,13 +47,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     pyquagga.precision = "tf32"
     # Positive, so that roots and logarithms are defined.
     numbers = np.random.default_rng(0).random(int(args.megabytes * 1e6 / 4), np.float32) + 0.01
-    copying = _copy_rate(device, numbers)
+    copying = timing.copy_rate(device, numbers.nbytes)
     report.print_facts(facts)
     print(
         f"\nMilliseconds for {args.megabytes:g} MB of input in 'tf32'. "
         f"A copy moves {copying / 1e6:,.0f} GB/s."
     )
-    print("The speed-up is of both passes, and the share of the copy's rate is the forward pass's.\n")
+    print("The speed-up is of both passes, and the shares of the copy's rate are of each.\n")
     _print_row("", _COLUMNS)
     failures = 0
     for name in args.blocks or cases:
@@ -76,11 +85,16 @@ def _print_row(name: str, cells: Sequence[str]) -> None:
 
 def _measure(case: Case, device: str, numbers: NDArray[Any], copying: float, with_cpu: bool) -> list[str]:
     variables, targets = _operands(case, numbers)
-    forward, both, traffic = _ours(case, device, variables, targets)
+    forward, both = _ours(case, device, variables, targets)
     theirs = _theirs(case, device, variables, targets)
     on_cpu = f"{_ours(case, 'cpu', variables, targets)[1]:.1f}" if with_cpu and device == "gpu" else "-"
-    share = f"{traffic / forward / copying:.0%}" if case.streams else "-"
-    return [*(f"{ms:.3f}" for ms in (forward, both, *theirs)), on_cpu, f"{theirs[1] / both:.2f}", share]
+    shares = ["-", "-"]
+    if case.passes:
+        ideal = variables[-1].nbytes / copying
+        shares = [
+            f"{n * ideal / ms:.0%}" for n, ms in zip(case.passes, (forward, both - forward), strict=True)
+        ]
+    return [*(f"{ms:.3f}" for ms in (forward, both, *theirs)), on_cpu, f"{theirs[1] / both:.2f}", *shares]
 
 
 def _operands(case: Case, numbers: NDArray[Any]) -> tuple[_Arrays, _Arrays]:
@@ -97,7 +111,7 @@ def _operands(case: Case, numbers: NDArray[Any]) -> tuple[_Arrays, _Arrays]:
 
 def _target(kind: str, x: NDArray[Any]) -> NDArray[Any]:
     if kind == "real":
-        return x
+        return x[::-1].copy()
     ids = np.random.default_rng(0).integers(
         x.shape[0 if kind == "rows" else 1], size=(len(x), 2), dtype=np.int32
     )
@@ -106,8 +120,7 @@ def _target(kind: str, x: NDArray[Any]) -> NDArray[Any]:
     return ids[:, :1] if kind == "class" else ids
 
 
-def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float, int]:
-    """Also gives the bytes that a forward pass must read and write."""
+def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float]:
     pyquagga.processor_type = device
     gc.collect()
     release_idle_memory()
@@ -124,14 +137,13 @@ def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tupl
     forward = timing.clock(model.fprop, context.synchronize)
     if slope is not None:
         slope.fill(context, 1.0)
-    traffic = sum(each.nbytes for each in (*variables, *targets)) + (4 * output.nelems if output else 0)
-    return forward, forward + timing.clock(backward, context.synchronize), traffic
+    return forward, forward + timing.clock(backward, context.synchronize)
 
 
 def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float]:
     import torch
 
-    place, wait = ("cuda", torch.cuda.synchronize) if device == "gpu" else ("cpu", lambda: None)
+    place, wait = timing.in_pytorch(device)
     if device == "gpu":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
         torch.backends.cudnn.benchmark = True
@@ -144,15 +156,6 @@ def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tu
     return forward, forward + timing.clock(
         lambda: torch.autograd.grad(output, inputs, slope, retain_graph=True), wait
     )
-
-
-def _copy_rate(device: str, numbers: NDArray[Any]) -> float:
-    """Bytes read and written in a millisecond."""
-    import torch
-
-    source = torch.from_numpy(numbers).to("cuda" if device == "gpu" else "cpu")
-    target, wait = torch.empty_like(source), torch.cuda.synchronize if device == "gpu" else lambda: None
-    return 2 * numbers.nbytes / timing.clock(lambda: target.copy_(source), wait)
 
 
 if __name__ == "__main__":

@@ -97,6 +97,22 @@ def clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
     return 1e3 * statistics.median(run(calls) for _ in range(_CLOCK_RUNS))
 
 
+def in_pytorch(device: str) -> tuple[str, Callable[[], None]]:
+    """Its name for the device, and its way of waiting for it."""
+    import torch
+
+    return ("cuda", torch.cuda.synchronize) if device == "gpu" else ("cpu", lambda: None)
+
+
+def copy_rate(device: str, nbytes: int) -> float:
+    """The bytes that PyTorch's plain copy of `nbytes` reads and writes in a millisecond."""
+    import torch
+
+    place, wait = in_pytorch(device)
+    source, target = (torch.rand(nbytes // 4, device=place) for _ in range(2))
+    return 2 * nbytes / clock(lambda: target.copy_(source), wait)
+
+
 def _attempt(build: Callable[[], Trainer], budget: float) -> Outcome:
     try:
         return _time(build(), budget)
