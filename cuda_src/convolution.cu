@@ -1,9 +1,6 @@
 // What turns a convolution into matrix products: moving the channels last, and laying windows out as rows and back.
-#include <climits>
-#include <cstdlib>
-
-#include "divisor.cuh"
 #include "packs.cuh"
+#include "windows.cuh"
 
 namespace {
 
@@ -105,82 +102,44 @@ __global__ void repack(const __grid_constant__ Repacking args, int across, int64
     }
 }
 
-// Unfolding and folding. The caller cuts its work into tiles, so 32 bits are enough for any index.
+// Unfolding and folding. Threads move packs of channels.
 
-constexpr int AXES = 3;  // Fewer are filled up in front with axes of length 1.
 constexpr int ROWS_PER_THREAD = 4;
 
-// Threads move packs of channels. A row is one window: `width` packs, `depth` for each of its taps.
-struct Geometry {
-    Divisor<int> image[AXES], grid[AXES], taps[AXES], stride[AXES], depth, width;
-    int padding[AXES] = {}, dilation[AXES] = {};
-    int rows, image_packs;
-};
-
-int64_t size_of(const View& view) {
-    int64_t size = 1;
-    for (int axis = 0; axis < view.rank; ++axis) size *= view.shape[axis];
-    return size;
-}
-
-int describe(Geometry& g, const View& image, const View& windows, const int64_t* stride, const int64_t* padding,
-             const int64_t* dilation, int per_pack) {
-    int rank = image.rank - 2;
-    int64_t rows = windows.shape[0], depth = image.shape[rank + 1] / per_pack, width = depth;
+int describe(Windows& g, const View& image, const View& windows, const Sliding& sliding, int per_pack) {
     if (windows.dtype == BFLOAT16 && per_pack == 1) return cudaErrorInvalidValue;
-    if (std::max(size_of(image), size_of(windows)) / per_pack > INT_MAX / 2) return cudaErrorInvalidValue;
-    for (int i = 0, axis = AXES - rank; i < rank; ++i, ++axis) {
-        int64_t length = image.shape[1 + i], grid = windows.shape[1 + i], taps = windows.shape[1 + rank + i];
-        if (length + std::abs(padding[i]) + (grid - 1) * stride[i] + (taps - 1) * dilation[i] > INT_MAX)
-            return cudaErrorInvalidValue;
-        g.image[axis] = length, g.grid[axis] = grid, g.taps[axis] = taps, g.stride[axis] = stride[i];
-        g.padding[axis] = int(padding[i]), g.dilation[axis] = int(dilation[i]);
-        rows *= grid, width *= taps;
-    }
-    g.depth = depth, g.width = width, g.rows = int(rows), g.image_packs = int(size_of(image) / per_pack);
-    return cudaSuccess;
+    RETURN_IF_FAILED(g.describe(image, windows.shape + 1, windows.shape + image.rank - 1, sliding, per_pack));
+    return int64_t(g.rows) * g.width.value > INT_MAX / 2 ? cudaErrorInvalidValue : cudaSuccess;
 }
 
 // A thread copies one column of rows that are `spacing` apart, so neighbouring threads write neighbouring packs.
 template <typename Unit>
-__global__ void unfold(const __grid_constant__ Geometry g, int spacing, Unit* windows, const Unit* image) {
-    int first = blockIdx.x * THREADS + threadIdx.x, column = g.width.split(first);
+__global__ void unfold(const __grid_constant__ Windows g, int spacing, Unit* windows, const Unit* image) {
+    int first = blockIdx.x * THREADS + threadIdx.x, index = g.width.split(first);
     if (first >= spacing) return;
-    int tap = column, channel = g.depth.split(tap), shifts[AXES];
-#pragma unroll
-    for (int axis = AXES - 1; axis >= 0; --axis)
-        shifts[axis] = g.taps[axis].split(tap) * g.dilation[axis] - g.padding[axis];
+    Shift column = g.column(index);
     Unit packs[ROWS_PER_THREAD] = {};
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; ++i) {
-        int rest = first + i * spacing;
-        bool inside = rest < g.rows;
-        uint32_t at = channel, step = g.depth.value;
-#pragma unroll
-        for (int axis = AXES - 1; axis >= 0; --axis) {
-            uint32_t position = g.grid[axis].split(rest) * g.stride[axis].value + shifts[axis];
-            inside &= position < uint32_t(g.image[axis].value);  // A negative one has wrapped.
-            at += position * step;
-            step *= g.image[axis].value;
-        }
-        if (inside) packs[i] = image[at + rest * step];
+        Shift row = g.row(first + i * spacing);
+        if (g.is_inside(row, column)) packs[i] = image[row.packs + column.packs];
     }
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; ++i) {
         int row = first + i * spacing;
-        if (row < g.rows) windows[row * g.width.value + column] = packs[i];
+        if (row < g.rows) windows[row * g.width.value + index] = packs[i];
     }
 }
 
 // Which window along `axis` has its `tap` on `position`, or -1.
-__device__ inline int window_at(const Geometry& g, int axis, int position, int tap) {
+__device__ inline int window_at(const Windows& g, int axis, int position, int tap) {
     int start = position + g.padding[axis] - tap * g.dilation[axis], window = g.stride[axis].quotient(start);
     return start >= 0 && window < g.grid[axis].value && window * g.stride[axis].value == start ? window : -1;
 }
 
 // Each thread gathers what lands on its own pack of the image, in the order of the taps, so the bits repeat.
 template <typename Sum, typename Term, int N>
-__global__ void fold(const __grid_constant__ Geometry g, Pack<Sum, N>* image, const Pack<Term, N>* windows) {
+__global__ void fold(const __grid_constant__ Windows g, Pack<Sum, N>* image, const Pack<Term, N>* windows) {
     int index = blockIdx.x * THREADS + threadIdx.x, sample = index;
     if (index >= g.image_packs) return;
     int channel = g.depth.split(sample), x = g.image[2].split(sample), y = g.image[1].split(sample),
@@ -206,14 +165,14 @@ __global__ void fold(const __grid_constant__ Geometry g, Pack<Sum, N>* image, co
 }
 
 template <typename Unit>
-int launch_unfold(void* stream, const Geometry& g, const View& windows, const View& image) {
+int launch_unfold(void* stream, const Windows& g, const View& windows, const View& image) {
     int spacing = int(ceil_div(g.rows, ROWS_PER_THREAD));
     return launch(unfold<Unit>, unsigned(ceil_div(spacing * g.width.value, THREADS)), THREADS, stream, g, spacing,
                   static_cast<Unit*>(windows.data), static_cast<const Unit*>(image.data));
 }
 
 template <typename Sum, typename Term, int N>
-int launch_fold(void* stream, const Geometry& g, const View& image, const View& windows) {
+int launch_fold(void* stream, const Windows& g, const View& image, const View& windows) {
     return launch(fold<Sum, Term, N>, unsigned(ceil_div(g.image_packs, THREADS)), THREADS, stream, g,
                   static_cast<Pack<Sum, N>*>(image.data), static_cast<const Pack<Term, N>*>(windows.data));
 }
@@ -243,21 +202,19 @@ int quagga_repack(void* stream, const View* out, const View* x, const View* bias
     });
 }
 
-int quagga_unfold(void* stream, const View* windows, const View* image, const int64_t* stride, const int64_t* padding,
-                  const int64_t* dilation) {
-    Geometry g;
+int quagga_unfold(void* stream, const View* windows, const View* image, const Sliding* sliding) {
+    Windows g;
     int length = pack_length(*image, *windows);
-    RETURN_IF_FAILED(describe(g, *image, *windows, stride, padding, dilation, length));
+    RETURN_IF_FAILED(describe(g, *image, *windows, *sliding, length));
     if (length > 1) return launch_unfold<uint4>(stream, g, *windows, *image);
     return with_real_type(image->dtype,
                           [&](auto zero) { return launch_unfold<decltype(zero)>(stream, g, *windows, *image); });
 }
 
-int quagga_fold(void* stream, const View* image, const View* windows, const int64_t* stride, const int64_t* padding,
-                const int64_t* dilation) {
-    Geometry g;
+int quagga_fold(void* stream, const View* image, const View* windows, const Sliding* sliding) {
+    Windows g;
     int length = pack_length(*image, *windows);
-    RETURN_IF_FAILED(describe(g, *image, *windows, stride, padding, dilation, length));
+    RETURN_IF_FAILED(describe(g, *image, *windows, *sliding, length));
     if (length == 8) return launch_fold<float, bfloat16, 8>(stream, g, *image, *windows);
     if (length == 4) return launch_fold<float, float, 4>(stream, g, *image, *windows);
     return with_real_type(image->dtype, [&](auto zero) {

@@ -147,13 +147,25 @@ QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* sco
 QUAGGA_API int quagga_reduce_sum(void* stream, Scratch* scratch, const View* out, const View* x, const View* weights,
                                  double beta);
 
-// convolution.cu. `stride`, `padding` and `dilation` are on the host, with an entry for each spatial axis.
+// convolution.cu
+
+// With an entry for each spatial axis.
+typedef struct {
+    int64_t stride[3];
+    int64_t padding[3];
+    int64_t dilation[3];
+} Sliding;
 
 QUAGGA_API int quagga_repack(void* stream, const View* out, const View* x, const View* bias, double beta);
-QUAGGA_API int quagga_unfold(void* stream, const View* windows, const View* image, const int64_t* stride,
-                             const int64_t* padding, const int64_t* dilation);
-QUAGGA_API int quagga_fold(void* stream, const View* image, const View* windows, const int64_t* stride,
-                           const int64_t* padding, const int64_t* dilation);
+QUAGGA_API int quagga_unfold(void* stream, const View* windows, const View* image, const Sliding* sliding);
+QUAGGA_API int quagga_fold(void* stream, const View* image, const View* windows, const Sliding* sliding);
+
+// implicit_gemm.cu. These need a card and a build of sm_80 or later.
+
+QUAGGA_API int quagga_convolve(void* stream, const View* out, const View* image, const View* filters, const View* bias,
+                               const Sliding* sliding, double beta);
+QUAGGA_API int quagga_filter_gradient(void* stream, const View* parts, const View* grid, const View* image,
+                                      const Sliding* sliding);
 
 // maximum.cu
 

@@ -73,6 +73,38 @@ __device__ inline void prefetch_to_l2(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
+__device__ inline uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
+
+// Starts copying to shared memory through L1, or zeroes the target if the source does not exist.
+__device__ inline void copy_async(uint4* target, const uint4* source, bool exists) {
+    SINCE_AMPERE(asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" : : "r"(shared_address(target)),
+                              "l"(source), "r"(exists ? 16 : 0) : "memory");)
+}
+
+// Ends a group of those copies.
+__device__ inline void commit_copies() { SINCE_AMPERE(asm volatile("cp.async.commit_group;" : : : "memory");) }
+
+// Waits for all this thread's groups but the latest LEFT.
+template <int LEFT>
+__device__ void await_copies() {
+    SINCE_AMPERE(asm volatile("cp.async.wait_group %0;" : : "n"(LEFT) : "memory");)
+}
+
+// Four 8 x 8 matrices of 16-bit elements, whose rows in shared memory the lanes name in turn. Lane 4g + t gets word t
+// of row g of each.
+#define DEFINE_LOAD(name, option)                                                                 \
+    __device__ inline uint4 name(const uint4* row) {                                              \
+        uint4 v;                                                                                  \
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                     : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)                                 \
+                     : "r"(shared_address(row))                                                   \
+                     : "memory");                                                                 \
+        return v;                                                                                 \
+    }
+
+DEFINE_LOAD(load_matrices, "")
+DEFINE_LOAD(load_matrices_transposed, ".trans")
+
 __device__ inline uint4* dynamic_shared_memory() {
     extern __shared__ uint4 memory[];
     return memory;

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pyquagga import _dtypes, _settings
 from pyquagga._layout import Layout
+from pyquagga.backends._arguments import Sliding
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._axes import Integers, integers
-from pyquagga.matrix._convolution import Convolution, Sliding
+from pyquagga.matrix._convolution import Convolution
 from pyquagga.matrix._view import Operand, matrix_of
 
 

@@ -25,6 +25,14 @@ class Function(NamedTuple):
     q: float = 0.0
 
 
+class Sliding(NamedTuple):
+    """Along each spatial axis, tap k of window i lies at ``i * stride + k * dilation - padding``."""
+
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+
 class Path(NamedTuple):
     """Which implementation runs a recurrence, and why."""
 

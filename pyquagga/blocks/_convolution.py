@@ -8,10 +8,12 @@ from functools import partial
 from typing import ClassVar, SupportsIndex
 
 from pyquagga import _tracing
+from pyquagga.backends._arguments import Sliding
 from pyquagga.blocks._block import Input
 from pyquagga.blocks._spatial import PerAxis, SpatialBlock
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._convolution import Convolution, Sliding
+from pyquagga.matrix._convolution import Convolution
+from pyquagga.matrix._implicit_convolution import ImplicitConvolution
 from pyquagga.matrix._shape_element import derive
 
 
@@ -127,7 +129,9 @@ class _Filtering(SpatialBlock):
 
     def _convolution(self, W: Matrix, image: Matrix, grid: Matrix) -> Convolution:
         self._check_shapes()
-        return Convolution(self.context, self._precision, self._sliding, self._filters(W), image, grid)
+        layer = self._precision, self._sliding, self._filters(W)
+        kind = ImplicitConvolution if ImplicitConvolution.suits(*layer) else Convolution
+        return kind(self.context, *layer, image, grid)
 
     def _arranged(self, matrix: Matrix) -> Matrix:
         """x, the output or a gradient of theirs, seen as (N, *lengths, channels)."""

@@ -123,6 +123,10 @@ class Tensor(Structure):
     _fields_ = _fields(parameter=c_void_p, gradient=c_void_p, m=c_void_p, v=c_void_p, size=c_int64)
 
 
+class Sliding(Structure):
+    _fields_ = _fields(stride=c_int64 * 3, padding=c_int64 * 3, dilation=c_int64 * 3)
+
+
 class Pooling(Structure):
     _fields_ = _fields(
         rule=c_int32,
@@ -176,8 +180,10 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, _view, c_double],
     "quagga_repack": [_stream, _view, _view, _view, c_double],
-    "quagga_unfold": [_stream, _view, _view, *[POINTER(c_int64)] * 3],
-    "quagga_fold": [_stream, _view, _view, *[POINTER(c_int64)] * 3],
+    "quagga_unfold": [_stream, _view, _view, POINTER(Sliding)],
+    "quagga_fold": [_stream, _view, _view, POINTER(Sliding)],
+    "quagga_convolve": [_stream, *[_view] * 4, POINTER(Sliding), c_double],
+    "quagga_filter_gradient": [_stream, *[_view] * 3, POINTER(Sliding)],
     "quagga_maximum": [_stream, _view, _view, _view, _view],
     "quagga_count_up": [_stream, _view],
     "quagga_pool": [_stream, POINTER(Pooling), *[_view] * 3, c_double],

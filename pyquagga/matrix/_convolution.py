@@ -12,7 +12,8 @@ position has its own. Three primitives stand between those and the products:
 - `unfold` lays each window out as a row. With the channels last, that copies 16 bytes at a time.
 - `fold` is its adjoint. Each element gathers the taps that lie on it, so there are no atomics.
 
-A kernel of one tap without stride or padding needs neither of the last two.
+A kernel of one tap without stride or padding needs neither of the last two. On tensor cores, most others do
+without them too: see `_implicit_convolution.py`.
 
 Windows repeat the image once for each tap, so the work is cut into tiles, by samples and then by positions.
 That bounds the scratch memory, and keeps a tile's indexes within 32 bits. There are three shortcuts:
@@ -31,20 +32,13 @@ from typing import NamedTuple
 
 from pyquagga import _tracing
 from pyquagga._layout import Layout, round_up
+from pyquagga.backends._arguments import Sliding
 from pyquagga.context import Context
 from pyquagga.matrix._matrix import Matrix
 
 _TILE_ELEMENTS = 1 << 25  # in a tile's windows, image, grid and own filters together
 _FEWEST_POSITIONS = 128  # for which a product for each sample is as efficient as one for all
 _FEWEST_TERMS = 1024  # in one share of the sum that is the filters' gradient
-
-
-class Sliding(NamedTuple):
-    """Along each spatial axis, tap k of window i lies at ``i * stride + k * dilation - padding``."""
-
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
 
 
 class Tile(NamedTuple):
@@ -88,13 +82,13 @@ class Convolution:
 
     def windows(self, tile: Tile, image: Matrix, keep: Matrix | None = None) -> Matrix:
         """The tile's windows as an operand, which are laid out in `keep` if there is one."""
-        packed = self._packed("image", _part(image, tile.image))
+        packed = self._packed("image", part_of(image, tile.image))
         if self._is_pointwise:
             return self._as_rows(packed, tile)
         keep = keep if keep and self._fits(keep) else None
         windows = self._new_windows(tile, keep)
         source = packed._read(self._context)
-        self._context._launch(self._backend.unfold, windows._write(self._context), source, *tile.sliding)
+        self._context._launch(self._backend.unfold, windows._write(self._context), source, tile.sliding)
         if keep is not None:
             image._vouch_for(keep)
         return self._as_rows(windows, tile)
@@ -107,17 +101,17 @@ class Convolution:
 
     def rows(self, tile: Tile, grid: Matrix) -> Matrix:
         """The tile's part of the grid as an operand."""
-        return self._as_rows(self._packed("grid", _part(grid, tile.grid)), tile)
+        return self._as_rows(self._packed("grid", part_of(grid, tile.grid)), tile)
 
     def to_grid(self, tile: Tile, windows: Matrix, grid: Matrix, bias: Matrix | None, beta: float) -> None:
         """``grid = windows @ filtersᵀ + bias + beta * grid``, within the tile."""
         filters = self._packed_filters(tile)
-        if bias is None and (planes := self._as_planes(_part(grid, tile.grid))):
+        if bias is None and (planes := self._as_planes(part_of(grid, tile.grid))):
             # planes = filters @ windowsᵀ for each sample, which needs no repacking afterwards
             samples, outputs, positions = planes.shape
             repeated = Layout(filters._layout().offset, (samples, outputs, self._width), (0, self._width, 1))
             filters = filters._with_layout(repeated)
-            self._multiply(planes, filters, _reshaped(windows, (samples, positions, self._width)), "NT", beta)
+            self._multiply(planes, filters, reshaped(windows, (samples, positions, self._width)), "NT", beta)
             return
         result = grid._temporary("product", (*map(len, tile.grid), self._outputs))
         self._multiply(self._as_rows(result, tile), windows, filters, "NT")
@@ -130,20 +124,26 @@ class Convolution:
         self._multiply(self._as_rows(windows, tile), rows, self._packed_filters(tile), "NN")
         if not self._is_pointwise:
             source = windows._read(self._context)
-            self._context._launch(self._backend.fold, result._write(self._context), source, *tile.sliding)
+            self._context._launch(self._backend.fold, result._write(self._context), source, tile.sliding)
         self._deliver(image, tile.image, result, bias, beta)
 
     def add_to_filters(self, tile: Tile, rows: Matrix, windows: Matrix, filters: Matrix) -> None:
         """``filters += rowsᵀ @ windows``"""
         if (shares := self._shares(rows)) > 1:
             parts = filters._temporary("product", (shares, self._outputs, *self._taps, self._channels))
-            a, b = (_reshaped(x, (shares, x.shape[0] // shares, x.shape[1])) for x in (rows, windows))
-            self._multiply(_reshaped(parts, (shares, self._outputs, self._width)), a, b, "TN")
-            filters._sum_of(self._context, _trimmed(parts, (shares, *filters.shape)), beta=1.0)
+            a, b = (reshaped(x, (shares, x.shape[0] // shares, x.shape[1])) for x in (rows, windows))
+            self._multiply(reshaped(parts, (shares, self._outputs, self._width)), a, b, "TN")
+            self._add_up(parts, filters)
             return
         result = self._new_filters("product", tile, filters.dtype)
         self._multiply(self._as_filter_rows(result), rows, windows, "TN")
         self._deliver(filters, self._positions(tile), result, None, 1.0)
+
+    def _add_up(self, parts: Matrix, filters: Matrix) -> None:
+        """``filters += Σ parts``. The sum comes before the repacking, to go in the order of memory."""
+        total = parts._temporary("total", parts.shape[1:])
+        total._sum_of(self._context, parts)
+        self._deliver(filters, (), total, None, 1.0)
 
     def _fits(self, keep: Matrix) -> bool:
         """It does, unless the filters have grown since it was made."""
@@ -175,7 +175,12 @@ class Convolution:
         samples, *positions = extent
         image = math.prod(self._reach(axis, count) for axis, count in enumerate(positions)) * self._channels
         filters = math.prod(positions) * self._outputs * self._width if self._is_local else 0
-        return samples * (math.prod(positions) * (self._width + self._outputs) + image) + filters
+        return (
+            samples * (math.prod(positions) * self._outputs + image) + filters + self._window_elements(extent)
+        )
+
+    def _window_elements(self, extent: Sequence[int]) -> int:
+        return math.prod(extent) * self._width
 
     def _reach(self, axis: int, windows: int) -> int:
         """How much of the padded image that many windows span."""
@@ -197,7 +202,7 @@ class Convolution:
 
     def _new_windows(self, tile: Tile, keep: Matrix | None = None) -> Matrix:
         shape = (*map(len, tile.grid), *self._taps, self._channels)
-        return _reshaped(keep, shape) if keep else self._filters._temporary("windows", shape, self._dtype)
+        return reshaped(keep, shape) if keep else self._filters._temporary("windows", shape, self._dtype)
 
     def _new_filters(self, slot: str, tile: Tile, dtype: str) -> Matrix:
         shape = (*map(len, self._positions(tile)), self._outputs, *self._taps, self._channels)
@@ -221,7 +226,7 @@ class Convolution:
         return self._last_filters
 
     def _pack_filters(self, tile: Tile) -> Matrix:
-        filters = _part(self._filters, self._positions(tile))
+        filters = part_of(self._filters, self._positions(tile))
         outputs = filters.shape[: -len(self._taps) - 1]
         if outputs[-1] == self._outputs:
             return self._as_filter_rows(self._packed("filters", filters))
@@ -242,7 +247,7 @@ class Convolution:
 
     def _as_filter_rows(self, packed: Matrix) -> Matrix:
         positions = [packed.nelems // (self._outputs * self._width)] if self._is_local else []
-        return _reshaped(packed, (*positions, self._outputs, self._width))
+        return reshaped(packed, (*positions, self._outputs, self._width))
 
     def _as_planes(self, grid: Matrix) -> Matrix | None:
         """The grid as (N, O, positions), if it lies so that a product can write it, and that pays."""
@@ -266,8 +271,8 @@ class Convolution:
         self, out: Matrix, box: Sequence[range], result: Matrix, bias: Matrix | None, beta: float
     ) -> None:
         """``out[box] = result + bias[box] + beta * out[box]``, leaving the result's margins behind."""
-        part = _part(out, box)
-        bias = bias and _part(bias._with_layout(out._spread(bias)), box)
+        part = part_of(out, box)
+        bias = bias and part_of(bias._with_layout(out._spread(bias)), box)
         self._repack(part, _trimmed(result, part.shape), bias, beta)
 
     def _repack(self, out: Matrix, x: Matrix, bias: Matrix | None, beta: float) -> None:
@@ -276,7 +281,7 @@ class Convolution:
         self._context._launch(self._backend.repack, array, *inputs, beta)
 
 
-def _part(matrix: Matrix, box: Sequence[range]) -> Matrix:
+def part_of(matrix: Matrix, box: Sequence[range]) -> Matrix:
     """A view of `box` along the first axes, and of all of the rest."""
     offset, shape, strides = matrix._layout()
     offset += sum(each.start * stride for each, stride in zip(box, strides, strict=False))
@@ -286,9 +291,9 @@ def _part(matrix: Matrix, box: Sequence[range]) -> Matrix:
 
 
 def _trimmed(matrix: Matrix, shape: Sequence[int]) -> Matrix:
-    return _part(matrix, [range(n) for n in shape])
+    return part_of(matrix, [range(n) for n in shape])
 
 
-def _reshaped(packed: Matrix, shape: tuple[int, ...]) -> Matrix:
+def reshaped(packed: Matrix, shape: tuple[int, ...]) -> Matrix:
     """The first elements of a contiguous matrix, in `shape`."""
     return packed._with_layout(Layout.packed(shape)._replace(offset=packed._layout().offset))

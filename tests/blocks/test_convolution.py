@@ -9,7 +9,7 @@ import pyquagga
 from pyquagga.blocks import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix, ShapeElement, _convolution
+from pyquagga.matrix import Matrix, ShapeElement, _convolution, _implicit_convolution
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -41,6 +41,13 @@ ORACLES = {
     LocallyConnectedBlock: local,
 }
 every_block = pytest.mark.parametrize("kind", ORACLES, ids=lambda kind: kind.__name__)
+
+
+@pytest.fixture(params=["implicit", "unfolded"])
+def method(request, monkeypatch):
+    """On tensor cores, only layers with many outputs would unfold their windows."""
+    if request.param == "unfolded":
+        monkeypatch.setattr(_implicit_convolution, "_MOST_OUTPUTS", 0)
 
 
 def build(kind, W, lengths, dtype="float", batch=3, bias=True, trainable=None, **options):
@@ -98,7 +105,7 @@ def test_random_sizes_in_float64(backend, kind, rank, seed):
 @every_block
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("seed", [7, 8])
-def test_random_sizes_in_every_precision_among_nans(precision, kind, rank, seed):
+def test_random_sizes_in_every_precision_among_nans(precision, method, kind, rank, seed):
     rig = drawn(kind, rank, seed)
     rig.poison()
     rig.check(B=1, shared=True)
@@ -115,6 +122,8 @@ def test_random_sizes_in_every_precision_among_nans(precision, kind, rank, seed)
         (ConvolutionBlock, (2, 2, 3, 2), (22, 12), {"dilation": 10}),
         (ConvolutionBlock, (16, 3, 3, 3), (8, 8), {"padding": 1}),
         (ConvolutionBlock, (36, 40, 3, 3), (4, 4), {"padding": 1}),
+        (ConvolutionBlock, (70, 20, 3, 2), (7, 9), {"padding": (3, 0)}),  # several tiles along every axis
+        (ConvolutionBlock, (20, 70, 3), (50,), {"channels_last": True, "dilation": 2}),
         (ConvolutionBlock, (5, 3, 1, 1), (3, 4), {}),
         (ConvolutionBlock, (5, 3, 1, 1), (3, 4), {"stride": 2}),
         (ConvolutionBlock, (8, 16, 1), (7,), {"channels_last": True}),
@@ -127,7 +136,7 @@ def test_random_sizes_in_every_precision_among_nans(precision, kind, rank, seed)
         (LocallyConnectedBlock, (8, 8, 3, 3), (3, 3), {}),
     ],
 )
-def test_corner_cases(precision, kind, W, lengths, options):
+def test_corner_cases(precision, method, kind, W, lengths, options):
     build(kind, W, lengths, **options).check()
 
 
@@ -141,8 +150,9 @@ def test_corner_cases(precision, kind, W, lengths, options):
         (TransposedConvolutionBlock, (3, 2, 2, 1, 2), (2, 8, 8), {"stride": 2}),
     ],
 )
-def test_large_planes_and_long_sums(precision, monkeypatch, kind, W, lengths, options):
-    monkeypatch.setattr(_convolution, "_FEWEST_TERMS", 50)
+def test_large_planes_and_long_sums(precision, method, monkeypatch, kind, W, lengths, options):
+    for module in (_convolution, _implicit_convolution):
+        monkeypatch.setattr(module, "_FEWEST_TERMS", 50)
     rig = build(kind, W, lengths, bias=False, **options)
     rig.poison()
     rig.check(B=1, shared=True)
@@ -191,9 +201,10 @@ def test_windows_are_laid_out_once_a_step_unless_x_is_written(backend, monkeypat
 
 @every_block
 @pytest.mark.parametrize("elements", [1, 700])
-def test_work_that_takes_many_tiles(precision, monkeypatch, kind, elements):
+@pytest.mark.parametrize("stride", [1, (1, 4)])
+def test_work_that_takes_many_tiles(precision, method, monkeypatch, kind, elements, stride):
     monkeypatch.setattr(_convolution, "_TILE_ELEMENTS", elements)
-    rig = build(kind, (3, 2, 2, 3), (4, 3), batch=2, stride=(1, 4), padding=(2, 0))
+    rig = build(kind, (3, 2, 2, 3), (4, 3), batch=2, stride=stride, padding=(2, 0))
     rig.poison()
     rig.check(shared=elements == 1)
 
@@ -206,6 +217,14 @@ def test_scratch_memory_is_bounded_by_the_tile(backend, monkeypatch, kind):
     monkeypatch.setattr(stream, "scratch", lambda slot, n: asked.append((slot, n)) or scratch(slot, n))
     build(kind, (2, 2, 5, 5), (12, 12), batch=2, bias=False).check()
     assert 0 < max(nbytes for slot, nbytes in asked if slot != "cublas") <= 2 * 4 * 2000
+
+
+def test_tensor_cores_need_no_memory_for_windows(precision, monkeypatch):
+    stream, slots = Context.default()._stream, set()
+    scratch = stream.scratch
+    monkeypatch.setattr(stream, "scratch", lambda slot, n: slots.add(slot) or scratch(slot, n))
+    build(ConvolutionBlock, (2, 2, 3, 3), (5, 5)).check()
+    assert ("windows" in slots) == (precision == "fp32")
 
 
 @every_block

@@ -1,17 +1,15 @@
-"""What turns a convolution into matrix products.
+"""What turns a convolution into matrix products, and the products that gather their own windows.
 
 An image is (N, *lengths, C) and its windows are (N, *grid, *taps, C), both contiguous and with C a multiple
-of the alignment of `operand_format`. Along each axis, tap k of window i lies at
-``i * stride + k * dilation - padding``, which may be outside the image at either end.
+of the alignment of `operand_format`. A tap may lie outside the image at either end.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from pyquagga.backends._arguments import Sliding
 from pyquagga.backends.cpu.elementwise import blend
 from pyquagga.backends.cpu.memory import Array, temporary
 from pyquagga.context._cpu import HostStream
@@ -29,45 +27,60 @@ def repack(stream: HostStream, out: Array, x: Array, bias: Array | None, beta: f
         out[..., :channels] += bias
 
 
-def unfold(
-    stream: HostStream,
-    windows: Array,
-    image: Array,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> None:
+def unfold(stream: HostStream, windows: Array, image: Array, sliding: Sliding) -> None:
     """Copy each window out of the image, with zeros for what lies outside."""
-    inside, seen = _padded(stream, image, windows.shape, stride, padding, dilation)
-    inside[...] = image
-    np.copyto(windows, seen)
+    np.copyto(windows, _windows(stream, image, windows.shape, sliding))
 
 
-def fold(
-    stream: HostStream,
-    image: Array,
-    windows: Array,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> None:
+def fold(stream: HostStream, image: Array, windows: Array, sliding: Sliding) -> None:
     """Assign each element of the image the sum of the taps that lie on it. Windows may be operands."""
-    inside, seen = _padded(stream, image, windows.shape, stride, padding, dilation)
-    for tap in np.ndindex(windows.shape[1 + len(stride) : -1]):  # No two windows have one tap in one place.
+    inside, seen = _padded(stream, image, windows.shape, sliding)
+    for tap in np.ndindex(windows.shape[image.ndim - 1 : -1]):  # No two windows have one tap in one place.
         everywhere = (..., *tap, slice(None))
         np.add(seen[everywhere], windows[everywhere], out=seen[everywhere])
     np.copyto(image, inside)
 
 
-def _padded(
+def convolve(
     stream: HostStream,
+    out: Array,
     image: Array,
-    shape: tuple[int, ...],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
+    filters: Array,
+    bias: Array | None,
+    sliding: Sliding,
+    beta: float,
+) -> None:
+    """``out = windows @ filtersᵀ + bias + beta * out``, for out (N, *grid, O) and bias (O,) of any strides.
+
+    The filters are an operand (O, *taps, C), like the image.
+    """
+    windows = _windows(stream, image, (*out.shape[:-1], *filters.shape[1:]), sliding)
+    product = np.tensordot(windows, np.moveaxis(filters, 0, -1).astype(out.dtype), filters.ndim - 1)
+    blend(out, product if bias is None else product + bias, 1.0, beta)
+
+
+def filter_gradient(stream: HostStream, parts: Array, grid: Array, image: Array, sliding: Sliding) -> None:
+    """Fill `parts` (shares, O, *taps, C) so that they add up to ``gridᵀ @ windows``, of two operands."""
+    windows = _windows(stream, image, (*grid.shape[:-1], *parts.shape[2:]), sliding)
+    parts[0] = np.tensordot(np.moveaxis(grid, -1, 0).astype(parts.dtype), windows, grid.ndim - 1)
+    parts[1:] = 0
+
+
+def _windows(stream: HostStream, image: Array, shape: tuple[int, ...], sliding: Sliding) -> Array:
+    """A negative padding crops the image."""
+    image = image[(slice(None), *(slice(max(-p, 0), None) for p in sliding.padding))]
+    inside, seen = _padded(
+        stream, image, shape, sliding._replace(padding=tuple(max(p, 0) for p in sliding.padding))
+    )
+    inside[...] = image
+    return seen
+
+
+def _padded(
+    stream: HostStream, image: Array, shape: tuple[int, ...], sliding: Sliding
 ) -> tuple[Array, Array]:
     """Two views of one array of zeros: the image's place in it, and its windows, which have `shape`."""
+    stride, padding, dilation = sliding
     lengths, grid, taps = image.shape[1:-1], shape[1 : 1 + len(stride)], shape[1 + len(stride) : -1]
     reaches = [(o - 1) * s + (k - 1) * d + 1 for o, s, k, d in zip(grid, stride, taps, dilation, strict=True)]
     room = [max(reach, p + n) for reach, p, n in zip(reaches, padding, lengths, strict=True)]

@@ -1,6 +1,6 @@
 """The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
 
-from pyquagga.backends.gpu.convolution import fold, repack, unfold
+from pyquagga.backends.gpu.convolution import convolve, filter_gradient, fold, repack, unfold
 from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.gpu.distance import distance
 from pyquagga.backends.gpu.elementwise import elementwise
@@ -33,6 +33,7 @@ __all__ = [
     "add_to_steps",
     "allocate",
     "clear_rows",
+    "convolve",
     "copy_across",
     "count_up",
     "crf_backward",
@@ -43,6 +44,7 @@ __all__ = [
     "draw",
     "dropout",
     "elementwise",
+    "filter_gradient",
     "fold",
     "gather_rows",
     "gemm",

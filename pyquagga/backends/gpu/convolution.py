@@ -1,11 +1,8 @@
-"""What turns a convolution into matrix products."""
+"""What turns a convolution into matrix products, and the products that gather their own windows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from ctypes import c_int64
-from typing import Any
-
+from pyquagga.backends._arguments import Sliding
 from pyquagga.backends.gpu.memory import Array, as_c
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
@@ -15,29 +12,27 @@ def repack(stream: Stream, out: Array, x: Array, bias: Array | None, beta: float
     _kernels.call("repack", stream.target, as_c(out), as_c(x), as_c(bias), beta)
 
 
-def unfold(
+def unfold(stream: Stream, windows: Array, image: Array, sliding: Sliding) -> None:
+    _kernels.call("unfold", stream.target, as_c(windows), as_c(image), _kernels.Sliding(*sliding))
+
+
+def fold(stream: Stream, image: Array, windows: Array, sliding: Sliding) -> None:
+    _kernels.call("fold", stream.target, as_c(image), as_c(windows), _kernels.Sliding(*sliding))
+
+
+def convolve(
     stream: Stream,
-    windows: Array,
+    out: Array,
     image: Array,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
+    filters: Array,
+    bias: Array | None,
+    sliding: Sliding,
+    beta: float,
 ) -> None:
-    _kernels.call(
-        "unfold", stream.target, as_c(windows), as_c(image), *map(_ints, (stride, padding, dilation))
-    )
+    arrays = map(as_c, (out, image, filters, bias))
+    _kernels.call("convolve", stream.target, *arrays, _kernels.Sliding(*sliding), beta)
 
 
-def fold(
-    stream: Stream,
-    image: Array,
-    windows: Array,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> None:
-    _kernels.call("fold", stream.target, as_c(image), as_c(windows), *map(_ints, (stride, padding, dilation)))
-
-
-def _ints(values: Sequence[int]) -> Any:
-    return (c_int64 * len(values))(*values)
+def filter_gradient(stream: Stream, parts: Array, grid: Array, image: Array, sliding: Sliding) -> None:
+    arrays = map(as_c, (parts, grid, image))
+    _kernels.call("filter_gradient", stream.target, *arrays, _kernels.Sliding(*sliding))

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 from pyquagga import cublas
 from pyquagga.backends.gpu.memory import Array
-from pyquagga.cuda import _devices
+from pyquagga.cuda import _devices, _library
 from pyquagga.cuda._stream import Stream
 
 _DATA_TYPES = {"float": "float32", "float64": "float64", "bfloat16": "bfloat16"}
-_FIRST_WITH_TF32_AND_BF16 = (8, 0)
+_FIRST_WITH_TF32_AND_BF16 = 80
 
 
 def operand_format(device_id: int, dtype: str, precision: str) -> tuple[str, int]:
-    if dtype != "float" or precision == "fp32" or _devices.capability(device_id) < _FIRST_WITH_TF32_AND_BF16:
+    if dtype != "float" or precision == "fp32" or not _has_tf32_and_bf16(device_id):
         return dtype, 1
     # The fast tensor-core kernels need rows that start on 16 bytes.
     return ("bfloat16", 8) if precision == "mixed" else ("float", 4)
@@ -32,6 +32,12 @@ def gemm(
         stream.blas, operations[1], operations[0], n, m, k,
         alpha, *_described(b), *_described(a), beta, *_described(out), *batch, compute_type,
     )  # fmt: skip
+
+
+def _has_tf32_and_bf16(device_id: int) -> bool:
+    """A newer card can run kernels that were built for an older one, but those lack the instructions."""
+    major, minor = _devices.capability(device_id)
+    return min(10 * major + minor, max(_library.architectures())) >= _FIRST_WITH_TF32_AND_BF16
 
 
 def _described(array: Array) -> tuple[int | str, ...]:
