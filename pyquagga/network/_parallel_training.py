@@ -6,16 +6,15 @@ so here whatever can end or steer the run is waited for, and agreed on, at a ste
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pyquagga import _ranks
+from pyquagga._signals import deferred_signals
 from pyquagga.network._batches import Batches
 from pyquagga.network._parallel_shares import SharedGraph, Shares
 from pyquagga.network._passes import Metrics
@@ -58,7 +57,8 @@ class ParallelTrainer(Trainer):
         def any_should_stop() -> bool:
             return self._ranks.total("asking whether to stop", bool(interrupts) or should_stop()) > 0
 
-        with _deferred_interrupts() as interrupts:
+        raises = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # A program's own one stays.
+        with deferred_signals([signal.SIGINT] if raises else []) as interrupts:
             is_finished = super().train(progress, observers, any_should_stop)
             if self._ranks.total("ending a run", len(interrupts)):
                 raise KeyboardInterrupt
@@ -110,15 +110,3 @@ class ParallelTrainer(Trainer):
         for rank, other in enumerate(others, 1):
             for what in (what for what in own if other[what] != first[what]):
                 raise ValueError(f"ranks 0 and {rank} differ in their {what}")
-
-
-@contextlib.contextmanager
-def _deferred_interrupts() -> Iterator[list[int]]:
-    """Collects the Ctrl-Cs that would raise KeyboardInterrupt. A program's own handler stays."""
-    received: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    with contextlib.ExitStack() as stack:
-        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
-        yield received

@@ -14,6 +14,7 @@ from typing import Any
 from pyquagga import _ranks, _settings
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn
+from pyquagga._signals import deferred_signals
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import DivergenceError
 from pyquagga.network._training import Recipe, trainer_kind
@@ -25,7 +26,6 @@ from pyquagga.text._model import Course, Data, File, TextModel
 from pyquagga.text._progress import show_progress
 from pyquagga.text._run import FILES, JOBS, TRAINING
 from pyquagga.text._settings import Flags
-from pyquagga.text._signals import deferred_signals
 
 SAVE_SECONDS = 10.0
 # A slow disk or a large model lengthens the time between saves, so that they take at most this share.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
+def deferred_signals(numbers: Iterable[int] = (signal.SIGINT, signal.SIGTERM)) -> Iterator[list[int]]:
     """Collects the signals' numbers in a list instead of acting on them.
 
     A repeat does not force the matter: `timeout`, `make` and job schedulers pass on a signal that the whole
@@ -18,7 +18,7 @@ def deferred_signals() -> Iterator[list[int]]:
     received: list[int] = []
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in numbers:
                 previous = signal.signal(number, lambda number, _: received.append(number))
                 stack.callback(signal.signal, number, previous)
         yield received
