@@ -27,15 +27,21 @@ def allclose(a: Operand, b: Operand, rtol: float | None = None, atol: float | No
     to itself, and NaN to nothing.
     """
     a, b = matrix_of(a), matrix_of(b)
-    rtol = 1e-5 if rtol is None else float(rtol)
-    atol = (1e-8 if a.dtype == "float64" else 1e-5) if atol is None else float(atol)
-    if not (rtol >= 0 and atol >= 0):
-        raise ValueError(f"rtol and atol must be 0 or more, not {rtol} and {atol}")
+    rtol, atol = tolerances(a.dtype, rtol, atol)
     if a.dtype not in _dtypes.FLOATS or not _are_alike(a, b):
         return array_equal(a, b)
     size = abs(b)
     close = (abs(a - b) <= atol + rtol * size) & (size < math.inf)
     return bool((close | (a == b)).all())
+
+
+def tolerances(dtype: str, rtol: float | None = None, atol: float | None = None) -> tuple[float, float]:
+    """Those given, or else the defaults for that dtype."""
+    rtol = 1e-5 if rtol is None else float(rtol)
+    atol = (1e-8 if dtype == "float64" else 1e-5) if atol is None else float(atol)
+    if not (rtol >= 0 and atol >= 0):
+        raise ValueError(f"rtol and atol must be 0 or more, not {rtol} and {atol}")
+    return rtol, atol
 
 
 def _are_alike(a: Matrix, b: Matrix) -> bool:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from pyquagga import _dtypes
+from pyquagga.backends._arguments import RowField
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._view import Operand, matrix_of
-
-_ROW_FIELDS, _LOSS = 4, 2  # of what softmax_ce_forward keeps of each row
 
 
 def softmax_cross_entropy(
@@ -32,10 +31,10 @@ def softmax_cross_entropy(
             raise ValueError(f"x of shape {logits.shape} needs a bias of shape {(K,)}, not {shifts.shape}")
         logits = logits + shifts
 
-    rows, best = logits._new((N, _ROW_FIELDS)), classes._new((N,))
+    rows, best = logits._new((N, len(RowField))), classes._new((N,))
     inputs = logits._read(context), classes.reshape(N, 1)._read(context)
     context._launch(logits._backend.softmax_ce_forward, rows._write(context), *inputs, None)
     logits._maximum(context, 1, best)
     probabilities = logits._new((N, K)) if bias is None else logits
     logits.softmax(context, probabilities)
-    return rows._selected(1, _LOSS).copy(), probabilities, best
+    return rows._selected(1, RowField.LOSS).copy(), probabilities, best

@@ -1,5 +1,6 @@
 """The argument bundles of the fused primitives. `Array` is a backend's own array type."""
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 Array = Any
@@ -23,6 +24,15 @@ class Function(NamedTuple):
     name: str
     p: float = 0.0
     q: float = 0.0
+
+
+class RowField(IntEnum):
+    """What `softmax_ce_forward` keeps of each row of logits x, by its place along the last axis."""
+
+    PEAK = 0  # max(x)
+    LOG_SUM = 1  # log Σ exp(x - max)
+    LOSS = 2  # mask * cross-entropy
+    WEIGHT = 3  # mask
 
 
 class Path(NamedTuple):

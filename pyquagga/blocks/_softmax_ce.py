@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 from numpy.typing import NDArray
 
 from pyquagga import _dtypes, _settings, _tracing
+from pyquagga.backends._arguments import RowField
 from pyquagga.blocks._block import Block, Input
 from pyquagga.blocks._criterion import loss_and_count
 from pyquagga.connector import Connector
@@ -49,10 +50,10 @@ class SoftmaxCeBlock(Block):
         self.true_labels = self._constant(true_labels)
         self.true_labels._require("SoftmaxCeBlock: true_labels", *_dtypes.INTEGERS, *_dtypes.FLOATS)
         self._check_shapes()
-        # For each row: max(x), log Σ exp(x - max), m * CE, m. The probabilities are never stored.
-        self._rows = self._new_matrix((*self.x._sizes[:-1], 4), self.x.dtype)
-        self._losses_and_weights = self._rows[..., 2:]
-        self._losses, self._weights = self._rows[..., 2:3], self._rows[..., 3:]
+        # The backward pass makes the probabilities again from these, so they are never stored.
+        self._rows = self._new_matrix((*self.x._sizes[:-1], len(RowField)), self.x.dtype)
+        self._losses_and_weights = self._rows[..., RowField.LOSS : RowField.WEIGHT + 1]
+        self._losses, self._weights = self._losses_and_weights[..., :1], self._losses_and_weights[..., 1:]
         self._total_weight = self._new_matrix((1,), self.x.dtype)
         steps = self.x._sizes[:-2] if reduction == "batchmean" else ()
         self._totals = self._new_matrix((*steps, 1, 2), self.x.dtype)

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga import _dtypes
+from pyquagga._array.comparing import tolerances
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.testing._comparing import worst_place
 
 Cases = Mapping[str, Sequence[Any]]
 Check = Callable[[list[Any], list[NDArray[Any]]], object]
-
-_RTOL = 1e-5
-_ATOL = {"float32": 1e-5, "float64": 1e-8}
 
 
 def make_tester(
@@ -39,7 +38,8 @@ def make_tester(
 
     Args:
         expected: Gives the result, or a tuple of them, for the inputs or for the name of a good case.
-        good: Cases whose results must have that dtype and shape, and those values as `allclose` sees it.
+        good: Cases whose results must have that dtype and shape, and those values as `allclose` sees it,
+            except that NaN matches NaN.
         bad_build: Cases for which `op` must raise.
         bad_runtime: Cases for which it must not, but the block's fprop must.
         checks: Further tests of each good case. ``check(inputs, outputs)`` gets arrays, and must be true.
@@ -129,8 +129,8 @@ def _compare(name: str, actual: NDArray[Any], wanted: NDArray[Any]) -> None:
             raise AssertionError(
                 f"{name} has {aspect} {getattr(actual, aspect)}, not {getattr(wanted, aspect)}"
             )
-    if actual.dtype.name in _ATOL:
-        differs = ~np.isclose(actual, wanted, _RTOL, _ATOL[actual.dtype.name], equal_nan=True)
+    if actual.dtype.kind == "f":
+        differs = ~np.isclose(actual, wanted, *tolerances(_dtypes.name_of(actual.dtype)), equal_nan=True)
     else:
         differs = actual != wanted
     if (place := worst_place(differs)) is not None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pyquagga.backends._arguments import RowField
 from pyquagga.backends.cpu.elementwise import blend, weigh
 from pyquagga.backends.cpu.indexing import check_indexes
 from pyquagga.backends.cpu.memory import Array, temporary
@@ -36,7 +37,7 @@ def softmax_backward(stream: HostStream, dx: Array, y: Array, dy: Array, in_logs
 
 
 def softmax_ce_forward(stream: HostStream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:
-    """Fill the last axis of `rows` with: max(x), log Σ exp(x - max), mask * cross-entropy, mask."""
+    """Fill the last axis of `rows` as `RowField` says."""
     if not x.size:
         return
     peak = x.max(-1, keepdims=True)
@@ -47,7 +48,9 @@ def softmax_ce_forward(stream: HostStream, rows: Array, x: Array, labels: Array,
     else:
         loss = log_sum - (np.take_along_axis(x, _classes(labels, mask, x.shape[-1]), -1) - peak)
     weight = np.ones_like(peak) if mask is None else mask.astype(x.dtype)
-    np.concatenate([peak, log_sum, np.where(weight != 0, weight * loss, 0), weight], -1, out=rows)
+    kept = _fields(rows)
+    kept[RowField.PEAK], kept[RowField.LOG_SUM] = peak, log_sum
+    kept[RowField.LOSS], kept[RowField.WEIGHT] = np.where(weight != 0, weight * loss, 0), weight
 
 
 def softmax_ce_backward(
@@ -63,7 +66,8 @@ def softmax_ce_backward(
     """``dx = scale / divisor * mask * (softmax(x) - labels) + beta * dx``, from the forward `rows`."""
     if not x.size:
         return
-    peak, log_sum, _, weight = np.split(rows, 4, -1)
+    kept = _fields(rows)
+    peak, log_sum, weight = kept[RowField.PEAK], kept[RowField.LOG_SUM], kept[RowField.WEIGHT]
     gradient = dx if beta == 0 else temporary(stream, "softmax", x.shape, x.dtype)
     np.exp(np.subtract(x, peak, out=gradient), out=gradient)
     factor = weight * scale if divisor is None else weight * scale / divisor
@@ -76,6 +80,11 @@ def softmax_ce_backward(
     gradient[weight[..., 0] == 0] = 0
     if beta != 0:
         blend(dx, gradient, 1.0, beta)
+
+
+def _fields(rows: Array) -> Array:
+    """A view in which each RowField indexes a column."""
+    return np.moveaxis(rows, -1, 0)[..., None]
 
 
 def _classes(labels: Array, mask: Array | None, count: int) -> Array:
