@@ -194,14 +194,29 @@ def batch_norm(folder):
 
 
 def normalised_vectors(folder):
-    """The steps of an epoch in batches of 8, with 0 to 7 examples left over."""
+    """For each network, the steps of an epoch in batches of 8, with 0 to 7 examples left over."""
 
-    class Normalised(pq.Network):
+    class Plain(pq.Network):
         x, label = pq.Vector(3), pq.Label(2)
-        loss = pq.SoftmaxCe(pq.Dense(pq.Apply(blocks.BatchNormBlock, None, None, x), 2), label)
+        normal = pq.Apply(blocks.BatchNormBlock, None, None, x)
+        loss = pq.SoftmaxCe(pq.Dense(normal, 2), label)
+
+    class FlatteningNorm(blocks.CompositeBlock):
+        def __init__(self, image, **running):
+            flat = blocks.ReshapeBlock(image, (-1, 3)).output
+            normal = blocks.BatchNormBlock(None, None, flat, **running).output
+            self.output = blocks.ReshapeBlock(normal, (-1, 1, 3)).output
+
+    class Nested(Plain):
+        image = pq.Apply(blocks.ReshapeBlock, Plain.x, (-1, 1, 3))
+        mean, variance = pq.Parameter(3, init=0, frozen=True), pq.Parameter(3, init=1, frozen=True)
+        normal = pq.Flatten(pq.Apply(FlatteningNorm, image, running_mean=mean, running_var=variance))
 
     x = np.random.default_rng(0).standard_normal((23, 3))
-    return [Normalised().fit((x[:n], x[:n, 0] > 0), batch=8, verbose=False).step for n in range(16, 24)]
+    return [
+        [kind().fit((x[:n], x[:n, 0] > 0), batch=8, verbose=False).step for n in range(16, 24)]
+        for kind in (Plain, Nested)
+    ]
 
 
 def saver(folder):

@@ -42,6 +42,7 @@ class Block(Stateful):
     _forgets_output: ClassVar[bool]
 
     _generators: Sequence[Generator] = ()
+    _fewest_rows = 1  # that a batch must have for it to train
     _arguments: Sequence[Any]  # The inputs by position, in a block that GradientBlock can differentiate.
 
     def __init__(self, like: Input, device_id: SupportsIndex | None) -> None:

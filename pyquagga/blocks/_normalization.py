@@ -87,6 +87,7 @@ class BatchNormBlock(_Standardizing, Modes):
             raise self._error("running_mean and running_var must be two matrices, not one")
         self._layer = self._normalizer("batch", self.x._capacities[1], eps)
         self._over = Tracked("batch")  # in the latest fprop
+        self._fewest_rows = 2 if math.prod(self.x.shape[2:]) == 1 else 1  # A variance needs two values.
         self.set_training_mode()
 
     def fprop(self) -> None:

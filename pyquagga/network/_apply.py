@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from pyquagga.blocks import BatchNormBlock, SequencerBlock, SequentialHorizontalStackBlock
+from pyquagga.blocks._block import Block
 from pyquagga.blocks._order import with_inner_blocks
 from pyquagga.blocks._over_steps import ReadsSteps
 from pyquagga.blocks._stacked_list import Stack, can_stack
@@ -108,6 +109,9 @@ class Apply(Field):
             block = self._block_class(*args, **kwargs | self._statistics(builder, args, kwargs))
         _check_batch_norms(block, by_step=bool(steps and self._stepwise))
         builder.add(block)
+        builder.node._fewest_rows = max(
+            each._fewest_rows if isinstance(each, Block) else 1 for each in with_inner_blocks(block)
+        )
         value = Value(block) if is_loss else self._result(builder, getattr(block, self._output, None), steps)
         if steps and (value.timeline is None or (reverse and self._states)):
             self._require_mask(builder)

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyquagga.blocks import BatchNormBlock
 from pyquagga.network._apply import Apply
 from pyquagga.network._node import Node
 from pyquagga.network._passes import Metrics
@@ -28,14 +27,12 @@ def require_metric(monitor: str, metrics: list[str]) -> None:
 
 
 def fewest_rows(nodes: Iterable[Node], ranks: int) -> int:
-    """That a batch should have. A block may take statistics over it, which the other fields never do."""
-    fewest = 1
-    for node in nodes:
-        if isinstance(node._field, Apply):
-            # With one value a channel in each example, every rank's share needs two for a variance.
-            by_rank = node._field._block_class is BatchNormBlock and math.prod(node._shape[1:]) == 1
-            fewest = max(fewest, 2 * ranks if by_rank else 2)
-    return fewest
+    """That a batch should have, so that every rank's share has what the blocks need.
+
+    A hand-written block may take statistics over the batch without saying so, and gets two in all.
+    """
+    needs = [node._fewest_rows for node in nodes if isinstance(node._field, Apply)]
+    return max((need * ranks if need > 1 else 2 for need in needs), default=1)
 
 
 @dataclass

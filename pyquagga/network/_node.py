@@ -109,6 +109,7 @@ class Node:
         self._place: str = f"{part._home}.{local_name}" if part else local_name
         self._home: str = self._place
         self._is_frozen: bool = part is not None and part._is_frozen
+        self._fewest_rows = 1  # that its blocks need in a batch
         self._inner: Scope | None = None  # a Part's
         self._stands_for: Node | None = None  # If it only passes on another's value.
 

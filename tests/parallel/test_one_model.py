@@ -111,7 +111,7 @@ def test_batch_norm_keeps_the_running_mean_of_the_joined_batches(job, alone):
 
 def test_fit_leaves_no_rank_a_single_vector_to_normalise(tmp_path):
     found = launching.results(3, "cpu", tmp_path, "normalised_vectors")
-    assert found["normalised_vectors"] == [[2, 2, 2, 2, 2, 2, 3, 3]] * 3
+    assert found["normalised_vectors"] == [[[2, 2, 2, 2, 2, 2, 3, 3]] * 2] * 3
 
 
 def test_only_rank_0_prints_and_saves(job):
