@@ -60,7 +60,9 @@ class Speller(CompositeBlock):
         lstm = LstmBlock(p["W_out"], p["R_out"], p["b_out"], None, x, None, prev_c, prev_h)
         self.c, self.h = lstm.c, lstm.h
         self.scores = DotBlock(p["V"], None, lstm.h).output
-        self.letter = ScheduledSamplingBlock(self.scores, true_letter, truthfulness).output
+        self.letter = ScheduledSamplingBlock(
+            self.scores, true_letter, truthfulness, guess_in_testing=True
+        ).output
 
 
 def train(words: list[str], steps: int) -> None:
@@ -91,7 +93,7 @@ def train(words: list[str], steps: int) -> None:
     loop, rate = RunLoop(), CosineValuePolicy(0.02, steps)
     accuracy = ValidAccuracyTracker(loss, log)
     accuracy.add_observer(MaxIterCriterion(loop, 1))
-    validator = Validator(model, steps)  # Only at the end, when the decoder is no longer told anything.
+    validator = Validator(model, steps)
     validator.add_fprop_observer(accuracy)
     validator.add_observer(accuracy)
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any, SupportsIndex
 
 from pyquagga import _dtypes, _tracing
-from pyquagga.blocks._block import Block, Input
+from pyquagga.blocks._block import Block, Input, Modes
 from pyquagga.matrix._access import number
 
 
-class ScheduledSamplingBlock(Block):
+class ScheduledSamplingBlock(Block, Modes):
     """Outputs `true_labels` with the probability ``schedule.value``, and otherwise the argmax of `probs`.
 
-    Each fprop tosses one coin for the whole batch; under SequencerBlock, one for each step.
+    Each fprop tosses one coin for the whole batch; under SequencerBlock, one for each step. The mode
+    changes nothing, as in Quagga, unless `guess_in_testing`: testing then always outputs the argmax.
     """
 
     capturable = True
@@ -25,6 +26,8 @@ class ScheduledSamplingBlock(Block):
         schedule: Any,
         seed: SupportsIndex = 42,
         device_id: SupportsIndex | None = None,
+        *,
+        guess_in_testing: bool = False,
     ) -> None:
         super().__init__(probs, device_id)
         if not hasattr(schedule, "value"):
@@ -37,14 +40,19 @@ class ScheduledSamplingBlock(Block):
         self.generator = self._new_generator(seed)
         self._coins = self._new_matrix((*self.probs._sizes[:-2], 1, 1), "float")
         self._chance, self._chance_there = self._new_matrix((1,), "float"), 0.0
+        self._guesses_in_testing = guess_in_testing
+        self.set_training_mode()
 
     def fprop(self) -> None:
         self._check_shapes()
-        _tracing.prelude(self._read_schedule)
-        self._coins._draw(self.context, self.generator, "uniform")
-        self._coins._apply(self.context, "less", self._coins, self._chance)
+        tosses = not self._guesses_in_testing or self.training_mode
+        if tosses:
+            _tracing.prelude(self._read_schedule)
+            self._coins._draw(self.context, self.generator, "uniform")
+            self._coins._apply(self.context, "less", self._coins, self._chance)
         self.probs.argmax(self.context, self.output, -1)
-        self.output.assign_masked_addition(self.context, self._coins, self.true_labels, self.output)
+        if tosses:
+            self.output.assign_masked_addition(self.context, self._coins, self.true_labels, self.output)
         self.output.fprop()
 
     def bprop(self) -> None:

@@ -52,15 +52,15 @@ def test_impossible_noise_is_refused(backend, mean, std):
         GaussianNoiseBlock(mean, std, constant([[0]]))
 
 
-def sampler(schedule, form="step", T=6):
+def sampler(schedule, form="step", T=6, **options):
     """A model whose truth is 1 and whose prediction is 0, and a function that tosses its coins."""
     probs, labels = constant([[0.9, 0.1]] * 3), constant([[1]] * 3, "int")
     if form == "step":
-        block = ScheduledSamplingBlock(probs, labels, schedule, 7)
+        block = ScheduledSamplingBlock(probs, labels, schedule, 7, **options)
     else:
         kind = ScheduledSamplingBlock if form == "whole" else subclass(ScheduledSamplingBlock)
         sequences = [List([probs] * T), List([labels] * T)]
-        block = SequencerBlock(kind, [], sequences, ["output"], schedule=schedule, seed=7)
+        block = SequencerBlock(kind, [], sequences, ["output"], schedule=schedule, seed=7, **options)
     model = Model([block])
 
     def toss(times):
@@ -80,6 +80,27 @@ def test_the_coin_follows_a_changing_schedule_under_replay(backend, form):
     coins = toss(300 if form == "step" else 50)
     assert abs(coins.mean() - 0.25) < 0.1  # four standard errors
     assert form == "step" or np.any(coins != coins[:, :1])
+
+
+@pytest.mark.parametrize("form", ["step", "whole", "unrolled"])
+@pytest.mark.parametrize(("options", "in_testing"), [({}, 1), ({"guess_in_testing": True}, 0)])
+def test_testing_sees_the_labels_unless_told_to_guess(backend, form, options, in_testing):
+    model, toss = sampler(FixedValuePolicy(1), form, **options)
+    for _ in range(2):
+        assert np.all(toss(3) == 1)
+        model.set_testing_mode()
+        assert np.all(toss(3) == in_testing)
+        model.set_training_mode()
+
+
+def test_guessing_in_testing_leaves_the_coins_of_training_alone(backend):
+    (model, toss), (_, toss_unbroken) = (
+        sampler(FixedValuePolicy(0.5), guess_in_testing=True) for _ in range(2)
+    )
+    model.set_testing_mode()
+    toss(3)
+    model.set_training_mode()
+    assert_same(toss(20), toss_unbroken(20))
 
 
 def test_a_schedule_that_changes_at_every_pass_needs_one_recording(backend):
