@@ -64,6 +64,13 @@ def test_a_rank_that_leaves_early_is_named():
     assert "rank 0 is asking whether to stop while rank 1 is exiting" in job.stderr
 
 
+def test_after_rank_is_called_an_exit_before_training_ends_the_job():
+    job = run("parallel.rank() and sys.exit('no data here'); fit()")
+    assert job.returncode != 0
+    assert "no data here" in job.stderr
+    assert "rank 0 is starting a run while rank 1 is exiting" in job.stderr
+
+
 def test_mistakes_raise_on_every_rank(tmp_path):
     first, second = launching.results(2, "cpu", tmp_path, "refusals")["refusals"]
     assert first == second
