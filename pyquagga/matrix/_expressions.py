@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -164,8 +164,13 @@ class Expressions(Transfer):
         """A contiguous matrix that shares nothing with this one, not even its sizes."""
         return self.astype(self.dtype)
 
+    __copy__ = copy
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Matrix:
         return self.copy()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Matrix cannot be pickled; use to_host(), or the state_dict() of its owner")
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -148,8 +147,9 @@ class View:
             raise
 
     def _with(self, **changes: Any) -> Self:
-        view = copy.copy(self)
-        vars(view).update(changes, _copies={}, _borrowed=None)
+        view = object.__new__(type(self))
+        vars(view).update(vars(self), _copies={}, _borrowed=None)
+        vars(view).update(changes)
         return view
 
     def _with_axes(self, axes: Iterable[tuple[ShapeElement, Live]], **changes: Any) -> Self:

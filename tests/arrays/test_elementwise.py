@@ -4,6 +4,7 @@ import copy
 import ctypes
 import itertools
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -208,7 +209,7 @@ def test_assignment(backend, key, value):
         assert_like(connector, expected)
 
 
-@pytest.mark.parametrize("duplicate", [Matrix.copy, copy.deepcopy])
+@pytest.mark.parametrize("duplicate", [Matrix.copy, copy.copy, copy.deepcopy])
 def test_a_copy_shares_neither_memory_nor_sizes(backend, duplicate):
     m = matrix([[1, 2], [3, 4]])
     other = duplicate(m[:, ::-1])
@@ -216,6 +217,11 @@ def test_a_copy_shares_neither_memory_nor_sizes(backend, duplicate):
     assert_like(m, np.float32([[1, 2], [3, 4]]))
     m[...], m.nrows = 0, 1
     assert_like(other, np.float32([[9, 1], [4, 3]]))
+
+
+def test_pickling_a_matrix_says_what_to_do_instead(backend):
+    with pytest.raises(TypeError, match=r"a Matrix cannot be pickled; use to_host\(\)"):
+        pickle.dumps(matrix([[1]]))
 
 
 def test_matrices_stay_hashable_and_true_and_connectors_compare_by_identity(backend):
