@@ -34,6 +34,8 @@ class Connector:
     ):
         if not isinstance(f_matrix, Matrix):
             raise TypeError(f"a Connector wraps a Matrix, not {type(f_matrix).__name__}; see Matrix.from_npa")
+        if isinstance(bu_device_id, bool):  # False would be device 0, and so give it a gradient.
+            raise TypeError(f"a Connector takes a device id, or None for no gradient, not {bu_device_id}")
         self._matrix = f_matrix
         consumer = b_context if b_context is not None or isinstance(bu_device_id, Context) else bu_device_id
         self._gradient_device = None if consumer is None else self._device_id(consumer)

@@ -29,6 +29,9 @@ class Model(Stateful):
 
     def __init__(self, blocks: Iterable[Any], *, check_order: bool = True) -> None:
         self.blocks = self._inner_blocks = tuple(blocks)
+        for position, block in enumerate(self.blocks):
+            if type(block) in (list, tuple):  # Having no passes, it would be skipped with all that it holds.
+                raise TypeError(f"Model: position {position} holds a list, not a block; unpack it with *")
         if check_order:
             refuse_wrong_order(self.blocks)
         self._forward = _stretches(self.blocks, "fprop")

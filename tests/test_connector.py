@@ -5,7 +5,7 @@ from helpers import add_gradient, assert_same, constant, matrix, variable
 from pyquagga._replay import Replayer
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.matrix import SparseMatrix
+from pyquagga.matrix import Matrix, SparseMatrix
 from pyquagga.utils import List
 
 
@@ -185,3 +185,9 @@ def test_mistakes_are_named(backend):
         variable([[1]], "int")
     with pytest.raises(TypeError, match="wraps a Matrix, not ndarray"):
         Connector(np.ones((1, 1)))
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_flag_is_not_taken_for_a_device(backend, flag):
+    with pytest.raises(TypeError, match=f"takes a device id, or None for no gradient, not {flag}"):
+        Connector(Matrix.empty(1, 1), flag)

@@ -1,5 +1,6 @@
 """Models: order, modes, replay and saved state."""
 
+import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -307,3 +308,21 @@ def test_taking_the_address_of_an_unrelated_matrix_keeps_the_recordings(backend)
         getattr(Matrix.empty(1, 1), "npa" if backend == "cpu" else "data")
         model.fprop()
     assert block.passes == 1
+
+
+def test_a_list_among_the_blocks_is_not_skipped(backend):
+    block = NonlinearityBlock(variable([[1]]), "tanh")
+    with pytest.raises(TypeError, match="position 1 holds a list, not a block"):
+        Model([block, [NonlinearityBlock(block.output, "tanh")]])
+
+
+def test_a_deep_copy_that_would_lose_its_wiring_is_refused(backend):
+    block = NonlinearityBlock(variable([[1]]), "tanh")
+    for whole in (block, Model([block])):
+        with pytest.raises(TypeError, match="a NonlinearityBlock cannot be copied; build another"):
+            copy.deepcopy(whole)
+
+
+def test_a_block_in_place_of_its_output_is_named(backend):
+    with pytest.raises(TypeError, match=r"not NonlinearityBlock: pass the block's result, such as \.output"):
+        NonlinearityBlock(NonlinearityBlock(variable([[1]]), "tanh"), "tanh")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 from pyquagga import _dtypes, _settings
 from pyquagga._tracing import TrackedAttribute
@@ -54,6 +54,10 @@ class Block(Stateful):
         self._sources: list[Input] = []  # What it reads and writes, for a Model to check its order.
         self._results: list[Storage] = []
         announce(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> NoReturn:
+        """Copies of its matrices would no longer be views of one another, or share their sizes."""
+        raise TypeError(f"a {type(self).__name__} cannot be copied; build another, and use load_state_dict")
 
     def _state(self) -> State:
         return {f"draws.{i}": generator._draws for i, generator in enumerate(self._generators)}
@@ -129,6 +133,8 @@ class Block(Stateful):
             return Connector(x)
         if x is None or isinstance(x, List) or not hasattr(x, "bpropagable"):
             advice = "run a List through SequencerBlock, and wrap an array with Matrix.from_npa"
+            if isinstance(x, Stateful):
+                advice = "pass the block's result, such as .output"
             raise TypeError(f"{type(self).__name__} takes Connectors, not {type(x).__name__}: {advice}")
         return x
 

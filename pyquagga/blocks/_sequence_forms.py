@@ -119,7 +119,9 @@ class WholeSequence:
         self.blocks = [_StepOfBlock(self.block, plan, t) for t in range(plan.length.capacity)]
 
     def output(self, name: str) -> List:
-        return List._of_steps(getattr(self.block, name))
+        if isinstance(whole := getattr(self.block, name), Connector):
+            return List._of_steps(whole)
+        return List([getattr(step, name) for step in self.blocks], self._plan.length)
 
     def fprop(self) -> None:
         call_each([*self._stacks, self.block], "fprop")

@@ -55,6 +55,9 @@ class SequencerBlock(Block):
         **options: Any,
     ) -> None:
         params, prev_names = list(params), list(prev_names or ())
+        output_names = list(output_names or ())
+        for name in set(output_names) & {*dir(SequencerBlock), "blocks"}:
+            raise self._error(f"{name!r} is its own attribute; leave it out of output_names")
         paddings = [None] * len(prev_names) if paddings is None else list(paddings)
         self._sequences = [None if each is None else self._as_list(each) for each in sequences]
         first = self._sequences[0] if self._sequences else None
@@ -95,7 +98,6 @@ class SequencerBlock(Block):
             self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
         self.blocks = self._form.blocks
         self._inner_blocks = [*{id(b): b for b in (*parts, *more_parts, *self._form.members)}.values()]
-        output_names = list(output_names or ())
         for member in self._form.members:
             self._results += own_outputs(member, output_names)
         for state, name in zip(self._carried, prev_names, strict=False):

@@ -109,6 +109,8 @@ def _built(build: Callable[..., Any], inputs: _Inputs) -> tuple[list[Any], dict[
     if not variables:
         raise ValueError("a check of gradients needs at least one floating-point input")
     built = build(*connectors)
+    if isinstance(built, (Connector, Matrix, List)):
+        raise TypeError("build must return the block, or a list of blocks, not its output")
     return list(built) if isinstance(built, (list, tuple)) else [built], variables
 
 
@@ -135,6 +137,8 @@ class _Objective:
         outputs: list[tuple[Connector, NDArray[Any]]],
         loss: Any = None,
     ):
+        if loss is not None and not hasattr(loss, "calculate_loss"):
+            raise ValueError(f"y_grad is None only for a loss block, which {type(loss).__name__} is not")
         self._blocks, self._variables, self._outputs, self._loss = blocks, variables, outputs, loss
         self._context = Context.default()
         self._start = [(block, block.state_dict()) for block in blocks if isinstance(block, Stateful)]

@@ -258,3 +258,20 @@ def test_steps_with_sizes_of_their_own_shrink_together_or_are_refused(backend):
     xs[1].nrows = 2
     block.fprop()
     assert_same(block.output, np.ones((2, 2, 2)))
+
+
+def test_any_attribute_of_a_step_can_be_an_output(form):
+    kind = DotBlock if form == "whole" else subclass(DotBlock)
+    W, xs = variable([[2]]), List([variable([[t]]) for t in range(3)])
+    layer, inputs = (SequencerBlock(kind, [W, None], [xs], [name]) for name in ("output", "x"))
+    xs.length = 2
+    layer.fprop()
+    inputs.fprop()
+    assert_same(layer.output, [[[0]], [[2]]])
+    assert_same(inputs.x, [[[0]], [[1]]])
+
+
+def test_an_output_cannot_replace_the_sequencers_own_attribute(form):
+    kind = SoftmaxCeBlock if form == "whole" else subclass(SoftmaxCeBlock)
+    with pytest.raises(ValueError, match="'loss' is its own attribute; leave it out of output_names"):
+        SequencerBlock(kind, [], [[variable([[1, 2]])], [constant([[0]], "int")]], ["loss"])

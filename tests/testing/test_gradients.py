@@ -88,3 +88,11 @@ def test_mistakes_in_the_call_are_named(backend):
         check_backward(Product, [np.ones((1, 1), np.int32)], [[1]])
     with pytest.raises(ValueError, match=r"y_grad has shape \(1,\), but output has shape \(2, 2\)"):
         check_backward(Product, [np.eye(2), np.eye(2)], [1])
+
+
+def test_what_build_must_return_is_explained(backend):
+    x = np.ones((2, 2))
+    with pytest.raises(TypeError, match="build must return the block, or a list of blocks, not its output"):
+        check_backward(lambda x: blocks.SoftmaxBlock(x).output, [x], x)
+    with pytest.raises(ValueError, match="y_grad is None only for a loss block, which SoftmaxBlock is not"):
+        check_backward(blocks.SoftmaxBlock, [x], None)
