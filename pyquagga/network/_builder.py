@@ -126,7 +126,7 @@ class Builder:
     def setting(self, value: Any) -> Any:
         setting = self.node._scope.setting(value, self.width_of)
         if isinstance(setting, Unsaved):
-            raise ValueError(f"the option {setting.name} could not be saved; give it to load again")
+            raise ValueError(repr(setting))
         return setting
 
     def size(self, name: str, value: Any) -> int:

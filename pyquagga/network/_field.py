@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pyquagga.network._builder import Builder, Value
 
 REQUIRED: Any = object()
+_NO_VALUE = "an Option has no value in a class body; pass it to a field, or choose by subclassing"
 
 
 class Unsaved:
@@ -17,6 +18,9 @@ class Unsaved:
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def __repr__(self) -> str:
+        return f"the option {self.name} could not be saved; give it to load again"
 
 
 class FieldError(ValueError):
@@ -47,10 +51,15 @@ class Deferred(Declaration):
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
 
+    __hash__ = Declaration.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Declaration):
+            raise TypeError(_NO_VALUE)
+        return self is other
+
     def __bool__(self) -> bool:
-        raise TypeError(
-            "an Option has no value in a class body; pass it to a field, or choose by subclassing"
-        )
+        raise TypeError(_NO_VALUE)
 
 
 class Option(Deferred):

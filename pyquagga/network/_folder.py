@@ -73,7 +73,7 @@ def load(
         case _:
             raise checkpoint.damaged(CONFIG, "does not describe a network")
     saved |= {str(key): Unsaved(key) for key in unsaved}
-    known = {key: value for key, value in saved.items() if key in cls._defaults()}
+    known = {key: _from_plain(value) for key, value in saved.items() if key in cls._defaults()}
     try:
         network = cls._restored(known | dict(options), files[WEIGHTS], seed, device_id)
     except WeightsError as error:
@@ -94,13 +94,23 @@ def load(
 
 
 def _plain(value: Any) -> Any:
-    """As JSON holds it, or TypeError."""
+    """As JSON holds it, or TypeError. JSON has no tuples, so one becomes ``{"tuple": [...]}``."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, (list, tuple)):
-        return [_plain(each) for each in value]
+        items = [_plain(each) for each in value]
+        return items if isinstance(value, list) else {"tuple": items}
     if value is None or isinstance(value, (int, str)) or (isinstance(value, float) and np.isfinite(value)):
         return value
     raise TypeError
+
+
+def _from_plain(value: Any) -> Any:
+    match value:
+        case {"tuple": list(items)}:
+            return tuple(map(_from_plain, items))
+        case list():
+            return list(map(_from_plain, value))
+    return value
 
 
 def _refuse_other_model(checkpoint: Checkpoint) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pyquagga.connector import Connector
-from pyquagga.network._field import Declaration, Deferred, Derived, Field, Option, Width
+from pyquagga.network._field import Declaration, Deferred, Derived, Field, Option, Unsaved, Width
 from pyquagga.network._schema import Schema
 
 if TYPE_CHECKING:
@@ -30,10 +30,15 @@ class Scope:
         """What reading a member from an instance gives."""
         if isinstance(member, Field):
             return self.node(member)
-        return self.setting(member, lambda field: self.node(field).width)
+        value = self.setting(member, lambda field: self.node(field).width)
+        if isinstance(value, Unsaved):
+            raise AttributeError(repr(value))
+        return value
 
     def setting(self, value: Any, width_of: Callable[[Field], int], within: tuple[str, ...] = ()) -> Any:
         """What `value` comes to. A name means its latest override, except `within` that override."""
+        if type(value) in (list, tuple) and any(isinstance(each, Deferred) for each in value):
+            return type(value)(self.setting(each, width_of, within) for each in value)
         if not isinstance(value, Deferred):
             return value
         _, name = self.schema._origins.get(value, (None, ""))

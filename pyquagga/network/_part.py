@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyquagga.network._builder import Builder, Value
-from pyquagga.network._field import Declaration, Deferred, Field
+from pyquagga.network._field import Declaration, Deferred, Field, Width
 from pyquagga.network._node import Scope
 from pyquagga.network._schema import Schema, Source
 
@@ -47,6 +47,8 @@ class Part(Schema, Field):
     def _bound(self, member: Declaration) -> Any:
         if isinstance(member, Field):
             return _Member(self, next(name for name, each in self._members.items() if each is member), member)
+        if member is self._members.get("width"):  # From outside, that name means the width of any field.
+            return Width(self)
         raise AttributeError(f"the options of a {type(self).__name__} are known only inside it")
 
     def _bindings(self) -> dict[str, Field]:

@@ -14,6 +14,7 @@ from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._storage import NO_COPIES
 from pyquagga.network._builder import Init, seed_of
+from pyquagga.utils import initializers
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -73,10 +74,15 @@ class Store:
     def _initial_values(self, name: str, shape: tuple[int, ...], init: Init) -> NDArray[Any]:
         # Each has a stream of its own, so that adding a field changes no other.
         rng = np.random.default_rng(seed_of(self._seed, name))
+        if type(init).__module__ == initializers.__name__:
+            raise TypeError(
+                "init takes a number, an array or a function of (rng, shape); "
+                "call an initializer for its array"
+            )
         values = np.asarray(init(rng, shape) if callable(init) else init)
         if values.shape not in ((), shape) or values.dtype.kind not in "fiu":
             raise ValueError(f"init must give a number or an array of shape {shape}, not {values.shape}")
-        if not np.isfinite(values).all():
+        if not _is_finite_as(values, self._dtype):
             raise ValueError("init must give finite numbers")
         return np.broadcast_to(values, shape)
 

@@ -9,6 +9,7 @@ from helpers import assert_close, assert_same
 
 import pyquagga as pq
 from pyquagga import blocks
+from pyquagga.utils.initializers import Xavier
 
 WORDS = [[1, 2, 3], [], [4]]
 
@@ -326,6 +327,8 @@ def test_mistakes_that_the_definition_shows(name, field, message):
         (pq.Dense(T.hidden, 3, "gelu"), "activation must be one of"),
         (pq.Dense(T.hidden, 3, init=np.zeros((3, 8))), "an array of shape (8, 3), not (3, 8)"),
         (pq.Dense(T.hidden, 3, init=np.nan), "init must give finite numbers"),
+        (pq.Dense(T.hidden, 3, init=1e50), "init must give finite numbers"),
+        (pq.Dense(T.hidden, 3, init=Xavier(8, 3)), "a function of (rng, shape); call an initializer"),
         (pq.Dense(T.hidden, 9, tied=T.embedded), "it needs embedded.W of shape (9, 8), but that has shape"),
         (pq.Dense(T.hidden, 3, tied=T.hidden), "it needs hidden.W of shape (8, 3), but that does not exist"),
         (pq.Dense(T.hidden, 3, tied=T.scores, frozen=True), "it is frozen, but tied to scores.W"),
@@ -385,3 +388,32 @@ def test_mistakes_of_a_whole_class_or_inside_a_part():
     ]:
         with pytest.raises(ValueError, match=re.escape(message)):
             wrong()
+
+
+@pytest.mark.parametrize("setting", [Tagger.size, Tagger.double, Tagger.hidden.width])
+def test_comparing_an_option_cannot_decide_an_if(setting):
+    for compare in (lambda: setting == 4, lambda: setting != 4, lambda: setting in ("gru", "lstm")):
+        with pytest.raises(TypeError, match="an Option has no value in a class body"):
+            compare()
+
+
+def test_options_and_widths_may_stand_in_tuples_and_lists():
+    class Blend(pq.Network):
+        share = pq.Option()
+        x = pq.Vector(2)
+        square = pq.Apply(blocks.ReshapeBlock, x, (-1, x.width, 1))
+        output = pq.Apply(blocks.AddBlock, square, square, weights=[share, 2 * share])
+
+    assert Blend(share=2).predict(x=[[1, 2]]).tolist() == [[[6], [12]]]
+
+
+def test_a_part_with_an_option_named_width_still_shows_its_own():
+    class Doubling(pq.Part):
+        x, width = pq.Input(), pq.Option()
+        output = pq.Dense(x, 2 * width)
+
+    class Deep(Tagger):
+        part = Doubling(Tagger.hidden, width=3)
+        after = pq.Dense(part, part.width)
+
+    assert Deep().after.width == Deep().part.width == 6

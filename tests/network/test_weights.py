@@ -168,3 +168,15 @@ def test_word_vectors_replace_the_rows_of_the_words_that_they_have(backend, tmp_
 def test_copying_or_pickling_a_network_says_what_to_do_instead(duplicate):
     with pytest.raises(TypeError, match="a Tagger cannot be copied or pickled; use save and load"):
         duplicate(Tagger())
+
+
+def test_an_option_comes_back_as_it_was_given_or_not_at_all(tmp_path):
+    class Noted(Tagger):
+        note = pq.Option(None)
+
+    for note in [(2, 3), [(1, "a"), [2.5, None]], ()]:
+        Noted(note=note).save(tmp_path)
+        assert Noted.load(tmp_path).note == note
+    Noted(note=len).save(tmp_path)
+    with pytest.raises(AttributeError, match="the option note could not be saved"):
+        _ = Noted.load(tmp_path).note
