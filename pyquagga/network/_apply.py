@@ -14,6 +14,7 @@ from pyquagga.blocks._over_steps import ReadsSteps
 from pyquagga.blocks._stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._random import watching_generators
 from pyquagga.network._builder import Builder, Init, Value, uniform
 from pyquagga.network._field import Deferred, Field, Mask
 from pyquagga.utils import List
@@ -101,12 +102,15 @@ class Apply(Field):
         steps = builder.value(sequences[0]) if sequences else None
         args, kwargs = self._arguments(builder, steps)
         is_loss, reverse = hasattr(self._block_class, "calculate_loss"), bool(builder.setting(self._reverse))
-        if steps and self._stepwise:
-            block = self._sequencer(builder, args, kwargs, [] if is_loss else [self._output], reverse)
-        elif self._states or reverse:
-            raise ValueError("states and reverse need a sequence to run over, step by step")
-        else:
-            block = self._block_class(*args, **kwargs | self._statistics(builder, args, kwargs))
+        with watching_generators() as generators:
+            if steps and self._stepwise:
+                block = self._sequencer(builder, args, kwargs, [] if is_loss else [self._output], reverse)
+            elif self._states or reverse:
+                raise ValueError("states and reverse need a sequence to run over, step by step")
+            else:
+                block = self._block_class(*args, **kwargs | self._statistics(builder, args, kwargs))
+        for generator in generators:  # Otherwise every fit, under any seed, would draw the same numbers.
+            generator._branch(builder.seed())
         _check_batch_norms(block, by_step=bool(steps and self._stepwise))
         builder.add(block)
         builder.node._fewest_rows = max(

@@ -18,6 +18,8 @@ from pyquagga.network._schema import suggestion
 
 Indexes = NDArray[np.intp]
 
+_SLACK_OF_A_SUM = 0.05  # Probabilities may have been rounded to two places.
+
 
 class Form(NamedTuple):
     shape: tuple[int, ...]  # of an example, or of a step of one
@@ -44,6 +46,8 @@ class Inputs:
     def __init__(self, dtype: str) -> None:
         self._largest = float(np.finfo(_dtypes.NUMPY[dtype]).max)
         self.forms: dict[str, Form] = {}
+        self.chances: set[str] = set()  # targets that must lie in [0, 1]
+        self.distributions: set[str] = set()  # those whose rows must also add up to 1
         self._timelines: dict[str, str] = {}
 
     def timeline(self, name: str) -> str:
@@ -77,6 +81,18 @@ class Inputs:
             _check(name, column, self.forms[name], self._largest)
         self._check_lengths(examples)
         return examples
+
+    def check_targets(self, examples: Examples) -> None:
+        """Against anything but probabilities a cross-entropy has no minimum, or not that gradient."""
+        for name, column in examples.columns.items():
+            rows, subject = column.rows, f"as a target, {name}"
+            if name in self.chances:
+                _refuse_any(subject, "numbers from 0 to 1", column, rows, (rows < 0) | (rows > 1))
+            if name in self.distributions:
+                sums = rows.sum(1, keepdims=True, dtype=np.float64)
+                _refuse_any(
+                    subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SLACK_OF_A_SUM
+                )
 
     def batch(self, examples: Examples, chosen: Indexes, most: int | None = None) -> Batch:
         batch = Batch({})
@@ -116,6 +132,15 @@ class Inputs:
                 first, lengths = firsts.setdefault(self.timeline(name), (name, column.lengths))
                 for i in np.flatnonzero(lengths != column.lengths)[:1]:
                     raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
+
+
+def either(data: Any, inputs: Mapping[str, Any]) -> Any:
+    """The data of a call that takes it whole, or as keywords."""
+    if data is not None and inputs:
+        raise TypeError(
+            f"data comes as one argument or by input name, so {min(inputs)!r} has no place beside it"
+        )
+    return inputs if data is None else data
 
 
 def _listed(name: str, values: Any) -> Any:
@@ -182,6 +207,10 @@ def _check(name: str, column: Column, form: Form, largest: float) -> None:
         wrong, wanted = (rows < 0) | (rows >= form.classes), f"ids in 0..{form.classes - 1}"
         if rows.dtype.kind == "f":
             wrong |= rows != np.floor(rows)
+    _refuse_any(name, wanted, column, rows, wrong)
+
+
+def _refuse_any(name: str, wanted: str, column: Column, rows: NDArray[Any], wrong: NDArray[np.bool_]) -> None:
     if wrong.any():
         row = int(wrong.any(1).argmax())
         example = row if column.lengths is None else np.searchsorted(np.cumsum(column.lengths), row, "right")

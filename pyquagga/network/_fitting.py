@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 import sys
@@ -19,6 +20,19 @@ def require_positive(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a number above 0, not {value!r}")
     return float(value)
+
+
+def require_rate(lr: Any) -> Any:
+    if not hasattr(lr, "value"):
+        return require_positive("lr", lr)
+    try:
+        inspect.signature(lr.notify).bind()
+    except (AttributeError, TypeError):
+        raise TypeError(
+            f"lr must be a number, or a policy whose notify takes no argument, not a {type(lr).__name__}; "
+            "to steer it by a loss, use build() and a loop of your own"
+        ) from None
+    return lr
 
 
 def require_metric(monitor: str, metrics: list[str]) -> None:

@@ -51,6 +51,14 @@ class Loss(Field):
             raise ValueError(f"{names[0]} has a width of {scores.width}, but {names[1]} has {targets.width}")
         return scores.output, targets.output, builder.graph.mask_of(scores)
 
+    def _expect_chances(self, builder: Builder, *, adding_up: bool) -> None:
+        """Have the targets checked, if they are numbers that come straight from the data."""
+        name, inputs = builder.node_of(self._inputs[1])._source.name, builder.graph.network._inputs
+        if name in inputs.forms and inputs.forms[name].classes is None:
+            inputs.chances.add(name)
+            if adding_up:
+                inputs.distributions.add(name)
+
 
 def classifies(field: Field) -> bool:
     return isinstance(field, Loss) and field._classifies
@@ -61,6 +69,7 @@ class SoftmaxCe(Loss):
 
     def _build(self, builder: Builder) -> Value:
         operands = self._operands(builder, classes=True)
+        self._expect_chances(builder, adding_up=True)
         return Value(builder.add(blocks.SoftmaxCeBlock(*operands, builder.device_id, reduction="mean")))
 
     def _build_prediction(self, builder: Builder) -> Value:
@@ -83,6 +92,7 @@ class SigmoidCe(Loss):
         if (classes := builder.value(self._inputs[1]).classes) not in (None, 2):
             raise ValueError(f"its targets are 0 or 1, so {classes} ids need SoftmaxCe")
         operands = self._operands(builder, classes=False)
+        self._expect_chances(builder, adding_up=False)
         return Value(builder.add(blocks.SigmoidCeBlock(*operands, builder.device_id, reduction="mean")))
 
     def _build_prediction(self, builder: Builder) -> Value:

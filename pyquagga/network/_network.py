@@ -20,7 +20,7 @@ from pyquagga.network import _fitting, _folder
 from pyquagga.network._apply import Parameter
 from pyquagga.network._batches import ShuffledBatches
 from pyquagga.network._builder import require_count, seed_of
-from pyquagga.network._data import Inputs
+from pyquagga.network._data import Inputs, either
 from pyquagga.network._field import Declaration, Field, FieldError
 from pyquagga.network._graph import Graph, Target
 from pyquagga.network._inputs import Data
@@ -102,7 +102,7 @@ class Network(Schema):
         )
         recipe = Recipe(
             steps=math.ceil(_fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
-            rate=lr if hasattr(lr, "value") else _fitting.require_positive("lr", lr),
+            rate=_fitting.require_rate(lr),
             validation_period=batches.steps_per_epoch,
             seed=seed,
             patience=None if patience is None else require_count("patience", patience),
@@ -128,7 +128,7 @@ class Network(Schema):
     def evaluate(self, data: Any = None, /, **inputs: Any) -> Metrics:
         """The `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`."""
         results: list[Metrics] = []
-        self._evaluation.queue(self._examples(inputs if data is None else data, "the data"), results.append)
+        self._evaluation.queue(self._examples(either(data, inputs), "the data"), results.append)
         self._context.synchronize()
         return results[0]
 
@@ -256,6 +256,7 @@ class Network(Schema):
         needs = self._evaluation.needs
         try:
             examples = self._inputs.examples(data, needs)
+            self._inputs.check_targets(examples)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
         if not examples.count:

@@ -40,6 +40,8 @@ class Pass:
         self._graphs: dict[int, Graph] = {}  # by length
         smallest = Graph(network, targets, 1, 1)
         self.needs, self._values = list(smallest.inputs), smallest.results
+        if not self.needs:
+            raise _no_rows(targets[0])
 
     def run(self, examples: Examples, part: slice = _ALL) -> Iterator[tuple[Graph, Batch, Indexes]]:
         """Each batch once its forward pass is queued, with the examples that it has."""
@@ -77,7 +79,9 @@ class Pass:
 
         context = self._network._context
         for graph, batch, chosen in self.run(examples):
-            for result, value in zip(results, graph.results, strict=True):
+            for target, result, value in zip(self._targets, results, graph.results, strict=True):
+                if value.output.shape[value.timeline is not None] != len(chosen):
+                    raise _no_rows(target)
                 context.add_callback(deal, result, value, value.output.to_host(context), batch, chosen)
         context.synchronize()
         return [
@@ -87,6 +91,10 @@ class Pass:
 
     def _mask(self, batch: Batch, value: Value) -> NDArray[np.bool_]:
         return batch.masks[self._network._inputs.timeline(value.timeline or "")]
+
+
+def _no_rows(target: Target) -> ValueError:
+    return ValueError(f"{target[0].name} does not have a row for each example; build() shows any value whole")
 
 
 def _stacked(rows: list[Any], value: Value) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyquagga.network._data import either
 from pyquagga.network._graph import Graph
 
 
@@ -26,7 +27,8 @@ class Wiring:
     def feed(self, data: Any = None, /, **inputs: Any) -> None:
         """Pad and upload one batch."""
         graph, forms = self._graph, self._graph.network._inputs
-        examples = forms.examples(inputs if data is None else data, graph.inputs)
+        examples = forms.examples(either(data, inputs), graph.inputs)
+        forms.check_targets(examples)
         if not 0 < examples.count <= graph.rows or examples.lengths.max() > graph.length:
             raise ValueError(
                 f"there is room for 1 to {graph.rows} examples of up to {graph.length} steps, "

@@ -1,5 +1,6 @@
 """fit, and loops of one's own."""
 
+import logging
 import re
 
 import numpy as np
@@ -8,7 +9,7 @@ from helpers import assert_close, assert_same, gradient_of
 
 import pyquagga as pq
 from pyquagga import _tracing, blocks
-from pyquagga.learning.policies import FixedValuePolicy
+from pyquagga.learning.policies import ConditionalValuePolicy, FixedValuePolicy
 from pyquagga.learning.steps import SgdStep
 
 
@@ -235,3 +236,56 @@ def test_a_loop_of_ones_own_has_the_losses_inside_parts(backend):
     wiring.model.fprop()
     wiring.model.bprop()
     assert_same(gradient_of(wiring.parameters[0]), [[-4]])
+
+
+def test_a_random_block_under_apply_follows_the_seed_and_the_steps_taken(backend):
+    class Noisy(Line):
+        dropped = pq.Apply(blocks.DropoutBlock, 0.5, Line.x)
+
+    def mask(network):
+        wiring = network.build(batch=64)
+        wiring.feed(x=np.ones(64), y=np.ones(64))
+        wiring.model.fprop()
+        return wiring["dropped"].to_host().tobytes()
+
+    trained = Noisy()
+    fit_line(trained)
+    assert mask(Noisy()) == mask(Noisy())
+    assert len({mask(Noisy()), mask(Noisy(seed=1)), mask(trained)}) == 3
+
+
+def test_a_policy_that_needs_a_loss_is_refused_before_any_step():
+    line = Line()
+    with pytest.raises(TypeError, match="lr must be a number, or a policy whose notify takes no argument"):
+        fit_line(line, lr=ConditionalValuePolicy(0.1, lambda rate: rate / 2, "lr", logging.getLogger()))
+    assert slope(line) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad", "message"),
+    [
+        (pq.SigmoidCe, [1, 1], [-1, 1], "numbers from 0 to 1, but example 1 has -1"),
+        (pq.SigmoidCe, [0, 0.5], [0, 255], "numbers from 0 to 1, but example 1 has 255"),
+        (pq.SoftmaxCe, [0, 1], [2, -1], "numbers from 0 to 1, but example 1 has 2"),
+        (pq.SoftmaxCe, [0.33, 0.66], [1, 1], "probabilities with a sum of 1, but example 1 has 2"),
+    ],
+)
+@pytest.mark.parametrize("steps", [False, True])
+def test_targets_that_are_no_probabilities_are_refused(kind, good, bad, message, steps):
+    class Autoencoder(pq.Network):
+        x = (pq.Vectors if steps else pq.Vector)(2)
+        loss = kind(pq.Dense(x, 2), x)
+
+    network, x = Autoencoder(), [[good] * 3, [good, bad]] if steps else [good, bad]
+    for call in (network.fit, network.evaluate, network.build(2, 3).feed):
+        with pytest.raises(ValueError, match=f"as a target, x takes {message}"):
+            call({"x": x})
+    assert network.evaluate(x=x[:1])["loss"] > 0
+    assert len(network.predict(x=x)) == 2
+
+
+def test_keywords_beside_the_data_are_not_ignored():
+    line = Line()
+    for call in (line.evaluate, line.build(1).feed):
+        with pytest.raises(TypeError, match="data comes as one argument or by input name, so 'batch' has no"):
+            call({"x": [1], "y": [1]}, batch=64)
