@@ -26,6 +26,7 @@ class Plan:
     block_class: Callable[..., Any]
     params: Sequence[Any]
     sequences: Sequence[List | None]
+    keyword_sequences: dict[str, List]
     prev_names: Sequence[str]
     paddings: Sequence[Input]
     reverse: bool
@@ -64,6 +65,8 @@ class Plan:
             return False
         if hasattr(self.block_class, "_axis_of_a_step") and self.options.get("axis", 0) not in range(-2, 2):
             return False  # A step lacks that axis, which the time axis must not stand in for.
+        if not all(can_stack(each.elements) for each in self.keyword_sequences.values()):
+            return False
         names = self.argument_names()
         fixed = [*zip(names, self.params, strict=False), *self.options.items()]
         if not all(self._serves_every_step(value) for name, value in fixed if name in per_step):
@@ -85,6 +88,11 @@ class Plan:
         return value is None or (is_one_step and getattr(self.block_class, "_broadcasts", False))
 
 
+def takes_by_step(block_class: Any, name: str) -> bool:
+    """Whether a List under that keyword is a sequence. A block of one's own may want the List itself."""
+    return name in getattr(block_class, "_per_step_arguments", ())
+
+
 def _is_constant(sequence: List | None) -> bool:
     """Whether every step has the same plain value, such as None for a mask."""
     if sequence is None:
@@ -102,14 +110,10 @@ class WholeSequence:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._stacks: list[Stack] = []
-        inputs: list[Any] = []
-        for sequence in plan.sequences:
-            if sequence is None or _is_constant(sequence):
-                inputs.append(None if sequence is None else sequence.elements[0])
-            else:
-                self._stacks.append(Stack(sequence, plan.length, plan.device_id))
-                inputs.append(self._stacks[-1].output)
-        more: dict[str, Any] = {"reverse": plan.reverse} if plan.prev_names else {}
+        inputs = [self._whole(sequence) for sequence in plan.sequences]
+        more = {name: self._whole(sequence) for name, sequence in plan.keyword_sequences.items()}
+        if plan.prev_names:
+            more["reverse"] = plan.reverse
         if getattr(plan.block_class, "_takes_steps", False):
             more["steps"] = plan.length
         if (axis := getattr(plan.block_class, "_axis_of_a_step", None)) is not None:
@@ -134,6 +138,12 @@ class WholeSequence:
 
     def result(self, name: str) -> Any:
         return getattr(self.block, name)
+
+    def _whole(self, sequence: List | None) -> Any:
+        if sequence is None or _is_constant(sequence):
+            return None if sequence is None else sequence.elements[0]
+        self._stacks.append(Stack(sequence, self._plan.length, self._plan.device_id))
+        return self._stacks[-1].output
 
 
 class _StepOfBlock:
@@ -189,7 +199,9 @@ class Unrolled:
                 prevs = [handover.output for handover in self._steps[t]]
             with watching_generators() as generators:
                 self.blocks[t] = plan.build(
-                    [None if s is None else s.elements[t] for s in plan.sequences], prevs
+                    [None if s is None else s.elements[t] for s in plan.sequences],
+                    prevs,
+                    **{name: s.elements[t] for name, s in plan.keyword_sequences.items()},
                 )
             for generator in generators:
                 generator._branch(t)

@@ -14,7 +14,7 @@ from pyquagga.blocks._carried_state import CarriedState
 from pyquagga.blocks._collecting import collecting
 from pyquagga.blocks._order import own_outputs
 from pyquagga.blocks._recurrence import RecurrentBlock
-from pyquagga.blocks._sequence_forms import Plan, Unrolled, WholeSequence
+from pyquagga.blocks._sequence_forms import Plan, Unrolled, WholeSequence, takes_by_step
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
@@ -29,6 +29,7 @@ class SequencerBlock(Block):
     The first sequence sets the length T; None stands for a sequence of Nones. `prevs` are the
     attributes `prev_names` of the step before, or `paddings` at the step that runs first, which
     under `reverse` is T - 1. Each of `output_names` becomes an attribute: a List in input order.
+    A built-in block's input may also be a List among `options`, as the mask of SseBlock must be.
 
     An integer among `paddings` stands for zeros of that width. Built-in cells need no paddings at all.
 
@@ -59,8 +60,14 @@ class SequencerBlock(Block):
         for name in set(output_names) & {*dir(SequencerBlock), "blocks"}:
             raise self._error(f"{name!r} is its own attribute; leave it out of output_names")
         paddings = [None] * len(prev_names) if paddings is None else list(paddings)
-        self._sequences = [None if each is None else self._as_list(each) for each in sequences]
-        first = self._sequences[0] if self._sequences else None
+        if isinstance(block_class, functools.partial) and not block_class.args:
+            options, block_class = block_class.keywords | options, block_class.func
+        lists = [None if each is None else self._as_list(each) for each in sequences]
+        names = [
+            key for key, each in options.items() if isinstance(each, List) and takes_by_step(block_class, key)
+        ]
+        by_keyword = {name: options.pop(name) for name in names}
+        first = lists[0] if lists else None
         if first is None or not first.elements:
             raise self._error("the first of sequences sets the length, so it must be a List with elements")
         if len(paddings) != len(prev_names):
@@ -68,16 +75,16 @@ class SequencerBlock(Block):
         if carry_state and not prev_names:
             raise self._error("carry_state needs prev_names to carry")
         self._length = first.length
+        self._sequences: dict[Any, List] = {
+            i: each for i, each in enumerate(lists) if each is not None
+        } | by_keyword
         self._check_lengths()
-        for sequence in self._sequences:
-            if sequence is not None:
-                self._length._reserve(len(sequence.elements))
-        steps = [sequence.elements[0] for sequence in self._sequences if sequence is not None]
+        for sequence in self._sequences.values():
+            self._length._reserve(len(sequence.elements))
+        steps = [sequence.elements[0] for sequence in self._sequences.values()]
         inputs = [x for x in (*steps, *paddings, *params) if hasattr(x, "_matrix")]
         super().__init__(inputs[0] if inputs else Matrix.empty(0, 0), device_id)
 
-        if isinstance(block_class, functools.partial) and not block_class.args:
-            options, block_class = block_class.keywords | options, block_class.func
         starts = [self._padding(each, block_class, params, [*steps, *paddings]) for each in paddings]
         # What this block makes, it runs itself, so a CompositeBlock around it must not collect that.
         with collecting() as parts:
@@ -86,7 +93,8 @@ class SequencerBlock(Block):
         self._plan = Plan(
             block_class,
             params,
-            self._sequences,
+            lists,
+            by_keyword,
             prev_names,
             starts,
             reverse,
@@ -181,8 +189,8 @@ class SequencerBlock(Block):
         return sequence if isinstance(sequence, List) else List(sequence)
 
     def _check_lengths(self) -> None:
-        for position, sequence in enumerate(self._sequences):
-            if sequence is not None and len(sequence) < self._length:
+        for key, sequence in self._sequences.items():
+            if len(sequence) < self._length:
                 raise self._error(
-                    f"sequence {position} has {len(sequence)} steps, but the first has {self._length}"
+                    f"sequence {key} has {len(sequence)} steps, but the first has {self._length}"
                 )

@@ -11,6 +11,7 @@ from pyquagga.blocks import BatchNormBlock, SequencerBlock, SequentialHorizontal
 from pyquagga.blocks._block import Block
 from pyquagga.blocks._order import with_inner_blocks
 from pyquagga.blocks._over_steps import ReadsSteps
+from pyquagga.blocks._sequence_forms import takes_by_step
 from pyquagga.blocks._stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
@@ -101,7 +102,9 @@ class Apply(Field):
         builder.align(*sequences)
         steps = builder.value(sequences[0]) if sequences else None
         args, kwargs = self._arguments(builder, steps)
-        is_loss, reverse = hasattr(self._block_class, "calculate_loss"), bool(builder.setting(self._reverse))
+        reverse = bool(builder.setting(self._reverse))
+        joins = self._block_class is SequentialHorizontalStackBlock  # It only inherits `calculate_loss`.
+        is_loss = hasattr(self._block_class, "calculate_loss") and not joins
         with watching_generators() as generators:
             if steps and self._stepwise:
                 block = self._sequencer(builder, args, kwargs, [] if is_loss else [self._output], reverse)
@@ -134,6 +137,10 @@ class Apply(Field):
         kwargs = {name: argument(each) for name, each in self._kwargs.items()}
         parameters = inspect.signature(self._block_class).parameters
         by_position = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        for name in by_position[len(args) :]:  # SequencerBlock wants its first sequence by position.
+            if not steps or name not in kwargs or any(isinstance(each, List) for each in args):
+                break
+            args.append(kwargs.pop(name))
         missing = parameters.keys() - by_position[: len(args)] - kwargs.keys()
         if steps and "mask" in missing:
             mask = List._of_steps(builder.graph.mask_of(steps, even_if_full=True))
@@ -170,7 +177,9 @@ class Apply(Field):
     ) -> SequencerBlock:
         widths = [builder.size(f"the width of {name}", width) for name, width in self._states.items()]
         rest = outputs, self._states, widths, reverse
-        if not any(isinstance(each, List) for each in kwargs.values()):
+        named = [name for name, each in kwargs.items() if isinstance(each, List)]
+        by_position = any(isinstance(each, List) for each in args)
+        if by_position and all(takes_by_step(self._block_class, name) for name in named):
             # In this form a built-in block can run all steps at once.
             first, steps = next((i, each) for i, each in enumerate(args) if isinstance(each, List))
             room, length = len(steps.elements), steps.length

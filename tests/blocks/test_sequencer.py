@@ -6,7 +6,7 @@ import pytest
 import reference
 from helpers import MASKS, Rig, assert_close, assert_same, below, constant, host, loss_of, subclass, variable
 
-from pyquagga.blocks import DotBlock, NonlinearityBlock, RnnBlock, SequencerBlock, SoftmaxCeBlock
+from pyquagga.blocks import DotBlock, NonlinearityBlock, RnnBlock, SequencerBlock, SoftmaxCeBlock, SseBlock
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.utils import List
@@ -275,3 +275,18 @@ def test_an_output_cannot_replace_the_sequencers_own_attribute(form):
     kind = SoftmaxCeBlock if form == "whole" else subclass(SoftmaxCeBlock)
     with pytest.raises(ValueError, match="'loss' is its own attribute; leave it out of output_names"):
         SequencerBlock(kind, [], [[variable([[1, 2]])], [constant([[0]], "int")]], ["loss"])
+
+
+def test_a_built_in_blocks_input_may_be_a_list_by_keyword(form):
+    kind = SseBlock if form == "whole" else subclass(SseBlock)
+    xs, ys = List([variable([[t], [10]]) for t in (1, 2, 3)]), [constant([[0], [0]])] * 3
+    masks = List([constant([[1], [kept]]) for kept in (0, 1, 0)])
+    block = SequencerBlock(kind, [], [xs, ys], mask=masks, reduction="sum")
+    xs.length = 2
+    block.fprop()
+    block.bprop()
+    assert loss_of(block) == 1 + 4 + 100
+    assert_same([host(x.backward_matrix) for x in xs], [[[2], [0]], [[4], [20]]])
+    masks.length = 1
+    with pytest.raises(ValueError, match="sequence mask has 1 steps, but the first has 2"):
+        block.fprop()

@@ -398,3 +398,33 @@ def test_the_log_softmax_and_its_loss(rng, steps):
         return out, F.nll_loss(out, e["tags" if steps else "kind"], reduction="none")
 
     check(Likely(), rng, twin)
+
+
+@pytest.mark.parametrize("named", [0, 1, 2])
+def test_a_mean_over_steps_is_the_same_for_sequences_given_by_keyword(rng, named):
+    """SseBlock takes its mask only so."""
+
+    class Measured(Base):
+        out = pq.Dense(Base.x, 2)
+        given = (("y_hat", out), ("y", Base.y))
+        loss = pq.Apply(
+            blocks.SseBlock, *[out, Base.y][: 2 - named], **dict(given[2 - named :]), reduction="mean"
+        )
+
+    def twin(p, e):
+        out = dense(p, "out", e["x"])
+        return out, (out - e["y"]) ** 2
+
+    check(Measured(), rng, twin)
+
+
+def test_sequences_side_by_side_are_no_loss(rng):
+    class Joined(Base):
+        out = pq.Dense(pq.Apply(blocks.SequentialHorizontalStackBlock, Base.embedded, Base.x), 2)
+        loss = pq.SquaredError(out, Base.y)
+
+    def twin(p, e):
+        out = dense(p, "out", torch.cat([embedded(p, e), e["x"]], 1))
+        return out, (out - e["y"]) ** 2
+
+    check(Joined(), rng, twin)
