@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from pyquagga import _dtypes, _tracing
 from pyquagga.blocks._block import Input, call_each
+from pyquagga.blocks._criterion import loss_and_count
 from pyquagga.blocks._over_steps import ReadsSteps, Steps
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._access import read_each
 from pyquagga.utils import List
 
 
@@ -35,7 +37,7 @@ class _Chain(ReadsSteps):
         self._kept = [self._new_matrix(sizes, self.x.dtype) for _ in ("departures", "arrivals")]
 
     def _forward(self, context: Context, rows: Matrix | None = None, labels: Matrix | None = None) -> None:
-        inputs = _read(context, self.x, self.transitions, labels, self._mask)
+        inputs = read_each(context, self.x, self.transitions, labels, self._mask)
         results = [each and each._write(context) for each in (*self._kept, rows)]
         context._launch(self.x._backend.crf_forward, *results, *inputs)
 
@@ -88,7 +90,7 @@ class CrfBlock(_Chain):
         if not self._has_gradients:
             return
         context = self._rows._context_for(self.context)
-        inputs = _read(context, *self._kept, self.transitions, self.true_labels, self._mask, self._tokens)
+        inputs = read_each(context, *self._kept, self.transitions, self.true_labels, self._mask, self._tokens)
         (dL_dx, beta), (dL_dtransitions, transitions_beta) = (
             (None, 0.0) if each is None else each._blend(context, 1.0)
             for each in (self.dL_dx, self.dL_dtransitions)
@@ -101,8 +103,7 @@ class CrfBlock(_Chain):
         context.add_callback(self._set_loss, self._totals.to_host(context))
 
     def _set_loss(self, totals: NDArray[Any]) -> None:
-        total, self.count = totals[0].tolist()
-        self.loss = total / self.count if self.count else 0.0
+        self.loss, self.count = loss_and_count(totals)
 
     def _check_labels(self) -> None:
         self._expect("true_labels", self.true_labels, self.x._shape_across(-1))
@@ -136,11 +137,11 @@ class CrfDecodingBlock(_Chain):
         call_each(self._stacks, "fprop")
         backend, context = self.x._backend, self.x._context_for(self.context)
         with _tracing.aside():
-            inputs = _read(context, self.x, self.transitions, self._mask)
+            inputs = read_each(context, self.x, self.transitions, self._mask)
             context._launch(backend.crf_viterbi, self._path._matrix._write(context), *inputs)
         self._forward(context)
         # The marginals are the gradient of the log-partition: the loss without its labels or divisor.
-        inputs = _read(context, *self._kept, self.transitions, None, self._mask, None)
+        inputs = read_each(context, *self._kept, self.transitions, None, self._mask, None)
         marginals = self._marginals._matrix._write(context)
         context._launch(backend.crf_backward, marginals, None, *inputs, 0.0, 0.0)
         self._path.fprop()
@@ -151,7 +152,3 @@ class CrfDecodingBlock(_Chain):
         matrix = self._constant(x)
         matrix._require(f"{type(self).__name__}: {name}", *([dtype] if dtype else _dtypes.FLOATS))
         return matrix, None
-
-
-def _read(context: Context, *matrices: Matrix | None) -> list[Any]:
-    return [None if each is None else each._read(context) for each in matrices]

@@ -8,6 +8,7 @@ from pyquagga import _dtypes
 from pyquagga.blocks._block import Input
 from pyquagga.blocks._criterion import IDENTITY, Criterion
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._access import read_each
 
 
 class NllBlock(Criterion):
@@ -50,7 +51,7 @@ class NllBlock(Criterion):
             None if self.mask is None else self._as_column(self.mask),
         )
         operands = self.x._with_axis_last(self._axis), labels, self.weight, mask
-        arrays = [None if each is None else each._read(context) for each in operands]
+        arrays = read_each(context, *operands)
         results = self._losses._write(context), self._weights._write(context)
         context._launch(self.x._backend.nll_forward, *results, *arrays)
         self._add_up(IDENTITY, self._losses, None, self._weights)
@@ -60,10 +61,7 @@ class NllBlock(Criterion):
             return
         context = self._losses._context_for(self.context)
         alpha, weights = self._slopes_of_terms(self._losses, self._weights)
-        arrays = [
-            None if each is None else each._read(context)
-            for each in (self._as_column(self.true_labels), weights)
-        ]
+        arrays = read_each(context, self._as_column(self.true_labels), weights)
         dL_dx = self.dL_dx._with_axis_last(self._axis)._modify(context)
         context._launch(self.x._backend.nll_backward, dL_dx, *arrays, alpha)
 
@@ -107,9 +105,7 @@ class MultiLabelMarginBlock(Criterion):
     def fprop(self) -> None:
         self._check_shapes()
         context = self._losses._context_for(self.context)
-        arrays = [
-            None if each is None else each._read(context) for each in (self.x, self.true_labels, self.mask)
-        ]
+        arrays = read_each(context, self.x, self.true_labels, self.mask)
         results = self._losses._write(context), self._slopes._write(context)
         context._launch(self.x._backend.multilabel_margin, *results, *arrays)
         self._add_up(IDENTITY, self._losses, None, self._row_weights())

@@ -15,6 +15,7 @@ from pyquagga.blocks._criterion import loss_and_count
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._access import read_each
 
 
 class SoftmaxCeBlock(Block):
@@ -70,9 +71,7 @@ class SoftmaxCeBlock(Block):
     def fprop(self) -> None:
         self._check_shapes()
         context = self._rows._context_for(self.context)
-        inputs = [
-            None if each is None else each._read(context) for each in (self.x, self.true_labels, self.mask)
-        ]
+        inputs = read_each(context, self.x, self.true_labels, self.mask)
         context._launch(self.x._backend.softmax_ce_forward, self._rows._write(context), *inputs)
         if self._probs is not None:
             self.x.softmax(context, self._probs)
@@ -85,7 +84,7 @@ class SoftmaxCeBlock(Block):
         context = self._rows._context_for(self.context)
         scale, total = self._gradient_scale()
         divisor = total and total._read(context)
-        inputs = [each._read(context) for each in (self._rows, self.x, self.true_labels)]
+        inputs = read_each(context, self._rows, self.x, self.true_labels)
         dL_dx, beta = self.dL_dx._blend(context, 1.0)
         context._launch(self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta)
 

@@ -37,6 +37,11 @@ def number(scalar: Scalar) -> float:
     return float(getattr(scalar, "value", scalar))
 
 
+def read_each(context: Context, *matrices: Access | None) -> list[Any]:
+    """The inputs of a primitive, with None for those that are absent."""
+    return [None if each is None else each._read(context) for each in matrices]
+
+
 class Access(View):
     _backend: ClassVar[ModuleType]
     _context_kind: ClassVar[type[Context]]
