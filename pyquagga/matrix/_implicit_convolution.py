@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pyquagga import _tracing
 from pyquagga.backends._arguments import Sliding
+from pyquagga.matrix._access import read_each
 from pyquagga.matrix._convolution import Convolution, Tile, part_of, reshaped
 from pyquagga.matrix._matrix import Matrix
 
@@ -74,6 +75,6 @@ class ImplicitConvolution(Convolution):
     def _convolve(
         self, out: Matrix, x: Matrix, filters: Matrix, bias: Matrix | None, sliding: Sliding, beta: float
     ) -> None:
-        inputs = [each and each._read(self._context) for each in (x, filters, bias)]
+        inputs = read_each(self._context, x, filters, bias)
         array, beta = out._blend(self._context, beta)
         self._context._launch(self._backend.convolve, array, *inputs, sliding, beta)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 import sys
@@ -9,7 +10,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyquagga.blocks import BatchNormBlock
 from pyquagga.network._apply import Apply
 from pyquagga.network._node import Node
 from pyquagga.network._passes import Metrics
@@ -22,20 +22,31 @@ def require_positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def require_rate(lr: Any) -> Any:
+    if not hasattr(lr, "value"):
+        return require_positive("lr", lr)
+    try:
+        inspect.signature(lr.notify).bind()
+    except (AttributeError, TypeError):
+        raise TypeError(
+            f"lr must be a number, or a policy whose notify takes no argument, not a {type(lr).__name__}; "
+            "to steer it by a loss, use build() and a loop of your own"
+        ) from None
+    return lr
+
+
 def require_metric(monitor: str, metrics: list[str]) -> None:
     if monitor not in metrics:
         raise ValueError(f"there is no score {monitor!r} to monitor{suggestion(monitor, metrics)}")
 
 
 def fewest_rows(nodes: Iterable[Node], ranks: int) -> int:
-    """That a batch should have. A block may take statistics over it, which the other fields never do."""
-    fewest = 1
-    for node in nodes:
-        if isinstance(node._field, Apply):
-            # With one value a channel in each example, every rank's share needs two for a variance.
-            by_rank = node._field._block_class is BatchNormBlock and math.prod(node._shape[1:]) == 1
-            fewest = max(fewest, 2 * ranks if by_rank else 2)
-    return fewest
+    """That a batch should have, so that every rank's share has what the blocks need.
+
+    A hand-written block may take statistics over the batch without saying so, and gets two in all.
+    """
+    needs = [node._fewest_rows for node in nodes if isinstance(node._field, Apply)]
+    return max((need * ranks if need > 1 else 2 for need in needs), default=1)
 
 
 @dataclass
