@@ -16,7 +16,7 @@ from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga._readers.vectors import Vectors, read_vectors
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network._folder import CONFIG
-from pyquagga.text._device import usable_device
+from pyquagga.text._device import GPU_PRECISION, load_products, usable_device
 from pyquagga.text._loading import MODELS, new_model, saved_model
 from pyquagga.text._model import Data, File, TextModel, spellings
 from pyquagga.text._run import JOBS, VOCABULARY, Run
@@ -30,6 +30,8 @@ _AFRESH = "or start a new run with another --out"
 
 def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tuple[TextModel, Data]:
     kind, device = MODELS[job], usable_device(flags.get("device"))
+    if device == "gpu":
+        load_products(flags.get("precision", GPU_PRECISION))
     base = None if "init" not in flags else _base_model(job, flags, warn)
     if base is not None:
         flags = _fine_tuning_flags(base._run, flags)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from pyquagga.text._device import GPU_PRECISION
 from pyquagga.text._lm.batches import steps_per_epoch
 from pyquagga.text._settings import Kind, Settings, steps_for, with_flags
 
@@ -23,7 +24,7 @@ _SMALL_TEXT_STEPS_PER_EPOCH = 32
 def default_settings(device: str, kind: Kind, token_count: int, flags: Mapping[str, Any]) -> Settings:
     """The settings for a new run on `token_count` tokens, given the `flags` that the user chose."""
     if device == "gpu":
-        recipe = replace(_GPU_WORDS if kind == "word" else _GPU_CHARACTERS, precision="mixed")
+        recipe = replace(_GPU_WORDS if kind == "word" else _GPU_CHARACTERS, precision=GPU_PRECISION)
     else:
         recipe = _CPU_WORDS if kind == "word" else _CPU_CHARACTERS
     if token_count < _SMALL_TEXT:

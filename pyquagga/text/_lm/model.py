@@ -28,7 +28,6 @@ from pyquagga.text._settings import Flags, Reading, Settings
 
 _MOST_VALIDATIONS = 8
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 100
-_TRIAL_TOKENS = 128
 
 
 class LanguageModel(TextModel):
@@ -146,7 +145,7 @@ class LanguageModel(TextModel):
         return Course(
             batches=TrainingBatches(data.train, settings.batch, settings.length),
             validation=partial(scorer.queue, data.valid) if len(data.valid) else None,
-            trial=partial(scorer.queue, data.train[:_TRIAL_TOKENS]),
+            trial=partial(scorer.queue_start, data.train),
             validation_period=max(
                 math.ceil(settings.steps / _MOST_VALIDATIONS), affordable, _FEWEST_STEPS_BETWEEN_VALIDATIONS
             ),

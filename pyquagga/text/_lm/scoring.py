@@ -50,8 +50,20 @@ class Scorer:
         self, ids: Ids, report: Callable[[Metrics], None], between_batches: Callable[[], None] = lambda: None
     ) -> None:
         """Like `score`, but without waiting: `report` is a callback that gets the result."""
-        graph, loss = self._graph, self._graph.results[0].output
         rows, _ = scoring_shape(self._types, len(ids))
+        self._queue(ids, rows, report, between_batches)
+
+    def queue_start(
+        self, ids: Ids, report: Callable[[Metrics], None], between_batches: Callable[[], None]
+    ) -> None:
+        """Likewise for one full batch. Another shape would need its own recording and cuBLAS kernels."""
+        graph = self._graph
+        self._queue(ids[: graph.rows * graph.length + 1], graph.rows, report, between_batches)
+
+    def _queue(
+        self, ids: Ids, rows: int, report: Callable[[Metrics], None], between_batches: Callable[[], None]
+    ) -> None:
+        graph, loss = self._graph, self._graph.results[0].output
         total, count = 0.0, 0
 
         def add_batch() -> None:
