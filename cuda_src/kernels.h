@@ -243,6 +243,11 @@ QUAGGA_API int quagga_softmax_ce_backward(void* stream, const View* dx, const Vi
                                           const View* labels, double scale, const void* divisor, double beta,
                                           BadIndex* report);
 
+// classify.cu
+
+QUAGGA_API int quagga_classify(void* stream, const View* losses, const View* probabilities, const View* best,
+                               const View* x, const View* bias, const View* labels, BadIndex* report);
+
 // crf.cu
 
 QUAGGA_API int quagga_crf_forward(void* stream, Scratch* scratch, const View* departures, const View* arrivals,

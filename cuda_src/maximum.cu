@@ -1,4 +1,6 @@
 // The highest element along the last axis, and its place.
+#include "maximum.cuh"
+
 #include <limits>
 #include <type_traits>
 
@@ -14,33 +16,21 @@ struct Arguments {
     int64_t width, x_step, mask_step;
 };
 
-// NaN is higher than any number, as in numpy, so that a maximum never hides one.
-template <typename T>
-__device__ bool exceeds(T a, T b) {
-    return a > b || (a != a && b == b);
-}
-
 // GROUP threads share a row. Where rows lie side by side in memory, a GROUP of 1 makes neighbours read neighbours.
 template <typename T, int GROUP>
 __global__ void maximum(const __grid_constant__ Arguments args, T lowest) {
     for (int64_t row = global_thread() / GROUP; row < args.walk.size; row += global_threads() / GROUP) {
         auto at = args.walk.element(row);
-        T best = lowest;
-        int64_t place = args.width;  // which stands for none
+        Highest<T, GROUP> best = {lowest};
         for (int64_t column = threadIdx.x % GROUP; column < args.width; column += GROUP) {
             if (args.mask.data && args.mask.load<double>(at.offsets[MASK] + column * args.mask_step) == 0) continue;
-            T value = args.x.load<T>(at.offsets[X] + column * args.x_step);
-            if (place == args.width || exceeds(value, best)) best = value, place = column;
+            best.see(args.x.load<T>(at.offsets[X] + column * args.x_step), column);
         }
-        if constexpr (GROUP > 1) {
-            T own = best;
-            best = reduce_group<GROUP>(own, [](T a, T b) { return exceeds(b, a) ? b : a; });
-            place = reduce_group<GROUP>(exceeds(best, own) ? args.width : place,
-                                        [](int64_t a, int64_t b) { return smaller(a, b); });
-        }
+        best.share();
         if (threadIdx.x % GROUP) continue;
-        if (args.values.data) args.values.store(at.offsets[VALUES], place < args.width ? best : T(0));
-        args.places.store(at.offsets[PLACES], place < args.width ? place : -1);
+        bool found = best.place < args.width;
+        if (args.values.data) args.values.store(at.offsets[VALUES], found ? best.value : T(0));
+        args.places.store(at.offsets[PLACES], found ? best.place : -1);
     }
 }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pyquagga import _dtypes
-from pyquagga.backends._arguments import RowField
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._view import Operand, matrix_of
 
@@ -24,17 +23,16 @@ def softmax_cross_entropy(
     if classes.shape not in ((N,), (N, 1)):
         raise ValueError(f"x of shape {logits.shape} needs labels of shape {(N,)}, not {classes.shape}")
     context = logits._context_for(None, classes)
+    spread = None
     if bias is not None:
         shifts = matrix_of(bias)
         shifts._require("bias", logits.dtype)
         if shifts.shape not in ((K,), (1, K)):
             raise ValueError(f"x of shape {logits.shape} needs a bias of shape {(K,)}, not {shifts.shape}")
-        logits = logits + shifts
+        spread = shifts._read(logits._context_for(context, shifts), logits._spread(shifts))
 
-    rows, best = logits._new((N, len(RowField))), classes._new((N,))
-    inputs = logits._read(context), classes.reshape(N, 1)._read(context)
-    context._launch(logits._backend.softmax_ce_forward, rows._write(context), *inputs, None)
-    logits._maximum(context, 1, best)
-    probabilities = logits._new((N, K)) if bias is None else logits
-    logits.softmax(context, probabilities)
-    return rows._selected(1, RowField.LOSS).copy(), probabilities, best
+    losses, probabilities, best = logits._new((N,)), logits._new((N, K)), classes._new((N,))
+    results = (each._write(context) for each in (losses[:, None], probabilities, best[:, None]))
+    inputs = logits._read(context), spread, classes.reshape(N, 1)._read(context)
+    context._launch(logits._backend.classify, *results, *inputs)
+    return losses, probabilities, best

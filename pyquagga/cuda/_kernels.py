@@ -201,6 +201,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_softmax_backward": [_stream, _view, _view, _view, c_int32, c_double],
     "quagga_softmax_ce_forward": [_stream, _view, _view, _view, _view, _report],
     "quagga_softmax_ce_backward": [_stream, *[_view] * 4, c_double, _address, c_double, _report],
+    "quagga_classify": [_stream, *[_view] * 6, _report],
     "quagga_crf_forward": [_stream, _scratch, *[_view] * 7, _report],
     "quagga_crf_backward": [_stream, _scratch, *[_view] * 7, _address, c_double, _report],
     "quagga_crf_viterbi": [_stream, _scratch, *[_view] * 5],

@@ -117,6 +117,14 @@ def test_softmax_cross_entropy(backend, rng, dtype, label_dtype, N, K, bias_shap
     assert_like(x, before)
 
 
+def test_the_answer_is_the_first_of_the_highest_logits_or_nans(backend):
+    x = np.zeros((3, 70))
+    x[0, [40, 9]], x[1, [69, 35]], x[2, :5] = 1, np.nan, -np.inf
+    loss, _, best = pq.softmax_cross_entropy(matrix(x), matrix([0, 0, 5], "int"))
+    assert_like(best, np.int32([9, 35, 5]))
+    np.testing.assert_allclose(host(loss), np.log([68 + 2 * np.e, np.nan, 65]), 1e-6)
+
+
 def test_a_label_outside_the_classes_is_reported(backend):
     with pytest.raises(IndexError, match="3"):
         pq.softmax_cross_entropy(matrix(np.ones((2, 3))), matrix([0, 3], "int"))[0].to_host()

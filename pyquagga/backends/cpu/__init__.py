@@ -26,12 +26,19 @@ from pyquagga.backends.cpu.recurrence import recurrence_backward, recurrence_for
 from pyquagga.backends.cpu.reduce import reduce_sum
 from pyquagga.backends.cpu.reduce_axes import reduce_axes
 from pyquagga.backends.cpu.response_norm import response_norm, response_norm_backward
-from pyquagga.backends.cpu.softmax import softmax, softmax_backward, softmax_ce_backward, softmax_ce_forward
+from pyquagga.backends.cpu.softmax import (
+    classify,
+    softmax,
+    softmax_backward,
+    softmax_ce_backward,
+    softmax_ce_forward,
+)
 from pyquagga.backends.cpu.ufunc import ufunc
 
 __all__ = [
     "add_to_steps",
     "allocate",
+    "classify",
     "clear_rows",
     "convolve",
     "copy_across",

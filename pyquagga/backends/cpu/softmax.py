@@ -82,6 +82,24 @@ def softmax_ce_backward(
         blend(dx, gradient, 1.0, beta)
 
 
+def classify(
+    stream: HostStream,
+    losses: Array,
+    probabilities: Array,
+    best: Array,
+    x: Array,
+    bias: Array | None,
+    labels: Array,
+) -> None:
+    """For logits ``x + bias``, of one shape: their cross-entropy, their softmax and their argmax."""
+    logits = x if bias is None else x + bias
+    check_indexes(labels, x.shape[-1])
+    best[..., 0] = logits.argmax(-1)
+    softmax(stream, probabilities, logits, True)
+    np.negative(np.take_along_axis(probabilities, labels, -1), out=losses)
+    softmax(stream, probabilities, logits, False)
+
+
 def _fields(rows: Array) -> Array:
     """A view in which each RowField indexes a column."""
     return np.moveaxis(rows, -1, 0)[..., None]

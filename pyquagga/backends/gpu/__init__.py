@@ -26,12 +26,19 @@ from pyquagga.backends.gpu.recurrence import recurrence_backward, recurrence_for
 from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.backends.gpu.reduce_axes import reduce_axes
 from pyquagga.backends.gpu.response_norm import response_norm, response_norm_backward
-from pyquagga.backends.gpu.softmax import softmax, softmax_backward, softmax_ce_backward, softmax_ce_forward
+from pyquagga.backends.gpu.softmax import (
+    classify,
+    softmax,
+    softmax_backward,
+    softmax_ce_backward,
+    softmax_ce_forward,
+)
 from pyquagga.backends.gpu.ufunc import ufunc
 
 __all__ = [
     "add_to_steps",
     "allocate",
+    "classify",
     "clear_rows",
     "convolve",
     "copy_across",

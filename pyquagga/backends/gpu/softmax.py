@@ -32,3 +32,16 @@ def softmax_ce_backward(
     arrays = map(as_c, (dx, rows, x, labels))
     address = None if divisor is None else divisor.address
     _kernels.call("softmax_ce_backward", stream.target, *arrays, scale, address, beta, stream.bad_index)
+
+
+def classify(
+    stream: Stream,
+    losses: Array,
+    probabilities: Array,
+    best: Array,
+    x: Array,
+    bias: Array | None,
+    labels: Array,
+) -> None:
+    arrays = map(as_c, (losses, probabilities, best, x, bias, labels))
+    _kernels.call("classify", stream.target, *arrays, stream.bad_index)
