@@ -6,6 +6,8 @@
     One LSTM layer over a grid of hidden sizes and batches.
 ``python -m benchmarks.end_to_end TEXT``
     The command line's training beside its bare step.
+``python -m benchmarks.start_up``
+    The time from the start of a process to its first step.
 ``python -m benchmarks.blocks``
     Single blocks on large inputs, beside PyTorch and the CPU backend.
 ``python -m benchmarks.reading``

@@ -7,7 +7,7 @@ import gc
 import importlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     add("blocks", nargs="*", metavar="BLOCK", help="default: all")
     add("--device", choices=("cpu", "gpu"), help="default: the GPU if it is usable")
     add("--megabytes", type=float, default=256, help="of each block's x; default: %(default)s")
-    add("--no-cpu", dest="cpu", action="store_false", help="leave out the CPU backend, which takes minutes")
+    add("--no-cpu", dest="cpu", action="store_false", help="leave out the CPU backend's one slow pass")
     return parser
 
 
@@ -87,7 +87,9 @@ def _measure(case: Case, device: str, numbers: NDArray[Any], copying: float, wit
     variables, targets = _operands(case, numbers)
     forward, both = _ours(case, device, variables, targets)
     theirs = _theirs(case, device, variables, targets)
-    on_cpu = f"{_ours(case, 'cpu', variables, targets)[1]:.1f}" if with_cpu and device == "gpu" else "-"
+    on_cpu = "-"
+    if with_cpu and device == "gpu":
+        on_cpu = f"{_ours(case, 'cpu', variables, targets, timing.clock_once)[1]:.0f}"
     shares = ["-", "-"]
     if case.passes:
         ideal = variables[-1].nbytes / copying
@@ -120,7 +122,9 @@ def _target(kind: str, x: NDArray[Any]) -> NDArray[Any]:
     return ids[:, :1] if kind == "class" else ids
 
 
-def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float]:
+def _ours(
+    case: Case, device: str, variables: _Arrays, targets: _Arrays, clock: Callable[..., float] = timing.clock
+) -> tuple[float, float]:
     pyquagga.processor_type = device
     gc.collect()
     release_idle_memory()
@@ -134,10 +138,10 @@ def _ours(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tupl
             each.fprop()
         model.bprop()
 
-    forward = timing.clock(model.fprop, context.synchronize)
+    forward = clock(model.fprop, context.synchronize)
     if slope is not None:
         slope.fill(context, 1.0)
-    return forward, forward + timing.clock(backward, context.synchronize)
+    return forward, forward + clock(backward, context.synchronize)
 
 
 def _theirs(case: Case, device: str, variables: _Arrays, targets: _Arrays) -> tuple[float, float]:

@@ -97,6 +97,14 @@ def clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
     return 1e3 * statistics.median(run(calls) for _ in range(_CLOCK_RUNS))
 
 
+def clock_once(work: Callable[[], object], wait: Callable[[], None]) -> float:
+    """Milliseconds for one call, of work that is too slow to repeat."""
+    start = time.perf_counter()
+    work()
+    wait()
+    return 1e3 * (time.perf_counter() - start)
+
+
 def in_pytorch(device: str) -> tuple[str, Callable[[], None]]:
     """Its name for the device, and its way of waiting for it."""
     import torch

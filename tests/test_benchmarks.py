@@ -4,12 +4,13 @@ import gc
 import json
 import threading
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from benchmarks import blocks, comparison, kernels, ours, step, sweep, timing
+from benchmarks import blocks, comparison, kernels, ours, start_up, step, sweep, timing
 from benchmarks.forms import CPU_FORMS, Form, gpu_forms
 from benchmarks.timing import Measurement
 from benchmarks.workloads import WORKLOADS, Convnet, Mlp, Problem
@@ -194,3 +195,11 @@ def test_every_block_is_timed_beside_pytorch(backend, capsys, monkeypatch):
     rows = {name: cells for name, *cells in map(str.split, capsys.readouterr().out.strip().splitlines()[6:])}
     assert rows.keys() == pytest.importorskip("benchmarks.block_cases").CASES.keys()
     assert all(float(cells[0]) <= float(cells[1]) for cells in rows.values())
+
+
+def test_start_up_is_timed_for_both_libraries(capsys, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1])
+    start_up.main(["--device", "cpu", "--runs", "1"])
+    rows = [line.split() for line in capsys.readouterr().out.strip().splitlines()[-2:]]
+    assert [name for name, *_ in rows] == ["pyquagga", "torch"]
+    assert all(0 < float(imported) < float(stepped) for _, imported, stepped in rows)
