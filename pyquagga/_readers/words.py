@@ -18,7 +18,13 @@ def split_words(line: str, known: Container[str] | None = None) -> list[str]:
     `known` has the model's words. Those stay whole, and a clitic such as "n't" comes off only if it is one
     of them, so that the split follows the corpus that the model learnt from.
     """
-    return [word for piece in line.split() for word in _split_piece(piece, known)]
+    words = []
+    for piece in line.split():
+        if piece.isalnum():  # Most are, and have nothing to split off.
+            words.append(piece)
+        else:
+            words += _split_piece(piece, known)
+    return words
 
 
 def _split_piece(piece: str, known: Container[str] | None) -> list[str]:
