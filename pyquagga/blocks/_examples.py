@@ -40,8 +40,24 @@ class Column:
         times = np.arange(steps)[:, None]
         mask = times < self.lengths[examples]
         batch = np.zeros((*mask.shape, self.rows.shape[1]), self.rows.dtype)
-        batch[mask] = self.rows[(self._starts[examples] + times)[mask]]
+        batch[mask] = self._rows_at((self._starts[examples] + times)[mask])
         return batch, mask[..., None]
+
+    def _rows_at(self, places: NDArray[Any]) -> NDArray[Any]:
+        rows: NDArray[Any] = self.rows[places]
+        return rows
+
+
+class CodedColumn(Column):
+    """Sequences whose steps recur. Each is a span of `codes`, and a code is a place in `rows`."""
+
+    def __init__(
+        self, rows: NDArray[Any], codes: NDArray[Any], starts: NDArray[Any], lengths: NDArray[Any]
+    ) -> None:
+        self.rows, self._codes, self._starts, self.lengths = rows, codes, starts, lengths
+
+    def _rows_at(self, places: NDArray[Any]) -> NDArray[Any]:
+        return super()._rows_at(self._codes[places])
 
 
 class Examples:
@@ -50,7 +66,10 @@ class Examples:
     def __init__(self, fields: Mapping[str, Any], sequences: Collection[str]) -> None:
         if not isinstance(fields, Mapping) or not fields:
             raise TypeError("data is a dict with the values of every example under each field's name")
-        self.columns = {name: Column(name, values, name in sequences) for name, values in fields.items()}
+        self.columns = {
+            name: values if isinstance(values, Column) else Column(name, values, name in sequences)
+            for name, values in fields.items()
+        }
         counts = {name: len(column) for name, column in self.columns.items()}
         if len(set(counts.values())) > 1:
             raise ValueError(f"every field must have equally many examples, not {counts}")

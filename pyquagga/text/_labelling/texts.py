@@ -1,0 +1,118 @@
+"""Many lists of strings, held as an id for each string."""
+
+from __future__ import annotations
+
+import itertools
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_IDS_AT_ONCE = 1 << 18  # Counting takes some 30 bytes for each.
+_LONGEST = (1 << 31) - 1  # Lengths are int32, which numpy does not combine with a larger number.
+_WIDER = {"B": "H", "H": "I"}
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Text i is the `lengths[i]` of `ids` from `starts[i]` on, and an id is a place in `types`.
+
+    Selections and pieces share the types and the ids, so they need not use all of them.
+    """
+
+    types: list[str]
+    ids: NDArray[Any]
+    starts: NDArray[Any]
+    lengths: NDArray[Any]
+
+    @classmethod
+    def of(cls, texts: Iterable[Sequence[str]]) -> Texts:
+        builder = TextsBuilder()
+        for text in texts:
+            builder.append(text)
+        return builder.finish()
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: slice | NDArray[Any]) -> Texts:
+        return replace(self, starts=self.starts[chosen], lengths=self.lengths[chosen])
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return ([self.types[each] for each in ids.tolist()] for ids in self.spans())
+
+    def spans(self) -> Iterator[NDArray[Any]]:
+        """The ids of each text."""
+        ends = self.starts + self.lengths
+        return (self.ids[start:end] for start, end in zip(self.starts, ends, strict=True))
+
+    @property
+    def total(self) -> int:
+        return int(self.lengths.sum())
+
+    def count_parts(self, length: int) -> NDArray[Any]:
+        """How many parts of at most `length` make up each text."""
+        parts: NDArray[Any] = -(-self.lengths // min(length, _LONGEST))
+        return parts
+
+    def cut(self, length: int, pieces: NDArray[Any]) -> Texts:
+        """The first `pieces[i]` parts of text i, each of `length` but for a text's last."""
+        length = min(length, _LONGEST)
+        offsets = _ranks(pieces).astype(self.starts.dtype) * length
+        lengths = np.minimum(np.repeat(self.lengths, pieces) - offsets, length)
+        return replace(self, starts=np.repeat(self.starts, pieces) + offsets, lengths=lengths)
+
+    def uses(self) -> NDArray[np.int64]:
+        """How often each of the types occurs."""
+        uses = np.zeros(len(self.types), np.int64)
+        for ids in self._runs():
+            uses += np.bincount(ids, minlength=len(uses))
+        return uses
+
+    def counts(self) -> Counter[str]:
+        """Of the types that occur, in the order in which they first do, which settles ties."""
+        counts: Counter[str] = Counter()
+        uses, is_new = self.uses(), np.ones(len(self.types), bool)
+        for ids in self._runs():
+            for each in dict.fromkeys(ids[is_new[ids]].tolist()):
+                counts[self.types[each]] = uses.item(each)
+            is_new[ids] = False
+        return counts
+
+    def _runs(self) -> Iterator[NDArray[Any]]:
+        """The ids of all the texts, a bounded number at a time."""
+        marks = np.searchsorted(np.cumsum(self.lengths), np.arange(0, self.total, _IDS_AT_ONCE))
+        for start, stop in itertools.pairwise([*marks.tolist(), len(self)]):
+            part = self[start:stop]
+            yield self.ids[np.repeat(part.starts, part.lengths) + _ranks(part.lengths)]
+
+
+class TextsBuilder:
+    """Its arrays grow in place, with ids as narrow as the types so far allow."""
+
+    def __init__(self) -> None:
+        self.numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        self.ids, self._lengths = array("B"), array("i")
+
+    def append(self, text: Sequence[str]) -> None:
+        ids = list(map(self.numbers.__getitem__, text))
+        while len(self.numbers) > 1 << 8 * self.ids.itemsize:
+            self.ids = array(_WIDER[self.ids.typecode], self.ids)
+        self.ids.fromlist(ids)
+        self._lengths.append(len(ids))
+
+    def finish(self) -> Texts:
+        lengths = np.asarray(self._lengths)
+        ends = np.cumsum(lengths, dtype=np.int32 if len(self.ids) < 1 << 31 else np.int64)
+        return Texts(list(self.numbers), np.asarray(self.ids), ends - lengths, lengths)
+
+
+def _ranks(sizes: NDArray[Any]) -> NDArray[Any]:
+    """0 to n - 1 for each size n in turn."""
+    ranks: NDArray[Any] = np.arange(sizes.sum())
+    ranks -= np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks
