@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from pyquagga._readers.columns import Column, column_name, column_number, folded
 from pyquagga._readers.errors import InputError
@@ -20,10 +19,12 @@ _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _METADATA = re.compile(r"# +(new(doc|par)\b|[\w. ]+ = )")
 _WORD_NAMES = frozenset({"word", "words", "token", "tokens", "form"})
 _TAG_NAMES = frozenset({"tag", "tags", "label", "labels", "pos", "upos", "xpos", "ner", "ner_tags", "chunk"})
+_NO_WORD = "the word is missing; fill it in, or remove the line"
+_NO_TAG = "the tag is missing; fill it in, or choose another --label-column"
+_LINES_BETWEEN_CHECKS = 1 << 16
 
 
-@dataclass(frozen=True)
-class Sentence:
+class Sentence(NamedTuple):
     """`line` is that of the first word. `tags` is empty if they were not asked for."""
 
     line: int
@@ -47,16 +48,18 @@ def looks_like_conllu(file: TextFile) -> bool:
     return "_" in cells and (head == "_" or head.isdecimal())
 
 
-def read_conllu(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> list[Sentence]:
+def read_conllu(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> Iterator[Sentence]:
     """The syntactic words: ranges such as 1-2 and empty nodes such as 8.1 are left out."""
     word_at = _find_column(file, "--text-column", word_column, CONLLU_FIELDS, len(CONLLU_FIELDS), 1)
     tag_at = _find_column(file, "--label-column", tag_column, CONLLU_FIELDS, len(CONLLU_FIELDS), 3)
-    sentences = []
+    start = 0
     words: list[str] = []
     tags: list[str] = []
-    for number, line in enumerate(file.lines, 1):
+    for number, line in enumerate(itertools.chain(file.lines, [""]), 1):
         if not line.strip():
-            words = []
+            if words:
+                yield Sentence(start, words, tags)
+                words, tags = [], []
             continue
         if line[0] == "#":
             continue
@@ -68,38 +71,50 @@ def read_conllu(file: TextFile, word_column: Column, tag_column: Column, tagged:
         if cells[0] != str(len(words) + 1) and not _is_next_word(file, number, cells[0], len(words) + 1):
             continue
         if not words:
-            tags = []
-            sentences.append(Sentence(number, words, tags))
-        words.append(_word(file, number, cells[word_at]))
+            start = number
+        # A corpus has words such as the no-break space, so only plain spaces are padding.
+        words.append(cells[word_at].strip(" "))
+        if not words[-1]:
+            raise file.error(number, _NO_WORD)
         if tagged:
-            tags.append(_tag(file, number, cells[tag_at]))
-    return sentences
+            tags.append(cells[tag_at].strip())
+            if not tags[-1]:
+                raise file.error(number, _NO_TAG)
 
 
-def read_columns(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> list[Sentence]:
+def read_columns(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> Iterator[Sentence]:
     """By default the word is first, or second after a running number, and the tag is last."""
     table = _Table(file)
+    try:
+        yield from _sentences(file, table, word_column, tag_column, tagged)
+    except InputError:
+        table.check_widths()  # A line that is out of shape may be the cause, wherever it is.
+        raise
+
+
+def _sentences(
+    file: TextFile, table: _Table, word_column: Column, tag_column: Column, tagged: bool
+) -> Iterator[Sentence]:
     names = table.pop_header(word_column, tag_column)
-    if not table.blocks:
-        return []
-    first_line = table.blocks[0].start
-    width = len(cells := table.cells(first_line))
+    first_line, cells = table.first_row()
+    if not cells:
+        return
     usual = next((at for at, name in enumerate(names) if name in _WORD_NAMES), int(table.is_numbered()))
-    word_at = _find_column(file, "--text-column", word_column, names, width, usual)
-    tag_at = _find_column(file, "--label-column", tag_column, names, width, width - 1)
+    word_at = _find_column(file, "--text-column", word_column, names, len(cells), usual)
+    tag_at = _find_column(file, "--label-column", tag_column, names, len(cells), len(cells) - 1)
     if tagged and word_at == tag_at:
         raise file.error(
             first_line,
             f"{quoted(cells[word_at])} would be both word and tag; give each a column, with tabs or spaces "
             "between, or choose them with --text-column and --label-column",
         )
-    sentences = []
-    for block in table.blocks:
-        rows = [(number, table.cells(number)) for number in block]
-        words = [_word(file, number, cells[word_at]) for number, cells in rows]
-        tags = [_tag(file, number, cells[tag_at]) for number, cells in rows] if tagged else []
-        sentences.append(Sentence(block.start, words, tags))
-    return sentences
+    for start, rows in table:
+        words = [cells[word_at] for cells in rows]
+        tags = [cells[tag_at].strip() for cells in rows] if tagged else []
+        for values, fault in (words, _NO_WORD), (tags, _NO_TAG):
+            if not all(values):
+                raise file.error(start + values.index(""), fault)
+        yield Sentence(start, words, tags)
 
 
 def _is_next_word(file: TextFile, number: int, cell: str, expected: int) -> bool:
@@ -113,72 +128,81 @@ def _is_next_word(file: TextFile, number: int, cell: str, expected: int) -> bool
 
 
 class _Table:
-    """The line numbers of each sentence, without its comments. Every line has as many cells.
-
-    A line is split whenever it is needed, since keeping the cells would take hundreds of bytes a word.
-    """
+    """Each sentence without its comments: its first line's number, and rows that have equally many cells."""
 
     def __init__(self, file: TextFile) -> None:
-        self._file, self._is_padded = file, False
-        self.blocks = list(_blocks(file))
+        self._file, self._header_line = file, 0
+        self._split: Callable[[str], list[str]] = split_cells
         widths = self._widths()
         if len(widths) > 1:
-            self._is_padded = True  # Runs of tabs may only be there to line the columns up.
+            self._split = _split_padded
             widths = self._widths()
-        widths = widths or Counter(len(self.cells(block[-1])) for block in self.blocks)
-        width = max(widths, key=widths.__getitem__, default=0)
-        self.blocks = [rest for block in self.blocks if (rest := self._aligned(block, width))]
+        widths = widths or Counter(len(self._split(lines[-1])) for _, lines in _blocks(file))
+        self._width = max(widths, key=widths.__getitem__, default=0)
 
-    def cells(self, number: int) -> list[str]:
-        cells = split_cells(self._file.lines[number - 1])
-        return [cells[0], *filter(None, cells[1:])] if self._is_padded else cells
+    def __iter__(self) -> Iterator[tuple[int, list[list[str]]]]:
+        for start, lines in _blocks(self._file):
+            rows, top = list(map(self._split, lines)), 0
+            while top < len(rows) and _is_comment(lines[top], rows[top], self._width):
+                top += 1
+            for at in range(top, len(rows)):
+                if len(rows[at]) != self._width:
+                    raise self._file.error(
+                        start + at,
+                        f"{quoted(lines[at])} does not have the {self._width} columns of other lines; "
+                        "give one word a line with its tag, and use tabs if words hold spaces",
+                    )
+            top += start + top == self._header_line
+            if top < len(rows):
+                yield start + top, rows[top:]
+
+    def check_widths(self) -> None:
+        for _ in self:
+            pass
+
+    def first_row(self) -> tuple[int, list[str]]:
+        return next(((start, rows[0]) for start, rows in self), (0, []))
 
     def pop_header(self, word_column: Column, tag_column: Column) -> list[str]:
         """Takes away a first line that names the columns, and returns the names."""
-        names = [folded(cell) for cell in self.cells(self.blocks[0].start)] if self.blocks else []
+        line, cells = self.first_row()
+        names = list(map(folded, cells))
         asked = {column_name(word_column), column_name(tag_column)}
         if asked & set(names) or (_WORD_NAMES & set(names) and _TAG_NAMES & set(names)):
-            self.blocks[:1] = filter(None, [self.blocks[0][1:]])
+            self._header_line = line
             return names
         return []
 
     def is_numbered(self) -> bool:
-        if len(self.cells(self.blocks[0].start)) == 1 or all(len(block) == 1 for block in self.blocks):
+        if self._width == 1 or all(len(rows) == 1 for _, rows in self):
             return False
         return any(
-            all(
-                self.cells(n)[0] == str(place)
-                for block in self.blocks
-                for place, n in enumerate(block, start)
-            )
-            for start in (0, 1)
+            all(cells[0] == str(place) for _, rows in self for place, cells in enumerate(rows, first))
+            for first in (0, 1)
         )
 
     def _widths(self) -> Counter[int]:
-        rows = map(self.cells, itertools.chain.from_iterable(self.blocks))
-        return Counter(len(cells) for cells in rows if not cells[0].startswith("#"))
-
-    def _aligned(self, block: range, width: int) -> range:
-        lines = self._file.lines
-        while block and _is_comment(lines[block.start - 1], self.cells(block.start), width):
-            block = block[1:]
-        for number in block:
-            if len(self.cells(number)) != width:
-                raise self._file.error(
-                    number,
-                    f"{quoted(lines[number - 1])} does not have the {width} columns of other lines; "
-                    "give one word a line with its tag, and use tabs if words hold spaces",
-                )
-        return block
+        lines = (line for line in filter(str.strip, self._file.lines) if not line.startswith(DOCUMENT_START))
+        return Counter(len(cells) for cells in map(self._split, lines) if cells[0][:1] != "#")
 
 
-def _blocks(file: TextFile) -> Iterator[range]:
-    start = 1
+def _split_padded(line: str) -> list[str]:
+    """Runs of tabs may only be there to line the columns up."""
+    first, *rest = split_cells(line)
+    return [first, *filter(None, rest)]
+
+
+def _blocks(file: TextFile) -> Iterator[tuple[int, list[str]]]:
+    """Each run of lines between blank ones, with the number of its first."""
+    lines: list[str] = []
     for number, line in enumerate(itertools.chain(file.lines, [""]), 1):
-        if not line.strip() or line.startswith(DOCUMENT_START):
-            if start < number:
-                yield range(start, number)
-            start = number + 1
+        if line.strip() and not line.startswith(DOCUMENT_START):
+            lines.append(line)
+            if not number % _LINES_BETWEEN_CHECKS:  # Without blank lines, the whole file is one sentence.
+                file.require_room(len(lines))
+        elif lines:
+            yield number - len(lines), lines
+            lines = []
 
 
 def _is_comment(line: str, cells: list[str], width: int) -> bool:
@@ -199,16 +223,3 @@ def _find_column(
         return number - 1
     choices = f" or one of {', '.join(names)}" if names else ""
     raise InputError(f"{file.name} has no column {column!r}; give {flag} a number from 1 to {width}{choices}")
-
-
-def _word(file: TextFile, number: int, cell: str) -> str:
-    # A corpus has words such as the no-break space, so only plain spaces are padding.
-    if word := cell.strip(" "):
-        return sys.intern(word)
-    raise file.error(number, "the word is missing; fill it in, or remove the line")
-
-
-def _tag(file: TextFile, number: int, cell: str) -> str:
-    if tag := cell.strip():
-        return sys.intern(tag)
-    raise file.error(number, "the tag is missing; fill it in, or choose another --label-column")

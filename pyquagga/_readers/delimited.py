@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import LONGEST_LINE, TextFile
+from pyquagga._readers.repeatable import Repeatable
 
 SNIFFED_LINES = 200
 
@@ -37,7 +39,7 @@ class Layout(NamedTuple):
 
 def declared_separator(file: TextFile) -> str | None:
     """What a first line such as "sep=;" tells Excel."""
-    declaration = _SEPARATOR_LINE.fullmatch(file.lines[0])
+    declaration = _SEPARATOR_LINE.fullmatch(file.line(1))
     return declaration[1] if declaration else None
 
 
@@ -57,14 +59,14 @@ def sniff(file: TextFile, count_names: Callable[[list[str]], int]) -> Layout:
     return max((_try(file, separator) for separator in declared_separator(file) or ";,\t"), key=merit)
 
 
-def read_records(file: TextFile, separator: str, quoting: bool | None) -> list[Record]:
+def read_records(file: TextFile, separator: str, quoting: bool | None) -> Iterable[Record]:
     """Every row, empty ones too. If `quoting` is None, quotes are text unless a program clearly put them."""
+    parsed = Repeatable(lambda: _parse(file, separator, file.lines, strict=True))
     if quoting:
-        return list(_parse(file, separator, file.lines, strict=True))
-    plain = _split(file.lines, separator)
+        return parsed
+    plain = Repeatable(lambda: _split(file.lines, separator))
     if quoting is None and any(map(_opens_a_quote, file.lines)):
         with contextlib.suppress(InputError):
-            parsed = list(_parse(file, separator, file.lines, strict=True))
             if _was_quoted(file, plain, parsed):
                 return parsed
     return plain
@@ -72,46 +74,43 @@ def read_records(file: TextFile, separator: str, quoting: bool | None) -> list[R
 
 def usual_width(records: Iterable[Record]) -> int:
     """The commonest number of cells in the rows that have any. In a tie, the first row decides."""
-    widths = Counter(len(record.cells) for record in records if any(record.cells))
+    widths = _widths(records)
     return max(widths, key=widths.__getitem__, default=0)
 
 
 def _try(file: TextFile, separator: str) -> Layout:
-    lines = file.lines[:SNIFFED_LINES]
-    layouts = [_measure(list(_parse(file, separator, lines, strict=False)), separator, lines)]
+    lines = list(itertools.islice(file.lines, SNIFFED_LINES))
+    layouts = [_measure(_parse(file, separator, lines, strict=False), separator, lines)]
     if separator == "\t":
         layouts.append(_measure(_split(lines, separator), separator, lines))
     return max(layouts, key=lambda layout: (layout.width > 1, layout.share))
 
 
-def _measure(records: list[Record], separator: str, lines: list[str]) -> Layout:
-    records = [record for record in records if any(record.cells)]
+def _measure(rows: Iterable[Record], separator: str, lines: list[str]) -> Layout:
+    records = [record for record in rows if any(record.cells)]
     width = usual_width(records)
     share = sum(len(record.cells) == width for record in records) / max(len(records), 1)
     tight = sum(line.count(separator) > line.count(separator + " ") for line in lines)
     return Layout(separator, records, width, share, tight > len(records) / 2)
 
 
-def _split(lines: list[str], separator: str) -> list[Record]:
-    return [
-        Record(number, [cell.strip() for cell in line.split(separator)])
-        for number, line in enumerate(lines, 1)
-    ]
+def _split(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        yield Record(number, list(map(str.strip, line.split(separator))))
 
 
-def _parse(file: TextFile, separator: str, lines: list[str], strict: bool) -> Iterator[Record]:
+def _parse(file: TextFile, separator: str, lines: Iterable[str], strict: bool) -> Iterator[Record]:
     skipped = int(declared_separator(file) is not None)
     reader = csv.reader(
-        (line.rstrip(" ") + "\n" for line in lines[skipped:]),
+        (line.rstrip(" ") + "\n" for line in itertools.islice(lines, skipped, None)),
         delimiter=separator,
         skipinitialspace=True,
         strict=strict,
     )
     start = skipped + 1
-    limit = csv.field_size_limit(LONGEST_LINE)
     try:
-        for cells in reader:
-            yield Record(start, [cell.strip() for cell in cells])
+        while (cells := _next_row(reader)) is not None:
+            yield Record(start, list(map(str.strip, cells)))
             start = skipped + reader.line_num + 1
     except csv.Error:
         raise file.error(
@@ -119,18 +118,24 @@ def _parse(file: TextFile, separator: str, lines: list[str], strict: bool) -> It
             "a quote opens a cell but does not close at its end, or not within "
             f'{LONGEST_LINE:,} characters; quote the whole cell, and write a quote inside it as ""',
         ) from None
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    limit = csv.field_size_limit(LONGEST_LINE)
+    try:
+        return next(reader, None)
     finally:
         csv.field_size_limit(limit)  # The limit is the whole process's.
 
 
-def _was_quoted(file: TextFile, plain: list[Record], parsed: list[Record]) -> bool:
+def _was_quoted(file: TextFile, plain: Iterable[Record], parsed: Iterable[Record]) -> bool:
     """Whether quotes that are well formed are also of the kind that Excel, pandas or R write."""
-    if _is_ragged(plain) != _is_ragged(parsed):
-        return _is_ragged(plain)
+    if (is_ragged := len(_widths(plain)) > 1) != (len(_widths(parsed)) > 1):
+        return is_ragged
     first = next((record.cells for record in plain if any(record.cells)), [])
     if file.suffix == ".csv" or all(cell.startswith('"') for cell in first):
         return True
-    if len(parsed) == len(plain):
+    if sum(1 for _ in parsed) == file.line_count:
         return all(re.search('[",]', cell) for line in file.lines for cell in _QUOTED_CELL.findall(line))
     line = next(number for number, line in enumerate(file.lines, 1) if _opens_a_quote(line))
     file.warn(line, "reading quotes as text; pass --format csv if they enclose cells, or --format tsv if not")
@@ -141,5 +146,5 @@ def _opens_a_quote(line: str) -> bool:
     return line.startswith('"') or '\t"' in line
 
 
-def _is_ragged(records: list[Record]) -> bool:
-    return len({len(record.cells) for record in records if any(record.cells)}) > 1
+def _widths(records: Iterable[Record]) -> Counter[int]:
+    return Counter(len(record.cells) for record in records if any(record.cells))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from pyquagga._readers.columns import folded
@@ -22,20 +23,18 @@ def looks_like_json(line: str) -> bool:
     return bool(_START.match(line))
 
 
-def read_json_lines(file: TextFile, request: Request) -> list[Row]:
+def read_json_lines(file: TextFile, request: Request) -> Iterator[Row]:
     """A row for each line. The keys of the first objects settle the columns."""
     sample = [(number, _load(file, number, line)) for number, line in file.filled_lines(SNIFFED_LINES)]
     keys = list(dict.fromkeys(key for _, fields in sample for key in fields))
     body = [Record(number, [str(fields.get(key) or "") for key in keys]) for number, fields in sample]
     text_at, label_at = choose_columns(file, Record(body[0].line, keys), body, request, has_header=True)
-    rows = []
     for number, line in enumerate(file.lines, 1):
         fields = _load(file, number, line) if line.strip() else {}
         label = (
             _value(file, number, fields, keys[label_at]) if label_at is not None and request.labelled else ""
         )
-        rows.append(Row(number, _value(file, number, fields, keys[text_at]), label))
-    return rows
+        yield Row(number, _value(file, number, fields, keys[text_at]), label)
 
 
 def _load(file: TextFile, number: int, line: str) -> dict[str, Any]:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import unicodedata
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import STDIN, name_of, read_text
 from pyquagga._readers.memory import available_bytes, format_bytes
+from pyquagga._readers.repeatable import Repeatable
 
 Warn = Callable[[str], None]
 
 LONGEST_LINE = 1 << 24
-MOST_LINES = 50_000_000
+MOST_LINES = 500_000_000
 LARGEST_FILE = 1 << 31
 
-# Roughly what the lines and the examples made of them take together.
+# Roughly what lines and the examples made of them take together, where they are held as strings.
 _BYTES_A_CHARACTER = 4
 _BYTES_A_LINE = 300
 _QUOTED_CHARACTERS = 40
@@ -27,11 +30,16 @@ _QUOTED_CHARACTERS = 40
 
 @dataclass(frozen=True)
 class TextFile:
-    """`lines` are in Unicode's composed form, NFC. `suffix` is in lower case, and never ".gz"."""
+    """`lines` are in Unicode's composed form, NFC. `suffix` is in lower case, and never ".gz".
+
+    Each loop over `lines` reads them again.
+    """
 
     name: str
     suffix: str
-    lines: list[str]
+    lines: Iterable[str]
+    line_count: int
+    characters: int
     on_warning: Warn
 
     def error(self, line: int, message: str) -> InputError:
@@ -39,6 +47,15 @@ class TextFile:
 
     def warn(self, line: int, message: str) -> None:
         self.on_warning(f"{self.name}, line {line}: {message}")
+
+    def line(self, number: int) -> str:
+        return next(itertools.islice(self.lines, number - 1, None))
+
+    def require_room(self, lines: int) -> None:
+        """Refuses the file unless so many of its lines can be held at once."""
+        needed = lines * (_BYTES_A_LINE + _BYTES_A_CHARACTER * self.characters / self.line_count)
+        if needed > (room := available_bytes()):
+            raise _no_room(self.name, room)
 
     def filled_lines(self, most: int | None = None) -> Iterator[tuple[int, str]]:
         """The first `most` lines that are not blank, with their numbers."""
@@ -52,22 +69,23 @@ def read_file(path: Source, encoding: str | None, warn: Warn) -> TextFile:
     """The whole file, without the blank lines at its end."""
     if isinstance(path, TextFile):
         return replace(path, on_warning=warn)
-    name, room = name_of(path), available_bytes()
-    blocks, needed = [], 0
-    # Making lines is the slow part, so it waits until the whole file is known to be within the limits.
-    for block in _stream_blocks(path, encoding, LARGEST_FILE, ""):
-        needed += _BYTES_A_LINE * block.count("\n") + _BYTES_A_CHARACTER * len(block)
-        if needed > room:
-            raise InputError(f"{name} does not fit in the {format_bytes(room)} of free memory; use a part")
-        blocks.append(block)
-    lines = [line for block in blocks for line in composed(block).split("\n")]
-    # Old Windows tools end a file with Ctrl-Z.
-    lines[-1] = lines[-1].removesuffix("\x1a")
-    while lines and not lines[-1].strip():
-        lines.pop()
-    if not lines:
+    name = name_of(path)
+    blocks = _Reread(path, encoding) if path != STDIN and os.path.isfile(path) else _packed(path, encoding)
+    count = seen = characters = 0
+    for block in blocks:
+        if filled := block.rstrip():
+            count = seen + filled.count("\n") + 1
+        seen += block.count("\n") + 1
+        characters += len(block)
+    if not count:
         raise InputError(f"{name} is empty; give a file with text in it")
-    return TextFile(name, Path(path.name.lower().removesuffix(".gz")).suffix, lines, warn)
+
+    def lines() -> Iterator[str]:
+        runs = (composed(block).split("\n") for block in blocks)
+        return itertools.islice(itertools.chain.from_iterable(runs), count)
+
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return TextFile(name, suffix, Repeatable(lines), count, characters, warn)
 
 
 def stream_lines(path: Path, encoding: str | None, largest: int, last_resort: str) -> Iterator[str]:
@@ -84,6 +102,45 @@ def composed(text: str) -> str:
 def quoted(text: str) -> str:
     """The start of a value, for a message."""
     return repr(text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "...")
+
+
+class _Reread:
+    """A regular file's blocks. What one pass has checked must hold in the next, so they may not change."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._path, self._encoding = path, encoding
+        self._hashes = list(map(hash, _example_blocks(path, encoding)))
+
+    def __iter__(self) -> Iterator[str]:
+        for block, expected in itertools.zip_longest(
+            _example_blocks(self._path, self._encoding), self._hashes
+        ):
+            if hash(block) != expected:
+                raise InputError(f"{self._path} changed while it was read; try again once it is written")
+            yield block
+
+
+def _packed(path: Path, encoding: str | None) -> Iterable[str]:
+    """A pipe gives its blocks only once, so they are kept, compressed."""
+    kept, size, room = [], 0, available_bytes()
+    for block in _example_blocks(path, encoding):
+        kept.append(zlib.compress(block.encode(errors="surrogatepass"), zlib.Z_BEST_SPEED))
+        if (size := size + len(kept[-1])) > room:
+            raise _no_room(name_of(path), room)
+    return Repeatable(lambda: (zlib.decompress(each).decode(errors="surrogatepass") for each in kept))
+
+
+def _no_room(name: str, room: int) -> InputError:
+    return InputError(f"{name} does not fit in the {format_bytes(room)} of free memory; use a part")
+
+
+def _example_blocks(path: Path, encoding: str | None) -> Iterator[str]:
+    blocks = _stream_blocks(path, encoding, LARGEST_FILE, "")
+    last = next(blocks)
+    for block in blocks:
+        yield last
+        last = block
+    yield last.removesuffix("\x1a")  # Old Windows tools end a file with Ctrl-Z.
 
 
 def _stream_blocks(path: Path, encoding: str | None, largest: int, last_resort: str) -> Iterator[str]:

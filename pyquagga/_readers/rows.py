@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from pyquagga._readers.columns import LABEL_NAMES, TEXT_NAMES, Column, Wanted, column_name, folded
 from pyquagga._readers.delimited import SNIFFED_LINES, Layout, declared_separator, read_records, sniff
@@ -24,6 +26,13 @@ _FEWEST_VARIED_LINES = 3
 _FEWEST_LIKE_LINES = 20
 
 
+class _Spelling(NamedTuple):
+    """What a cell is read as, and the first line that has it."""
+
+    label: str
+    line: int
+
+
 def read_labelled(
     path: Source,
     warn: Warn,
@@ -33,25 +42,35 @@ def read_labelled(
     label_column: Column = None,
     encoding: str | None = None,
     known_labels: Iterable[str] = (),
-) -> list[Row]:
+) -> Iterator[Row]:
     """At least one row, each with a text and a label. Rows that lack either are skipped, with a warning.
 
     Give `known_labels` for a file that is to match a model or another file: labels then take their spelling.
+    The rows come as they are read, so an error or a warning may follow the last.
     """
     request = _request(text_column, label_column, known_labels, labelled=True)
-    file, rows = _read(path, warn, format, encoding, request)
-    complete = [row for row in rows if row.text and row.label]
-    if not complete:
+    check_format(format, LABELLED_FORMATS, "classifier")
+    file = read_file(path, encoding, warn)
+    spellings: dict[str, _Spelling] = {}
+    first_partial, partial_count = None, 0
+    for row in _rows(file, format, request):
+        if row.text and row.label:
+            if row.label not in spellings:
+                spellings[row.label] = _Spelling(request.known.spell(row.label), row.line)
+            yield Row(row.line, row.text, spellings[row.label].label)
+        elif row.text or row.label:
+            first_partial, partial_count = first_partial or row, partial_count + 1
+    if not spellings:
         raise InputError(
             f"{file.name} has no row with both a text and a label; check the file and its columns"
         )
-    if partial := [row for row in rows if bool(row.text) != bool(row.label)]:
+    if first_partial:
         file.warn(
-            partial[0].line,
-            f"no {'label' if partial[0].text else 'text'}; "
-            f"skipping the rows that lack a text or a label, {len(partial):,} in all",
+            first_partial.line,
+            f"no {'label' if first_partial.text else 'text'}; "
+            f"skipping the rows that lack a text or a label, {partial_count:,} in all",
         )
-    return _respell(file, complete, request.known)
+    _check_spellings(file, spellings, request.known)
 
 
 def read_unlabelled(
@@ -69,10 +88,13 @@ def read_unlabelled(
     Only blank lines at the end are dropped.
     """
     request = _request(text_column, None, known_labels, labelled=False)
-    file, rows = _read(path, warn, format, encoding, request)
+    check_format(format, UNLABELLED_FORMATS, "classifier")
+    file = read_file(path, encoding, warn)
+    file.require_room(file.line_count)
+    rows = [Row(row.line, row.text, "") for row in _rows(file, format, request)]
     if not any(row.text for row in rows):
         raise InputError(f"{file.name} has no row with a text; check the file and its columns")
-    return [Row(row.line, row.text, "") for row in rows]
+    return rows
 
 
 def _request(text: Column, label: Column, known: Iterable[str], labelled: bool) -> Request:
@@ -81,30 +103,26 @@ def _request(text: Column, label: Column, known: Iterable[str], labelled: bool) 
     )
 
 
-def _read(
-    path: Source, warn: Warn, format: str | None, encoding: str | None, request: Request
-) -> tuple[TextFile, list[Row]]:
-    check_format(format, LABELLED_FORMATS if request.labelled else UNLABELLED_FORMATS, "classifier")
-    file = read_file(path, encoding, warn)
+def _rows(file: TextFile, format: str | None, request: Request) -> Iterator[Row]:
     lines = enumerate(file.lines, 1)
     match format or _recognise(file, request):
         case "text":
-            return file, [Row(number, line.strip(), "") for number, line in lines]
+            return (Row(number, line.strip(), "") for number, line in lines)
         case "label-first":
-            return file, [_label_first_row(number, line) for number, line in lines]
+            return (_label_first_row(number, line) for number, line in lines)
         case "fasttext":
-            return file, [_fasttext_row(file, number, line, request.labelled) for number, line in lines]
+            return (_fasttext_row(file, number, line, request.labelled) for number, line in lines)
         case "jsonl":
-            return file, read_json_lines(file, request)
+            return read_json_lines(file, request)
         case "tsv":
-            return file, read_table(file, read_records(file, "\t", quoting=False), request)
+            return read_table(file, read_records(file, "\t", quoting=False), request)
         case _:
             layout = sniff(file, request.count_names)
             is_tsv = (
                 layout.separator == "\t" and layout.width > 1 and not (format or declared_separator(file))
             )
             records = read_records(file, layout.separator, quoting=None if is_tsv else True)
-            return file, read_table(file, records, request)
+            return read_table(file, records, request)
 
 
 def _label_first_row(number: int, line: str) -> Row:
@@ -129,14 +147,15 @@ def _recognise(file: TextFile, request: Request) -> str:
     layout = sniff(file, request.count_names)
     if file.suffix in (".csv", ".tsv", ".tab") or declared_separator(file) or _is_table(layout, request):
         return "table"
-    starts = [_label_first_row(*line) for line in file.filled_lines()]
+    starts = (_label_first_row(*line) for line in file.filled_lines())
     if not request.labelled:
-        return "label-first" if _start_with_labels(file, starts, request.known) else "text"
-    labels = [row.label for row in starts]
+        return "label-first" if _start_with_labels(file, list(starts), request.known) else "text"
     is_regular = layout.width > 1 and layout.share == 1
     if is_regular and layout.is_tight:
         return "table"
-    if sum(label in request.known for label in labels) > len(labels) / 2 or look_like_labels(labels):
+    labels = Counter(row.label for row in starts)
+    known = sum(count for label, count in labels.items() if label in request.known)
+    if known > labels.total() / 2 or look_like_labels(labels.elements()):
         return "label-first"
     if is_regular or (layout.is_tight and layout.width > 1):
         return "table"
@@ -188,17 +207,13 @@ def _start_with_labels(file: TextFile, starts: list[Row], known: KnownLabels) ->
     return False
 
 
-def _respell(file: TextFile, rows: list[Row], known: KnownLabels) -> list[Row]:
-    spellings: dict[str, str] = {}
-    firsts: dict[str, Row] = {}
-    for row in rows:
-        if row.label not in spellings:
-            label = spellings[row.label] = known.spell(row.label)
-            first = firsts.setdefault(likeness(label), row)
-            if spellings[first.label] != label and label not in known:
-                raise file.error(
-                    row.line,
-                    f"the label {quoted(row.label)} is nearly {quoted(first.label)} of line {first.line}; "
-                    "spell them alike, or further apart if they differ",
-                )
-    return [Row(row.line, row.text, spellings[row.label]) for row in rows]
+def _check_spellings(file: TextFile, spellings: dict[str, _Spelling], known: KnownLabels) -> None:
+    firsts: dict[str, str] = {}
+    for cell, (label, line) in spellings.items():
+        first = firsts.setdefault(likeness(label), cell)
+        if spellings[first].label != label and label not in known:
+            raise file.error(
+                line,
+                f"the label {quoted(cell)} is nearly {quoted(first)} of line {spellings[first].line}; "
+                "spell them alike, or further apart if they differ",
+            )

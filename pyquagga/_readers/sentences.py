@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterator
 
 from pyquagga._readers.columns import Column
 from pyquagga._readers.conll import (
@@ -38,18 +38,26 @@ def read_tagged(
     word_column: Column = None,
     tag_column: Column = None,
     encoding: str | None = None,
-) -> list[Sentence]:
-    """At least one sentence, each with at least one word and a tag for every word."""
+) -> Iterator[Sentence]:
+    """At least one sentence, each with at least one word and a tag for every word.
+
+    They come as they are read, so an error or a warning may follow the last.
+    """
     check_format(format, TAGGED_FORMATS, "tagger")
     file = read_file(path, encoding, warn)
     format = format or ("conllu" if _is_conllu(file) else "conll")
-    sentences = _require_some(file, _READERS[format](file, word_column, tag_column, tagged=True))
-    _check_words(file, sentences)
-    _check_tags(file, sentences)
-    unset = next((sentence for sentence in sentences if _UNSET in sentence.tags), None)
-    if unset and format == "conllu" and tag_column is None:
-        file.warn(unset.line, f"this sentence lacks a UPOS; {_UNSET!r} counts as a tag of its own")
-    return sentences
+    opening: list[Sentence] = []
+    first_lines: dict[str, int] = {}  # of the first sentence with each tag
+    for sentence in _require_some(file, _READERS[format](file, word_column, tag_column, tagged=True)):
+        if len(opening) < _SNIFFED_LINES:
+            opening.append(sentence)
+        for tag in itertools.filterfalse(first_lines.__contains__, sentence.tags):
+            first_lines[tag] = sentence.line
+        yield sentence
+    _check_words(file, opening)
+    _check_tags(file, first_lines)
+    if _UNSET in first_lines and format == "conllu" and tag_column is None:
+        file.warn(first_lines[_UNSET], f"this sentence lacks a UPOS; {_UNSET!r} counts as a tag of its own")
 
 
 def read_untagged(
@@ -68,9 +76,10 @@ def read_untagged(
     """
     check_format(format, UNTAGGED_FORMATS, "tagger")
     file = read_file(path, encoding, warn)
+    file.require_room(file.line_count)
     format = format or _recognise(file, word_column, frozenset(known_tags))
     if format in _READERS:
-        return _require_some(file, _READERS[format](file, word_column, None, tagged=False))
+        return list(_require_some(file, _READERS[format](file, word_column, None, tagged=False)))
     return [
         Sentence(number, split_words(line, known_words) if format == "text" else line.split(), [])
         for number, line in enumerate(file.lines, 1)
@@ -119,30 +128,28 @@ def _ends_like_a_tag(cells: list[str]) -> bool:
     return cells[-1].partition("-")[0].isupper() and not cells[0].isupper()
 
 
-def _require_some(file: TextFile, sentences: list[Sentence]) -> list[Sentence]:
-    if not sentences:
+def _require_some(file: TextFile, sentences: Iterator[Sentence]) -> Iterator[Sentence]:
+    if (first := next(sentences, None)) is None:
         raise InputError(f"{file.name} has no sentences, only comments or headers; give one word a line")
-    return sentences
+    return itertools.chain([first], sentences)
 
 
 def _check_words(file: TextFile, sentences: list[Sentence]) -> None:
     """Warns of the signs of a file that was meant for a classifier."""
     first = sentences[0]
-    words = [word for sentence in sentences[:_SNIFFED_LINES] for word in sentence.words]
+    words = [word for sentence in sentences for word in sentence.words]
     if len(phrases := [word for word in words if " " in word]) > len(words) / 2:
         file.warn(first.line, f"most words hold spaces, as {quoted(phrases[0])} does; check the columns")
     elif len(sentences) == 1 and len(words) > _LONG_SENTENCE:
         file.warn(first.line, f"all {len(words):,} words are one sentence; put a blank line after each")
 
 
-def _check_tags(file: TextFile, sentences: list[Sentence]) -> None:
-    tags = dict.fromkeys(itertools.chain.from_iterable(sentence.tags for sentence in sentences))
-    if list(tags) == [_UNSET]:
-        raise file.error(sentences[0].line, f"every tag is {_UNSET!r}; choose another --label-column")
+def _check_tags(file: TextFile, first_lines: dict[str, int]) -> None:
+    if list(first_lines) == [_UNSET]:
+        raise file.error(first_lines[_UNSET], f"every tag is {_UNSET!r}; choose another --label-column")
     spellings: dict[str, str] = {}
-    for tag in tags:
+    for tag, line in first_lines.items():
         # Only a warning, since some tag sets do tell case apart.
         if (other := spellings.setdefault(tag.casefold(), tag)) != tag:
-            line = next(sentence.line for sentence in sentences if tag in sentence.tags)
             file.warn(line, f"this sentence has {quoted(tag)}, which is kept apart from {quoted(other)}")
             return

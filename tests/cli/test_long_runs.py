@@ -184,5 +184,5 @@ def test_a_validation_file_that_has_gone_is_traced_to_the_folder(train, write, f
 
 @pytest.mark.parametrize("kind", ["tagger", "classifier"])
 def test_examples_that_would_not_fit_in_memory_are_refused(learn, monkeypatch, kind):
-    monkeypatch.setattr("pyquagga.text._labelling.labeller.available_bytes", lambda: 10_000)
+    monkeypatch.setattr("pyquagga.text._labelling.dataset.available_bytes", lambda: 10_000)
     assert f"{kind}.data do not fit in the" in learn(kind).error()

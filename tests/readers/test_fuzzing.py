@@ -26,7 +26,7 @@ def ignore(warning):
 
 
 def tagged(path):
-    sentences = read_tagged(path, ignore)
+    sentences = list(read_tagged(path, ignore))
     assert sentences
     for each in sentences:
         assert len(each.words) == len(each.tags) > 0
@@ -39,7 +39,7 @@ def untagged(path):
 
 
 def with_labels(path):
-    rows = read_labelled(path, ignore)
+    rows = list(read_labelled(path, ignore))
     assert rows
     assert all(row.text.encode() and row.label.encode() for row in rows)
 

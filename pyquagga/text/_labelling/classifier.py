@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from numpy.typing import NDArray
 
 from pyquagga._readers.lines import Source, Warn, composed
 from pyquagga._readers.rows import Row, read_labelled, read_unlabelled
@@ -17,6 +18,7 @@ from pyquagga.text._labelling.dataset import Example
 from pyquagga.text._labelling.labeller import Labeller, Prediction
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import Classifying
+from pyquagga.text._labelling.texts import Texts
 from pyquagga.text._settings import Kind, Reading, Settings
 
 
@@ -55,28 +57,27 @@ class Classifier(Labeller):
     @classmethod
     def _read_examples(
         cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
-    ) -> list[Example]:
+    ) -> Iterator[Example]:
         columns = {"text_column": reading.text_column, "label_column": reading.label_column}
         labels = () if known is None else known.labels
         rows = read_labelled(
             path, warn, format=reading.format, encoding=reading.encoding, known_labels=labels, **columns
         )
-        counts = (row.text.count(" ") + 1 if reading.tokens == "word" else len(row.text) for row in rows)
-        cls._require_room(path, sum(counts))
-        return [Example(_split(row.text, reading.tokens) or [" "], [row.label]) for row in rows]
+        return (Example(_split(row.text, reading.tokens) or [" "], [row.label]) for row in rows)
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
         return Classifying, self._options()
 
-    def _pieces(self, example: Example) -> list[Example]:
+    @classmethod
+    def _count_pieces(cls, texts: Texts, length: int) -> NDArray[Any]:
+        return texts.lengths.clip(max=1)
+
+    def _pieces(self, texts: Texts) -> Texts:
         length = self._run.settings.length
-        if len(example.tokens) > length and not self._has_warned:
+        if texts.lengths.max() > length and not self._has_warned:
             self._has_warned = True
             self._warn(f"the model reads only the first {length:,} tokens of a text, and some have more")
-        return [Example(example.tokens[:length], example.labels)] if example.tokens else []
-
-    def _targets(self, labels: Sequence[str]) -> int:
-        return self._vocabulary.label_ids[labels[0]]
+        return super()._pieces(texts)
 
     def _agreement(self, gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Metrics:
         """The mean of each label's F1, over those that are true or predicted of some text."""
@@ -86,7 +87,7 @@ class Classifier(Labeller):
 
 
 def _split(text: str, kind: Kind) -> list[str]:
-    text = " ".join(composed(text).split())
     if kind == "word":
-        return list(map(sys.intern, split_words(text)))  # so that a repeat costs only a pointer
-    return list(map(sys.intern, text if kind == "char" else text.encode(errors="replace").decode("latin-1")))
+        return split_words(composed(text))
+    text = " ".join(composed(text).split())
+    return list(text if kind == "char" else text.encode(errors="replace").decode("latin-1"))

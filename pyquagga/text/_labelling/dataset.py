@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pyquagga._readers.errors import InputError
+from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga.blocks._examples import Examples
 from pyquagga.network._batches import ShuffledBatches
 from pyquagga.network._data import Batch, Inputs
 from pyquagga.text._labelling.lexicon import Lexicon
+from pyquagga.text._labelling.texts import Texts, TextsBuilder
 
 _FEWEST_HELD_OUT = 2
 _MOST_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
 _FORGETTING = 1.0
+# Roughly, at the peak of training.
+_BYTES_A_TOKEN = 6
+_BYTES_AN_EXAMPLE = 100  # where it lies, and its place in an epoch's order
+_BYTES_A_TYPE = 400  # with its features, while those are counted
+_BYTES_A_SCORED_TOKEN = 120  # Scoring holds lists of the true and the predicted labels.
 
 
 class Example(NamedTuple):
@@ -28,33 +37,55 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Labelled:
+    """Examples, held compactly."""
+
+    tokens: Texts
+    labels: Texts
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, chosen: slice | NDArray[Any]) -> Labelled:
+        return Labelled(self.tokens[chosen], self.labels[chosen])
+
+
+@dataclass(frozen=True)
 class Dataset:
     vocabulary: Lexicon
-    train: list[Example]
-    valid: list[Example]
+    train: Labelled
+    valid: Labelled
     digest: str
     valid_digest: str | None
 
 
-def digest_of(examples: Sequence[Example]) -> str:
-    """Of their list as JSON, which is never held as a whole."""
-    digest = hashlib.sha256(b"[")
+def collect(examples: Iterator[Example], source: str, *, scored: bool) -> tuple[Labelled, str]:
+    """The examples, if they fit in memory, and the digest of their list as JSON."""
+    tokens, labels, digest = TextsBuilder(), TextsBuilder(), hashlib.sha256(b"[")
+    room, bytes_a_token = available_bytes(), _BYTES_A_SCORED_TOKEN if scored else _BYTES_A_TOKEN
     for position, example in enumerate(examples):
+        tokens.append(example.tokens)
+        labels.append(example.labels)
         digest.update(f"{', ' if position else ''}{json.dumps(example)}".encode())
+        types = len(tokens.numbers) + len(labels.numbers)
+        if bytes_a_token * len(tokens.ids) + _BYTES_AN_EXAMPLE * position + _BYTES_A_TYPE * types > room:
+            count = len(tokens.ids) + sum(len(each.tokens) for each in examples)
+            raise InputError(
+                f"the {count:,} tokens of {source} do not fit in the {format_bytes(room)} of free memory; "
+                "use a part"
+            )
     digest.update(b"]")
-    return digest.hexdigest()
+    return Labelled(tokens.finish(), labels.finish()), digest.hexdigest()
 
 
-def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+def hold_out(examples: Labelled) -> tuple[Labelled, Labelled]:
     """Sets a tenth aside. It is drawn from all over, since files are often sorted by label or by source."""
     count = min(len(examples) // 10, _MOST_HELD_OUT)
-    # RandomState's stream is frozen, so a run resumes on the same split under any numpy.
-    chosen = set(
-        np.random.RandomState(0)
-        .permutation(len(examples))[: count if count >= _FEWEST_HELD_OUT else 0]
-        .tolist()
-    )
-    return [each for i, each in enumerate(examples) if i not in chosen], [examples[i] for i in sorted(chosen)]
+    is_held = np.zeros(len(examples), bool)
+    if count >= _FEWEST_HELD_OUT:
+        # RandomState's stream is frozen, so a run resumes on the same split under any numpy.
+        is_held[np.random.RandomState(0).permutation(len(examples))[:count]] = True
+    return examples[~is_held], examples[is_held]
 
 
 class ForgetfulBatches(ShuffledBatches):
@@ -63,11 +94,11 @@ class ForgetfulBatches(ShuffledBatches):
     The chance is a / (a + count), after Kiperwasser and Goldberg (2016).
     """
 
-    def __init__(self, inputs: Inputs, examples: Examples, rows: int, seed: int) -> None:
+    def __init__(
+        self, inputs: Inputs, examples: Examples, rows: int, seed: int, word_counts: NDArray[Any]
+    ) -> None:
         super().__init__(inputs, examples, rows, seed)
-        self._chances = _FORGETTING / (
-            _FORGETTING + np.bincount(examples.columns["words"].rows[:, 0], minlength=1)
-        )
+        self._chances = _FORGETTING / (_FORGETTING + word_counts)
 
     def __getitem__(self, step: int) -> Batch:
         batch = super().__getitem__(step)

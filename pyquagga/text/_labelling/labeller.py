@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Source, Warn
-from pyquagga._readers.memory import available_bytes, format_bytes
-from pyquagga.blocks._examples import Examples
+from pyquagga.blocks._examples import CodedColumn, Examples
 from pyquagga.network._passes import Metrics
 from pyquagga.network._store import Arrays
 from pyquagga.text._labelling.columns import read_as_trained
-from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, digest_of, hold_out
+from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, Labelled, collect, hold_out
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import SPELLING_WIDTH
+from pyquagga.text._labelling.texts import Texts
 from pyquagga.text._model import Course, File, TextModel, perplexity
 from pyquagga.text._settings import Flags, Reading, Settings, steps_for, with_flags
 
@@ -32,7 +32,6 @@ _FEWEST_STEPS = 200
 _MOST_EPOCHS = 40
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
 _TRIAL_EXAMPLES = 4
-_BYTES_A_TOKEN = 120  # in its example, and as ids of the word and its spelling while those are checked
 _LABELS_NAMED = 5
 _FEW_LABELS = 20
 _TEXTS_AT_ONCE = 20_000  # which bounds the memory that their scores take
@@ -63,10 +62,9 @@ class Labeller(TextModel):
         return list(self._vocabulary.labels)
 
     def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
-        def read(file: Source, reading: Reading, warn: Warn) -> list[Example]:
+        def read(file: Source, reading: Reading, warn: Warn) -> Labelled:
             examples = self._read_examples(file, reading, warn, self._vocabulary)
-            self._warn_of_new_labels(path, examples, self._vocabulary, warn)
-            return examples
+            return self._collect_for_scoring(path, examples, self._vocabulary, warn)[0]
 
         scores = self._judge(read_as_trained(read, path, self._run.reading, flags, self._warn, labelled=True))
         shared = {"loss": scores["loss"], "perplexity": perplexity(scores["loss"])}
@@ -75,28 +73,17 @@ class Labeller(TextModel):
     @classmethod
     def _read_examples(
         cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
-    ) -> list[Example]:
-        raise NotImplementedError
-
-    @staticmethod
-    def _require_room(path: Source, tokens: int) -> None:
-        if _BYTES_A_TOKEN * tokens > (room := available_bytes()):
-            name = name_of(path) if isinstance(path, Path) else path.name
-            raise InputError(
-                f"the {tokens:,} tokens of {name} do not fit in the {format_bytes(room)} of free memory; "
-                "use a part"
-            )
-
-    def _pieces(self, example: Example) -> list[Example]:
-        """What the network reads of an example, in parts of at most the run's `length`."""
+    ) -> Iterator[Example]:
         raise NotImplementedError
 
     @classmethod
-    def _count_pieces(cls, examples: Sequence[Example], length: int) -> int:
-        return len(examples)
-
-    def _targets(self, labels: Sequence[str]) -> Any:
+    def _count_pieces(cls, texts: Texts, length: int) -> NDArray[Any]:
+        """For each text, how many parts of at most `length` the network reads."""
         raise NotImplementedError
+
+    def _pieces(self, texts: Texts) -> Texts:
+        length = self._run.settings.length
+        return texts.cut(length, self._count_pieces(texts, length))
 
     def _agreement(self, gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Metrics:
         """The scores beyond accuracy."""
@@ -111,35 +98,36 @@ class Labeller(TextModel):
         cls, file: File, reading: Reading, warn: Warn, known: Any = None, *, extend: bool = True
     ) -> Dataset:
         path = Path(file)
-        examples = cls._read_examples(path, reading, warn, known)
-        labels = {label for example in examples for label in example.labels}
+        examples, digest = collect(
+            cls._read_examples(path, reading, warn, known), name_of(path), scored=False
+        )
+        labels = set(examples.labels.types)
         if len(labels) < 2 and (known is None or labels.isdisjoint(known.labels)):
             raise InputError(
                 f"{name_of(path)} has only the {cls._nouns[1][:-1]} {min(labels)!r}; check --label-column"
             )
-        if len(labels) > max(sum(len(example.labels) for example in examples) // 2, _FEW_LABELS):
+        if len(labels) > max(examples.labels.total // 2, _FEW_LABELS):
             warn(
                 f"{name_of(path)} has {len(labels):,} {cls._nouns[1]} that hardly recur; check --label-column"
             )
-        train, valid = (examples, []) if reading.valid else hold_out(examples)
-        lexicon = known
+        train, valid = (examples, examples[:0]) if reading.valid else hold_out(examples)
+        lexicon, valid_digest = known, None
         if extend:
-            lexicon = Lexicon.build((example.tokens for example in train), labels, reading.vocabulary)
+            lexicon = Lexicon.build(train.tokens.counts(), labels, reading.vocabulary)
             lexicon = lexicon if known is None else known.extended(lexicon)
         if reading.valid:
-            valid = cls._read_examples(Path(reading.valid), reading, warn, lexicon)
-            cls._warn_of_new_labels(Path(reading.valid), valid, lexicon, warn)
+            given = cls._read_examples(Path(reading.valid), reading, warn, lexicon)
+            valid, valid_digest = cls._collect_for_scoring(Path(reading.valid), given, lexicon, warn)
         elif not valid:
             warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
-        return Dataset(
-            lexicon, train, valid, digest_of(examples), digest_of(valid) if reading.valid else None
-        )
+        return Dataset(lexicon, train, valid, digest, valid_digest)
 
     @classmethod
-    def _warn_of_new_labels(
-        cls, path: Path, examples: Sequence[Example], lexicon: Lexicon, warn: Warn
-    ) -> None:
-        counts = Counter(label for example in examples for label in example.labels)
+    def _collect_for_scoring(
+        cls, path: Path, given: Iterator[Example], lexicon: Lexicon, warn: Warn
+    ) -> tuple[Labelled, str]:
+        examples, digest = collect(given, name_of(path), scored=True)
+        counts = examples.labels.counts()
         new = Counter({label: count for label, count in counts.items() if label not in lexicon.label_ids})
         names = ", ".join(repr(label[:30]) for label, _ in new.most_common(_LABELS_NAMED))
         if new == counts:
@@ -151,10 +139,11 @@ class Labeller(TextModel):
                 f"{name_of(path)}: {new.total():,} of {counts.total():,} {cls._nouns[1]} were not in "
                 f"training, and count as misses: {names}"
             )
+        return examples, digest
 
     @classmethod
     def _knows_labels(cls, data: Dataset) -> bool:
-        return all(label in data.vocabulary.label_ids for example in data.train for label in example.labels)
+        return data.train.labels.counts().keys() <= data.vocabulary.label_ids.keys()
 
     @classmethod
     def _default_settings(cls, device: str, data: Dataset, flags: Flags) -> Settings:
@@ -167,7 +156,7 @@ class Labeller(TextModel):
     def _apply_flags(cls, base: Settings, flags: Flags, data: Dataset, warn: Warn | None = None) -> Settings:
         settings = with_flags(base, flags)
         if "epochs" in flags:
-            epoch = math.ceil(cls._count_pieces(data.train, settings.length) / settings.batch)
+            epoch = math.ceil(cls._count_pieces(data.train.tokens, settings.length).sum() / settings.batch)
             return replace(settings, steps=steps_for(flags["epochs"], epoch))
         return settings
 
@@ -181,8 +170,8 @@ class Labeller(TextModel):
         )
         tables = settings.embed * len(lexicon.words) + SPELLING_WIDTH * len(lexicon.features)
         parameters = tables + 8 * hidden * (embed + 3 * layers * hidden) + 2 * hidden * len(lexicon.labels)
-        longest = min(max(len(example.tokens) for example in data.train), settings.length)
-        rows = min(settings.batch, cls._count_pieces(data.train, settings.length))
+        longest = min(int(data.train.tokens.lengths.max()), settings.length)
+        rows = min(settings.batch, int(cls._count_pieces(data.train.tokens, settings.length).sum()))
         tokens = rows * longest + (1 << 15)  # with those of validation
         return parameters + settings.crf * len(lexicon.labels) ** 2, tokens * (
             12 * embed + 50 * layers * hidden
@@ -199,8 +188,12 @@ class Labeller(TextModel):
 
     def _course(self, data: Dataset) -> Course:
         settings, network = self._run.settings, self.network
-        examples = self._numbered(data.train)
-        batches = ForgetfulBatches(network._inputs, examples, settings.batch, settings.seed)
+        table = self._vocabulary.look_up(data.train.tokens.types)
+        pieces = Labelled(self._pieces(data.train.tokens), self._pieces(data.train.labels))
+        examples = self._numbered(pieces, table)
+        word_counts = np.bincount(table[:, 0], pieces.tokens.uses())
+        batches = ForgetfulBatches(network._inputs, examples, settings.batch, settings.seed, word_counts)
+        trial_pieces = self._count_pieces(data.train.tokens[:_TRIAL_EXAMPLES], settings.length).sum()
         scores = self._agreement([self.labels], [self.labels])
 
         def validate(report: Callable[[Metrics], None], between: Callable[[], None]) -> None:
@@ -210,7 +203,7 @@ class Labeller(TextModel):
         return Course(
             batches=batches,
             validation=validate if data.valid else None,
-            trial=partial(network._evaluation.queue, self._numbered(data.train[:_TRIAL_EXAMPLES])),
+            trial=partial(network._evaluation.queue, self._numbered(pieces[:trial_pieces], table)),
             validation_period=batches.steps_per_epoch
             * math.ceil(_FEWEST_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch),
             monitor="f1" if "f1" in scores else "accuracy",
@@ -223,22 +216,33 @@ class Labeller(TextModel):
             ),
         )
 
-    def _numbered(self, examples: Sequence[Example]) -> Examples:
-        pieces = [piece for example in examples for piece in self._pieces(example)]
-        inputs = self._vocabulary.encode([piece.tokens for piece in pieces])
-        labels = [self._targets(piece.labels) for piece in pieces]
-        return self.network._inputs.examples({**inputs, "labels": labels}, ("words", "spelling", "labels"))
+    def _numbered(self, pieces: Labelled, table: NDArray[Any]) -> Examples:
+        """`table` has the lexicon's row for each type. Only a batch holds such a row for each token."""
+
+        def column(rows: NDArray[Any], texts: Texts) -> CodedColumn:
+            return CodedColumn(rows, texts.ids, texts.starts, texts.lengths)
+
+        tokens, labels = pieces.tokens, pieces.labels
+        # A label without an id can only be one of the held-out examples'.
+        ids = np.array([[self._vocabulary.label_ids.get(label, 0)] for label in labels.types])
+        is_sequence = self.network._inputs.forms["labels"].is_sequence
+        fields = {
+            "words": column(table[:, :1], tokens),
+            "spelling": column(table[:, 1:], tokens),
+            "labels": column(ids, labels) if is_sequence else ids[labels.ids[labels.starts]],
+        }
+        return Examples(fields, ())
 
     def _outputs(self, texts: Iterable[list[str]]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """For each text in turn: the ids of its N labels, and every label's probability, (N, labels)."""
         loss, texts = self.network._node("loss"), iter(texts)
         targets = [(loss, "prediction"), (loss, "probabilities")]
         nothing = np.zeros(0, np.int32), np.zeros((0, len(self.labels)), np.float32)
-        while group := [self._pieces(Example(text, [])) for text in itertools.islice(texts, _TEXTS_AT_ONCE)]:
-            inputs = self._vocabulary.encode([piece.tokens for pieces in group for piece in pieces])
+        while group := Texts.of(itertools.islice(texts, _TEXTS_AT_ONCE)):
+            inputs = self._vocabulary.encode(self._pieces(group))
             results = zip(*self.network._collect(targets, inputs), strict=True)
-            for pieces in group:
-                best, probabilities = zip(nothing, *itertools.islice(results, len(pieces)), strict=True)
+            for pieces in self._count_pieces(group, self._run.settings.length).tolist():
+                best, probabilities = zip(nothing, *itertools.islice(results, pieces), strict=True)
                 yield np.hstack(best), np.vstack(probabilities)
 
     def _label(self, texts: Iterable[list[str]]) -> Iterator[tuple[list[str], list[float]]]:
@@ -247,12 +251,11 @@ class Labeller(TextModel):
         for ids, probabilities in self._outputs(texts):
             yield [names[each] for each in ids.tolist()], probabilities[np.arange(len(ids)), ids].tolist()
 
-    def _judge(self, examples: Sequence[Example]) -> Metrics:
+    def _judge(self, examples: Labelled) -> Metrics:
         """The loss is the mean surprise at each true label. An unknown one has none, and is just a miss."""
         names, known = self._vocabulary.labels, self._vocabulary.label_ids
-        gold, predicted, chances = [example.labels for example in examples], [], []
-        outputs = self._outputs(example.tokens for example in examples)
-        for labels, (ids, probabilities) in zip(gold, outputs, strict=True):
+        gold, predicted, chances = list(examples.labels), [], []
+        for labels, (ids, probabilities) in zip(gold, self._outputs(examples.tokens), strict=True):
             predicted.append([names[each] for each in ids.tolist()])
             chances += [probabilities.item(i, known[each]) for i, each in enumerate(labels) if each in known]
         hits = [a == b for pair in zip(gold, predicted, strict=True) for a, b in zip(*pair, strict=True)]
@@ -265,7 +268,7 @@ class Labeller(TextModel):
         lengths = np.array([len(text) for text in texts], np.int32)
         inputs = {"lengths": lengths}
         # The empty text gives the shapes even of an empty batch.
-        for name, (*rows, empty) in self._vocabulary.encode([*texts, []]).items():
+        for name, (*rows, empty) in self._vocabulary.encode(Texts.of([*texts, []])).items():
             inputs[name] = np.zeros((len(texts), lengths.max(initial=1), *empty.shape[1:]), np.int64)
             for padded, row in zip(inputs[name], rows, strict=True):
                 padded[: len(row)] = row

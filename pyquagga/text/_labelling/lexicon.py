@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pyquagga.text._labelling.texts import Texts
 
 UNKNOWN = "<unk>"  # Both tables have it as id 0. No folded word or feature is spelt like it by accident.
 FEATURES_PER_WORD = 11
@@ -21,19 +24,24 @@ _MOST_FEATURES = 50_000
 _REPEATS = re.compile(r"(.)(?=\1\1)", re.DOTALL)  # all but the last two of a run
 
 
-@lru_cache(1 << 16)
 def features_of(word: str) -> tuple[str, ...]:
     """What tells of a word that was never seen: its shape, its first 1 to 6 letters and its last 1 to 4.
 
     Saved models list these strings, so they are a part of the folder's format.
     """
-    shape = "".join("X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word)
-    folded = word.lower()
-    return (
-        "=" + _REPEATS.sub("", shape)[:8],
-        *(f"{n}<{folded[:n]}" for n in range(1, 7)),
-        *(f"{n}>{folded[-n:]}" for n in range(1, 5)),
-    )
+    shape, low = _shortened("".join(map(_shape_of, word))), word.lower()
+    prefixes = "1<" + low[:1], "2<" + low[:2], "3<" + low[:3], "4<" + low[:4], "5<" + low[:5], "6<" + low[:6]
+    return "=" + shape, *prefixes, "1>" + low[-1:], "2>" + low[-2:], "3>" + low[-3:], "4>" + low[-4:]
+
+
+@cache
+def _shape_of(c: str) -> str:
+    return "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c
+
+
+@lru_cache(1 << 12)
+def _shortened(shape: str) -> str:
+    return _REPEATS.sub("", shape)[:8]
 
 
 @dataclass(frozen=True)
@@ -45,18 +53,12 @@ class Lexicon:
     labels: list[str]
 
     @classmethod
-    def build(cls, texts: Iterable[Sequence[str]], labels: Iterable[str], most_words: int) -> Lexicon:
-        words: Counter[str] = Counter()
-        features: Counter[str] = Counter()
-        for word, count in Counter(itertools.chain.from_iterable(texts)).items():
-            words[word.lower()] += count
-            for feature in features_of(word):
-                features[feature] += count
-        common = [
-            each for each, count in features.most_common(_MOST_FEATURES) if count >= _FEWEST_USES_OF_A_FEATURE
-        ]
-        commonest = _distinct([UNKNOWN], (word for word, _ in words.most_common()))[:most_words]
-        return cls(commonest, [UNKNOWN, *common], sorted(set(labels)))
+    def build(cls, counts: Mapping[str, int], labels: Iterable[str], most_words: int) -> Lexicon:
+        """Of words and features that are equally common, those of the earlier `counts` come first."""
+        words = (word for word, _ in _commonest(counts, lambda word: [word.lower()], most_words))
+        features = _commonest(counts, features_of, _MOST_FEATURES)
+        common = [feature for feature, count in features if count >= _FEWEST_USES_OF_A_FEATURE]
+        return cls(_distinct([UNKNOWN], words)[:most_words], [UNKNOWN, *common], sorted(set(labels)))
 
     @classmethod
     def parse(cls, document: Any) -> Lexicon | None:
@@ -82,19 +84,21 @@ class Lexicon:
     def __contains__(self, word: object) -> bool:
         return isinstance(word, str) and word.lower() in self._word_ids
 
-    def encode(self, texts: Sequence[Sequence[str]]) -> dict[str, list[NDArray[Any]]]:
+    def encode(self, texts: Texts) -> dict[str, list[NDArray[Any]]]:
         """The networks' inputs: for each text its `words` (T,) and `spelling` (T, features)."""
-        places: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-        tokens = np.fromiter(map(places.__getitem__, itertools.chain.from_iterable(texts)), np.int32)
-        word_ids, feature_ids = self._word_ids, self._feature_ids
-        table = itertools.chain.from_iterable(
-            (word_ids.get(word.lower(), 0), *(feature_ids.get(f, 0) for f in features_of(word)))
-            for word in places
+        table = self.look_up(texts.types)
+        rows = [table[ids] for ids in texts.spans()]
+        return {"words": [each[:, 0] for each in rows], "spelling": [each[:, 1:] for each in rows]}
+
+    def look_up(self, words: Sequence[str]) -> NDArray[Any]:
+        """A row for each word: its id, and then those of its features."""
+        word_ids, feature_ids, unknown = self._word_ids, self._feature_ids, itertools.repeat(0)
+        ids = itertools.chain.from_iterable(
+            (word_ids.get(word.lower(), 0), *map(feature_ids.get, features_of(word), unknown))
+            for word in words
         )
         dtype = np.min_scalar_type(max(len(self.words), len(self.features)))
-        rows = np.fromiter(table, dtype).reshape(-1, 1 + FEATURES_PER_WORD)[tokens]
-        spans = list(itertools.pairwise(itertools.accumulate(map(len, texts), initial=0)))
-        return {"words": [rows[a:b, 0] for a, b in spans], "spelling": [rows[a:b, 1:] for a, b in spans]}
+        return np.fromiter(ids, dtype).reshape(-1, 1 + FEATURES_PER_WORD)
 
     @cached_property
     def label_ids(self) -> dict[str, int]:
@@ -107,6 +111,16 @@ class Lexicon:
     @cached_property
     def _feature_ids(self) -> dict[str, int]:
         return _numbered(self.features)
+
+
+def _commonest(
+    counts: Mapping[str, int], keys_of: Callable[[str], Iterable[str]], most: int
+) -> list[tuple[str, int]]:
+    totals: dict[str, int] = {}
+    for word, count in counts.items():
+        for key in keys_of(word):
+            totals[key] = totals.get(key, 0) + count
+    return heapq.nlargest(most, totals.items(), key=itemgetter(1))
 
 
 def _distinct(*parts: Iterable[str]) -> list[str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Source, Warn, composed
 from pyquagga._readers.sentences import Sentence, read_tagged, read_untagged
@@ -17,6 +19,7 @@ from pyquagga.text._labelling.entities import is_entity_scheme, score_entities
 from pyquagga.text._labelling.labeller import Labeller, Prediction
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import CrfTagging, Tagging
+from pyquagga.text._labelling.texts import Texts
 from pyquagga.text._settings import Reading, Settings
 
 Sentences = Iterable[str | Sequence[str]]
@@ -67,28 +70,19 @@ class Tagger(Labeller):
     @classmethod
     def _read_examples(
         cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
-    ) -> list[Example]:
+    ) -> Iterator[Example]:
         if reading.tokens != "word":
             raise InputError("a tagger's tokens are the words of its file; leave out --tokens")
         columns = {"word_column": reading.text_column, "tag_column": reading.label_column}
         sentences = read_tagged(path, warn, format=reading.format, encoding=reading.encoding, **columns)
-        cls._require_room(path, sum(len(sentence.words) for sentence in sentences))
-        return [Example(sentence.words, sentence.tags) for sentence in sentences]
+        return (Example(sentence.words, sentence.tags) for sentence in sentences)
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
         return CrfTagging if self._run.settings.crf else Tagging, self._options()
 
-    def _pieces(self, example: Example) -> list[Example]:
-        length = self._run.settings.length
-        parts = (slice(start, start + length) for start in range(0, len(example.tokens), length))
-        return [Example(example.tokens[part], example.labels[part]) for part in parts]
-
     @classmethod
-    def _count_pieces(cls, examples: Sequence[Example], length: int) -> int:
-        return sum(-(-len(example.tokens) // length) for example in examples)
-
-    def _targets(self, labels: Sequence[str]) -> list[int]:
-        return [self._vocabulary.label_ids[label] for label in labels]
+    def _count_pieces(cls, texts: Texts, length: int) -> NDArray[Any]:
+        return texts.count_parts(length)
 
     def _agreement(self, gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Metrics:
         if not is_entity_scheme(self.labels):
