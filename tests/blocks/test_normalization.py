@@ -244,7 +244,7 @@ def test_impossible_options_are_refused_at_construction(backend):
 @pytest.mark.large
 @pytest.mark.parametrize("shape", [(256, 64, 32, 32), (16_384, 1024)], ids=str)
 def test_long_sums_keep_their_digits(backend, rng, shape):
-    check = partial(compare, dtype="float")
+    check = partial(compare, dtypes=["float"])
     check(
         blocks.BatchNormBlock, lambda W, b, x: F.batch_norm(x, None, None, W, b, True), *affine(rng, shape, 1)
     )
