@@ -58,7 +58,7 @@ def _draw_workloads(axes: Any, results: dict[str, _Result], precision: str) -> N
     lengths = [each or 0 for each in speed_ups]
     bars = axes.barh(list(results), lengths, 0.62, color=[_WIN if n >= 1 else _LOSS for n in lengths])
     labels = [_label(result, precision) for result in results.values()]
-    axes.bar_label(bars, labels, padding=4, zorder=3, bbox={"facecolor": "white", "edgecolor": "none", "pad": 1})
+    axes.bar_label(bars, labels, padding=4, bbox={"facecolor": "white", "edgecolor": "none", "pad": 1})
     axes.axvline(1, color=_INK, linewidth=0.9)
     axes.set_xlim(0, 1.14 * max(1, *lengths))
     axes.set_xticks([1], ["1× is level with PyTorch"])
