@@ -53,7 +53,7 @@ def live_blocks():
 
 @pytest.mark.parametrize(
     ("T", "B", "recordings", "steps"),
-    [(3, 2, 4, 100), pytest.param(20, 16, _replay._MOST_RECORDINGS, 100_000, marks=pytest.mark.large)],
+    [(3, 2, 4, 100), pytest.param(17, 16, _replay._MOST_RECORDINGS, 100_000, marks=pytest.mark.large)],
 )
 def test_steps_of_more_sizes_than_there_are_recordings(held, monkeypatch, T, B, recordings, steps):
     monkeypatch.setattr(_replay, "_MOST_RECORDINGS", recordings)
@@ -80,11 +80,19 @@ def test_models_of_many_sizes_that_are_built_and_dropped(held, monkeypatch, mode
         sorter.predict(words=[[1, 0]])
         return held()
 
+    def live_without_idle():
+        """The lists of idle memory vary with the last few models, and `held` bounds what is on them."""
+        gc.collect()
+        _memory.release_idle_memory()
+        return live_blocks()
+
     scratch = use(2)
     one_model = use(16_000) - scratch
     for module in (_ledger, _memory):
         monkeypatch.setattr(module, "SLACK", 0)
-    before, thresholds = live_blocks(), gc.get_threshold()
+    for _ in range(models // 20):  # A card's ring of pinned memory keeps its last 256 transfers.
+        use(2)
+    before, thresholds = live_without_idle(), gc.get_threshold()
     gc.set_threshold(0)  # as in a process with so many objects that Python seldom looks at them all
     try:
         most = max(map(use, np.random.default_rng(0).integers(4000, 16_000, models).tolist()))
@@ -92,7 +100,7 @@ def test_models_of_many_sizes_that_are_built_and_dropped(held, monkeypatch, mode
         gc.set_threshold(*thresholds)
     # Garbage may match what is in use, and on a card idle memory may match both.
     assert most < (2 if pq.processor_type == "cpu" else 5) * (scratch + 2 * one_model)
-    assert live_blocks() - before < 2000
+    assert live_without_idle() - before < 2000
 
 
 @pytest.mark.parametrize(
