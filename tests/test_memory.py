@@ -53,7 +53,10 @@ def live_blocks():
 
 @pytest.mark.parametrize(
     ("T", "B", "recordings", "steps"),
-    [(3, 2, 4, 100), pytest.param(17, 16, _replay._MOST_RECORDINGS, 100_000, marks=pytest.mark.large)],
+    [
+        (3, 2, 4, 100),
+        *(pytest.param(T, 16, _replay._MOST_RECORDINGS, 100_000, marks=pytest.mark.large) for T in (17, 20)),
+    ],
 )
 def test_steps_of_more_sizes_than_there_are_recordings(held, monkeypatch, T, B, recordings, steps):
     monkeypatch.setattr(_replay, "_MOST_RECORDINGS", recordings)
