@@ -84,25 +84,18 @@ def warm_up(trainer: Trainer) -> None:
 
 def clock(work: Callable[[], object], wait: Callable[[], None]) -> float:
     """Milliseconds a call, in the median run."""
-
-    def run(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        wait()
-        return (time.perf_counter() - start) / calls
-
-    run(3)  # to trace, capture and fill the allocator's cache
-    calls = math.ceil(_SECONDS_A_RUN / run(1))
-    return 1e3 * statistics.median(run(calls) for _ in range(_CLOCK_RUNS))
+    clock_once(work, wait, 3)  # to trace, capture and fill the allocator's cache
+    calls = math.ceil(1e3 * _SECONDS_A_RUN / clock_once(work, wait))
+    return statistics.median(clock_once(work, wait, calls) for _ in range(_CLOCK_RUNS))
 
 
-def clock_once(work: Callable[[], object], wait: Callable[[], None]) -> float:
-    """Milliseconds for one call, of work that is too slow to repeat."""
+def clock_once(work: Callable[[], object], wait: Callable[[], None], calls: int = 1) -> float:
+    """Milliseconds a call, in a single run."""
     start = time.perf_counter()
-    work()
+    for _ in range(calls):
+        work()
     wait()
-    return 1e3 * (time.perf_counter() - start)
+    return 1e3 * (time.perf_counter() - start) / calls
 
 
 def in_pytorch(device: str) -> tuple[str, Callable[[], None]]:

@@ -34,6 +34,7 @@ from pyquagga import _tracing
 from pyquagga._layout import Layout, round_up
 from pyquagga.backends._arguments import Sliding
 from pyquagga.context import Context
+from pyquagga.matrix._access import read_each
 from pyquagga.matrix._matrix import Matrix
 
 _TILE_ELEMENTS = 1 << 25  # in a tile's windows, image, grid and own filters together
@@ -276,7 +277,7 @@ class Convolution:
         self._repack(part, _trimmed(result, part.shape), bias, beta)
 
     def _repack(self, out: Matrix, x: Matrix, bias: Matrix | None, beta: float) -> None:
-        inputs = x._read(self._context), bias and bias._read(self._context)
+        inputs = read_each(self._context, x, bias)
         array, beta = out._blend(self._context, beta)
         self._context._launch(self._backend.repack, array, *inputs, beta)
 

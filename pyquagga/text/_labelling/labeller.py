@@ -20,6 +20,7 @@ from pyquagga._readers.lines import Source, Warn
 from pyquagga.blocks._examples import CodedColumn, Examples
 from pyquagga.network._passes import Metrics
 from pyquagga.network._store import Arrays
+from pyquagga.text._device import GPU_PRECISION
 from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, Labelled, collect, hold_out
 from pyquagga.text._labelling.lexicon import Lexicon
@@ -147,7 +148,7 @@ class Labeller(TextModel):
 
     @classmethod
     def _default_settings(cls, device: str, data: Dataset, flags: Flags) -> Settings:
-        recipe = replace(cls._recipe, precision="mixed" if device == "gpu" else "fp32")
+        recipe = replace(cls._recipe, precision=GPU_PRECISION if device == "gpu" else "fp32")
         epoch = cls._apply_flags(recipe, {**flags, "epochs": 1}, data).steps
         epochs = min(max(cls._epochs, math.ceil(cls._enough_steps / epoch)), _MOST_EPOCHS)
         return replace(recipe, steps=max(min(epochs * epoch, recipe.steps), epoch, _FEWEST_STEPS))
