@@ -1,7 +1,7 @@
 # make         build the CUDA kernels (cuda_src/Makefile lists the variables, such as ARCHS)
 # make demo    train a language model on TEXT=file, by default Python's language reference, and sample it
 # make test    run the tests; ARGS="-k lstm" goes to pytest
-# make lint    run ruff and mypy
+# make lint    run ruff, mypy and import-linter
 # make wheel   build a wheel for all cards, and an sdist, into dist/; NVCC must be CUDA 12's
 # make clean   remove what was built, but neither .venv nor trained models
 #
@@ -45,6 +45,7 @@ lint: $(FOR_LINT)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache
 
 # Kernels from CUDA 12 run under the drivers of 12 and 13 alike; those from 13 need driver 580.
 # setuptools never empties build/lib, so files that have left the source would stay in the wheel.

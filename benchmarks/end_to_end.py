@@ -18,7 +18,7 @@ import pyquagga
 from benchmarks import timing
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.learning.steps import AdamStep
-from pyquagga.network._graph import Graph
+from pyquagga.network._core.graph import Graph
 from pyquagga.text._lm.batches import TrainingBatches
 from pyquagga.text._lm.network import NextToken
 

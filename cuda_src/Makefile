@@ -15,7 +15,7 @@ NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /u
 endif
 
 # pyquagga/cuda/_library.py computes the same digest to detect a stale library.
-SOURCES := $(sort Makefile $(wildcard *.cu *.cuh *.h))
+SOURCES := $(sort Makefile $(wildcard *.cu *.cuh *.h */*.cu */*.cuh */*.h))
 DIGEST := $(shell sha256sum $(SOURCES) | sha256sum | cut -c-64)
 
 .PHONY: all digest clean
@@ -40,7 +40,7 @@ endif
 # PTX for the newest architecture lets the driver compile for cards that came later.
 GENCODE := $(foreach arch,$(TARGETS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
            -gencode arch=compute_$(lastword $(TARGETS)),code=compute_$(lastword $(TARGETS))
-FLAGS := -O3 -std=c++17 -lineinfo -Xfatbin -compress-all -Xcompiler -fPIC,-fvisibility=hidden $(GENCODE) $(NVCCFLAGS)
+FLAGS := -O3 -std=c++17 -I. -lineinfo -Xfatbin -compress-all -Xcompiler -fPIC,-fvisibility=hidden $(GENCODE) $(NVCCFLAGS)
 # The runtime is linked in and kept private, so it cannot clash with a libcudart in the same process.
 # NVIDIA's wheels keep it in lib, where their nvcc does not look.
 LINK_FLAGS := -shared -cudart static -Xlinker --exclude-libs,ALL -Xlinker --no-undefined \
@@ -51,6 +51,7 @@ LINK_FLAGS := -shared -cudart static -Xlinker --exclude-libs,ALL -Xlinker --no-u
 COMPILER := $(shell { $(NVCC) --version; echo $(FLAGS); } | sha256sum | cut -c-16)
 PRODUCTS := $(BUILD)/$(COMPILER)
 hash = $(shell sha256sum $1 | sha256sum | cut -c-16)
+# Includes name their header from this folder.
 included = $(wildcard $(shell sed -n 's/^ *. *include *"\([^"]*\)".*/\1/p' $1))
 with_headers = $(if $(filter-out $1,$(call included,$1)),$(call with_headers,$(sort $1 $(call included,$1))),$1)
 
@@ -72,7 +73,7 @@ $(IDENTITY): FLAGS += -DQUAGGA_SOURCE_DIGEST='"$(DIGEST)"' -DQUAGGA_ARCHITECTURE
 
 $(PRODUCTS)/%.o:
 	@echo "nvcc $(basename $*).cu"
-	@mkdir -p $(PRODUCTS) && rm -f $(PRODUCTS)/$(basename $*).*.o
+	@mkdir -p $(@D) && rm -f $(PRODUCTS)/$(basename $*).*.o
 	@$(NVCC) $(FLAGS) -c $(basename $*).cu -o $@
 
 endif

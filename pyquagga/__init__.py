@@ -19,6 +19,7 @@ import typing as _typing
 from pyquagga import blocks, connector, context, learning, matrix, network, utils
 from pyquagga import random as random  # Not in __all__, where it would hide the standard library's.
 from pyquagga._array.comparing import allclose, array_equal
+from pyquagga._array.dlpack_import import from_cuda_array_interface, from_dlpack
 from pyquagga._array.elementwise import (
     absolute,
     add,
@@ -58,9 +59,9 @@ from pyquagga._array.elementwise import (
 from pyquagga._array.images import convolve2d, extract_patches
 from pyquagga._array.shapes import expand_dims, specify_shape
 from pyquagga._array.softmax import softmax_cross_entropy
+from pyquagga._base.version import VERSION as _VERSION
 from pyquagga.context._context import choose_processor_type as _choose_processor_type
-from pyquagga.matrix._borrowing import from_cuda_array_interface, from_dlpack
-from pyquagga.matrix._matmul import matmul
+from pyquagga.matrix._numpy.matmul import matmul
 from pyquagga.model import Model
 from pyquagga.network import (
     Apply,
@@ -92,7 +93,7 @@ from pyquagga.network import (
     Vectors,
 )
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 __all__ = [
     "Apply",
     "Array",

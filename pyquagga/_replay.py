@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from pyquagga import _settings, _tracing
-from pyquagga._tracing import Trace
+from pyquagga._base import settings, tracing
+from pyquagga._base.tracing import Trace
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import GpuContext
 from pyquagga.matrix import Matrix
@@ -27,10 +27,10 @@ class Replayer:
         self._recordings: list[_Recording] = []  # the most recently used first
 
     def __call__(self) -> None:
-        if _tracing.thread.trace is not None or not _settings.replay():
+        if tracing.thread.trace is not None or not settings.replay():
             self._work()
             return
-        circumstances = (_tracing.wiring, threading.current_thread())
+        circumstances = (tracing.wiring, threading.current_thread())
         if circumstances != self._valid_for:
             self._valid_for = circumstances
             self._recordings.clear()
@@ -39,7 +39,7 @@ class Replayer:
                 self._recordings.insert(0, self._recordings.pop(position))
                 recording.replay()
                 return
-        with _tracing.tracing() as trace:
+        with tracing.tracing() as trace:
             self._work()
         if trace.replayable and len(trace.contexts) <= 1:
             self._recordings = [_Recording(trace), *self._recordings[: _MOST_RECORDINGS - 1]]

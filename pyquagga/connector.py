@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, SupportsIndex, overload
 
-from pyquagga import _dtypes, _tracing
+from pyquagga._base import dtypes, tracing
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
 
@@ -40,7 +40,7 @@ class Connector:
         consumer = b_context if b_context is not None or isinstance(bu_device_id, Context) else bu_device_id
         self._gradient_device = None if consumer is None else self._device_id(consumer)
         if self.bpropagable:
-            f_matrix._require("a matrix with a gradient", *_dtypes.FLOATS)
+            f_matrix._require("a matrix with a gradient", *dtypes.FLOATS)
         self._replicas: dict[int, Matrix] = {}
         self._gradients: dict[int, Matrix] = {}
         self._sparse: dict[int | None, SparseMatrix] = {}  # by step, or under None for the whole
@@ -187,20 +187,20 @@ class Connector:
         if device_id not in self._replicas:
             self._replicas[device_id] = replica = Matrix.empty_like(self._matrix, device_id)
             replica.assign(replica._context_for(None), self._matrix)
-            _tracing.rewire()
+            tracing.rewire()
         return self._replicas[device_id]
 
     def _gradient_on(self, device_id: int) -> Matrix:
         if device_id not in self._gradients:
             self._gradients[device_id] = gradient = Matrix.empty_like(self._matrix, device_id)
-            gradient._storage.pending_zero = _tracing.Tracked(True)
-            _tracing.rewire()
+            gradient._storage.pending_zero = tracing.Tracked(True)
+            tracing.rewire()
         return self._gradients[device_id]
 
     def _sparse_of(self, step: int | None) -> SparseMatrix:
         if step not in self._sparse:
             self._sparse[step] = SparseMatrix(self._gradient_device)
-            _tracing.rewire()
+            tracing.rewire()
         return self._sparse[step]
 
     @cached_property

@@ -15,11 +15,11 @@ from collections.abc import Callable
 from ctypes import c_double, c_float, c_int, c_void_p
 from typing import Any, TypeAlias
 
-from pyquagga import _cublas_api as _c
-from pyquagga import _libraries
-from pyquagga._cublas_api import ALGORITHMS, COMPUTE_TYPES, DATA_TYPES, OPERATIONS
-from pyquagga._cudart_api import ct_cuda_stream
-from pyquagga._ffi import Pointer, StatusError, check_ints, check_size
+from pyquagga._native import cublas_api as _c
+from pyquagga._native import libraries as _libraries
+from pyquagga._native.cublas_api import ALGORITHMS, COMPUTE_TYPES, DATA_TYPES, OPERATIONS
+from pyquagga._native.cudart_api import ct_cuda_stream
+from pyquagga._native.ffi import Pointer, StatusError, check_ints, check_size
 
 __all__ = [
     "CublasError",

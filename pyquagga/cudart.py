@@ -19,16 +19,16 @@ from collections.abc import Callable, Iterable
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple, TypeAlias
 
-from pyquagga import _cudart_api as _c
-from pyquagga import _libraries
-from pyquagga._cudart_api import (
+from pyquagga._native import cudart_api as _c
+from pyquagga._native import libraries as _libraries
+from pyquagga._native.cudart_api import (
     ct_cuda_event,
     ct_cuda_graph,
     ct_cuda_graph_exec,
     ct_cuda_ipc_mem_handle,
     ct_cuda_stream,
 )
-from pyquagga._ffi import Names, Pointer, StatusError, check_ints, check_size
+from pyquagga._native.ffi import Names, Pointer, StatusError, check_ints, check_size
 
 __all__ = [
     "CudaError",

@@ -9,10 +9,10 @@ from typing import Any
 
 from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
-from pyquagga.blocks._block import call_each, is_capturable
-from pyquagga.blocks._order import refuse_wrong_order
+from pyquagga.blocks._core.block import call_each, is_capturable
+from pyquagga.blocks._core.order import refuse_wrong_order
 from pyquagga.context import _callbacks
-from pyquagga.matrix._random import Generator
+from pyquagga.matrix._methods.random import Generator
 from pyquagga.matrix._stateful import State, Stateful
 
 __all__ = ["Model"]

@@ -6,10 +6,10 @@ import math
 import secrets
 from typing import Any, SupportsIndex
 
-from pyquagga import _dtypes
+from pyquagga._base import dtypes as _dtypes
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._axes import Integers, integers
-from pyquagga.matrix._random import normal_parameters
+from pyquagga.matrix._methods.random import normal_parameters
+from pyquagga.matrix._numpy.axes import Integers, integers
 
 __all__ = ["Rng", "default_rng"]
 

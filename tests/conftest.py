@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pyquagga
-from pyquagga import _dtypes
+from pyquagga._base import dtypes
 from pyquagga.backends import cpu
 from pyquagga.cuda import _devices
 from pyquagga.utils import initializers
@@ -38,7 +38,7 @@ def precision(request, backend, monkeypatch):
     pyquagga.precision = request.param
     if backend == "cpu":
         forms = {("float", "tf32"): ("float", 4), ("float", "mixed"): ("bfloat16", 8)}
-        monkeypatch.setitem(_dtypes.NUMPY, "bfloat16", np.dtype(np.float16))
+        monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(np.float16))
         monkeypatch.setattr(cpu, "operand_format", lambda _, *wanted: forms.get(wanted, (wanted[0], 1)))
     return request.param
 

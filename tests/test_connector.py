@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from helpers import add_gradient, assert_same, constant, matrix, variable
 
 from pyquagga._replay import Replayer
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
 from pyquagga.utils import List
+from tests.support.helpers import add_gradient, assert_same, constant, matrix, variable
 
 
 def test_a_device_or_a_second_context_gives_a_gradient(backend):

@@ -5,13 +5,14 @@ import sys
 
 import numpy as np
 import pytest
-from training import LanguageModel
 
 import pyquagga as pq
 from benchmarks import reading
-from pyquagga import _ledger, _replay, cudart
+from pyquagga import _replay, cudart
+from pyquagga._base import memory_tracker
 from pyquagga.context import Context, _cpu
 from pyquagga.cuda import _memory
+from tests.support.training import LanguageModel
 
 
 class Sorter(pq.Network):
@@ -24,7 +25,7 @@ class Sorter(pq.Network):
 @pytest.fixture
 def held(backend, monkeypatch):
     """Tells the bytes of the buffers that were made during the test, and have not been given back."""
-    ledger = _ledger.Ledger()
+    ledger = memory_tracker.Ledger()
     monkeypatch.setattr({"cpu": _cpu, "gpu": _memory}[backend], "ledger", ledger)
     if backend == "cpu":
         return lambda: ledger.used
@@ -91,7 +92,7 @@ def test_models_of_many_sizes_that_are_built_and_dropped(held, monkeypatch, mode
 
     scratch = use(2)
     one_model = use(16_000) - scratch
-    for module in (_ledger, _memory):
+    for module in (memory_tracker, _memory):
         monkeypatch.setattr(module, "SLACK", 0)
     for _ in range(models // 20):  # A card's ring of pinned memory keeps its last 256 transfers.
         use(2)

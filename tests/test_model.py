@@ -6,16 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import add_gradient, assert_close, assert_same, host, loss_of, subclass, variable
-from training import LanguageModel
 
 import pyquagga
-from pyquagga import Model, _replay, _tracing
+from pyquagga import Model, _replay
+from pyquagga._base import tracing
 from pyquagga.blocks import DotBlock, NonlinearityBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context, _cpu
 from pyquagga.cuda import _memory
 from pyquagga.matrix import Matrix
+from tests.support.helpers import add_gradient, assert_close, assert_same, host, loss_of, subclass, variable
+from tests.support.training import LanguageModel
 
 
 def count_calls(monkeypatch, owner, name):
@@ -290,7 +291,7 @@ def test_a_state_that_does_not_fit_is_named_and_changes_nothing(backend):
 
 
 def test_a_recording_depends_only_on_what_its_own_run_read(backend, monkeypatch):
-    x, flag, other = variable([[1.0]]), _tracing.Tracked(True), _tracing.Tracked(0)
+    x, flag, other = variable([[1.0]]), tracing.Tracked(True), tracing.Tracked(0)
     replayer = _replay.Replayer(lambda: x.fill(Context.default(), other._get() if flag._get() else 7))
     replayer()
     flag._set(False)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, constant, host, matrix
 
 from pyquagga import Model, blocks
 from pyquagga.connector import Connector
@@ -11,6 +10,7 @@ from pyquagga.learning import steps
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.matrix import Matrix, SparseMatrix
 from pyquagga.utils import List, NoGradientWrapper
+from tests.support.helpers import assert_close, constant, host, matrix
 
 
 class OwnConnector:

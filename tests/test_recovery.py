@@ -9,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cuda_helpers import run_python
-from helpers import assert_same
 
 import pyquagga as pq
 from pyquagga import cudart
@@ -19,6 +17,8 @@ from pyquagga.context._cpu import HostMemory
 from pyquagga.cuda._memory import DeviceMemory
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.learning.steps import AdamStep, SgdStep
+from tests.support.cuda_helpers import run_python
+from tests.support.helpers import assert_same
 
 DATA = {"words": [[1, 2, 3], [0, 2], [3]], "tags": [[0, 1, 2], [1, 1], [2]]}
 

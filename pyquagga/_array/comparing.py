@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from pyquagga import _dtypes
+from pyquagga._base import dtypes
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._core.view import Operand, matrix_of
 
 
 def array_equal(a: Operand, b: Operand) -> bool:
@@ -15,7 +15,7 @@ def array_equal(a: Operand, b: Operand) -> bool:
     if not _are_alike(a, b):
         return False
     same = a == b
-    if a.dtype in _dtypes.FLOATS:
+    if a.dtype in dtypes.FLOATS:
         same |= (a != a) & (b != b)
     return bool(same.all())
 
@@ -28,7 +28,7 @@ def allclose(a: Operand, b: Operand, rtol: float | None = None, atol: float | No
     """
     a, b = matrix_of(a), matrix_of(b)
     rtol, atol = tolerances(a.dtype, rtol, atol)
-    if a.dtype not in _dtypes.FLOATS or not _are_alike(a, b):
+    if a.dtype not in dtypes.FLOATS or not _are_alike(a, b):
         return array_equal(a, b)
     size = abs(b)
     close = (abs(a - b) <= atol + rtol * size) & (size < math.inf)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._expressions import compute
-from pyquagga.matrix._view import Operand
+from pyquagga.matrix._core.view import Operand
+from pyquagga.matrix._numpy.expressions import compute
 
 
 class _Function:

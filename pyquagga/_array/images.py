@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pyquagga import _dtypes, _settings
-from pyquagga._layout import Layout
+from pyquagga._base import dtypes, settings
+from pyquagga._base.layout import Layout
+from pyquagga._ops.convolution import Convolution
 from pyquagga.backends._arguments import Sliding
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._axes import Integers, integers
-from pyquagga.matrix._convolution import Convolution
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._core.view import Operand, matrix_of
+from pyquagga.matrix._numpy.axes import Integers, integers
 
 
 def extract_patches(m: Operand, size: Integers, step: Integers | None = None, mode: str = "valid") -> Matrix:
@@ -18,7 +18,7 @@ def extract_patches(m: Operand, size: Integers, step: Integers | None = None, mo
     In 'wrap_centered', windows of odd size are centred on the multiples of `step`, and wrap around.
     """
     images = _images("m", m)
-    _settings.one_of("mode", mode, ("valid", "ignore_borders", "wrap_centered"))
+    settings.one_of("mode", mode, ("valid", "ignore_borders", "wrap_centered"))
     sizes = _pair("size", size)
     steps = sizes if step is None else _pair("step", step)
     axes = list(zip(images.shape[2:], sizes, steps, strict=True))
@@ -48,9 +48,9 @@ def convolve2d(img: Operand, kern: Operand, mode: str = "valid", stride: Integer
     At stride 1 a length n becomes ``n - k + 1``, or ``n + k - 1`` in mode 'full'.
     """
     images, kernels = _images("img", img), _images("kern", kern)
-    images._require("img", *_dtypes.FLOATS)
+    images._require("img", *dtypes.FLOATS)
     kernels._require("kern", images.dtype)
-    is_full = _settings.one_of("mode", mode, ("valid", "full")) == "full"
+    is_full = settings.one_of("mode", mode, ("valid", "full")) == "full"
     steps, context = _pair("stride", stride), images._context_for(None, kernels)
     (N, C, *lengths), (outputs, channels, *sizes) = images.shape, kernels.shape
     padding = tuple(k - 1 if is_full else 0 for k in sizes)

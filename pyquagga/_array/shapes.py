@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import SupportsIndex, TypeVar
 
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._axes import Integers, distinct_axes, integers
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._core.view import Operand, matrix_of
+from pyquagga.matrix._numpy.axes import Integers, distinct_axes, integers
 
 _Checked = TypeVar("_Checked", bound=Operand)
 

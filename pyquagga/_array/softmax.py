@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pyquagga import _dtypes
+from pyquagga._base import dtypes
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._core.view import Operand, matrix_of
 
 
 def softmax_cross_entropy(
@@ -15,8 +15,8 @@ def softmax_cross_entropy(
     The labels are integers (N,) or (N, 1), and the argmax has their dtype. The bias is (K,) or (1, K).
     """
     logits, classes = matrix_of(x), matrix_of(labels)
-    logits._require("x", *_dtypes.FLOATS)
-    classes._require("labels", *_dtypes.INTEGERS)
+    logits._require("x", *dtypes.FLOATS)
+    classes._require("labels", *dtypes.INTEGERS)
     if logits.ndim != 2 or not logits.shape[1]:
         raise ValueError(f"x must have shape (N, K), with at least one class, not {logits.shape}")
     N, K = logits.shape

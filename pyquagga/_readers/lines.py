@@ -13,8 +13,8 @@ from pathlib import Path
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import STDIN, name_of, read_text
-from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga._readers.repeatable import Repeatable
+from pyquagga._system.memory import available_bytes, format_bytes
 
 Warn = Callable[[str], None]
 

@@ -8,8 +8,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from pyquagga import _ranks
 from pyquagga._readers.errors import InputError
+from pyquagga._system import ranks as _ranks
 from pyquagga.cli._parser import build_parser
 from pyquagga.learning._checkpoint import CheckpointError
 from pyquagga.network import DivergenceError

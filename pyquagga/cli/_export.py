@@ -7,7 +7,7 @@ import argparse
 from pyquagga._readers.errors import InputError
 from pyquagga.cli._models import model_for
 from pyquagga.cli._outputs import check_output
-from pyquagga.network._field import FieldError
+from pyquagga.network._core.field import FieldError
 from pyquagga.text._messages import say
 
 

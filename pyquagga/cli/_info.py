@@ -2,12 +2,12 @@
 
 import argparse
 
-import pyquagga
+from pyquagga._base.version import VERSION
 from pyquagga.cuda._devices import describe
 
 
 def run(args: argparse.Namespace) -> int:
-    facts = {"pyquagga": pyquagga.__version__, **describe()}
+    facts = {"pyquagga": VERSION, **describe()}
     width = max(map(len, facts))
     for name, fact in facts.items():
         print(f"{name:{width}}  {fact}")

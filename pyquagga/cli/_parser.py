@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import pyquagga
+from pyquagga._base.version import VERSION
 from pyquagga._readers.rows import LABELLED_FORMATS, UNLABELLED_FORMATS
 from pyquagga._readers.sentences import TAGGED_FORMATS, UNTAGGED_FORMATS
 from pyquagga.text._settings import KINDS
@@ -48,7 +48,7 @@ _PROBABILITY = _number(float, "a number from 0 to below 1", lambda value: 0 <= v
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyquagga", description="Train LSTM models on text, on the GPU or the CPU.")
-    parser.add_argument("--version", action="version", version=f"pyquagga {pyquagga.__version__}")
+    parser.add_argument("--version", action="version", version=f"pyquagga {VERSION}")
     parser.set_defaults(memory_remedy="free some, or try another --device")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pyquagga import _errors
+from pyquagga._base import errors
 from pyquagga.cuda._events import Mark
 from pyquagga.cuda._stream import Stream, take_bad_index
 
@@ -74,7 +74,7 @@ def _run(goes_on: Callable[[deque[_Callback]], bool]) -> bool:
 def _raise_device_errors() -> None:
     report = take_bad_index()
     if report is not None:
-        raise _errors.bad_index(*report)
+        raise errors.bad_index(*report)
 
 
 def _run_first(queue: deque[_Callback]) -> None:

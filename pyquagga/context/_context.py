@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol, SupportsIndex
 
-from pyquagga import _settings, _tracing
+from pyquagga._base import settings, tracing
 from pyquagga.cuda import _devices
 
 
@@ -84,12 +84,12 @@ class Context:
 
     def add_callback(self, callback: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
         """Call ``callback(*args, **kwargs)`` on this thread, after the work now queued."""
-        _tracing.forbid_replay()
+        tracing.forbid_replay()
         callback(*args, **kwargs)
 
     @classmethod
     def _kind(cls) -> type[Context]:
-        return cls._kinds[_settings.processor_type()] if cls is Context else cls
+        return cls._kinds[settings.processor_type()] if cls is Context else cls
 
     @classmethod
     def _default(cls, device_id: int) -> Context:
@@ -114,8 +114,8 @@ class Context:
         raise NotImplementedError
 
     def _launch(self, primitive: Callable[..., None], *arguments: Any) -> None:
-        trace = _tracing.thread.trace
+        trace = tracing.thread.trace
         if trace is not None:
-            trace.calls.append(_tracing.Call(primitive, arguments, _tracing.thread.aside))
+            trace.calls.append(tracing.Call(primitive, arguments, tracing.thread.aside))
             trace.contexts.add(self)
         self._stream.run(primitive, arguments)

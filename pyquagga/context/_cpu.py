@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga._ledger import Ledger
+from pyquagga._base.memory_tracker import Ledger
 from pyquagga.context._context import Context
 
 ledger = Ledger()

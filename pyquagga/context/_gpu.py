@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, SupportsIndex
 
-from pyquagga import _tracing, cublas, cudart
+from pyquagga import cublas, cudart
+from pyquagga._base import tracing
 from pyquagga.context import _callbacks
 from pyquagga.context._context import Context
 from pyquagga.cuda import _devices
@@ -36,13 +37,13 @@ class GpuContext(Context):
 
     @property
     def cuda_stream(self) -> cudart.ct_cuda_stream:
-        _tracing.forbid_replay()
+        tracing.forbid_replay()
         return self._stream.handle
 
     @property
     def cublas_handle(self) -> cublas.ct_cublas_handle:
         """A cuBLAS handle that queues its work on `cuda_stream`."""
-        _tracing.forbid_replay()
+        tracing.forbid_replay()
         return self._stream.user_blas
 
     def activate(self) -> None:
@@ -50,12 +51,12 @@ class GpuContext(Context):
         cudart.cuda_set_device(self._stream.card)
 
     def synchronize(self) -> None:
-        _tracing.forbid_replay()
+        tracing.forbid_replay()
         self._stream.synchronize()
         _callbacks.run_through(self._stream)
 
     def add_callback(self, callback: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
-        _tracing.forbid_replay()
+        tracing.forbid_replay()
         _callbacks.add(self._stream, partial(callback, *args, **kwargs))
 
     @classmethod

@@ -13,9 +13,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from pyquagga import _libraries, _ranks, cudart
-from pyquagga._cudart_api import NO_DEVICE
-from pyquagga._libraries import LibraryError
+from pyquagga import cudart
+from pyquagga._native import libraries
+from pyquagga._native.cudart_api import NO_DEVICE
+from pyquagga._native.libraries import LibraryError
+from pyquagga._system import ranks
 from pyquagga.cuda import _library
 
 __all__ = ["capability", "card", "card_present", "count", "current", "describe", "problem"]
@@ -32,14 +34,14 @@ _FAILURES = (LibraryError, cudart.CudaError, ValueError)
 
 def problem() -> str | None:
     """Return None if the GPU can be used, or else one line with the cause and the remedy."""
-    return _libraries.FORK_MESSAGE if _libraries.forked() else _diagnosis()
+    return libraries.FORK_MESSAGE if libraries.forked() else _diagnosis()
 
 
 def card_present() -> bool:
     """Tell whether this machine seems to offer an NVIDIA card, usable or not. This starts no CUDA."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # Hidden on purpose.
         return False
-    return _libraries.driver_version() is not None or _card_on_bus()
+    return libraries.driver_version() is not None or _card_on_bus()
 
 
 def count() -> int:
@@ -75,7 +77,7 @@ def capability(device_id: int) -> tuple[int, int]:
 def describe() -> dict[str, str]:
     """Return labelled lines on the cards, the driver, the libraries and the kernels. This never raises."""
     cause = problem()
-    driver = _libraries.driver_version()
+    driver = libraries.driver_version()
     lines = {"GPU": "usable" if cause is None else f"not usable: {cause}"}
     try:
         for device_id in range(count() if driver else 0):
@@ -83,15 +85,15 @@ def describe() -> dict[str, str]:
     except _FAILURES:
         pass  # The first line says why there are no cards to list.
     lines["Driver"] = "not found" if driver is None else f"supports CUDA {_dotted(driver)}"
-    lines["CUDA runtime"] = _or_why_not(lambda: _libraries.location("cudart"))
-    lines["cuBLAS"] = _or_why_not(lambda: _libraries.location("cublas"))
+    lines["CUDA runtime"] = _or_why_not(lambda: libraries.location("cudart"))
+    lines["cuBLAS"] = _or_why_not(lambda: libraries.location("cublas"))
     lines["Kernels"] = _or_why_not(_describe_kernels)
     return lines
 
 
 @functools.cache
 def _cards() -> tuple[int, ...]:
-    cards, launch = _listed_cards(), _ranks.launch()
+    cards, launch = _listed_cards(), ranks.launch()
     if launch is None or launch.size == 1 or not cards:
         return cards
     own = cards[launch.local_rank % len(cards)]
@@ -118,7 +120,7 @@ def _diagnosis() -> str | None:
     try:
         if cause := _driver_problem() or _card_problem():
             return cause
-        _libraries.load("cublas")
+        libraries.load("cublas")
     except cudart.CudaError as error:
         if error.status != NO_DEVICE:
             return f"CUDA could not start: {error}; see whether `nvidia-smi` shows a working, free card"
@@ -132,13 +134,13 @@ def _diagnosis() -> str | None:
 
 
 def _driver_problem() -> str | None:
-    driver = _libraries.driver_version()
+    driver = libraries.driver_version()
     if driver is None:
         return "no NVIDIA driver was found (libcuda.so.1); install one if this machine has an NVIDIA card"
     too_old = f"the NVIDIA driver is too old: it supports CUDA {_dotted(driver)}"
     if driver < _OLDEST_DRIVER:
         return f"{too_old}, and {_dotted(_OLDEST_DRIVER)} is needed; update the driver"
-    _libraries.load("cudart")
+    libraries.load("cudart")
     built_with = _library.load().quagga_runtime_version()
     if driver // 1000 < built_with // 1000:  # Within one major version, any driver will do.
         return (

@@ -8,7 +8,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from pyquagga._libraries import LibraryError
+from pyquagga._native.libraries import LibraryError
 
 __all__ = ["PATH", "architectures", "error_string", "how_to_build", "load", "source_digest"]
 
@@ -63,9 +63,12 @@ def how_to_build() -> str:
 
 def source_digest(folder: Path) -> str:
     """Hash the kernels' sources as their Makefile does: the SHA-256 of what ``sha256sum`` prints for them."""
-    patterns = ("Makefile", "[!.]*.cu", "[!.]*.cuh", "[!.]*.h")
-    files = sorted(file for pattern in patterns for file in folder.glob(pattern))
-    listing = "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in files)
+    patterns = [f"{place}[!.]*.{suffix}" for place in ("", "[!.]*/") for suffix in ("cu", "cuh", "h")]
+    found = [file.relative_to(folder).as_posix() for pattern in patterns for file in folder.glob(pattern)]
+    names = sorted(["Makefile", *found])
+    listing = "".join(
+        f"{hashlib.sha256((folder / name).read_bytes()).hexdigest()}  {name}\n" for name in names
+    )
     return hashlib.sha256(listing.encode()).hexdigest()
 
 

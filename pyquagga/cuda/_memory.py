@@ -13,7 +13,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from pyquagga import cudart
-from pyquagga._ledger import SLACK, Ledger
+from pyquagga._base.memory_tracker import SLACK, Ledger
 from pyquagga.cuda._events import follow, take
 
 if TYPE_CHECKING:

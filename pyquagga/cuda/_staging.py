@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga import cudart
-from pyquagga._layout import round_up
+from pyquagga._base.layout import round_up
 from pyquagga.cuda._events import Mark
 
 RING_BYTES = 8 << 20

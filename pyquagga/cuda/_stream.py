@@ -12,8 +12,10 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from pyquagga import _libraries, _tracing, cublas, cudart
-from pyquagga._tracing import Call
+from pyquagga import cublas, cudart
+from pyquagga._base import tracing
+from pyquagga._base.tracing import Call
+from pyquagga._native import libraries
 from pyquagga.cuda._events import Mark, follow, take
 from pyquagga.cuda._kernels import BadIndex
 from pyquagga.cuda._memory import DeviceMemory, capture_lock
@@ -54,7 +56,7 @@ class Stream:
 
     def scratch(self, slot: str, nbytes: int) -> DeviceMemory:
         """Memory whose contents last until the slot is next asked for. Work aside has slots of its own."""
-        key = (slot, _tracing.thread.aside)
+        key = (slot, tracing.thread.aside)
         memory = self._scratch.get(key)
         if memory is None or memory.nbytes < nbytes:
             # Graphs keep outgrown scratch alive; doubling bounds what they can hold together.
@@ -130,7 +132,7 @@ class Stream:
                 self.target = side if call.aside else trunk
                 if wait is not None:
                     cudart.cuda_stream_wait_event(self.target, marks[wait].event)
-                with _tracing.aside(call.aside):
+                with tracing.aside(call.aside):
                     call.primitive(self, *call.arguments)
                 if position in awaited:
                     marks[position] = Mark(self.card, self.target)
@@ -194,7 +196,7 @@ def _release_with(owner: object, release: Callable[[Any], None], handle: object)
     """Release `handle` when `owner` is collected, but not at exit or in a forked child."""
 
     def finalize() -> None:
-        if not _libraries.forked():
+        if not libraries.forked():
             with capture_lock:
                 release(handle)
 

@@ -7,7 +7,7 @@ import math
 import numbers
 from typing import Any, Protocol
 
-from pyquagga import _ranks
+from pyquagga._system import ranks
 
 
 class Logger(Protocol):
@@ -24,7 +24,7 @@ class _OnFirstRank:
         self._logger = logger
 
     def info(self, message: str, /) -> None:
-        if _ranks.current().speaks:
+        if ranks.current().speaks:
             self._logger.info(message)
 
 
@@ -32,7 +32,7 @@ def checked_logger(owner: object, logger: Logger | None) -> Logger:
     if logger is None:
         return _Silent()
     require_method(owner, "logger", logger, "info", "message")
-    return logger if _ranks.launch() is None else _OnFirstRank(logger)
+    return logger if ranks.launch() is None else _OnFirstRank(logger)
 
 
 def checked_count(owner: object, name: str, count: float) -> float:

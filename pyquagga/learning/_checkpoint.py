@@ -22,8 +22,8 @@ from typing import Any
 
 import safetensors.numpy
 
-from pyquagga._atomic import flush_folder, reserve, write_through
-from pyquagga._readers.memory import available_bytes, format_bytes
+from pyquagga._system.atomic import flush_folder, reserve, write_through
+from pyquagga._system.memory import available_bytes, format_bytes
 
 MANIFEST = "checkpoint.json"
 VERSION = 1

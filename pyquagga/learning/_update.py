@@ -13,15 +13,15 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Protocol
 
-from pyquagga import _tracing
+from pyquagga._base import tracing
 from pyquagga._replay import Replayer
 from pyquagga.backends._arguments import UpdateRule
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
-from pyquagga.matrix._access import number
+from pyquagga.matrix._core.access import number
+from pyquagga.matrix._core.view import matrix_of
 from pyquagga.matrix._stateful import State, Stateful
-from pyquagga.matrix._view import matrix_of
 
 Parameters = Iterable[Connector] | Mapping[str, Connector]
 
@@ -69,7 +69,7 @@ class Step(Stateful):
         self._replayed_update = Replayer(self._update)
 
     def notify(self) -> None:
-        _tracing.forbid_replay()  # of whatever calls this, since the policies must be read each time
+        tracing.forbid_replay()  # of whatever calls this, since the policies must be read each time
         for place, policy in enumerate((self.learning_rate_policy, self.momentum_policy)):
             if policy is not None and (value := number(policy.value)) != self._settings[place]:
                 for group in self._groups:
@@ -124,7 +124,7 @@ class _Member:
     def gradient(self, context: Context) -> Matrix | SparseMatrix:
         """The parameter's gradient, on the parameter's device."""
         if type(self.parameter) is not Connector:
-            _tracing.forbid_replay()  # A user's class may go by state that a trace cannot see.
+            tracing.forbid_replay()  # A user's class may go by state that a trace cannot see.
         gradient = self.parameter.backward_matrix
         if isinstance(gradient, SparseMatrix):
             return gradient

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 
 from numpy.typing import ArrayLike
 
-from pyquagga._tracing import Tracked
+from pyquagga._base.tracing import Tracked
 from pyquagga.learning._arguments import Logger, checked_logger
-from pyquagga.matrix._access import number
+from pyquagga.matrix._core.access import number
 from pyquagga.matrix._stateful import State, Stateful
 
 __all__ = ["ConditionalValuePolicy", "CosineValuePolicy", "FixedValuePolicy", "ScheduledValuePolicy"]

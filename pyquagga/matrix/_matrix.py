@@ -9,20 +9,20 @@ from typing import Any, ClassVar, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyquagga import _dtypes, _settings
+from pyquagga._base import dtypes, settings
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import Context, CpuContext, GpuContext
-from pyquagga.matrix._arithmetic import Arithmetic
-from pyquagga.matrix._lending import DeviceLending, Lending
-from pyquagga.matrix._masks import Masks
-from pyquagga.matrix._matmul import Matmul
-from pyquagga.matrix._pointwise import Pointwise
-from pyquagga.matrix._products import Products
-from pyquagga.matrix._random import Generator, Random
-from pyquagga.matrix._sequences import Sequences
-from pyquagga.matrix._stacking import Stacking
-from pyquagga.matrix._tiling import Tiling
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._core.view import Operand, matrix_of
+from pyquagga.matrix._methods.arithmetic import Arithmetic
+from pyquagga.matrix._methods.masks import Masks
+from pyquagga.matrix._methods.pointwise import Pointwise
+from pyquagga.matrix._methods.products import Products
+from pyquagga.matrix._methods.random import Generator, Random
+from pyquagga.matrix._methods.sequences import Sequences
+from pyquagga.matrix._methods.stacking import Stacking
+from pyquagga.matrix._methods.tiling import Tiling
+from pyquagga.matrix._numpy.dlpack_export import DeviceLending, Lending
+from pyquagga.matrix._numpy.matmul import Matmul
 
 
 class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random, Pointwise):
@@ -38,10 +38,10 @@ class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, St
     def from_npa(cls, a: ArrayLike, dtype: Any = None, device_id: SupportsIndex | None = None) -> Matrix:
         """A copy of an array, cast if `dtype` is given."""
         host = np.asarray(a)
-        name = _dtypes.name_of(host.dtype if dtype is None else dtype)
+        name = dtypes.name_of(host.dtype if dtype is None else dtype)
         kind = cls._kind()
         matrix = kind._allocate(host.shape, name, kind._context_kind._resolve_device(device_id))
-        matrix.assign_npa(matrix._context_for(None), host.astype(_dtypes.NUMPY[name], copy=False))
+        matrix.assign_npa(matrix._context_for(None), host.astype(dtypes.NUMPY[name], copy=False))
         return matrix
 
     @classmethod
@@ -53,7 +53,7 @@ class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, St
         device_id: SupportsIndex | None = None,
     ) -> Matrix:
         """A 2-D matrix of zeros. Sizes that are ShapeElements are shared."""
-        kind, name = cls._kind(), _dtypes.name_of(_settings.dtype() if dtype is None else dtype)
+        kind, name = cls._kind(), dtypes.name_of(settings.dtype() if dtype is None else dtype)
         return kind._zeros((nrows, ncols), name, kind._context_kind._resolve_device(device_id))
 
     @classmethod
@@ -76,7 +76,7 @@ class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, St
     @staticmethod
     def str_to_dtype(dtype: Any) -> type[np.generic]:
         """numpy's type for the name of a dtype."""
-        scalar_type: type[np.generic] = _dtypes.NUMPY[_dtypes.name_of(dtype)].type
+        scalar_type: type[np.generic] = dtypes.NUMPY[dtypes.name_of(dtype)].type
         return scalar_type
 
     @staticmethod
@@ -88,7 +88,7 @@ class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, St
     @classmethod
     def array_to_dtypes(cls, a: NDArray[Any]) -> tuple[Any, ...]:
         """The name of an array's dtype, numpy's type and, on the GPU, ctypes' too."""
-        name = _dtypes.name_of(a.dtype)
+        name = dtypes.name_of(a.dtype)
         return (
             (name, *cls.str_to_dtypes(name)) if cls._kind() is GpuMatrix else (name, cls.str_to_dtype(name))
         )
@@ -104,7 +104,7 @@ class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, St
     def _kind(cls) -> type[Matrix]:
         if cls is not Matrix:
             return cls
-        return GpuMatrix if _settings.processor_type() == "gpu" else CpuMatrix
+        return GpuMatrix if settings.processor_type() == "gpu" else CpuMatrix
 
 
 class CpuMatrix(Matrix):
@@ -121,7 +121,7 @@ class CpuMatrix(Matrix):
 
     @npa.setter
     def npa(self, a: ArrayLike) -> None:
-        self.assign_npa(self._context_for(None), np.asarray(a, _dtypes.NUMPY[self.dtype]))
+        self.assign_npa(self._context_for(None), np.asarray(a, dtypes.NUMPY[self.dtype]))
 
 
 class GpuMatrix(Matrix, DeviceLending):
@@ -137,12 +137,12 @@ class GpuMatrix(Matrix, DeviceLending):
 
     @property
     def nbytes(self) -> int:
-        return self.nelems * _dtypes.ITEMSIZE[self.dtype]
+        return self.nelems * dtypes.ITEMSIZE[self.dtype]
 
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes, as numpy's."""
-        return tuple(stride * _dtypes.ITEMSIZE[self.dtype] for stride in self._layout().strides)
+        return tuple(stride * dtypes.ITEMSIZE[self.dtype] for stride in self._layout().strides)
 
     @property
     def np_dtype(self) -> type[np.generic]:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from pyquagga import _dtypes
-from pyquagga._tracing import Tracked
+from pyquagga._base import dtypes
+from pyquagga._base.tracing import Tracked
 from pyquagga.context import Context
-from pyquagga.matrix._view import Operand, matrix_of
+from pyquagga.matrix._core.view import Operand, matrix_of
 
 if TYPE_CHECKING:
     from pyquagga.matrix._matrix import Matrix
@@ -84,9 +84,9 @@ class SparseMatrix:
 
     def _record(self, kind: str, indexes: Operand, values: Any) -> None:
         record = _Record(kind, indexes, values)
-        record.indexes._require("indexes", *_dtypes.INTEGERS)
+        record.indexes._require("indexes", *dtypes.INTEGERS)
         for matrix in record.matrices():
-            matrix._require("the values of a SparseMatrix", *_dtypes.FLOATS)
+            matrix._require("the values of a SparseMatrix", *dtypes.FLOATS)
         self._records._set((*self._records._get(), record))
 
     def _by_indexes(self, kind: str) -> dict[Operand, list[Any]]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyquagga import _dtypes
-from pyquagga._tracing import Tracked
+from pyquagga._base import dtypes
+from pyquagga._base.tracing import Tracked
 from pyquagga.matrix._matrix import Matrix
 
 State = dict[str, Matrix | Tracked[Any]]
@@ -54,5 +54,5 @@ class Stateful:
 
 def _form_of(item: Matrix | Tracked[Any]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     if isinstance(item, Matrix):
-        return item._capacities, _dtypes.NUMPY[item.dtype]
+        return item._capacities, dtypes.NUMPY[item.dtype]
     return (), np.array(item._value).dtype

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
-from pyquagga.network._field import FieldError, Unsaved
-from pyquagga.network._store import WeightsError
+from pyquagga.network._core.field import FieldError, Unsaved
+from pyquagga.network._core.store import WeightsError
 
 if TYPE_CHECKING:
     from pyquagga.network._network import Network

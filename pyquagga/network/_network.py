@@ -12,26 +12,29 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import ArrayLike
 
-from pyquagga import _dtypes, _ranks, _settings
-from pyquagga.blocks._examples import Examples
+from pyquagga._base import dtypes, settings
+from pyquagga._system import ranks as _ranks
+from pyquagga.blocks._data.examples import Examples
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.network import _fitting, _folder
-from pyquagga.network._apply import Parameter
-from pyquagga.network._batches import ShuffledBatches
-from pyquagga.network._builder import require_count, seed_of
-from pyquagga.network._data import Inputs, either
-from pyquagga.network._field import Declaration, Field, FieldError
-from pyquagga.network._graph import Graph, Target
-from pyquagga.network._inputs import Data
-from pyquagga.network._losses import Loss, classifies
-from pyquagga.network._node import Node, Scope
-from pyquagga.network._passes import Evaluation, Metrics, Pass
-from pyquagga.network._schema import Schema, suggestion
-from pyquagga.network._store import Arrays, Store
+from pyquagga.network import _folder
+from pyquagga.network._core.builder import require_count, seed_of
+from pyquagga.network._core.data import Inputs, either
+from pyquagga.network._core.field import Declaration, Field, FieldError
+from pyquagga.network._core.graph import Graph, Target
+from pyquagga.network._core.node import Node, Scope
+from pyquagga.network._core.schema import Schema, suggestion
+from pyquagga.network._core.store import Arrays, Store
+from pyquagga.network._core.wiring import Wiring
+from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.inputs import Data
+from pyquagga.network._fields.losses import Loss, classifies
+from pyquagga.network._running import fitting
+from pyquagga.network._running.batches import ShuffledBatches
+from pyquagga.network._running.passes import Evaluation, Metrics, Pass
+from pyquagga.network._running.trainers import trainer_kind
+from pyquagga.network._running.training import History, Recipe
 from pyquagga.network._summary import summarise
-from pyquagga.network._training import History, Recipe, trainer_kind
-from pyquagga.network._wiring import Wiring
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -93,16 +96,16 @@ class Network(Schema):
         held_out = None if valid is None else self._examples(valid, "valid")
         if patience is not None and held_out is None:
             raise ValueError("patience needs valid data to judge by")
-        _fitting.require_metric(monitor, self._evaluation.scores)
+        fitting.require_metric(monitor, self._evaluation.scores)
         seed = seed_of(self._seed, self._steps_taken)  # A second fit must not repeat the first's draws.
         ranks = _ranks.join()
-        fewest = _fitting.fewest_rows(self._scope.walk(), ranks.size)
+        fewest = fitting.fewest_rows(self._scope.walk(), ranks.size)
         batches = ShuffledBatches(
             self._inputs, examples, require_count("batch", batch), seed if shuffle else None, fewest=fewest
         )
         recipe = Recipe(
-            steps=math.ceil(_fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
-            rate=_fitting.require_rate(lr),
+            steps=math.ceil(fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
+            rate=fitting.require_rate(lr),
             validation_period=batches.steps_per_epoch,
             seed=seed,
             patience=None if patience is None else require_count("patience", patience),
@@ -118,7 +121,7 @@ class Network(Schema):
         score = self._evaluation.share if ranks.is_launched else self._evaluation.queue
         validation = None if held_out is None else partial(score, held_out)
         verbose = verbose and ranks.speaks
-        lines = _fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
+        lines = fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
         try:
             trainer_kind()(self, batches, recipe, history, validation).train(lines, observers)
         finally:
@@ -174,7 +177,7 @@ class Network(Schema):
 
     def export_onnx(self, path: _Path, *fields: str | Node) -> None:
         """Write an ONNX model that computes `fields`, by default the scores of the losses."""
-        from pyquagga.network._onnx import export
+        from pyquagga.network._onnx.export import export
 
         _ranks.current().first_alone("exporting", partial(export, self, path, [*map(self._node, fields)]))
 
@@ -196,11 +199,11 @@ class Network(Schema):
         self, options: Mapping[str, Any], seed: int, device_id: int | None, weights: Arrays | None
     ) -> None:
         self._scope = Scope(self, type(self), self._option_values(options))
-        dtype = _dtypes.name_of(_settings.dtype())
+        dtype = dtypes.name_of(settings.dtype())
         self._settings = {
-            "processor_type": _settings.processor_type(),
-            "precision": _settings.precision(),
-            "dtype": dtype if dtype in _dtypes.FLOATS else "float",
+            "processor_type": settings.processor_type(),
+            "precision": settings.precision(),
+            "dtype": dtype if dtype in dtypes.FLOATS else "float",
         }
         self._seed, self._steps_taken = seed, 0
         self._device_id = Context.default(device_id).device_id

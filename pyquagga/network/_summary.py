@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pyquagga.network._apply import Parameter
-from pyquagga.network._node import Node, Scope
+from pyquagga.network._core.node import Node, Scope
+from pyquagga.network._fields.apply import Parameter
 
 
 def summarise(scope: Scope) -> str:

@@ -4,7 +4,7 @@
 hand. Without a launcher there is one rank, and each behaves as its plain counterpart.
 """
 
-from pyquagga import _ranks
+from pyquagga._system import ranks as _ranks
 from pyquagga.parallel._data import ShardedDataBlock
 from pyquagga.parallel._model import ParallelModel
 

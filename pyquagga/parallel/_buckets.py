@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pyquagga import _tracing
-from pyquagga._dtypes import ITEMSIZE
-from pyquagga._layout import Layout, round_up
+from pyquagga._base import tracing
+from pyquagga._base.dtypes import ITEMSIZE
+from pyquagga._base.layout import Layout, round_up
 from pyquagga.blocks import NoGradientBlock, SequencerBlock, SequentialHorizontalStackBlock
-from pyquagga.blocks._block import is_patched
-from pyquagga.blocks._composite import CompositeBlock, flattened
-from pyquagga.blocks._shared_gradients import _is_plain_built_in
+from pyquagga.blocks._core.block import is_patched
+from pyquagga.blocks._core.composite import CompositeBlock, flattened
+from pyquagga.blocks._sequences.shared_gradients import _is_plain_built_in
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._storage import Storage
+from pyquagga.matrix._core.storage import Storage
 
 # Sending a bucket ends a graph, where the pass waits for its work aside. So it must be worth that.
 BUCKET_BYTES = 8 << 20
@@ -82,7 +82,7 @@ class Bucket:
         ]
 
     def pack(self) -> None:
-        with _tracing.aside():  # That is where most gradients of weights are computed.
+        with tracing.aside():  # That is where most gradients of weights are computed.
             for member, part in self._parts:
                 member.pack(part, self._weight)
 

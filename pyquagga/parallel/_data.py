@@ -9,9 +9,9 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _ranks
+from pyquagga._system import ranks
 from pyquagga.blocks import DataBlock
-from pyquagga.blocks._examples import Examples
+from pyquagga.blocks._data.examples import Examples
 
 _Batch = tuple[Examples, NDArray[np.intp]]
 
@@ -30,7 +30,7 @@ class ShardedDataBlock(DataBlock):
         batch_size: SupportsIndex,
         **options: Any,
     ) -> None:
-        self._ranks, joined = _ranks.join(), operator.index(batch_size)
+        self._ranks, joined = ranks.join(), operator.index(batch_size)
         # The buffers are made for a share, and the batches are then cut at their whole size.
         room = self._ranks.share(joined, 0).stop if joined > 0 else joined
         super().__init__(train, valid, batch_size=room, **options)

@@ -7,9 +7,10 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyquagga import _dtypes, _ranks
+from pyquagga._base import dtypes
+from pyquagga._system import ranks
 from pyquagga.blocks import ParameterContainer
-from pyquagga.blocks._order import with_inner_blocks
+from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.model import Model, _stretches
@@ -30,7 +31,7 @@ class ParallelModel(Model):
         if not callable(count):
             raise TypeError(f"ParallelModel: count must be a function that gives a number, not {count!r}")
         super().__init__(blocks, check_order=check_order)
-        self._count, self._ranks = count, _ranks.join()
+        self._count, self._ranks = count, ranks.join()
         if not self._ranks.is_launched:
             return
         trainable = [parameter for parameter in self._parameters() if parameter.bpropagable]
@@ -76,7 +77,7 @@ class ParallelModel(Model):
         for name, item in self._state().items():
             if not isinstance(item, Matrix) or item in learnt or is_carried(name):
                 continue
-            if item.dtype in _dtypes.FLOATS and item.nelems in item.shape:
+            if item.dtype in dtypes.FLOATS and item.nelems in item.shape:
                 yield item
 
     def _require_one_device(self, trainable: Sequence[Connector], statistics: Sequence[Matrix]) -> None:

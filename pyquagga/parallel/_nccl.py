@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pyquagga import cudart
-from pyquagga._ffi import StatusError
-from pyquagga._libraries import LibraryError
+from pyquagga._native.ffi import StatusError
+from pyquagga._native.libraries import LibraryError
 from pyquagga.backends.gpu.memory import Array
 from pyquagga.cuda._stream import Stream
 

@@ -8,8 +8,9 @@ import socket
 import warnings
 from typing import Protocol
 
-from pyquagga import _ranks, cudart
-from pyquagga._libraries import LibraryError
+from pyquagga import cudart
+from pyquagga._native.libraries import LibraryError
+from pyquagga._system import ranks as _ranks
 from pyquagga.context import Context, CpuContext, GpuContext
 from pyquagga.matrix import Matrix
 from pyquagga.parallel import _nccl

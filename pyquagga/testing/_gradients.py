@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyquagga.blocks import GradientBlock
-from pyquagga.blocks._block import call_each
+from pyquagga.blocks._core.block import call_each
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _dtypes
 from pyquagga._array.comparing import tolerances
+from pyquagga._base import dtypes
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.testing._comparing import worst_place
@@ -130,7 +130,7 @@ def _compare(name: str, actual: NDArray[Any], wanted: NDArray[Any]) -> None:
                 f"{name} has {aspect} {getattr(actual, aspect)}, not {getattr(wanted, aspect)}"
             )
     if actual.dtype.kind == "f":
-        differs = ~np.isclose(actual, wanted, *tolerances(_dtypes.name_of(actual.dtype)), equal_nan=True)
+        differs = ~np.isclose(actual, wanted, *tolerances(dtypes.name_of(actual.dtype)), equal_nan=True)
     else:
         differs = actual != wanted
     if (place := worst_place(differs)) is not None:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga import _settings
-from pyquagga.network._schema import suggestion
+from pyquagga._base import settings
+from pyquagga.network._core.schema import suggestion
 from pyquagga.text._settings import KINDS
 
 
@@ -95,7 +95,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "seed": partial(whole, lowest=0),
     "vocabulary": partial(whole, lowest=3),
     "dropout": partial(not_negative, below=1),
-    "tokens": partial(_settings.one_of, allowed=KINDS),
-    "device": partial(_settings.one_of, allowed=_settings.PROCESSOR_TYPES),
-    "precision": partial(_settings.one_of, allowed=_settings.PRECISIONS),
+    "tokens": partial(settings.one_of, allowed=KINDS),
+    "device": partial(settings.one_of, allowed=settings.PROCESSOR_TYPES),
+    "precision": partial(settings.one_of, allowed=settings.PRECISIONS),
 }

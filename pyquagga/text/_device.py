@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 
-from pyquagga import _settings
+from pyquagga._base import settings
 from pyquagga._readers.errors import InputError
 from pyquagga.context import Context, GpuContext
 from pyquagga.matrix import GpuMatrix
@@ -14,9 +14,9 @@ GPU_PRECISION = "mixed"  # unless a flag says otherwise
 
 def usable_device(requested: str | None) -> str:
     """`requested`, or else the current processor type, once it is known to work."""
-    device = _settings.one_of("device", requested or _settings.processor_type(), _settings.PROCESSOR_TYPES)
+    device = settings.one_of("device", requested or settings.processor_type(), settings.PROCESSOR_TYPES)
     try:
-        with _settings.using(processor_type=device):
+        with settings.using(processor_type=device):
             Context.default()
     except RuntimeError as error:
         raise InputError(f"{str(error).rstrip('.')}; or pass --device cpu") from error

@@ -6,11 +6,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from pyquagga import _settings
+from pyquagga._base import settings
 from pyquagga._readers.lines import Warn
 from pyquagga.learning._checkpoint import Checkpoint
+from pyquagga.network._core.store import WeightsError
 from pyquagga.network._folder import CONFIG, WEIGHTS
-from pyquagga.network._store import WeightsError
 from pyquagga.text._device import usable_device
 from pyquagga.text._labelling.classifier import Classifier
 from pyquagga.text._labelling.tagger import Tagger
@@ -51,5 +51,5 @@ def saved_model(run: Run, checkpoint: Checkpoint, device: str, precision: str, w
 
 
 def new_model(run: Run, vocabulary: Any, device: str, precision: str, warn: Warn) -> TextModel:
-    with _settings.using(processor_type=device, precision=precision, dtype="float"):
+    with settings.using(processor_type=device, precision=precision, dtype="float"):
         return MODELS[run.job](run, vocabulary, warn)

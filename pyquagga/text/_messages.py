@@ -3,11 +3,11 @@
 import contextlib
 import sys
 
-from pyquagga import _ranks
+from pyquagga._system import ranks
 
 
 def say(line: str) -> None:
-    if not _ranks.current().speaks:
+    if not ranks.current().speaks:
         return
     # A run has to outlive its terminal or log reader: Ctrl-C ends `tee` before the last save is made.
     with contextlib.suppress(OSError):

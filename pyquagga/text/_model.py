@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from pyquagga._readers.lines import Warn
 from pyquagga.network import History, Network
-from pyquagga.network._batches import Batches
-from pyquagga.network._store import Arrays
-from pyquagga.network._training import Scoring
+from pyquagga.network._core.store import Arrays
+from pyquagga.network._running.batches import Batches
+from pyquagga.network._running.training import Scoring
 from pyquagga.text._arguments import checked_flags
 from pyquagga.text._run import JOBS, Run
 from pyquagga.text._settings import Flags, Reading, Settings
@@ -84,7 +84,7 @@ class TextModel:
 
     def export_onnx(self, path: File) -> None:
         """Write the network that computes the scores, with the vocabulary in its metadata."""
-        from pyquagga.network._onnx import export
+        from pyquagga.network._onnx.export import export
 
         metadata = {
             "model": self._job,

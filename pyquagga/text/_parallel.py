@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pyquagga import _ranks
 from pyquagga._readers.errors import InputError
+from pyquagga._system import ranks as _ranks
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text._model import File
 from pyquagga.text._settings import Flags

@@ -12,8 +12,8 @@ from typing import Any
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Warn
-from pyquagga._readers.memory import available_bytes, format_bytes
 from pyquagga._readers.vectors import Vectors, read_vectors
+from pyquagga._system.memory import available_bytes, format_bytes
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network._folder import CONFIG
 from pyquagga.text._device import GPU_PRECISION, load_products, usable_device

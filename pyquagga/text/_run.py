@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pyquagga import _settings
+from pyquagga._base import settings as _settings
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError, finite
 from pyquagga.network import History
+from pyquagga.network._core.store import Arrays
 from pyquagga.network._folder import CONFIG, WEIGHTS
-from pyquagga.network._store import Arrays
 from pyquagga.text._settings import Reading, Settings
 
 VOCABULARY = "vocabulary.json"

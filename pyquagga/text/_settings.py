@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeVar
 
-from pyquagga._settings import PRECISIONS
+from pyquagga._base.settings import PRECISIONS
 
 Kind = Literal["char", "byte", "word"]
 KINDS = ("char", "byte", "word")

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyquagga import _ranks, _settings
+from pyquagga._base import settings as _settings
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn
-from pyquagga._signals import deferred_signals
+from pyquagga._system import ranks
+from pyquagga._system.signals import deferred_signals
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import DivergenceError
-from pyquagga.network._training import Recipe, trainer_kind
+from pyquagga.network._running.trainers import trainer_kind
+from pyquagga.network._running.training import Recipe
 from pyquagga.text import _parallel, _planning
 from pyquagga.text._arguments import checked_flags
 from pyquagga.text._loading import MODELS, open_model
@@ -71,7 +73,7 @@ def train_into(
 ) -> str:
     """Returns the device that it ran on."""
     checkpoint = _parallel.join_run(file, checkpoint, flags)
-    if not _ranks.current().speaks:
+    if not ranks.current().speaks:
         warn, verbose = lambda _: None, False
     with checkpoint.writing():
         if flags.get("resume") and checkpoint.exists():
@@ -152,7 +154,7 @@ class _Session:
             raise StoppedError(signals[0], "stopped, but the run is finished and saved")
 
     def notify(self) -> None:
-        is_due = _ranks.current().total("asking whether to save", time.monotonic() >= self._next_save)
+        is_due = ranks.current().total("asking whether to save", time.monotonic() >= self._next_save)
         if is_due and not self._trainer.is_finished:
             self._save()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
 from pyquagga.connector import Connector
-from pyquagga.matrix._shape_element import ShapeElement, as_element
+from pyquagga.matrix._core.shape_element import ShapeElement, as_element
 
 
 class List:

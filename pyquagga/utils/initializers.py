@@ -13,8 +13,8 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _hdf5
-from pyquagga._atomic import FilePath
+from pyquagga._system import hdf5
+from pyquagga._system.atomic import FilePath
 
 __all__ = ["Constant", "H5pyInitializer", "Orthogonal", "StackedInitializer", "Uniform", "Xavier", "rng"]
 
@@ -86,7 +86,7 @@ class H5pyInitializer:
     """The dataset `key` of an HDF5 file, such as Hdf5Saver writes. It is read at once, with h5py."""
 
     def __init__(self, path: FilePath, key: str) -> None:
-        self._values = _hdf5.read(path, key)
+        self._values = hdf5.read(path, key)
         self.shape = self._values.shape
 
     def __call__(self) -> _Array:

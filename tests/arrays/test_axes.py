@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from array_helpers import DTYPES, assert_like, small
-from helpers import assert_close, constant, matrix
 
 import pyquagga as pq
 from pyquagga.matrix import Matrix
+from tests.arrays.helpers import DTYPES, assert_like, small
+from tests.support.helpers import assert_close, constant, matrix
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 6), (2, -1, 6), (24,), (4, 6), (12, 1, 2), (2, 2, 3, 2)])

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from array_helpers import DTYPES, assert_like, by_numpy, needs_numpy_2, small
 
 import pyquagga as pq
 from pyquagga.matrix import Matrix
+from tests.arrays.helpers import DTYPES, assert_like, by_numpy, needs_numpy_2, small
 
 pytestmark = needs_numpy_2
 

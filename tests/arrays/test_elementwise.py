@@ -8,13 +8,13 @@ import pickle
 
 import numpy as np
 import pytest
-from array_helpers import DTYPES, assert_like, by_numpy, needs_numpy_2, small
-from helpers import constant, matrix, variable
 
 import pyquagga as pq
 from pyquagga import Model, cudart
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
+from tests.arrays.helpers import DTYPES, assert_like, by_numpy, needs_numpy_2, small
+from tests.support.helpers import constant, matrix, variable
 
 pytestmark = needs_numpy_2
 

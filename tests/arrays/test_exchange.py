@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from array_helpers import DTYPES, assert_like, needs_numpy_2, small
-from cuda_helpers import run_python
-from helpers import constant, matrix, variable
 
 import pyquagga as pq
-from pyquagga import _tracing, cudart
+from pyquagga import cudart
+from pyquagga._base import tracing
 from pyquagga.backends.gpu import graph
 from pyquagga.context import Context
 from pyquagga.matrix import CpuMatrix, GpuMatrix, Matrix
+from tests.arrays.helpers import DTYPES, assert_like, needs_numpy_2, small
+from tests.support.cuda_helpers import run_python
+from tests.support.helpers import constant, matrix, variable
 
 pytestmark = needs_numpy_2
 
@@ -267,8 +268,8 @@ def test_memory_that_was_lent_is_reused_only_once_the_whole_card_is_idle(gpu, mo
 def test_the_branches_of_a_graph_wait_for_each_other_on_memory_that_came_back(gpu):
     m, result = matrix([1, 2]), matrix([0, 0])
     alias, context = pq.from_dlpack(Stranger(m)), Context.default()
-    with _tracing.tracing() as trace:
+    with tracing.tracing() as trace:
         m += 1
-        with _tracing.aside():
+        with tracing.aside():
             result[...] = alias
     assert graph._waits(context._stream, trace.calls) == [None, 0]

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from array_helpers import DTYPES, assert_like, small
-from helpers import FLOATS, NUMPY, assert_close, host, matrix
 
 import pyquagga as pq
 from pyquagga.matrix import Matrix
+from tests.arrays.helpers import DTYPES, assert_like, small
+from tests.support.helpers import FLOATS, NUMPY, assert_close, host, matrix
 
 
 @pytest.mark.parametrize("same", [pq.array_equal, pq.allclose])

@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 import pytest
-from array_helpers import DTYPES, assert_like, small
-from helpers import matrix
 
 import pyquagga as pq
 from pyquagga.context import Context
 from pyquagga.matrix import GpuMatrix, Matrix
+from tests.arrays.helpers import DTYPES, assert_like, small
+from tests.support.helpers import matrix
 
 pytestmark = pytest.mark.gpu
 

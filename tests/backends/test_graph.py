@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, matrix
 
-from pyquagga import _tracing
+from pyquagga._base import tracing
+from pyquagga._base.tracing import Call
 from pyquagga._replay import Replayer
-from pyquagga._tracing import Call
 from pyquagga.backends import gpu
 from pyquagga.backends.gpu import graph
 from pyquagga.backends.gpu.memory import Array
 from pyquagga.context import Context
+from tests.support.helpers import assert_close, assert_same, matrix
 
 # Pairs of views that coincide, lie side by side, overlap with a shift, or broadcast.
 VIEWS = [np.s_[:8, :8], np.s_[:8, 8:16], np.s_[:8, 3:11], np.s_[1:9, :8], np.s_[:8, :16:2], np.s_[8:0:-1, :8]]
@@ -48,7 +48,7 @@ def test_random_programs_on_overlapping_views(backend, seed):
 
     def work():
         for kind, (out, a, b), aside in steps:
-            with _tracing.aside(aside):
+            with tracing.aside(aside):
                 if kind == 0:
                     a.tanh(context, out)
                 elif kind == 1:

@@ -4,10 +4,10 @@ import inspect
 
 import numpy as np
 import pytest
-from helpers import FLOATS, NUMPY, assert_close, assert_same, matrix
 
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import Context
+from tests.support.helpers import FLOATS, NUMPY, assert_close, assert_same, matrix
 
 
 def test_both_backends_export_the_same_signatures():

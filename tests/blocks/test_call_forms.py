@@ -4,9 +4,6 @@ import inspect
 
 import numpy as np
 import pytest
-import reference
-from helpers import add_gradient, assert_close, assert_same, constant, gradient_of, host, loss_of, variable
-from reference import Value
 
 import pyquagga
 from pyquagga import Model, blocks
@@ -15,6 +12,18 @@ from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.utils import List, initializers
+from tests.support import reference
+from tests.support.helpers import (
+    add_gradient,
+    assert_close,
+    assert_same,
+    constant,
+    gradient_of,
+    host,
+    loss_of,
+    variable,
+)
+from tests.support.reference import Value
 
 # The positional parameters, in order. `dev` stands for ``device_id=None``.
 SIGNATURES = {

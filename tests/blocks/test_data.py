@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, constant, host
-from reporting import Log, Recorder
 
 import pyquagga
 from pyquagga import Model, blocks
 from pyquagga.blocks import DataBlock
 from pyquagga.learning.observers import Validator, ValidLossTracker
+from tests.support.helpers import assert_close, assert_same, constant, host
+from tests.support.reporting import Log, Recorder
 
 
 def batches(data, count):

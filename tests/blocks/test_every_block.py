@@ -5,16 +5,13 @@ import re
 from functools import partial
 from pathlib import Path
 
-import block_cases as cases
-import convolution_cases
-import crf_cases
-import pointwise_cases
 import pytest
-import reference
-import window_cases
-from helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
 
 from pyquagga import blocks
+from tests.blocks import convolution_cases, crf_cases, pointwise_cases, window_cases
+from tests.support import block_cases as cases
+from tests.support import reference
+from tests.support.helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
 
 
 def add(names, formula, **options):

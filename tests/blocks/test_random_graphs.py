@@ -1,10 +1,10 @@
 """Whatever way blocks are wired, bprop gives the slope of the loss."""
 
 import pytest
-from random_graphs import RandomGraph
 
 from pyquagga import _replay
 from pyquagga.blocks import AttentionBlock
+from tests.support.random_graphs import RandomGraph
 
 SEEDS = range(40)
 

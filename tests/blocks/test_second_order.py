@@ -4,7 +4,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import (
+
+from pyquagga import Model, blocks
+from pyquagga.blocks import AddBlock, DotBlock, GradientBlock, MultiplyBlock, NonlinearityBlock, SseBlock
+from pyquagga.blocks._layers.nonlinearity import OPTIONS
+from pyquagga.context import Context
+from pyquagga.testing import check_double_backward
+from pyquagga.utils import List, NoGradientWrapper
+from tests.support.helpers import (
     NUMPY,
     add_gradient,
     assert_close,
@@ -15,13 +22,6 @@ from helpers import (
     subclass,
     variable,
 )
-
-from pyquagga import Model, blocks
-from pyquagga.blocks import AddBlock, DotBlock, GradientBlock, MultiplyBlock, NonlinearityBlock, SseBlock
-from pyquagga.blocks._nonlinearity import OPTIONS
-from pyquagga.context import Context
-from pyquagga.testing import check_double_backward
-from pyquagga.utils import List, NoGradientWrapper
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import labelled
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -16,7 +15,8 @@ from safetensors.numpy import load_file
 import pyquagga
 import pyquagga.text
 from pyquagga.cli import main
-from pyquagga.network._training import Trainer
+from pyquagga.network._running.training import Trainer
+from tests.support import labelled
 
 WORDS = ["the", "quagga", "grazes", "near", "a", "zebra", "café"]
 SMALL = "--hidden 16 --layers 2 --embed 8 --batch 4 --length 12 --dropout 0.2 --lr 0.02 --steps 30"

@@ -1,7 +1,8 @@
 """`eval` and `predict` look for the columns that the model was trained on."""
 
 import pytest
-from labelled import conll, rows, sentences, table, words_of
+
+from tests.support.labelled import conll, rows, sentences, table, words_of
 
 HEADER = ("text", "label", "Title", "stars")
 

@@ -1,5 +1,6 @@
 import pytest
-from labelled import content, files, read_json
+
+from tests.support.labelled import content, files, read_json
 
 
 @pytest.fixture(params=["crf", "classifier", "lm"])

@@ -5,12 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from labelled import LABELLERS, conll, content, rows, sentences, table, words_of
 
 import pyquagga.text
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text._lm import scoring
 from pyquagga.text._run import FILES
+from tests.support.labelled import LABELLERS, conll, content, rows, sentences, table, words_of
 
 
 def test_the_loss_matches_a_numpy_lstm(device, cli, model, text, reference):

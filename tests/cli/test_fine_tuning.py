@@ -5,10 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-from labelled import JOBS, content, files, read_json
 from safetensors.numpy import load_file
 
 import pyquagga.text
+from tests.support.labelled import JOBS, content, files, read_json
 
 STANDING_STILL = ("--steps", 1, "--lr", 1e-30)
 

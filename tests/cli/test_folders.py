@@ -9,13 +9,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from labelled import files, read_json
-from mutations import mutated_file
 
 import pyquagga as pq
 import pyquagga.text
 from pyquagga.learning._checkpoint import MANIFEST, VERSION
 from pyquagga.text._run import FILES
+from tests.support.labelled import files, read_json
+from tests.support.mutations import mutated_file
 
 # A subfolder for each version of the format. They stand for users' folders, so they are never written again.
 SAVED = Path(__file__).parents[1] / "folders"

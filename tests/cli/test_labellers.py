@@ -3,7 +3,19 @@
 import re
 
 import pytest
-from labelled import LABELLED, LABELLERS, TAGGED, conll, content, files, read_json, rows, sentences, table
+
+from tests.support.labelled import (
+    LABELLED,
+    LABELLERS,
+    TAGGED,
+    conll,
+    content,
+    files,
+    read_json,
+    rows,
+    sentences,
+    table,
+)
 
 
 @pytest.mark.parametrize("kind", LABELLERS)

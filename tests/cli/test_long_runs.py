@@ -11,13 +11,13 @@ import sys
 import time
 
 import pytest
-from cuda_helpers import ROOT
-from labelled import JOBS, content, files, flags, read_json
 
 import pyquagga.text
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text import _training
 from pyquagga.text._run import Run
+from tests.support.cuda_helpers import ROOT
+from tests.support.labelled import JOBS, content, files, flags, read_json
 
 # The command, but saving after every step, so that most moments fall within a save.
 EAGER_SAVER = """

@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import pytest
-from labelled import LABELLED, LABELLERS, TAGGED, conll, rows, sentences, table, words_of
 
 import pyquagga.text
 from pyquagga.text._labelling import labeller
+from tests.support.labelled import LABELLED, LABELLERS, TAGGED, conll, rows, sentences, table, words_of
 
 UNTAGGED = TAGGED | {
     "words.txt": lambda tagged: conll(tagged, "{word}\n"),

@@ -5,10 +5,10 @@ import threading
 
 import numpy as np
 import pytest
-from labelled import JOBS, content, files, flags
 
 import pyquagga
 from pyquagga.text import Classifier, InputError, LanguageModel, Prediction, Tagger, load, train
+from tests.support.labelled import JOBS, content, files, flags
 
 CLASSES = {"lm": LanguageModel, "tagger": Tagger, "classifier": Classifier}
 

@@ -2,12 +2,12 @@ import json
 import signal
 
 import pytest
-from labelled import LABELLERS, content, files
 from safetensors.numpy import load_file
 
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text import _training
 from pyquagga.text._run import FILES, TRAINING
+from tests.support.labelled import LABELLERS, content, files
 
 
 def saved_step(folder):

@@ -110,7 +110,7 @@ def test_a_diverging_run_keeps_its_last_good_save(device, cli, train, text, fold
         def notify(self):
             self.calls += 1
 
-    monkeypatch.setattr("pyquagga.network._training.CosineValuePolicy", Exploding)
+    monkeypatch.setattr("pyquagga.network._running.training.CosineValuePolicy", Exploding)
     monkeypatch.setattr(_training, "SAVE_SECONDS", 0)
     monkeypatch.setattr(_training, "_SAVING_SHARE", np.inf)
     assert "keeps step 5;" in train().error()

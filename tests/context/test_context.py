@@ -4,14 +4,14 @@ import threading
 
 import numpy as np
 import pytest
-from cuda_helpers import run_python
-from helpers import assert_close, assert_same, constant, matrix, variable
 
 from pyquagga import Model, cudart
 from pyquagga.blocks import NonlinearityBlock, SoftmaxCeBlock
 from pyquagga.context import Context, _callbacks, _gpu
 from pyquagga.cuda import _memory, _stream
 from pyquagga.matrix import Matrix
+from tests.support.cuda_helpers import run_python
+from tests.support.helpers import assert_close, assert_same, constant, matrix, variable
 
 # Until a download arrives, its array shows freed host memory, which must never have held the answer.
 UNUSED_NUMBERS = itertools.count(7001)

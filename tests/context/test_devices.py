@@ -1,23 +1,7 @@
 """Graphs that span two logical devices. On the GPU they run in a process that maps both onto one card."""
 
-import block_cases as cases
 import numpy as np
 import pytest
-import reference
-from cuda_helpers import run_python
-from helpers import (
-    Rig,
-    add_gradient,
-    assert_close,
-    assert_same,
-    below,
-    constant,
-    loss_of,
-    matrix,
-    rig_for,
-    variable,
-)
-from random_graphs import RandomGraph
 
 from pyquagga import Model
 from pyquagga.blocks import (
@@ -37,6 +21,22 @@ from pyquagga.context import Context
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.learning.steps import SgdStep
 from pyquagga.matrix import Matrix
+from tests.support import block_cases as cases
+from tests.support import reference
+from tests.support.cuda_helpers import run_python
+from tests.support.helpers import (
+    Rig,
+    add_gradient,
+    assert_close,
+    assert_same,
+    below,
+    constant,
+    loss_of,
+    matrix,
+    rig_for,
+    variable,
+)
+from tests.support.random_graphs import RandomGraph
 
 
 def test_assign_crosses_devices_and_arithmetic_does_not():

@@ -1,11 +1,12 @@
 from types import SimpleNamespace
 
 import pytest
-from cuda_helpers import require_no_driver, run_python
 
-from pyquagga import _libraries, cudart
-from pyquagga._libraries import LibraryError
+from pyquagga import cudart
+from pyquagga._native import libraries
+from pyquagga._native.libraries import LibraryError
 from pyquagga.cuda import _devices, _library
+from tests.support.cuda_helpers import require_no_driver, run_python
 
 
 def forget_answers():
@@ -35,8 +36,8 @@ def machine(monkeypatch, tmp_path):
             raise cudart.CudaError(state.start, "unknown error")
         return len(state.cards)
 
-    monkeypatch.setattr(_libraries, "driver_version", lambda: state.driver)
-    monkeypatch.setattr(_libraries, "load", load)
+    monkeypatch.setattr(libraries, "driver_version", lambda: state.driver)
+    monkeypatch.setattr(libraries, "load", load)
     monkeypatch.setattr(_library, "load", lambda: load("kernels"))
     monkeypatch.setattr(_devices, "_card_name", lambda number: "H100")
     monkeypatch.setattr(_devices, "_PCI_DEVICES", tmp_path)
@@ -95,7 +96,7 @@ def test_answer_is_kept_until_a_fork(machine, monkeypatch):
     assert _devices.problem() is None
     machine.driver = None
     assert _devices.problem() is None
-    monkeypatch.setattr(_libraries, "_forked", True)
+    monkeypatch.setattr(libraries, "_forked", True)
     assert "spawn" in _devices.problem()
 
 

@@ -3,10 +3,10 @@ import shutil
 import subprocess
 
 import pytest
-from cuda_helpers import ROOT
 
-from pyquagga._libraries import LibraryError
+from pyquagga._native.libraries import LibraryError
 from pyquagga.cuda import _library
+from tests.support.cuda_helpers import ROOT
 
 load = _library.load.__wrapped__  # Without the cache, which holds the real library.
 
@@ -32,11 +32,14 @@ def built(tmp_path_factory):
     sources.mkdir()
     for name in ("Makefile", "library.cu"):
         shutil.copy(ROOT / "cuda_src" / name, sources)
-    (sources / "user.cu").write_text('#include "outer.cuh"\nextern "C" int unexported() { return VALUE; }\n')
-    (sources / "outer.cuh").write_text('#include "inner.h"\n')
+    (sources / "family").mkdir()
+    (sources / "family/user.cu").write_text(
+        '#include "family/outer.cuh"\nextern "C" int unexported() { return VALUE; }\n'
+    )
+    (sources / "family/outer.cuh").write_text('#include "inner.h"\n')
     (sources / "inner.h").write_text("#define VALUE 1\n")
     (sources / "unused.h").write_text("")
-    assert compiled(make(sources, "ARCHS=90 999 75")) == ["library.cu", "user.cu"]
+    assert compiled(make(sources, "ARCHS=90 999 75")) == ["family/user.cu", "library.cu"]
     return sources.parent
 
 
@@ -77,7 +80,7 @@ def test_edited_source_is_noticed_and_rebuilt_whatever_its_timestamp(checkout):
     os.utime(header, (0, 0))
     with pytest.raises(LibraryError, match=r"stale: cuda_src has changed.*run `make`"):
         load()
-    assert compiled(make(header.parent, "ARCHS=75 90")) == ["library.cu", "user.cu"]
+    assert compiled(make(header.parent, "ARCHS=75 90")) == ["family/user.cu", "library.cu"]
     assert _library.source_digest(header.parent).encode() in _library.PATH.read_bytes()
 
 
@@ -86,10 +89,10 @@ def test_only_what_changed_is_rebuilt(checkout):
 
     def would_compile(archs):
         plan = make(sources, "--dry-run", f"ARCHS={archs}").stdout
-        return [name for name in ("library.cu", "user.cu") if f"-c {name}" in plan]
+        return [name for name in ("family/user.cu", "library.cu") if f"-c {name}" in plan]
 
     assert would_compile("75 90") == []
-    assert would_compile("80") == ["library.cu", "user.cu"]
+    assert would_compile("80") == ["family/user.cu", "library.cu"]
     (sources / "unused.h").write_text("// Changes the digest alone.\n")
     assert would_compile("75 90") == ["library.cu"]
 

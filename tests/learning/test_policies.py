@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from helpers import assert_close
-from reporting import Log
 
 from pyquagga.learning.policies import (
     ConditionalValuePolicy,
@@ -9,6 +7,8 @@ from pyquagga.learning.policies import (
     FixedValuePolicy,
     ScheduledValuePolicy,
 )
+from tests.support.helpers import assert_close
+from tests.support.reporting import Log
 
 
 def values(policy, count):

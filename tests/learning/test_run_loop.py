@@ -1,12 +1,12 @@
 from types import SimpleNamespace
 
 import pytest
-from helpers import assert_same
-from training import LanguageModel
 
 from pyquagga.learning import RunLoop
 from pyquagga.learning.observers import Bproper, Fproper
 from pyquagga.learning.stopping_criteria import MaxIterCriterion
+from tests.support.helpers import assert_same
+from tests.support.training import LanguageModel
 
 
 def test_observers_run_in_order_and_stopping_finishes_the_pass():

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, constant, variable
-from reporting import Log
 
 import pyquagga
 from pyquagga.blocks import ParameterContainer
 from pyquagga.context import Context
 from pyquagga.learning.observers import Hdf5Saver, Hdf5ValidationSaver
 from pyquagga.utils.initializers import H5pyInitializer
+from tests.support.helpers import assert_same, constant, variable
+from tests.support.reporting import Log
 
 
 @pytest.fixture

@@ -4,17 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import FLOATS, NUMPY, add_gradient, assert_close, assert_same, constant, host, matrix, variable
-from training import LanguageModel
 
 import pyquagga
-from pyquagga import Model, _tracing
+from pyquagga import Model
+from pyquagga._base import tracing
 from pyquagga.blocks import ColSlicingBlock, RowSlicingBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.learning import steps
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.learning.steps import AdamStep, SgdStep
+from tests.support.helpers import (
+    FLOATS,
+    NUMPY,
+    add_gradient,
+    assert_close,
+    assert_same,
+    constant,
+    host,
+    matrix,
+    variable,
+)
+from tests.support.training import LanguageModel
 
 
 class State:
@@ -234,11 +245,11 @@ def test_sparse_sgd_reaches_its_tables_only_through_indexes(backend, clip_norm):
         table.fill(Context.default(), np.nan)
     for _ in range(2):
         before = flat(tables)
-        with _tracing.tracing() as trace:
+        with tracing.tracing() as trace:
             for table in tables:
                 table.fprop()
         net.gradients()
-        with _tracing.tracing() as update:
+        with tracing.tracing() as update:
             step.notify()
         assert_same(np.isnan(flat(tables)), np.isnan(before))
         assert np.nanmax(abs(flat(tables) - before)) > 0

@@ -3,9 +3,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import assert_close, constant, loss_of, matrix, subclass
-from reporting import Log, Recorder
-from training import LanguageModel
 
 from pyquagga import Model
 from pyquagga.blocks import DropoutBlock, SequencerBlock, SoftmaxCeBlock
@@ -23,6 +20,9 @@ from pyquagga.learning.policies import ConditionalValuePolicy, FixedValuePolicy
 from pyquagga.learning.stopping_criteria import EarlyStoppingCriterion, MaxIterCriterion
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.utils import List
+from tests.support.helpers import assert_close, constant, loss_of, matrix, subclass
+from tests.support.reporting import Log, Recorder
+from tests.support.training import LanguageModel
 
 FORMS = {"whole": SoftmaxCeBlock, "unrolled": subclass(SoftmaxCeBlock)}
 

@@ -2,10 +2,10 @@ import ctypes
 
 import numpy as np
 import pytest
-from helpers import FLOATS, NUMPY, assert_close, assert_same, host, matrix
 
 from pyquagga.connector import Connector
 from pyquagga.context import Context
+from tests.support.helpers import FLOATS, NUMPY, assert_close, assert_same, host, matrix
 
 
 def softmax(x):

@@ -4,12 +4,12 @@ import inspect
 
 import numpy as np
 import pytest
-from helpers import assert_same, matrix, variable
 
 import pyquagga
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import CpuMatrix, GpuMatrix, Matrix, SparseMatrix
+from tests.support.helpers import assert_same, matrix, variable
 
 
 @pytest.mark.parametrize(

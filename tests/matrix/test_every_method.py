@@ -6,14 +6,14 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import FLOATS, NUMPY, assert_close, assert_same, host, matrix, variable
-from matrix_cases import CASES, GENERATOR, Operand, sizes
 
 from pyquagga import Model
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import CpuMatrix, GpuMatrix, Matrix
 from pyquagga.utils import List
+from tests.matrix.cases import CASES, GENERATOR, Operand, sizes
+from tests.support.helpers import FLOATS, NUMPY, assert_close, assert_same, host, matrix, variable
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.method)
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from helpers import FLOATS, assert_close, assert_same, host, matrix
 
 from pyquagga.context import Context
+from tests.support.helpers import FLOATS, assert_close, assert_same, host, matrix
 
 PLACINGS = {
     "whole": lambda rows, columns: ((rows, columns), np.s_[:]),

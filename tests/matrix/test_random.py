@@ -2,12 +2,12 @@ import math
 
 import numpy as np
 import pytest
-from helpers import FLOATS, assert_close, assert_same, host, matrix
 
 import pyquagga
 from pyquagga._replay import Replayer
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
+from tests.support.helpers import FLOATS, assert_close, assert_same, host, matrix
 
 
 def dropped(values, seed=5, dtype="float", key=np.s_[:], draws=2):

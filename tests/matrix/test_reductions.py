@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import FLOATS, NUMPY, assert_close, assert_same, matrix
 
 from pyquagga.context import Context
+from tests.support.helpers import FLOATS, NUMPY, assert_close, assert_same, matrix
 
 # A warp to a row, a block to a row, and along axis 0 a thread to a row.
 WIDTHS = [1, 5, 33, 1024, 1025, 2500]

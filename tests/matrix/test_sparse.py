@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from helpers import FLOATS, assert_close, assert_same, constant, host, matrix
 
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
 from pyquagga.utils import List
+from tests.support.helpers import FLOATS, assert_close, assert_same, constant, host, matrix
 
 
 def densely(sparse, shape=(3, 2)):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from helpers import NUMPY, assert_same, matrix, variable
 
 from pyquagga.connector import Connector
 from pyquagga.context import Context
+from tests.support.helpers import NUMPY, assert_same, matrix, variable
 
 
 @pytest.fixture(params=[0, 1], ids=["vertical", "horizontal"])

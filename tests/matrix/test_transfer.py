@@ -4,13 +4,13 @@ import ctypes
 
 import numpy as np
 import pytest
-from helpers import NUMPY, assert_same, host, matrix
 
 import pyquagga
 from pyquagga import cudart
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import CpuMatrix, GpuMatrix, Matrix, ShapeElement
+from tests.support.helpers import NUMPY, assert_same, host, matrix
 
 
 @pytest.mark.parametrize("dtype", NUMPY)

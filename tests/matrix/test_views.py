@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_same, matrix
 
 from pyquagga.context import Context
 from pyquagga.matrix import ShapeElement
+from tests.support.helpers import assert_same, matrix
 
 VALUES = np.arange(20).reshape(4, 5)
 

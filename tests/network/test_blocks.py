@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import reference
-from helpers import MASKS, Rig, below, loss_of
 
 from pyquagga.blocks import SseBlock
-from pyquagga.blocks._bag import BagBlock
+from pyquagga.blocks._layers.bag import BagBlock
+from tests.support import reference
+from tests.support.helpers import MASKS, Rig, below, loss_of
 
 
 @pytest.mark.parametrize("K", [1, 3])

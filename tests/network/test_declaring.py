@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same
 
 import pyquagga as pq
 from pyquagga import blocks
 from pyquagga.utils.initializers import Xavier
+from tests.support.helpers import assert_close, assert_same
 
 WORDS = [[1, 2, 3], [], [4]]
 

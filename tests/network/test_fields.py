@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_close, gradient_of
 
 import pyquagga as pq
 from pyquagga import blocks
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
+from tests.support.helpers import assert_close, gradient_of
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional

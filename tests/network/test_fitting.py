@@ -5,12 +5,13 @@ import re
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, gradient_of
 
 import pyquagga as pq
-from pyquagga import _tracing, blocks
+from pyquagga import blocks
+from pyquagga._base import tracing as _tracing
 from pyquagga.learning.policies import ConditionalValuePolicy, FixedValuePolicy
 from pyquagga.learning.steps import SgdStep
+from tests.support.helpers import assert_close, assert_same, gradient_of
 
 
 class Tagger(pq.Network):

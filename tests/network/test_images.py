@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same
 
 import pyquagga as pq
 from pyquagga import blocks
 from pyquagga.context import Context
+from tests.support.helpers import assert_close, assert_same
 
 
 class CountingBlock(blocks.AddBlock):

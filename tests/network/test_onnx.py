@@ -4,12 +4,12 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, subclass
 
 import pyquagga as pq
 from pyquagga import blocks
-from pyquagga.blocks._nonlinearity import OPTIONS
-from pyquagga.network import _onnx
+from pyquagga.blocks._layers.nonlinearity import OPTIONS
+from pyquagga.network._onnx import export
+from tests.support.helpers import assert_close, assert_same, subclass
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -199,7 +199,7 @@ def test_a_crf_adds_its_transitions_and_metadata_is_kept(tmp_path, rng):
 
     network, transitions = Chain(), rng.standard_normal((4, 4), np.float32)
     network.load_state_dict(network.state_dict() | {"loss.transitions": transitions})
-    _onnx.export(network, tmp_path / "model.onnx", [], {"tags": "é"})
+    export.export(network, tmp_path / "model.onnx", [], {"tags": "é"})
     session = session_of(tmp_path / "model.onnx")
     assert names(session.get_outputs()) == ["scores", "loss.transitions"]
     assert_same(session.run(None, {"words": [[1]], "lengths": np.ones(1, np.int32)})[1], transitions)
@@ -240,7 +240,7 @@ def test_what_cannot_be_exported_is_named_and_the_old_file_stays(tmp_path, field
 def test_a_bad_place_too_many_weights_and_a_missing_package_are_explained(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"cannot save the ONNX model to .*: it is a folder"):
         Tagger().export_onnx(tmp_path)
-    monkeypatch.setattr(_onnx, "_MOST_BYTES", 100)
+    monkeypatch.setattr(export, "_MOST_BYTES", 100)
     with pytest.raises(ValueError, match="2 GiB"):
         Tagger().export_onnx(tmp_path / "model.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)

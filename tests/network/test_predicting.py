@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same
 
 import pyquagga as pq
 from pyquagga import blocks
-from pyquagga.network import _passes
+from pyquagga.network._running import passes
+from tests.support.helpers import assert_close, assert_same
 
 
 class Tagger(pq.Network):
@@ -43,7 +43,7 @@ def softmax(x):
 
 def test_a_prediction_does_not_depend_on_its_batch(backend, rng, monkeypatch):
     """The room is cut so that there are several batches, and a sequence too long for any."""
-    monkeypatch.setattr(_passes, "_MOST_STEPS", 128)
+    monkeypatch.setattr(passes, "_MOST_STEPS", 128)
     pq.dtype = "float64"
     network, words = Everything(), sentences(rng, [3, 0, 150, 1, 33, 32, 0, 5, 9])
     network.load_state_dict(network.state_dict() | {"loss.transitions": rng.standard_normal((4, 4))})

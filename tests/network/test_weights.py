@@ -5,11 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same
 
 import pyquagga as pq
 from pyquagga import blocks
 from pyquagga.learning._checkpoint import Checkpoint
+from tests.support.helpers import assert_close, assert_same
 
 DATA = {"words": [[1, 2, 3], [], [0, 2]], "tags": [[0, 1, 2], [], [1, 1]]}
 

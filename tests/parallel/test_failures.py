@@ -4,15 +4,16 @@ import subprocess
 import sys
 import textwrap
 
-import labelled
-import launching
 import pytest
+
+from tests.parallel import launching
+from tests.support import labelled
 
 SCRIPT = """
 import os, sys, time, types
 import pyquagga as pq
 from pyquagga import parallel
-from parallel_programs import Tagger, sentences
+from tests.parallel.programs import Tagger, sentences
 
 pq.processor_type = "cpu"
 
@@ -147,6 +148,7 @@ def test_without_a_launcher_nothing_of_this_is_imported(command):
 import sys
 from pyquagga.cli import main
 assert main(sys.argv[1:]) == 0
-print([name for name in sys.modules if name.startswith(("mpi4py", "pyquagga.parallel", "pyquagga._mpi"))])
+unwanted = ("mpi4py", "pyquagga.parallel", "pyquagga._system.mpi")
+print([name for name in sys.modules if name.startswith(unwanted)])
 """
     assert as_if_launched(["-c", code, *command[2:], "--steps=2"]).stdout == "[]\n"

@@ -1,13 +1,13 @@
 """Several ranks train the model that one process does on the joined batches."""
 
-import launching
 import numpy as np
-import parallel_programs
 import pytest
 
 import pyquagga
 from pyquagga.cuda import _devices
 from pyquagga.parallel import _nccl
+from tests.parallel import launching
+from tests.parallel import programs as parallel_programs
 
 LIKE_ONE_PROCESS = [
     *("ragged_tokens", "adam_in_many_buckets", "several_losses", "sums", "early_stopping"),

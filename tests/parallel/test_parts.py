@@ -8,18 +8,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from c_declarations import mismatches
-from cuda_helpers import run_python
 
-from pyquagga import _ranks, blocks, cudart
+from pyquagga import blocks, cudart
+from pyquagga._system import ranks as _ranks
+from pyquagga._system.process_group import Ranks
 from pyquagga.cuda import _devices
 from pyquagga.matrix import Matrix
 from pyquagga.parallel import ParallelModel, ShardedDataBlock, _buckets, _nccl
+from tests.support.c_declarations import mismatches
+from tests.support.cuda_helpers import run_python
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])
 def test_shares_cover_a_batch_evenly(size):
-    ranks = _ranks.Ranks()
+    ranks = Ranks()
     ranks.size = size
     for rows in range(1, 20):
         expected = [part.tolist() for part in np.array_split(np.arange(rows), size)]

@@ -3,10 +3,8 @@
 import gzip
 import random
 
-import labelled
 import numpy as np
 import pytest
-from mutations import mutated_bytes
 
 from pyquagga._readers import files
 from pyquagga._readers.errors import InputError
@@ -14,6 +12,8 @@ from pyquagga._readers.rows import read_labelled, read_unlabelled
 from pyquagga._readers.sentences import read_tagged, read_untagged
 from pyquagga._readers.vectors import read_vectors
 from pyquagga.text._lm.tokens import read_tokens
+from tests.support import labelled
+from tests.support.mutations import mutated_bytes
 
 TAGGED = {name: write(labelled.sentences(3)) for name, write in labelled.TAGGED.items()}
 LABELLED = {name: write(labelled.rows(6)) for name, write in labelled.LABELLED.items()}

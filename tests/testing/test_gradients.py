@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from helpers import matrix
 
 from pyquagga import blocks
 from pyquagga.connector import Connector
@@ -8,6 +7,7 @@ from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.testing import check_backward
 from pyquagga.utils import List
+from tests.support.helpers import matrix
 
 
 class Product:

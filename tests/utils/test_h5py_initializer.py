@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from helpers import assert_same
 
 from pyquagga.utils.initializers import H5pyInitializer
+from tests.support.helpers import assert_same
 
 h5py = pytest.importorskip("h5py")
 

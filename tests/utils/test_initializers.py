@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same
 
 from pyquagga.utils import initializers
 from pyquagga.utils.initializers import Constant, Orthogonal, StackedInitializer, Uniform, Xavier
+from tests.support.helpers import assert_close, assert_same
 
 
 @pytest.mark.parametrize("kind", [Constant, Uniform, Xavier, Orthogonal])

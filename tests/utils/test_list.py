@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from helpers import assert_same, variable
 
 from pyquagga.matrix import ShapeElement
 from pyquagga.utils import List
+from tests.support.helpers import assert_same, variable
 
 
 def test_only_the_first_length_elements_are_seen():

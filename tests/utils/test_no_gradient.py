@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from helpers import add_gradient, assert_same, matrix, variable
 
 from pyquagga.blocks import DotBlock
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.utils import List, NoGradientWrapper, get_non_bprobagable
+from tests.support.helpers import add_gradient, assert_same, matrix, variable
 
 
 @pytest.mark.parametrize("wrap", [NoGradientWrapper, get_non_bprobagable])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pyquagga._tracing import Call
+from pyquagga._base.tracing import Call
 from pyquagga.context._cpu import HostStream
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyquagga import _errors
+from pyquagga._base import errors
 from pyquagga.backends.cpu.memory import Array
 from pyquagga.context._cpu import HostStream
 
@@ -14,7 +14,7 @@ from pyquagga.context._cpu import HostStream
 def check_indexes(indexes: Array, bound: int) -> None:
     outside = (indexes < 0) | (indexes >= bound)
     if outside.any():
-        raise _errors.bad_index(int(indexes[outside][0]), bound)
+        raise errors.bad_index(int(indexes[outside][0]), bound)
 
 
 def count_up(stream: HostStream, out: Array) -> None:

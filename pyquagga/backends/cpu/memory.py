@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _dtypes
-from pyquagga._layout import Layout
+from pyquagga._base import dtypes
+from pyquagga._base.layout import Layout
 from pyquagga.context._cpu import HostMemory, HostStream
 
 Array = NDArray[Any]
@@ -21,7 +21,7 @@ def allocate(stream: HostStream, nbytes: int) -> HostMemory:
 
 
 def view(memory: HostMemory, dtype: str, layout: Layout, read_only: bool = False) -> Array:
-    kind = _dtypes.NUMPY[dtype]
+    kind = dtypes.NUMPY[dtype]
     if not layout.size:
         return np.empty(layout.shape, kind)
     strides = [stride * kind.itemsize for stride in layout.strides]

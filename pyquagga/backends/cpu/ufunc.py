@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyquagga import _dtypes
+from pyquagga._base import dtypes
 from pyquagga.backends.cpu.memory import Array
 from pyquagga.context._cpu import HostStream
 
@@ -18,8 +18,8 @@ def ufunc(
 
     The name is numpy's, or 'copy'. Inputs and result are converted as by ``astype``.
     """
-    operands = [x.astype(_dtypes.NUMPY[dtype], copy=False) for x in inputs]
-    if name in ("floor", "ceil") and dtype not in _dtypes.FLOATS:
+    operands = [x.astype(dtypes.NUMPY[dtype], copy=False) for x in inputs]
+    if name in ("floor", "ceil") and dtype not in dtypes.FLOATS:
         name = "copy"  # Before 2.1, numpy would go through floats.
     if name == "copy":
         np.copyto(out, operands[0], casting="unsafe")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pyquagga._tracing import Call
+from pyquagga._base.tracing import Call
 from pyquagga.backends._arguments import Recurrence
 from pyquagga.backends.gpu.elementwise import describe_elementwise, elementwise, run_fused
 from pyquagga.backends.gpu.memory import Array

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _dtypes, cudart
-from pyquagga._layout import Layout
+from pyquagga import cudart
+from pyquagga._base import dtypes
+from pyquagga._base.layout import Layout
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._kernels import DType, Operation, View
 from pyquagga.cuda._memory import DeviceMemory
@@ -41,11 +42,11 @@ class Array(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size * _dtypes.ITEMSIZE[self.dtype]
+        return self.size * dtypes.ITEMSIZE[self.dtype]
 
     def step(self, t: int) -> Array:
         """``array[t]``"""
-        address = self.address + t * self.strides[0] * _dtypes.ITEMSIZE[self.dtype]
+        address = self.address + t * self.strides[0] * dtypes.ITEMSIZE[self.dtype]
         return self._replace(address=address, shape=self.shape[1:], strides=self.strides[1:])
 
 
@@ -64,13 +65,13 @@ def allocate(stream: Stream, nbytes: int) -> DeviceMemory:
 
 
 def view(memory: DeviceMemory, dtype: str, layout: Layout, read_only: bool = False) -> Array:
-    address = memory.address + layout.offset * _dtypes.ITEMSIZE[dtype]
+    address = memory.address + layout.offset * dtypes.ITEMSIZE[dtype]
     return Array(address, dtype, layout.shape, layout.strides, memory, read_only)
 
 
 def temporary(stream: Stream, slot: str, shape: tuple[int, ...], dtype: str) -> Array:
     layout = Layout.packed(shape)
-    return view(stream.scratch(slot, layout.span().stop * _dtypes.ITEMSIZE[dtype]), dtype, layout)
+    return view(stream.scratch(slot, layout.span().stop * dtypes.ITEMSIZE[dtype]), dtype, layout)
 
 
 def call_with_scratch(name: str, stream: Stream, *arguments: Any) -> None:
@@ -94,12 +95,12 @@ def copy(stream: Stream, out: Array, x: Array) -> None:
 
 def upload(stream: Stream, out: Array, host: NDArray[Any]) -> None:
     if out.nbytes <= LARGEST_SLOT:
-        slot = stream.staging.take(out.shape, _dtypes.NUMPY[out.dtype])
+        slot = stream.staging.take(out.shape, dtypes.NUMPY[out.dtype])
         np.copyto(slot.array, host)
         copy(stream, out, _pinned(slot, out))
         slot.used_until = stream.mark()
         return
-    source = np.ascontiguousarray(host, _dtypes.NUMPY[out.dtype])
+    source = np.ascontiguousarray(host, dtypes.NUMPY[out.dtype])
     target = _contiguous(stream, out)
     cudart.cuda_memcpy_async(target.address, source.ctypes.data, out.nbytes, "host_to_device", stream.handle)
     if target is not out:

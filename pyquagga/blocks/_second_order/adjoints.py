@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pyquagga.blocks._block import Block, Input
-from pyquagga.blocks._criterion import IDENTITY
-from pyquagga.blocks._elementwise_criteria import SseBlock
-from pyquagga.blocks._nonlinearity import NonlinearityBlock
+from pyquagga.blocks._core.block import Block, Input
+from pyquagga.blocks._core.criterion import IDENTITY
+from pyquagga.blocks._layers.nonlinearity import NonlinearityBlock
+from pyquagga.blocks._losses.elementwise import SseBlock
 from pyquagga.matrix import Matrix
 
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pyquagga.blocks._arithmetic import AddBlock
-from pyquagga.blocks._block import Input
-from pyquagga.blocks._composite import CompositeBlock, flattened
-from pyquagga.blocks._elementwise_criteria import SseBlock
+from pyquagga.blocks._core.block import Input
+from pyquagga.blocks._core.composite import CompositeBlock, flattened
+from pyquagga.blocks._layers.arithmetic import AddBlock
+from pyquagga.blocks._losses.elementwise import SseBlock
 from pyquagga.blocks._second_order.path import no_second_order, path_between
 from pyquagga.blocks._second_order.rules import ones_like
 from pyquagga.connector import Connector

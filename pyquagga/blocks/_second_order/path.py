@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pyquagga.blocks._block import Input
-from pyquagga.blocks._elementwise_criteria import SseBlock
-from pyquagga.blocks._order import footprint, held_by, inputs_of, with_inner_blocks
+from pyquagga.blocks._core.block import Input
+from pyquagga.blocks._core.order import footprint, held_by, inputs_of, with_inner_blocks
+from pyquagga.blocks._losses.elementwise import SseBlock
 from pyquagga.blocks._second_order.rules import Rules, has_rules, rules_of
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._storage import Storage
+from pyquagga.matrix._core.storage import Storage
 from pyquagga.utils import NoGradientWrapper
 
 

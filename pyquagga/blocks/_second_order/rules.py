@@ -6,14 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pyquagga.blocks._arithmetic import AddBlock, MultiplyBlock
-from pyquagga.blocks._block import Input, is_patched
-from pyquagga.blocks._convolution import ConvolutionBlock, LocallyConnectedBlock, TransposedConvolutionBlock
-from pyquagga.blocks._dot import DotBlock
-from pyquagga.blocks._elementwise_criteria import SseBlock
-from pyquagga.blocks._gradient_control import NoGradientBlock
-from pyquagga.blocks._nonlinearity import NonlinearityBlock
-from pyquagga.blocks._reshape import ReshapeBlock
+from pyquagga.blocks._core.block import Input, is_patched
+from pyquagga.blocks._core.gradient_control import NoGradientBlock
+from pyquagga.blocks._images.convolution import (
+    ConvolutionBlock,
+    LocallyConnectedBlock,
+    TransposedConvolutionBlock,
+)
+from pyquagga.blocks._layers.arithmetic import AddBlock, MultiplyBlock
+from pyquagga.blocks._layers.dot import DotBlock
+from pyquagga.blocks._layers.nonlinearity import NonlinearityBlock
+from pyquagga.blocks._layers.reshape import ReshapeBlock
+from pyquagga.blocks._losses.elementwise import SseBlock
 from pyquagga.blocks._second_order.adjoints import BilinearAdjoint, Ones, Slope, SquaredErrorSlope, Sum
 from pyquagga.connector import Connector
 

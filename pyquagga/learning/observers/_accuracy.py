@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga import _ranks
+from pyquagga._system import ranks
 from pyquagga.blocks import SequencerBlock
-from pyquagga.blocks._sequence_forms import Unrolled
+from pyquagga.blocks._sequences.forms import Unrolled
 from pyquagga.context import Context
 from pyquagga.learning._arguments import Logger
 from pyquagga.learning.observers._tracker import Mean, Tracker
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._view import matrix_of
+from pyquagga.matrix._core.view import matrix_of
 
 
 class ValidAccuracyTracker(Tracker):
@@ -40,7 +40,7 @@ class ValidAccuracyTracker(Tracker):
                 )
 
     def notify_about_fprop(self) -> None:
-        if not _ranks.current().has_rows:
+        if not ranks.current().has_rows:
             return
         context = self._context
         for block in _classifiers(self.loss_block, active_only=True):

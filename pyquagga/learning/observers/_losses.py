@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga import _ranks
+from pyquagga._system import ranks
 from pyquagga.learning._arguments import Logger, require_method
 from pyquagga.learning.observers._periodic import Periodic
 from pyquagga.learning.observers._tracker import Mean, Tracker
@@ -19,7 +19,7 @@ class _LossTracker(Tracker):
         super().__init__(loss_block, logger)
 
     def _track(self) -> None:
-        if not _ranks.current().has_rows:
+        if not ranks.current().has_rows:
             return
         context = self._context
         self.loss_block.calculate_loss(context)

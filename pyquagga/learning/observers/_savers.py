@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from pyquagga import _hdf5, _ranks
-from pyquagga._atomic import FilePath
+from pyquagga._system import hdf5, ranks
+from pyquagga._system.atomic import FilePath
 from pyquagga.connector import Connector
 from pyquagga.learning._arguments import Logger, checked_logger
 from pyquagga.learning.observers._periodic import Periodic
@@ -25,11 +25,11 @@ class _Saver:
         self.params = params
         self.parameters_file_path = parameters_file_path
         self.logger = checked_logger(self, logger)
-        _hdf5.check_writable(parameters_file_path, params)
+        hdf5.check_writable(parameters_file_path, params)
 
     def _save(self, occasion: str) -> None:
         arrays = ((name, p.to_host()) for name, p in self.params.items())
-        _ranks.current().first_alone("saving", lambda: _hdf5.write(self.parameters_file_path, arrays))
+        ranks.current().first_alone("saving", lambda: hdf5.write(self.parameters_file_path, arrays))
         self.logger.info(f"{occasion}: saved parameters to {self.parameters_file_path}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
-from pyquagga import _ranks
+from pyquagga._system import ranks
 from pyquagga.context import Context
 from pyquagga.learning._arguments import Logger, checked_logger, require_method
 
@@ -48,7 +48,7 @@ class Tracker:
         self._start_over()
         # Reporting from a callback would let the step at which observers react depend on timing.
         self._context.synchronize()
-        shares = _ranks.current().gather(f"reporting the {self._quantity}", mean)
+        shares = ranks.current().gather(f"reporting the {self._quantity}", mean)
         mean = Mean(sum(share.total for share in shares), sum(share.weight for share in shares))
         heading = f"Iteration {iteration}: {self._quantity}"
         if not mean.weight:  # Observers would take a 0 for the best loss ever.

@@ -12,7 +12,7 @@ from pyquagga._readers.lines import Source, Warn, composed
 from pyquagga._readers.rows import Row, read_labelled, read_unlabelled
 from pyquagga._readers.words import split_words
 from pyquagga.network import Network
-from pyquagga.network._passes import Metrics
+from pyquagga.network._running.passes import Metrics
 from pyquagga.text._arguments import strings
 from pyquagga.text._labelling.dataset import Example
 from pyquagga.text._labelling.labeller import Labeller, Prediction

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.memory import available_bytes, format_bytes
-from pyquagga.blocks._examples import Examples
-from pyquagga.network._batches import ShuffledBatches
-from pyquagga.network._data import Batch, Inputs
+from pyquagga._system.memory import available_bytes, format_bytes
+from pyquagga.blocks._data.examples import Examples
+from pyquagga.network._core.data import Batch, Inputs
+from pyquagga.network._running.batches import ShuffledBatches
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.texts import Texts, TextsBuilder
 

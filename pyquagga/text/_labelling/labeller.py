@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Source, Warn
-from pyquagga.blocks._examples import CodedColumn, Examples
-from pyquagga.network._passes import Metrics
-from pyquagga.network._store import Arrays
+from pyquagga.blocks._data.examples import CodedColumn, Examples
+from pyquagga.network._core.store import Arrays
+from pyquagga.network._running.passes import Metrics
 from pyquagga.text._device import GPU_PRECISION
 from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, Labelled, collect, hold_out

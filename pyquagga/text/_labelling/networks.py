@@ -14,7 +14,7 @@ from pyquagga.network import (
     SoftmaxCe,
     Tokens,
 )
-from pyquagga.network._builder import normal
+from pyquagga.network._core.builder import normal
 from pyquagga.text._labelling.lexicon import FEATURES_PER_WORD
 
 SPELLING_WIDTH = 64

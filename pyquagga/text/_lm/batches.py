@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pyquagga.network._data import Batch
+from pyquagga.network._core.data import Batch
 from pyquagga.text._lm.tokens import Ids
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga import _settings
+from pyquagga._base import settings
 from pyquagga._replay import Replayer
 from pyquagga.matrix import Matrix
-from pyquagga.network._data import Batch
-from pyquagga.network._graph import Graph
+from pyquagga.network._core.data import Batch
+from pyquagga.network._core.graph import Graph
 from pyquagga.text._lm.tokens import Ids
 
 _PROMPT_WINDOW = 32
@@ -33,7 +33,7 @@ class Sampler:
         """The `length` ids that follow a non-empty `prompt`, each as soon as it has reached the host."""
         graph = Graph(network, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
         context, token, scores = graph.context, graph.inputs["tokens"]._matrix, graph.results[0].output
-        with _settings.using(**network._settings):
+        with settings.using(**network._settings):
             generator = Matrix.get_random_generator(self.seed, context.device_id)
             drawn = Matrix.empty(1, _TOKENS_PER_GRAPH, "int", context.device_id)
 

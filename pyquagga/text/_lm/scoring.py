@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga.network._graph import Graph
-from pyquagga.network._passes import Metrics
+from pyquagga.network._core.graph import Graph
+from pyquagga.network._running.passes import Metrics
 from pyquagga.text._lm.batches import line_batches, scoring_batches
 from pyquagga.text._lm.tokens import Ids
 

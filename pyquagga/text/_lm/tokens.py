@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of, read_bytes, read_text
-from pyquagga._readers.memory import available_bytes, format_bytes
+from pyquagga._system.memory import available_bytes, format_bytes
 from pyquagga.text._settings import Kind
 
 Ids = NDArray[np.integer[Any]]

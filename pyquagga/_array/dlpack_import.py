@@ -1,0 +1,162 @@
+"""Matrices on the memory of other libraries' arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+
+from pyquagga import cudart
+from pyquagga._base import dtypes, tracing
+from pyquagga._base.layout import Layout
+from pyquagga._native import dlpack, libraries
+from pyquagga._native.dlpack import Loan
+from pyquagga.context import Context, GpuContext
+from pyquagga.cuda import _devices
+from pyquagga.cuda._events import follow
+from pyquagga.matrix._core.shape_element import ShapeElement
+from pyquagga.matrix._core.storage import BorrowedStorage
+from pyquagga.matrix._core.view import MOST_AXES
+from pyquagga.matrix._matrix import CpuMatrix, GpuMatrix, Matrix
+
+_ALIGNMENT = 256  # Primitives judge an array's alignment by its offset, so a memory must start as ours do.
+
+
+def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Matrix:
+    """A Matrix on the memory of any array that has ``__dlpack__``, on the array's own device.
+
+    Work on it follows what the array's library has queued so far.
+    """
+    if hasattr(array, "_matrix"):
+        matrix: Matrix = array._matrix[...]
+    elif not hasattr(array, "__dlpack__"):
+        raise TypeError(
+            f"{type(array).__name__} has no __dlpack__; Matrix.from_npa copies anything numpy takes"
+        )
+    else:
+        device_type, number = array.__dlpack_device__()
+        if device_type in (dlpack.CPU, dlpack.CUDA_HOST):
+            matrix = _borrow(CpuMatrix, 0, _take(array, None))
+        elif device_type in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+            context = _context_on(number)
+            matrix = _borrow(GpuMatrix, context.device_id, _take(array, context.cuda_stream.value))
+        else:
+            raise BufferError(
+                f"the array is on DLPack device type {device_type}, neither a CPU nor a CUDA card"
+            )
+    return matrix.copy() if copy else matrix
+
+
+def from_cuda_array_interface(array: Any, /) -> Matrix:
+    """A GpuMatrix on the memory of any array that has ``__cuda_array_interface__``, which it keeps alive."""
+    if hasattr(array, "_matrix") and isinstance(array._matrix, GpuMatrix):
+        return array._matrix[...]
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None:
+        raise TypeError(f"{type(array).__name__} has no __cuda_array_interface__; is it on a GPU?")
+    loan, stream = _described(interface, array), interface.get("stream")
+    card = cudart.cuda_get_device()
+    if 0 not in loan.shape:
+        place = cudart.cuda_pointer_get_attributes(loan.address)
+        if place.device_pointer != loan.address:
+            raise BufferError(f"the array's address, {loan.address:#x}, is not one that a card can reach")
+        card = place.device
+    context = _context_on(card)
+    with cudart.device(card):
+        if stream is not None:
+            follow(context.cuda_stream, cudart.ct_cuda_stream(stream), card)
+        elif "stream" not in interface:  # as before version 3, so any stream may still be at work
+            cudart.cuda_device_synchronize()
+    return _borrow(GpuMatrix, context.device_id, loan)
+
+
+def _take(array: Any, stream: int | None) -> Loan:
+    try:
+        capsule = array.__dlpack__(stream=stream, max_version=dlpack.VERSION)
+    except TypeError:  # It predates versions.
+        capsule = array.__dlpack__(stream=stream)
+    return dlpack.unwrap(capsule)
+
+
+def _described(interface: dict[str, Any], owner: object) -> Loan:
+    dtype, shape = np.dtype(interface["typestr"]), tuple(map(int, interface["shape"]))
+    if dtype not in dtypes.NUMPY.values():
+        raise BufferError(f"a Matrix cannot have dtype {dtype}; convert the array to float32, say, first")
+    if interface.get("mask") is not None:
+        raise BufferError("a Matrix cannot have a mask")
+    strides = Layout.packed(shape).strides
+    if interface.get("strides") is not None:
+        if any(stride % dtype.itemsize for stride in interface["strides"]):
+            raise BufferError(f"strides of {interface['strides']} bytes are not whole elements of {dtype}")
+        strides = tuple(int(stride) // dtype.itemsize for stride in interface["strides"])
+    address, read_only = interface["data"]
+    return Loan(address or 0, dtypes.name_of(dtype), shape, strides, bool(read_only), owner)
+
+
+def _context_on(card: int) -> GpuContext:
+    GpuContext._resolve_device(None)  # Says why, if the GPU cannot be used.
+    for device_id in range(_devices.count()):
+        if _devices.card(device_id) == card:
+            context = GpuContext.default(device_id)
+            assert isinstance(context, GpuContext)
+            return context
+    raise BufferError(f"the array is on card {card}, which PYQUAGGA_DEVICES leaves out")
+
+
+def _borrow(kind: type[Matrix], device_id: int, loan: Loan) -> Matrix:
+    tracing.forbid_replay()
+    layout, itemsize = Layout(0, loan.shape, loan.strides).tidied(), dtypes.ITEMSIZE[loan.dtype]
+    if len(loan.shape) > MOST_AXES:
+        raise BufferError(f"a matrix has at most {MOST_AXES} axes, and the array has {len(loan.shape)}")
+    if not layout.size:
+        return kind._allocate(loan.shape, loan.dtype, device_id)
+    if loan.address % itemsize:
+        raise BufferError(
+            f"the array's address, {loan.address:#x}, is not a multiple of {itemsize}; copy it first"
+        )
+    start = (loan.address + layout.span().start * itemsize) // _ALIGNMENT * _ALIGNMENT
+    offset = (loan.address - start) // itemsize
+    size, context = offset + layout.span().stop, kind._context_kind._default(device_id)
+    memory = (_DeviceMemory if kind is GpuMatrix else _HostMemory)(
+        context, start, size * itemsize, loan.owner
+    )
+
+    matrix = object.__new__(kind)
+    matrix.dtype, matrix.device_id = loan.dtype, device_id
+    # Where a stride is 0, many threads would write one element.
+    matrix._storage = BorrowedStorage(memory, size, context, loan.read_only or 0 in layout.strides)
+    matrix._offset, matrix._sizes, matrix._strides = (
+        offset,
+        tuple(map(ShapeElement, loan.shape)),
+        layout.strides,
+    )
+    matrix._whole, matrix._live_indexes, matrix._copies = False, (), {}
+    for each in matrix._sizes:
+        each._reserve()
+    return matrix
+
+
+class _HostMemory:
+    def __init__(self, context: Context, address: int, nbytes: int, owner: object) -> None:
+        buffer: Any = (ctypes.c_uint8 * nbytes).from_address(address)
+        buffer.owner = owner  # Every numpy view keeps the buffer, and may outlast the matrix.
+        self.address, self.nbytes, self.bytes = address, nbytes, np.frombuffer(buffer, np.uint8)
+        self.users = {context._stream}
+
+
+class _DeviceMemory:
+    is_shared = True
+
+    def __init__(self, context: Context, address: int, nbytes: int, owner: object) -> None:
+        self.address, self.nbytes = address, nbytes
+        self.users = {context._stream}
+        weakref.finalize(self, _hand_back, self.users, owner).atexit = False
+
+
+def _hand_back(users: set[Any], owner: object) -> None:
+    """The owner's library knows nothing of our streams, and may reuse the memory as soon as this returns."""
+    if not libraries.forked():
+        for stream in users:
+            stream.synchronize()

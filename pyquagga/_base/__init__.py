@@ -1,0 +1,1 @@
+"""Plain values that know no device."""

@@ -1,0 +1,1 @@
+"""Loading and declaring C interfaces."""

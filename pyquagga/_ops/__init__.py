@@ -1,0 +1,1 @@
+"""Drivers of the fused primitives that no Matrix method uses."""

@@ -1,0 +1,1 @@
+"""What every block stands on, and the blocks that hold others or their parameters."""

@@ -1,0 +1,98 @@
+"""Blocks that are made of other blocks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from pyquagga.blocks._core.block import call_each, is_patched
+from pyquagga.blocks._core.collecting import announce, collecting
+from pyquagga.matrix._methods.random import Generator, watching_generators
+from pyquagga.matrix._stateful import State, Stateful
+
+
+class CompositeBlock(Stateful):
+    """The base of a block whose ``__init__`` wires other blocks together, and keeps only the outputs::
+
+        class GatedCell(CompositeBlock):
+            def __init__(self, W, b, x, prev_h):
+                scores = DotBlock(W, b, HorizontalStackBlock(x, prev_h).output).output
+                gate = NonlinearityBlock(scores, "sigmoid").output
+                self.h = AddBlock(x, MultiplyBlock(gate, prev_h).output).output
+
+        layer = SequencerBlock(GatedCell, [W, b], [xs], ["h"], ["h"], [h0])
+
+    Its parts are the built-in blocks and the CompositeBlocks that ``__init__`` makes. They run in that
+    order, follow its mode, and are saved with it. **No other object is noticed**: for a hand-written
+    block to be a part, derive its class from this one too, and override `fprop` and `bprop`.
+
+    It is replayed if all its parts are. A class that overrides `fprop` or `bprop` is replayed only
+    if it also sets ``capturable = True``.
+    """
+
+    capturable: ClassVar[bool] = True
+
+    _composed_of: Sequence[Any]
+    _generators: Sequence[Generator]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "capturable" not in vars(cls):
+            cls.capturable = cls.capturable and not _overrides_a_pass(cls)
+        if "__init__" in vars(cls):
+            cls.__init__ = _collecting_parts(cls.__init__)  # type: ignore[method-assign]
+
+    def fprop(self) -> None:
+        call_each(self._composed_of, "fprop")
+
+    def bprop(self) -> None:
+        call_each(reversed(self._composed_of), "bprop")
+
+    def set_training_mode(self) -> None:
+        call_each(self._composed_of, "set_training_mode")
+
+    def set_testing_mode(self) -> None:
+        call_each(self._composed_of, "set_testing_mode")
+
+    def _state(self) -> State:
+        of_parts = {each for part in self._composed_of for each in getattr(part, "_generators", ())}
+        own = [generator for generator in self._generators if generator not in of_parts]
+        state: State = {f"draws.{i}": generator._draws for i, generator in enumerate(own)}
+        for position, part in enumerate(self._composed_of):
+            state |= {f"blocks.{position}.{name}": item for name, item in part._state().items()}
+        return state
+
+
+def flattened(block: Any, unless: Callable[[Any], bool] = lambda block: False) -> list[Any]:
+    """The blocks whose passes, run in order, are all that those of `block` do. `unless` keeps one whole."""
+    is_plain = (
+        isinstance(block, CompositeBlock) and not _overrides_a_pass(type(block)) and not is_patched(block)
+    )
+    if not is_plain or unless(block):
+        return [block]
+    return [leaf for part in block._composed_of for leaf in flattened(part, unless)]
+
+
+def _overrides_a_pass(cls: type[CompositeBlock]) -> bool:
+    return cls.fprop is not CompositeBlock.fprop or cls.bprop is not CompositeBlock.bprop
+
+
+def _collecting_parts(initialize: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(initialize)  # SequencerBlock looks for `device_id` in the signature.
+    def initialize_and_collect(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if "_composed_of" in vars(self):  # Reached through super(), so a subclass is collecting.
+            initialize(self, *args, **kwargs)
+            return
+        with collecting() as self._composed_of, watching_generators() as self._generators:
+            initialize(self, *args, **kwargs)
+        # Parts that were given one seed, as by default, must still not draw the same numbers.
+        for position, generator in enumerate(self._generators):
+            generator._branch(position)
+        # A Model starts a new graph wherever the device changes.
+        devices = [part.device_id for part in self._composed_of if hasattr(part, "device_id")]
+        if devices and not hasattr(self, "device_id"):
+            self.device_id = devices[0]
+        announce(self)
+
+    return initialize_and_collect

@@ -1,0 +1,1 @@
+"""Feeding a graph from a data set."""

@@ -1,0 +1,1 @@
+"""Blocks that slide windows over images."""

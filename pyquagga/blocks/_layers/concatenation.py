@@ -1,0 +1,64 @@
+"""Joining matrices side by side, or one above another."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import ClassVar, SupportsIndex
+
+from pyquagga.blocks._core.block import Block, Input
+from pyquagga.matrix._methods.stacking import COLUMNS, ROWS, stacked_shape
+
+
+class _Concatenation(Block):
+    _axis: ClassVar[int]
+
+    def __init__(self, *matrices: Input, device_id: SupportsIndex | None = None) -> None:
+        if not matrices:
+            raise self._error("there must be at least one matrix to stack")
+        super().__init__(matrices[0], device_id)
+        self._parts = [self._constant(x) for x in matrices]
+        dtype = self._parts[0].dtype
+        for part in self._parts:
+            part._require(f"{type(self).__name__}: like the first, every matrix", dtype)
+        self._gradients = [self._variable_or_constant("a matrix", x)[1] for x in matrices]
+        self._check_shapes()
+        sizes = list(self._parts[0]._sizes)
+        sizes[self._axis] = functools.reduce(operator.add, (part._sizes[self._axis] for part in self._parts))
+        self.output = self._new_output(sizes, dtype)
+
+    def fprop(self) -> None:
+        self._check_shapes()
+        self.output._matrix._join(self.context, self._parts, self._axis)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if not self._has_gradients:
+            return
+        edges = itertools.accumulate((part.shape[self._axis] for part in self._parts), initial=0)
+        slices = itertools.compress(itertools.pairwise(edges), self._gradients)
+        gradients = [gradient for gradient in self._gradients if gradient is not None]
+        self.output._dense_gradient._split(self.context, gradients, self._axis, slices, beta=1.0)
+
+    def _check_shapes(self) -> None:
+        shapes = [part.shape for part in self._parts]
+        if stacked_shape(shapes, self._axis) is None:
+            others = "rows" if self._axis == COLUMNS else "columns"
+            raise self._error(f"the matrices must have equally many {others}, but their shapes are {shapes}")
+
+
+class HorizontalStackBlock(_Concatenation):
+    """``output = [x, y, ...]``: matrices with equally many rows, side by side."""
+
+    capturable = True
+    _per_step_arguments = ("matrices",)
+    _axis = COLUMNS
+
+
+class VerticalStackBlock(_Concatenation):
+    """``output = [x; y; ...]``: matrices with equally many columns, one above another."""
+
+    capturable = True
+    _per_step_arguments = ("matrices",)
+    _axis = ROWS

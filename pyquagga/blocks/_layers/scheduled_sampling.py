@@ -1,0 +1,70 @@
+"""Scheduled sampling (Bengio et al., 2015)."""
+
+from __future__ import annotations
+
+from typing import Any, SupportsIndex
+
+from pyquagga._base import dtypes, tracing
+from pyquagga.blocks._core.block import Block, Input, Modes
+from pyquagga.matrix._core.access import number
+
+
+class ScheduledSamplingBlock(Block, Modes):
+    """Outputs `true_labels` with the probability ``schedule.value``, and otherwise the argmax of `probs`.
+
+    Each fprop tosses one coin for the whole batch; under SequencerBlock, one for each step. The mode
+    changes nothing, as in Quagga, unless `guess_in_testing`: testing then always outputs the argmax.
+    """
+
+    capturable = True
+    _per_step_arguments = ("probs", "true_labels")
+
+    def __init__(
+        self,
+        probs: Input,
+        true_labels: Input,
+        schedule: Any,
+        seed: SupportsIndex = 42,
+        device_id: SupportsIndex | None = None,
+        *,
+        guess_in_testing: bool = False,
+    ) -> None:
+        super().__init__(probs, device_id)
+        if not hasattr(schedule, "value"):
+            raise TypeError(f"ScheduledSamplingBlock takes a policy, such as FixedValuePolicy({schedule!r})")
+        self.schedule = schedule
+        self.probs, self.true_labels = self._constant(probs), self._constant(true_labels)
+        self.true_labels._require("ScheduledSamplingBlock: true_labels", *dtypes.INTEGERS)
+        self._check_shapes()
+        self.output = self._new_constant((*self.probs._sizes[:-1], 1), self.true_labels.dtype)
+        self.generator = self._new_generator(seed)
+        self._coins = self._new_matrix((*self.probs._sizes[:-2], 1, 1), "float")
+        self._chance, self._chance_there = self._new_matrix((1,), "float"), 0.0
+        self._guesses_in_testing = guess_in_testing
+        self.set_training_mode()
+
+    def fprop(self) -> None:
+        self._check_shapes()
+        tosses = not self._guesses_in_testing or self.training_mode
+        if tosses:
+            tracing.prelude(self._read_schedule)
+            self._coins._draw(self.context, self.generator, "uniform")
+            self._coins._apply(self.context, "less", self._coins, self._chance)
+        self.probs.argmax(self.context, self.output, -1)
+        if tosses:
+            self.output.assign_masked_addition(self.context, self._coins, self.true_labels, self.output)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        """There is no gradient."""
+
+    def _read_schedule(self) -> None:
+        chance = number(self.schedule.value)
+        if not 0 <= chance <= 1:
+            raise self._error(f"the schedule's value is a probability, so it cannot be {chance}")
+        if chance != self._chance_there:
+            self._chance.fill(self.context, chance)
+            self._chance_there = chance
+
+    def _check_shapes(self) -> None:
+        self._expect("true_labels", self.true_labels, (*self.probs.shape[:-1], 1))

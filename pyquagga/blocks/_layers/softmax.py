@@ -1,0 +1,55 @@
+"""From scores to probabilities, and to classes."""
+
+from __future__ import annotations
+
+from typing import SupportsIndex
+
+from pyquagga.blocks._core.block import Block, Input
+
+
+class SoftmaxBlock(Block):
+    """The softmax along `axis` or, with `log`, its logarithm, exact however small the probability."""
+
+    capturable = True
+    _per_step_arguments = ("x",)
+    _axis_of_a_step = -1
+
+    def __init__(
+        self, x: Input, device_id: SupportsIndex | None = None, *, axis: SupportsIndex = -1, log: bool = False
+    ) -> None:
+        super().__init__(x, device_id)
+        self.x, self.dL_dx = self._variable("x", x)
+        self._axis, self._log = self._axis_of(self.x, axis), bool(log)
+        self.output = self._new_output(self.x._sizes, self.x.dtype)
+
+    def fprop(self) -> None:
+        y, x = (each._with_axis_last(self._axis) for each in (self.output._matrix, self.x))
+        y._assign_softmax(self.context, x, self._log)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        if self.dL_dx is not None:
+            operands = self.dL_dx, self.output._matrix, self.output._dense_gradient
+            dL_dx, y, dL_dy = (each._with_axis_last(self._axis) for each in operands)
+            dL_dx._add_softmax_gradient(self.context, y, dL_dy, self._log)
+
+
+class ArgmaxBlock(Block):
+    """The place of the highest in each row, as an 'int' column without a gradient. `axis` must be 1."""
+
+    capturable = True
+    _per_step_arguments = ("x",)
+
+    def __init__(self, x: Input, axis: SupportsIndex = 1, device_id: SupportsIndex | None = None) -> None:
+        if axis != 1:
+            raise NotImplementedError(f"ArgmaxBlock works along axis 1, not {axis!r}")
+        super().__init__(x, device_id)
+        self.x = self._constant(x)
+        self.output = self._new_constant((*self.x._sizes[:-1], 1), "int")
+
+    def fprop(self) -> None:
+        self.x.argmax(self.context, self.output, -1)
+        self.output.fprop()
+
+    def bprop(self) -> None:
+        """There is no gradient."""

@@ -1,0 +1,134 @@
+"""Losses with a term for each element of x.
+
+The target y may have any shape with as many elements, and a gradient too. A mask has the shape of x with a
+last axis of 1, and weighs rows; those where it is 0 may hold anything. `reduction` is 'mean', over the
+unmasked elements, or 'sum'. Either gives one `loss` for a whole sequence.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import SupportsIndex
+
+from pyquagga.backends._arguments import Function
+from pyquagga.blocks._core.block import Input
+from pyquagga.blocks._core.criterion import ElementwiseCriterion
+
+
+class SseBlock(ElementwiseCriterion):
+    """The terms are ``(y_hat - y)²``.
+
+    Under 'batchmean' each row's are summed, and the mask, `loss` and `count` are as in SoftmaxCeBlock.
+    """
+
+    capturable = True
+    _per_step_arguments = ("y_hat", "y", "mask")
+    _reductions = ("batchmean", "mean", "sum")
+
+    def __init__(
+        self,
+        y_hat: Input,
+        y: Input,
+        device_id: SupportsIndex | None = None,
+        *,
+        mask: Input | None = None,
+        reduction: str = "batchmean",
+    ) -> None:
+        super().__init__(Function("squared_error"), y_hat, y, mask, reduction, device_id)
+        self._arguments = y_hat, y
+        self.y_hat, self.dL_dy_hat = self.x, self.dL_dx
+
+
+class SmoothL1Block(ElementwiseCriterion):
+    """With ``d = |x - y|``, the terms are ``d² / (2 * beta)`` where d < beta, and else ``d - beta / 2``."""
+
+    capturable = True
+    _per_step_arguments = ("x", "y", "mask")
+
+    def __init__(
+        self,
+        x: Input,
+        y: Input,
+        mask: Input | None = None,
+        *,
+        beta: float = 1,
+        reduction: str = "mean",
+        device_id: SupportsIndex | None = None,
+    ) -> None:
+        if not 0 <= beta < math.inf:
+            raise self._error(f"beta must be 0 or more, not {beta}")
+        super().__init__(Function("smooth_l1", float(beta)), x, y, mask, reduction, device_id)
+
+
+class SoftMarginBlock(ElementwiseCriterion):
+    """The terms are ``log(1 + exp(-x * y))``."""
+
+    capturable = True
+    _per_step_arguments = ("x", "y", "mask")
+
+    def __init__(
+        self,
+        x: Input,
+        y: Input,
+        mask: Input | None = None,
+        *,
+        reduction: str = "mean",
+        device_id: SupportsIndex | None = None,
+    ) -> None:
+        super().__init__(Function("soft_margin"), x, y, mask, reduction, device_id)
+
+
+class HingeBlock(ElementwiseCriterion):
+    """The terms are ``max(0, margin - x * y)``, with a slope of 0 at the kink."""
+
+    capturable = True
+    _per_step_arguments = ("x", "y", "mask")
+
+    def __init__(
+        self,
+        x: Input,
+        y: Input,
+        mask: Input | None = None,
+        *,
+        margin: float = 1,
+        reduction: str = "mean",
+        device_id: SupportsIndex | None = None,
+    ) -> None:
+        if not math.isfinite(margin):
+            raise self._error(f"margin must be finite, not {margin}")
+        super().__init__(Function("hinge", float(margin)), x, y, mask, reduction, device_id)
+
+
+class KlDivBlock(ElementwiseCriterion):
+    """The terms are ``y * (log(y) - x)`` for log-probabilities x, and 0 where y is 0 or less."""
+
+    capturable = True
+    _per_step_arguments = ("x", "y", "mask")
+
+    def __init__(
+        self,
+        x: Input,
+        y: Input,
+        mask: Input | None = None,
+        *,
+        reduction: str = "mean",
+        device_id: SupportsIndex | None = None,
+    ) -> None:
+        super().__init__(Function("kl_div"), x, y, mask, reduction, device_id)
+
+
+class L1CostBlock(ElementwiseCriterion):
+    """The terms are ``|x|``, with a slope of 0 at 0."""
+
+    capturable = True
+    _per_step_arguments = ("x", "mask")
+
+    def __init__(
+        self,
+        x: Input,
+        mask: Input | None = None,
+        *,
+        reduction: str = "sum",
+        device_id: SupportsIndex | None = None,
+    ) -> None:
+        super().__init__(Function("abs"), x, None, mask, reduction, device_id)

@@ -1,0 +1,1 @@
+"""Running blocks over the steps of a sequence, and pooling those steps."""

@@ -1,0 +1,196 @@
+"""Running a block over a sequence."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex
+
+from pyquagga._base import dtypes as _dtypes
+from pyquagga.blocks._core.block import Block, Input, call_each
+from pyquagga.blocks._core.collecting import collecting
+from pyquagga.blocks._core.order import own_outputs
+from pyquagga.blocks._recurrent.recurrence import RecurrentBlock
+from pyquagga.blocks._sequences.carried_state import CarriedState
+from pyquagga.blocks._sequences.forms import Plan, Unrolled, WholeSequence, takes_by_step
+from pyquagga.connector import Connector
+from pyquagga.context import Context
+from pyquagga.matrix import Matrix, ShapeElement
+from pyquagga.matrix._methods.random import watching_generators
+from pyquagga.matrix._stateful import State, Stateful
+from pyquagga.utils import List
+
+
+class SequencerBlock(Block):
+    """Acts as ``block_class(*params, *[s[t] for s in sequences], *prevs, **options)`` for each step t.
+
+    The first sequence sets the length T; None stands for a sequence of Nones. `prevs` are the
+    attributes `prev_names` of the step before, or `paddings` at the step that runs first, which
+    under `reverse` is T - 1. Each of `output_names` becomes an attribute: a List in input order.
+    A built-in block's input may also be a List among `options`, as the mask of SseBlock must be.
+
+    An integer among `paddings` stands for zeros of that width. Built-in cells need no paddings at all.
+
+    With `carry_state`, a batch starts from the last state of the batch before, and the paddings serve
+    only the first batch and the one after `reset_state`.
+
+    Built-in blocks run all steps at once; other classes are unrolled. Either way ``blocks[t]`` has the
+    attributes of step t. A cell of one's own is fastest as a CompositeBlock of built-in blocks: it is
+    replayed, and the gradients of its DotBlocks' weights are taken once over all steps.
+    """
+
+    def __init__(
+        self,
+        block_class: Callable[..., Any],
+        params: Iterable[Any],
+        sequences: Iterable[List | Sequence[Any] | None],
+        output_names: Iterable[str] | None = None,
+        prev_names: Iterable[str] | None = None,
+        paddings: Iterable[Input | int | None] | None = None,
+        reverse: bool = False,
+        device_id: SupportsIndex | None = None,
+        *,
+        carry_state: bool = False,
+        **options: Any,
+    ) -> None:
+        params, prev_names = list(params), list(prev_names or ())
+        output_names = list(output_names or ())
+        for name in set(output_names) & {*dir(SequencerBlock), "blocks"}:
+            raise self._error(f"{name!r} is its own attribute; leave it out of output_names")
+        paddings = [None] * len(prev_names) if paddings is None else list(paddings)
+        if isinstance(block_class, functools.partial) and not block_class.args:
+            options, block_class = block_class.keywords | options, block_class.func
+        lists = [None if each is None else self._as_list(each) for each in sequences]
+        names = [
+            key for key, each in options.items() if isinstance(each, List) and takes_by_step(block_class, key)
+        ]
+        by_keyword = {name: options.pop(name) for name in names}
+        first = lists[0] if lists else None
+        if first is None or not first.elements:
+            raise self._error("the first of sequences sets the length, so it must be a List with elements")
+        if len(paddings) != len(prev_names):
+            raise self._error(f"{len(prev_names)} prev_names need as many paddings, not {len(paddings)}")
+        if carry_state and not prev_names:
+            raise self._error("carry_state needs prev_names to carry")
+        self._length = first.length
+        self._sequences: dict[Any, List] = {
+            i: each for i, each in enumerate(lists) if each is not None
+        } | by_keyword
+        self._check_lengths()
+        for sequence in self._sequences.values():
+            self._length._reserve(len(sequence.elements))
+        steps = [sequence.elements[0] for sequence in self._sequences.values()]
+        inputs = [x for x in (*steps, *paddings, *params) if hasattr(x, "_matrix")]
+        super().__init__(inputs[0] if inputs else Matrix.empty(0, 0), device_id)
+
+        starts = [self._padding(each, block_class, params, [*steps, *paddings]) for each in paddings]
+        # What this block makes, it runs itself, so a CompositeBlock around it must not collect that.
+        with collecting() as parts:
+            self._carried = [CarriedState(each, self.device_id) for each in starts] if carry_state else []
+        starts = [state.output for state in self._carried] or starts
+        self._plan = Plan(
+            block_class,
+            params,
+            lists,
+            by_keyword,
+            prev_names,
+            starts,
+            reverse,
+            options,
+            self._length,
+            self.device_id,
+        )
+        with collecting() as more_parts, watching_generators() as self._generators:
+            self._form = WholeSequence(self._plan) if self._plan.fits_one_block() else Unrolled(self._plan)
+        self.blocks = self._form.blocks
+        self._inner_blocks = [*{id(b): b for b in (*parts, *more_parts, *self._form.members)}.values()]
+        for member in self._form.members:
+            self._results += own_outputs(member, output_names)
+        for state, name in zip(self._carried, prev_names, strict=False):
+            state.check(getattr(self.blocks[0], name))
+        for name in output_names:
+            if not hasattr(self._form.members[0], name):
+                raise self._error(f"{type(self._form.members[0]).__name__} has no output named {name!r}")
+            setattr(self, name, self._form.output(name))
+
+    def __getattr__(self, name: str) -> Any:
+        """Only reached for a name that is not among the outputs, which are set per instance."""
+        raise AttributeError(f"this SequencerBlock has no attribute {name!r}; is it among its output_names?")
+
+    @property
+    def capturable(self) -> bool:
+        return self._form.capturable
+
+    @property
+    def loss(self) -> Any:
+        """What `calculate_loss` last found: a list by step, or one number under 'mean' or 'sum'."""
+        return self._form.result("loss")
+
+    @property
+    def count(self) -> Any:
+        """The weight of what `loss` is a mean of, in the same form."""
+        return self._form.result("count")
+
+    def fprop(self) -> None:
+        self._check_lengths()
+        call_each([*self._carried, self._form], "fprop")
+        if self._length:
+            last = self.blocks[0 if self._plan.reverse else self._length.value - 1]
+            for state, name in zip(self._carried, self._plan.prev_names, strict=False):
+                state.keep(getattr(last, name))
+
+    def bprop(self) -> None:
+        call_each([self._form, *self._carried], "bprop")
+
+    def calculate_loss(self, context: Context) -> None:
+        """Over a loss block, set `loss` and `count` once `context` has caught up."""
+        self._form.calculate_loss(context)
+
+    def reset_state(self) -> None:
+        """Start the next batch from the paddings again."""
+        call_each(self._carried, "reset")
+
+    def set_training_mode(self) -> None:
+        call_each(self._form.members, "set_training_mode")
+
+    def set_testing_mode(self) -> None:
+        call_each(self._form.members, "set_testing_mode")
+
+    def _state(self) -> State:
+        state = super()._state()
+        for name, carried in zip(self._plan.prev_names, self._carried, strict=False):
+            state |= {f"{name}.{part}": item for part, item in carried._state().items()}
+        known = set(map(id, state.values()))
+        for t, member in enumerate(self._form.members):  # such as the running statistics of each step
+            kept = member._state() if isinstance(member, Stateful) else {}
+            state |= {f"blocks.{t}.{name}": item for name, item in kept.items() if id(item) not in known}
+        return state
+
+    def _padding(self, padding: Any, block_class: Any, params: Sequence[Any], batches: Sequence[Any]) -> Any:
+        """Zeros for a width, or for None if a built-in cell's R gives the width."""
+        if padding is None and isinstance(block_class, type) and issubclass(block_class, RecurrentBlock):
+            R = dict(zip(inspect.signature(block_class).parameters, params, strict=False)).get("R")
+            padding = getattr(R, "nrows", None)
+        if padding is None:
+            raise self._error("a cell of your own needs paddings: initial states, or widths for zeros")
+        if not isinstance(padding, (numbers.Integral, ShapeElement)):
+            return padding
+        batch = next((x.nrows for x in batches if hasattr(x, "nrows")), None)
+        if batch is None:
+            raise self._error("zero states take the batch size from a sequence or another padding")
+        dtypes = (x.dtype for x in (*params, *batches) if hasattr(x, "nrows") and x.dtype in _dtypes.FLOATS)
+        return Connector(self._matrix_kind._zeros((batch, padding), next(dtypes, "float"), self.device_id))
+
+    def _as_list(self, sequence: List | Sequence[Any]) -> List:
+        if isinstance(sequence, (Connector, Matrix)):
+            raise TypeError(f"{type(self).__name__}: each sequence is a List of steps, not a single matrix")
+        return sequence if isinstance(sequence, List) else List(sequence)
+
+    def _check_lengths(self) -> None:
+        for key, sequence in self._sequences.items():
+            if len(sequence) < self._length:
+                raise self._error(
+                    f"sequence {key} has {len(sequence)} steps, but the first has {self._length}"
+                )

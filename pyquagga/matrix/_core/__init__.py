@@ -1,0 +1,1 @@
+"""What a Matrix is made of: storage, sizes and views."""

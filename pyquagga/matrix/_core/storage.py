@@ -1,0 +1,114 @@
+"""The memory behind a Matrix and all its views, and the ordering of the work that touches it."""
+
+from __future__ import annotations
+
+import weakref
+from functools import cached_property
+from typing import Any
+
+from pyquagga._base import tracing
+from pyquagga._base.layout import Layout
+from pyquagga._base.tracing import Tracked
+from pyquagga.context import Context
+
+NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
+
+
+class Storage:
+    read_only = False
+    makers: tuple[weakref.ref[Any], ...] = ()  # The built-in blocks that compute its contents, in order.
+
+    def __init__(self, memory: Any, size: int, context: Context) -> None:
+        self.memory = memory
+        self.size = size  # in elements
+        self.writer = self.last_user = context
+        # The streams that have touched the memory since the last write, the writer's included. The
+        # memory owns the set, so that the allocator can order the next owner's work after them.
+        self._users: set[Any] = memory.users
+        # Gradients only: true while the contents are to be taken as zeros that nobody has written.
+        self.pending_zero: Tracked[bool] | None = None
+        # Which GEMM-ready copies of views of this memory are up to date.
+        self.fresh_copies = Tracked(NO_COPIES)
+        # Private and padded: the columns past a view's own are a margin that holds nobody's data.
+        self.packed = False
+        self.has_consumers = False  # Whether some block has registered to read it.
+        self.expendable = False  # Whether its maker fills it at every fprop, and never reads it back.
+        self.generation = 0  # How many times it has been given over to a block that works in place.
+        # Once its address is out, the memory can be read or changed behind our back.
+        self._exposed = False
+        self._trusted = False  # Whether anything has relied on its not being exposed.
+
+    def order_read(self, context: Context) -> None:
+        """Make `context` wait for the last write."""
+        stream = context._stream
+        if stream not in self._users:
+            stream.follow(self.writer._stream)
+            self._users.add(stream)
+        self.last_user = context
+
+    def order_write(self, context: Context) -> None:
+        """Make `context` wait for the last write and for every read since."""
+        stream, users = context._stream, self._users
+        if len(users) != 1 or stream not in users:
+            for user in list(users):
+                stream.follow(user)
+            users.clear()
+            users.add(stream)
+        self.writer = self.last_user = context
+
+    def will_read(self, context: Context) -> None:
+        self.order_read(context)
+        if tracing.thread.trace is not None:
+            tracing.thread.trace.reads.add(self)
+
+    def will_write(self, context: Context) -> None:
+        self.order_write(context)
+        self.fresh_copies._set(NO_COPIES)
+        if tracing.thread.trace is not None:
+            tracing.thread.trace.writes.add(self)
+
+    def expose(self) -> None:
+        if self._trusted:
+            tracing.rewire()
+        self._exposed, self._trusted = True, False
+
+    def may_share_with(self, other: Storage) -> bool:
+        """Whether two storages hold some of the same bytes, as those that came from another library can."""
+        if not (self._exposed and other._exposed):
+            return self is other
+        ours, theirs = self.memory, other.memory
+        return bool(-theirs.nbytes < theirs.address - ours.address < ours.nbytes) or self is other
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise ValueError("this matrix is on another library's read-only array; write to a copy() of it")
+
+    @cached_property
+    def stand_ins(self) -> dict[Layout, Any]:
+        """Copies that other libraries were shown in place of these views, and may still be using."""
+        return {}
+
+    def is_ours_alone(self) -> bool:
+        """Whether every access goes through us, so that zeroing can wait and copies can be reused."""
+        self._trusted = not self._exposed
+        return self._trusted
+
+    def take_pending_zero(self) -> bool:
+        """Whether zeros were pending. If so, writing them, or something better, falls to the caller."""
+        if self.pending_zero is None or not self.pending_zero._get():
+            return False
+        self.pending_zero._set(False)
+        return True
+
+
+class BorrowedStorage(Storage):
+    """The memory of another library's array."""
+
+    def __init__(self, memory: Any, size: int, context: Context, read_only: bool) -> None:
+        super().__init__(memory, size, context)
+        self.read_only = read_only
+        self.expose()
+
+    def will_write(self, context: Context) -> None:
+        self.require_writable()
+        super().will_write(context)

@@ -1,0 +1,1 @@
+"""Quagga's Matrix methods, by family."""

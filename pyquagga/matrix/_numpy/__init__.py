@@ -1,0 +1,1 @@
+"""A Matrix as a numpy-like array: operators, axes and DLPack export."""

@@ -1,0 +1,1 @@
+"""From a class body to blocks."""

@@ -1,0 +1,222 @@
+"""Checking a user's data against a network's inputs, and padding examples into a batch."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga._base import dtypes
+from pyquagga._base.layout import round_up
+from pyquagga.blocks._data.examples import Column, Examples
+from pyquagga.network._core.schema import suggestion
+
+Indexes = NDArray[np.intp]
+
+_SLACK_OF_A_SUM = 0.05  # Probabilities may have been rounded to two places.
+
+
+class Form(NamedTuple):
+    shape: tuple[int, ...]  # of an example, or of a step of one
+    classes: int | None
+    is_sequence: bool
+
+    @property
+    def width(self) -> int:
+        """A data set keeps each example, or step, as one row."""
+        return math.prod(self.shape)
+
+
+@dataclass
+class Batch:
+    """By input name, (B, *shape) or (T, B, D) arrays; and by timeline, (T, B, 1) masks."""
+
+    arrays: dict[str, NDArray[Any]]
+    masks: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+class Inputs:
+    """What a network's first graph found out about its inputs."""
+
+    def __init__(self, dtype: str) -> None:
+        self._largest = float(np.finfo(dtypes.NUMPY[dtype]).max)
+        self.forms: dict[str, Form] = {}
+        self.chances: set[str] = set()  # targets that must lie in [0, 1]
+        self.distributions: set[str] = set()  # those whose rows must also add up to 1
+        self._timelines: dict[str, str] = {}
+
+    def timeline(self, name: str) -> str:
+        """One name for all the sequences that must be as long as this one."""
+        return self._timelines.setdefault(name, name)
+
+    def align(self, names: Iterable[str]) -> None:
+        timelines = [self.timeline(name) for name in names]
+        for name, timeline in self._timelines.items():
+            if timeline in timelines:
+                self._timelines[name] = timelines[0]
+
+    def examples(self, data: Any, needed: Collection[str]) -> Examples:
+        """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples."""
+        columns = self._by_name(data)
+        for name in columns.keys() - self.forms.keys():
+            raise ValueError(f"the network has no input {name!r}{suggestion(str(name), self.forms)}")
+        if missing := [name for name in needed if name not in columns]:
+            raise ValueError(f"the data lacks {', '.join(missing)}")
+        given = {name: _listed(name, columns[name]) for name in needed}
+        for name in needed:
+            if len(self.forms[name].shape) > 1:
+                given[name] = _flattened(name, given[name], self.forms[name])
+        try:
+            examples = Examples(given, [name for name in needed if self.forms[name].is_sequence])
+        except ValueError:
+            for name, values in given.items():
+                _check_each(name, values, self.forms[name])
+            raise
+        for name, column in examples.columns.items():
+            _check(name, column, self.forms[name], self._largest)
+        self._check_lengths(examples)
+        return examples
+
+    def check_targets(self, examples: Examples) -> None:
+        """Against anything but probabilities a cross-entropy has no minimum, or not that gradient."""
+        for name, column in examples.columns.items():
+            rows, subject = column.rows, f"as a target, {name}"
+            if name in self.chances:
+                _refuse_any(subject, "numbers from 0 to 1", column, rows, (rows < 0) | (rows > 1))
+            if name in self.distributions:
+                sums = rows.sum(1, keepdims=True, dtype=np.float64)
+                _refuse_any(
+                    subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SLACK_OF_A_SUM
+                )
+
+    def batch(self, examples: Examples, chosen: Indexes, most: int | None = None) -> Batch:
+        batch = Batch({})
+        for name, column in examples.columns.items():
+            if column.lengths is None:
+                batch.arrays[name] = column.rows[chosen].reshape(len(chosen), *self.forms[name].shape)
+            else:
+                steps = padded_length(int(column.lengths[chosen].max()))
+                steps = steps if most is None else min(steps, most)
+                batch.arrays[name], batch.masks[self.timeline(name)] = column.padded(chosen, steps)
+        return batch
+
+    def _by_name(self, data: Any) -> Mapping[str, Any]:
+        names = list(self.forms)
+        if isinstance(data, Mapping):
+            return data
+        if isinstance(data, tuple) and len(data) == len(names):
+            return dict(zip(names, data, strict=True))
+        usage = f"data is a dict of lists, or a list of dicts or tuples, with: {', '.join(names)}"
+        if isinstance(data, str) or not isinstance(data, Iterable):
+            raise TypeError(usage)
+        rows = []
+        for i, row in enumerate(data):
+            if isinstance(row, (tuple, list)) and len(row) == len(names):
+                row = dict(zip(names, row, strict=True))
+            if not isinstance(row, Mapping):
+                raise TypeError(f"{usage}; but example {i} is {reprlib.repr(row)}")
+            rows.append(row)
+            if row.keys() != rows[0].keys():
+                raise ValueError(f"example {i} has {list(row)}, but example 0 has {list(rows[0])}")
+        return {name: [row[name] for row in rows] for name in (rows[0] if rows else names)}
+
+    def _check_lengths(self, examples: Examples) -> None:
+        firsts: dict[str, tuple[str, Indexes]] = {}
+        for name, column in examples.columns.items():
+            if column.lengths is not None:
+                first, lengths = firsts.setdefault(self.timeline(name), (name, column.lengths))
+                for i in np.flatnonzero(lengths != column.lengths)[:1]:
+                    raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
+
+
+def either(data: Any, inputs: Mapping[str, Any]) -> Any:
+    """The data of a call that takes it whole, or as keywords."""
+    if data is not None and inputs:
+        raise TypeError(
+            f"data comes as one argument or by input name, so {min(inputs)!r} has no place beside it"
+        )
+    return inputs if data is None else data
+
+
+def _listed(name: str, values: Any) -> Any:
+    if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
+        raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
+    return values if hasattr(values, "__len__") else list(values)
+
+
+def _flattened(name: str, values: Any, form: Form) -> NDArray[Any]:
+    """A row for each of these arrays."""
+    array = _numbers(values)
+    if array is not None and array.shape[1:] == form.shape:
+        return array.reshape(len(array), form.width)
+    rows = []
+    for i, example in enumerate(values):
+        array = _numbers(example)
+        if array is None or array.shape != form.shape:
+            found = f"is {reprlib.repr(example)}" if array is None else f"has the shape {array.shape}"
+            raise ValueError(f"{name} takes an array of shape {form.shape}, but example {i} {found}")
+        rows.append(array.ravel())
+    return np.reshape(rows, (len(rows), form.width))
+
+
+def _numbers(values: Any) -> NDArray[Any] | None:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _check_each(name: str, values: Any, form: Form) -> None:
+    """Find the example that keeps these from being one column. It is too slow for data that is sound."""
+    for i, example in enumerate(values):
+        try:
+            rows = Column(name, [example], form.is_sequence).rows
+        except ValueError:
+            rows = None
+        if rows is None or (len(rows) and rows.shape[1] != form.width):
+            raise ValueError(f"{name} takes {_wanted(form)}, but example {i} is {reprlib.repr(example)}")
+
+
+def _wanted(form: Form) -> str:
+    noun = "number" if form.classes is None else "id"
+    if not form.is_sequence:
+        return f"one {noun}" if form.width == 1 else f"{form.width} {noun}s"
+    return (
+        f"a sequence of {noun}s" if form.width == 1 else f"a sequence with {form.width} {noun}s at each step"
+    )
+
+
+def _check(name: str, column: Column, form: Form, largest: float) -> None:
+    rows = column.rows
+    if not len(rows):
+        column.rows = rows.reshape(0, form.width)
+        return
+    if rows.shape[1] != form.width:
+        raise ValueError(f"{name} takes {_wanted(form)}, but its examples have a width of {rows.shape[1]}")
+    if form.classes is None:
+        wrong, wanted = ~np.isfinite(rows), "finite numbers"
+        if rows.dtype == np.float64:  # They must stay so in the network's dtype.
+            wrong |= np.abs(rows) > largest
+    else:
+        wrong, wanted = (rows < 0) | (rows >= form.classes), f"ids in 0..{form.classes - 1}"
+        if rows.dtype.kind == "f":
+            wrong |= rows != np.floor(rows)
+    _refuse_any(name, wanted, column, rows, wrong)
+
+
+def _refuse_any(name: str, wanted: str, column: Column, rows: NDArray[Any], wrong: NDArray[np.bool_]) -> None:
+    if wrong.any():
+        row = int(wrong.any(1).argmax())
+        example = row if column.lengths is None else np.searchsorted(np.cumsum(column.lengths), row, "right")
+        raise ValueError(f"{name} takes {wanted}, but example {example} has {rows[row][wrong[row]][0]}")
+
+
+def padded_length(length: int) -> int:
+    """Each length has graphs of its own. Four lengths to an octave keep them few, for a tenth more work."""
+    return round_up(max(length, 1), max(4, 1 << max(length.bit_length() - 3, 0)))

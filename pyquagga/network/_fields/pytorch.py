@@ -1,0 +1,64 @@
+"""Recurrent weights to and from the state dicts of torch.nn.LSTM, GRU and RNN, without importing PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga.backends._arguments import Cell
+from pyquagga.network._core.node import Node
+
+# For each of PyTorch's gates, which of ours it is: its LSTM has i, f, z, o where ours has z, i, f, o.
+_GATES = {"lstm": [1, 2, 0, 3], "gru": [0, 1, 2], "rnn": [0]}
+_NAMES = {"weight_ih": "W", "weight_hh": "R", "bias_ih": "b", "bias_hh": "recurrent_bias"}
+
+
+def to_state_dict(node: Node, cell: Cell, prefix: str) -> dict[str, NDArray[Any]]:
+    """Where the two biases only ever add up, the second is zeros."""
+    own = {name: reordered(each.to_host(), _GATES[cell.name]) for name, each in node.parameters.items()}
+    state = {}
+    for theirs, ours in _names(node):
+        values = own[ours] if ours in own else np.zeros_like(own[_first_bias(ours)])
+        state[prefix + theirs] = values[0] if theirs.startswith("bias") else np.ascontiguousarray(values.T)
+    return state
+
+
+def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: str) -> None:
+    given = {name: value for name, value in state.items() if name.startswith(prefix)}
+    expected = to_state_dict(node, cell, prefix)
+    if not any(name.startswith(f"{prefix}bias") for name in given):  # made with bias=False
+        given |= {name: np.zeros_like(b) for name, b in expected.items() if name.startswith(f"{prefix}bias")}
+    advice = "check the prefix, the layers and the directions"
+    if missing := expected.keys() - given:
+        raise ValueError(f"{node.name} needs {min(missing, key=list(expected).index)!r}; {advice}")
+    if extra := given.keys() - expected:
+        raise ValueError(f"{node.name} has no place for {min(extra)!r}; {advice}")
+    values = {name: np.zeros_like(parameter.to_host()) for name, parameter in node.parameters.items()}
+    for theirs, ours in _names(node):
+        tensor, shape = given[prefix + theirs], expected[prefix + theirs].shape
+        array = np.asarray(tensor.detach().cpu().double() if hasattr(tensor, "detach") else tensor)
+        if array.shape != shape:
+            raise ValueError(f"{node.name} needs {prefix + theirs!r} of shape {shape}, not {array.shape}")
+        target = ours if ours in values else _first_bias(ours)
+        values[target] += reordered(np.atleast_2d(array.T), np.argsort(_GATES[cell.name]).tolist())
+    for name, parameter in node.parameters.items():
+        parameter.assign_npa(node._scope.network._context, values[name])
+
+
+def reordered(matrix: NDArray[Any], gates: list[int]) -> NDArray[Any]:
+    """With the columns of each of `gates` in turn."""
+    return matrix.reshape(len(matrix), len(gates), -1)[:, gates].reshape(matrix.shape)
+
+
+def _first_bias(second: str) -> str:
+    return second.replace("recurrent_bias", "b")
+
+
+def _names(node: Node) -> Iterator[tuple[str, str]]:
+    for direction in (name.removesuffix("W") for name in node.parameters if name.endswith(".W")):
+        layer, _, reverse = direction.partition(".")
+        for theirs, ours in _NAMES.items():
+            yield f"{theirs}_l{layer}{'_reverse' if reverse else ''}", direction + ours

@@ -1,0 +1,157 @@
+"""An ONNX graph in the making. Tensors are known by their names.
+
+Between its inputs and outputs, a sequence is time-major, as ONNX's recurrent operators want. It also has
+one more step of padding there, since runtimes fail on a sequence without steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from pyquagga.connector import Connector
+from pyquagga.network._core.builder import Builder, Value
+from pyquagga.network._core.field import FieldError
+from pyquagga.network._core.graph import Graph
+from pyquagga.network._core.node import Node
+from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.inputs import Data
+
+_SWAP = [1, 0, 2]  # between batch-major and time-major
+
+
+class OnnxGraph:
+    """`blocks` is a graph of the network, which tells the shapes. `translate` adds a field's operators."""
+
+    def __init__(self, onnx: Any, blocks: Graph, translate: Callable[[OnnxGraph, Builder], str]) -> None:
+        self.blocks, self.weight_bytes = blocks, 0
+        self._onnx, self._translate, self._network = onnx, translate, blocks.network
+        self._operators: list[Any] = []
+        self._constants: list[Any] = []
+        self._inputs: dict[str, Value] = {}
+        self._outputs: dict[str, Any] = {}
+        self._tensors: dict[Node | Connector, str] = {}
+        self._masks: dict[str, str] = {}  # by timeline
+
+    def op(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        output = output or f"{kind}/{len(self._operators)}"
+        self._operators.append(self._onnx.helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def cast(self, x: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", x, to=self._type(dtype))
+
+    def floats(self, values: ArrayLike) -> str:
+        return self._constant(values, np.float32)
+
+    def ints(self, values: ArrayLike) -> str:
+        return self._constant(values, np.int64)
+
+    def parameter(self, parameter: Connector) -> str:
+        if parameter not in self._tensors:
+            self._tensors[parameter] = self.floats(parameter.to_host())
+        return self._tensors[parameter]
+
+    def tensor(self, node: Node) -> str:
+        """Its value, (T, B, D) or (B, D)."""
+        node = node._source
+        if node not in self._tensors:
+            try:
+                self._tensors[node] = self._translate(self, Builder(self.blocks, node))
+            except NotImplementedError as error:
+                raise self._error(node, f"{error} cannot be exported to ONNX") from None
+        return self._tensors[node]
+
+    def input(self, node: Node) -> str:
+        self._inputs[node.name] = value = self.blocks.value(node)
+        x = self.op("Unsqueeze", node.name, self.ints([-1])) if value.is_one_id else node.name
+        if value.timeline is None:
+            return x
+        x = self.op("Pad", self.op("Transpose", x, perm=_SWAP), self.ints([0, 0, 0, 1, 0, 0]))
+        if self._timeline(value) not in self._masks:
+            length = self.op("Gather", self.op("Shape", x), self.ints(0))
+            steps = self.op("Range", self.ints(0), length, self.ints(1))
+            steps = self.op("Unsqueeze", steps, self.ints([1, 2]))
+            self._masks[self._timeline(value)] = self.op("Less", steps, self.lengths(value))
+        return self.without_padding(x, value)
+
+    def lengths(self, sequence: Value) -> str:
+        """(B, 1), in int64."""
+        lengths = self.cast(f"{self._timeline(sequence)}/lengths", np.int64)
+        return self.op("Unsqueeze", lengths, self.ints([1]))
+
+    def mask(self, sequence: Value) -> str:
+        """(T, B, 1), and true on its steps."""
+        return self._masks[self._timeline(sequence)]
+
+    def without_padding(self, x: str, sequence: Value) -> str:
+        zero = self.floats(0) if sequence.classes is None else self.ints(0)
+        return self.op("Where", self.mask(sequence), x, zero)
+
+    def output(self, node: Node) -> None:
+        if isinstance(node._source._field, (Data, Parameter)):
+            raise self._error(node, "it is not computed, so it cannot be an output")
+        if node.name in self._outputs:
+            return
+        x, value = self.tensor(node), self.blocks.value(node)
+        if value.timeline is not None:
+            x = self.op("Slice", self.without_padding(x, value), self.ints([0]), self.ints([-1]))
+            x = self.op("Transpose", x, perm=_SWAP)
+        self._outputs[self.op("Identity", x, output=node.name)] = value
+
+    def output_parameter(self, name: str, parameter: Connector) -> None:
+        if name not in self._outputs:
+            self._outputs[self.op("Identity", self.parameter(parameter), output=name)] = parameter
+
+    def finish(self) -> Any:
+        """The inputs come in the network's order, and then the lengths."""
+        helper = self._onnx.helper
+        names = [name for name in self._network._inputs.forms if name in self._inputs]
+        inputs = [self._describe(name, self._inputs[name]) for name in names]
+        renamings = []
+        for timeline in dict.fromkeys(self._timeline(self._inputs[name]) for name in names):
+            if timeline:
+                name = self._per_timeline(timeline, "lengths")
+                if name in self._inputs or name in self._outputs:
+                    raise self._error(self._network._node(name), "the file needs this name for the lengths")
+                inputs.append(self._info(name, np.int32, ["batch"]))
+                renamings.append(helper.make_node("Identity", [name], [f"{timeline}/lengths"]))
+        outputs = [self._describe(*each) for each in self._outputs.items()]
+        operators = renamings + self._operators
+        return helper.make_graph(operators, type(self._network).__name__, inputs, outputs, self._constants)
+
+    def _timeline(self, value: Value) -> str:
+        """The same for equally long sequences, and empty for a value that is none."""
+        return self._network._inputs.timeline(value.timeline) if value.timeline else ""
+
+    def _per_timeline(self, timeline: str, word: str) -> str:
+        """A group of sequences goes by the first of them that the file takes, if there are several groups."""
+        if len(self._masks) == 1:
+            return word
+        taken = (name for name in self._network._inputs.forms if name in self._inputs)
+        return f"{next(name for name in taken if self._timeline(self._inputs[name]) == timeline)}_{word}"
+
+    def _describe(self, name: str, value: Value | Connector) -> Any:
+        if isinstance(value, Connector):
+            return self._info(name, np.float32, list(value.shape))
+        steps = [self._per_timeline(self._timeline(value), "steps")] if value.timeline else []
+        shape = ["batch", *steps] if value.is_one_id else ["batch", *steps, *value.shape]
+        return self._info(name, np.float32 if value.classes is None else np.int64, shape)
+
+    def _info(self, name: str, dtype: DTypeLike, shape: list[Any]) -> Any:
+        return self._onnx.helper.make_tensor_value_info(name, self._type(dtype), shape)
+
+    def _type(self, dtype: DTypeLike) -> int:
+        return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def _constant(self, values: ArrayLike, dtype: DTypeLike) -> str:
+        array, name = np.asarray(values, dtype), f"constant/{len(self._constants)}"
+        self.weight_bytes += array.nbytes
+        self._constants.append(self._onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def _error(self, node: Node, message: str) -> FieldError:
+        return FieldError(f"{type(self._network).__name__}.{node.name}: {message}")

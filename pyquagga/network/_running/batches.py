@@ -1,0 +1,59 @@
+"""Which examples each step trains on."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from pyquagga.blocks._data.examples import Examples
+from pyquagga.network._core.data import Batch, Indexes, Inputs, padded_length
+
+
+class Batches(Protocol):
+    """Training data, in which the step's number is all there is to know about the position."""
+
+    rows: int
+    length: int
+    steps_per_epoch: int
+    is_stream: bool  # Its rows go on from batch to batch, without padding.
+
+    def __getitem__(self, step: int) -> Batch: ...
+
+
+class ShuffledBatches:
+    """Examples of like length together, in an order that follows from the seed and the epoch.
+
+    Examples that are left over join another batch if they are fewer than `fewest`.
+    """
+
+    is_stream = False
+
+    def __init__(
+        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, fewest: int = 1
+    ) -> None:
+        self._inputs, self._examples, self._seed = inputs, examples, seed
+        self._size = min(rows, examples.count)
+        left_over = examples.count % self._size
+        self._folded = left_over if left_over < fewest else 0
+        self.rows, self.length = self._size + self._folded, padded_length(int(examples.lengths.max()))
+        self.steps_per_epoch = -(-(examples.count - self._folded) // self._size)
+        self._epoch = -1
+        self._batches: list[Indexes] = []
+
+    def __getitem__(self, step: int) -> Batch:
+        return self._inputs.batch(self._examples, self.chosen(step))
+
+    def chosen(self, step: int) -> Indexes:
+        epoch, position = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            self._epoch, self._batches = epoch, self._batches_of(epoch)
+        return self._batches[position]
+
+    def _batches_of(self, epoch: int) -> list[Indexes]:
+        rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
+        batches = self._examples.batches(self._size, rng, by_length=rng is not None)
+        if self._folded:
+            left_over = batches.pop([len(batch) for batch in batches].index(self._folded))
+            batches[-1] = np.concatenate([batches[-1], left_over])
+        return batches

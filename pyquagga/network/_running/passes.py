@@ -1,0 +1,186 @@
+"""Running a network forward over a data set: predictions in input order, and scores."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyquagga._base import dtypes
+from pyquagga._system import ranks as _ranks
+from pyquagga.blocks._data.examples import Examples
+from pyquagga.network._core.builder import Value
+from pyquagga.network._core.data import Batch, Indexes, padded_length
+from pyquagga.network._core.graph import Graph, Target
+from pyquagga.network._fields.losses import classifies
+
+if TYPE_CHECKING:
+    from pyquagga.network._network import Network
+
+Metrics = dict[str, float]
+_Totals = defaultdict[tuple[str, str], float]  # by loss and key
+
+_MOST_ROWS = 256
+_MOST_STEPS = 1 << 13  # of all rows together
+_MOST_VALUES = 1 << 24  # in the widest field
+_SHORTEST = 32
+_ALL = slice(None)
+
+
+class Pass:
+    """Computes `targets` for examples of any length. The longer they are, the fewer make a batch."""
+
+    def __init__(self, network: Network, targets: Sequence[Target]) -> None:
+        self._network, self._targets = network, targets
+        widest = max(math.prod(node._shape) for node in network._scope.walk())
+        self._room = max(min(_MOST_STEPS, _MOST_VALUES // widest), 1)
+        self._graphs: dict[int, Graph] = {}  # by length
+        smallest = Graph(network, targets, 1, 1)
+        self.needs, self._values = list(smallest.inputs), smallest.results
+        if not self.needs:
+            raise _no_rows(targets[0])
+
+    def run(self, examples: Examples, part: slice = _ALL) -> Iterator[tuple[Graph, Batch, Indexes]]:
+        """Each batch once its forward pass is queued, with the examples that it has."""
+        order = np.argsort(examples.lengths, kind="stable")[part]
+        has_steps = any(column.lengths is not None for column in examples.columns.values())
+        lengths = examples.lengths[order]
+        # A graph serves lengths up to four times those of the one before.
+        capacities = _SHORTEST * 4 ** np.ceil(np.log2(np.maximum(lengths, _SHORTEST) / _SHORTEST) / 2)
+        self._graphs = {length: graph for length, graph in self._graphs.items() if length <= self._room}
+        for capacity in np.unique(capacities):
+            members = order[capacities == capacity]
+            length = (
+                int(capacity) if capacity <= self._room else padded_length(int(examples.lengths[members[-1]]))
+            )
+            rows = min(max(self._room // (length if has_steps else 1), 1), _MOST_ROWS, len(members))
+            graph = self._graphs.get(length)
+            if graph is None or graph.rows < rows:
+                graph = self._graphs[length] = Graph(self._network, self._targets, rows, length)
+            for start in range(0, len(members), rows):
+                chosen = members[start : start + rows]
+                batch = self._network._inputs.batch(examples, chosen)
+                graph.feed(batch)
+                graph.model.fprop()
+                yield graph, batch, chosen
+
+    def collect(self, examples: Examples) -> list[Any]:
+        """For each target, an array with a row for each example, or for a sequence a list of arrays."""
+        results: list[list[Any]] = [[None] * examples.count for _ in self._targets]
+
+        def deal(result: list[Any], value: Value, array: NDArray[Any], batch: Batch, chosen: Indexes) -> None:
+            array = array[..., 0] if value.is_one_id else array
+            lengths = None if value.timeline is None else self._mask(batch, value).sum((0, 2))
+            for row, example in enumerate(chosen):
+                result[example] = array[row] if lengths is None else array[: lengths[row], row].copy()
+
+        context = self._network._context
+        for graph, batch, chosen in self.run(examples):
+            for target, result, value in zip(self._targets, results, graph.results, strict=True):
+                if value.output.shape[value.timeline is not None] != len(chosen):
+                    raise _no_rows(target)
+                context.add_callback(deal, result, value, value.output.to_host(context), batch, chosen)
+        context.synchronize()
+        return [
+            rows if value.timeline else _stacked(rows, value)
+            for rows, value in zip(results, self._values, strict=True)
+        ]
+
+    def _mask(self, batch: Batch, value: Value) -> NDArray[np.bool_]:
+        return batch.masks[self._network._inputs.timeline(value.timeline or "")]
+
+
+def _no_rows(target: Target) -> ValueError:
+    return ValueError(f"{target[0].name} does not have a row for each example; build() shows any value whole")
+
+
+def _stacked(rows: list[Any], value: Value) -> NDArray[Any]:
+    """It has its shape and dtype even without rows."""
+    array = np.array(rows, dtypes.NUMPY[value.output.dtype])
+    return array if value.is_one_id else array.reshape(len(rows), *value.shape)
+
+
+def total_and_count(block: Any, rows: int) -> tuple[float, float]:
+    """What a loss block has found: a mean, or one for each step. Without a `count`, each is over `rows`."""
+    count: Any = getattr(block, "count", None)
+    counts = np.array(rows if None in np.ravel(count).tolist() else count, float)
+    losses, counts = np.broadcast_arrays(np.array(block.loss, float), counts)
+    return float(losses[counts != 0] @ counts[counts != 0]), float(counts.sum())
+
+
+class Evaluation(Pass):
+    """The `loss`, the `count` of what it is a mean over and, where there is one, the `accuracy`.
+
+    With several losses, `loss` is their sum, and each has those keys after its name and a dot.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._losses = network._require_losses()
+        self._judged = [node for node in self._losses if classifies(node._field)]
+        judging = [(node, role) for node in self._judged for role in ("prediction", "targets")]
+        super().__init__(network, [*((node, "") for node in self._losses), *judging])
+        self.scores = [name for name in self._metrics(defaultdict(float)) if not name.endswith("count")]
+
+    def queue(
+        self,
+        examples: Examples,
+        report: Callable[[Metrics], None],
+        between: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Without waiting for the device: `report` is a callback."""
+        totals = self._queue_totals(examples, _ALL, between)
+        self._network._context.add_callback(lambda: report(self._metrics(totals)))
+
+    def share(self, examples: Examples, report: Callable[[Metrics], None], _: Callable[[], None]) -> None:
+        """Like `queue`, with each rank scoring some of the examples. It waits, and cannot be stopped."""
+        ranks = _ranks.current()
+        own = self._queue_totals(examples, slice(ranks.rank, None, ranks.size), lambda: None)
+        self._network._context.synchronize()
+        totals: _Totals = defaultdict(float)
+        for each in ranks.gather("validating", own):
+            for key, value in each.items():
+                totals[key] += value
+        report(self._metrics(totals))
+
+    def _queue_totals(self, examples: Examples, part: slice, between: Callable[[], None]) -> _Totals:
+        totals: _Totals = defaultdict(float)
+
+        def add_loss(name: str, block: Any, rows: int) -> None:
+            total, count = total_and_count(block, rows)
+            totals[name, "loss"] += total
+            totals[name, "count"] += count
+
+        def add_hits(node: Any, mask: Any, *arrays: NDArray[Any]) -> None:
+            totals[node.name, "accuracy"] += float(
+                np.sum(node._field._hits(*arrays).mean(-1, keepdims=True), where=mask)
+            )
+
+        context = self._network._context
+        for graph, batch, chosen in self.run(examples, part):
+            for node in self._losses:
+                graph.value(node).output.calculate_loss(context)
+                context.add_callback(add_loss, node.name, graph.value(node).output, len(chosen))
+            for node in self._judged:
+                values = [graph.value(node, role) for role in ("prediction", "targets")]
+                mask = True if values[0].timeline is None else self._mask(batch, values[0])
+                context.add_callback(
+                    add_hits, node, mask, *(value.output.to_host(context) for value in values)
+                )
+            between()
+        return totals
+
+    def _metrics(self, totals: _Totals) -> Metrics:
+        metrics: Metrics = {"loss": 0.0}
+        for node in self._losses:
+            count, prefix = totals[node.name, "count"], f"{node.name}." if self._losses[1:] else ""
+            own = {
+                key: totals[node.name, key] / (count or 1)
+                for key in ["loss", "accuracy"][: 1 + (node in self._judged)]
+            }
+            metrics["loss"] += own["loss"]
+            metrics |= {prefix + key: value for key, value in (own | {"count": round(count)}).items()}
+        return metrics

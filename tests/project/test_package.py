@@ -1,0 +1,131 @@
+"""Each way to install, tried outside the checkout. Nothing is compiled or downloaded."""
+
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+from packaging.version import Version
+
+from pyquagga._native.libraries import LibraryError
+from pyquagga.cuda import _library
+from tests.support.cuda_helpers import ROOT, run_python
+
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+SOURCES = ["README.md", "MANIFEST.in", "pyproject.toml", "setup.py"]
+
+
+def run(*command, cwd, **environment):
+    environment = os.environ | {"NVCC": "", "PYTHONPATH": "", "CUDA_VISIBLE_DEVICES": ""} | environment
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    has_tools = all(map(importlib.util.find_spec, ["setuptools", "pip"]))
+    if not has_tools or Version(importlib.metadata.version("setuptools")) < Version("70.1"):
+        pytest.skip("needs pip, and setuptools 70.1 or later")
+    folder = tmp_path / "source"
+    for name in ("cuda_src", "pyquagga"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    for name in SOURCES:
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def wheel(source):
+    run(*PIP, "wheel", *OFFLINE, "--wheel-dir", "..", ".", cwd=source)
+    return next(source.parent.glob("*.whl"))
+
+
+def sdist(source):
+    run(sys.executable, "-c", "from setuptools.build_meta import *; build_sdist('..')", cwd=source)
+    return next(source.parent.glob("*.tar.gz"))
+
+
+def git_url(source):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "All"]):
+        run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+def install(package, source):
+    """Returns a function that runs the installed command, with the source gone."""
+    site = source.with_name("site")
+    run(*PIP, "install", *OFFLINE, "--target", site, package, cwd=source.parent)
+    shutil.rmtree(source)
+
+    def command(*arguments):
+        return run(sys.executable, site / "bin/pyquagga", *arguments, cwd=site.parent, PYTHONPATH=str(site))
+
+    return command
+
+
+@pytest.mark.parametrize("package", [wheel, sdist, git_url])
+def test_without_nvcc_it_installs_and_trains_on_the_cpu(package, source, tmp_path):
+    pyquagga = install(package(source), source)
+    assert f"{tmp_path}/site/pyquagga/cuda/libquagga.so is missing" in " ".join(pyquagga("info").split())
+    (tmp_path / "text").write_text("abc" * 500)
+    pyquagga("train", "lm", "text", "--out", "lm", "--hidden", "16", "--steps", "60", "--lr", "0.03")
+    assert (
+        pyquagga("sample", "lm", "--prompt", "a", "--length", "5", "--temperature", "0").strip() == "abcabc"
+    )
+
+
+def test_the_wheel_carries_the_kernels_a_platform_tag_and_its_types(source, tmp_path):
+    try:
+        _library.load()
+    except LibraryError as error:
+        pytest.skip(str(error))
+    shutil.copy(_library.PATH, source / "pyquagga/cuda")
+    built = wheel(source)
+    assert built.name.endswith(f"-py3-none-{sysconfig.get_platform().replace('-', '_')}.whl")
+    with zipfile.ZipFile(built) as archive:
+        assert {"pyquagga/py.typed", "pyquagga/cuda/libquagga.so"} <= set(archive.namelist())
+    report = " ".join(install(built, source)("info").split())
+    assert f"{tmp_path}/site/pyquagga/cuda/libquagga.so, built with CUDA" in report
+
+
+def test_kernels_from_other_sources_stay_out_of_the_wheel(source):
+    (source / "pyquagga/cuda/libquagga.so").write_bytes(b"stale")
+    with zipfile.ZipFile(wheel(source)) as archive:
+        assert "pyquagga/cuda/libquagga.so" not in archive.namelist()
+
+
+@pytest.mark.parametrize("order", ["ours(); theirs()", "theirs(); ours()"])
+def test_beside_pytorch_in_either_order(backend, order):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch")
+    printed = run_python(f"""
+        import numpy as np
+
+        def ours():
+            import pyquagga
+            from pyquagga.blocks import DotBlock
+            from pyquagga.matrix import Matrix
+
+            pyquagga.processor_type = {backend!r}
+            x = Matrix.from_npa(np.ones((8, 8), np.float32))
+            block = DotBlock(x, None, x)
+            block.fprop()
+            print(block.output.to_host().sum())
+
+        def theirs():
+            import torch
+
+            x = torch.ones(8, 8, device="cuda" if torch.cuda.is_available() else "cpu")
+            print((x @ x).sum().item())
+
+        {order}; {order}
+    """)
+    assert printed.split() == ["512.0"] * 4
