@@ -29,7 +29,7 @@ ON_GPU = $(PYTHON) -c 'import pyquagga, sys; sys.exit(pyquagga.processor_type !=
 .DELETE_ON_ERROR:
 
 # Where no card will run the kernels, one architecture saves minutes.
-demo test lint wheel: export CARDLESS_ARCHS := 80
+demo test lint wheel: export NO_GPU_ARCHS := 80
 
 kernels:
 	@$(MAKE) --no-print-directory -C cuda_src $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))

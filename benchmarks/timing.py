@@ -15,7 +15,7 @@ BUDGET = 0.15  # Seconds of timed steps in one measurement.
 
 _WARM_UP_STEPS = 5  # pyquagga spends its first three on tracing and capturing.
 _RUNS = 5
-_FEWEST_STEPS = 2
+_MIN_STEPS = 2
 _CLOCK_RUNS = 3
 _SECONDS_A_RUN = 0.008
 
@@ -124,7 +124,7 @@ def _attempt(build: Callable[[], Trainer], budget: float) -> Outcome:
 def _time(trainer: Trainer, budget: float) -> Measurement:
     warm_up(trainer)
     estimate_ms, _ = _run(trainer, 1)
-    steps = max(_FEWEST_STEPS, round(1e3 * budget / _RUNS / estimate_ms))
+    steps = max(_MIN_STEPS, round(1e3 * budget / _RUNS / estimate_ms))
     walls, hosts = zip(*(_run(trainer, steps) for _ in range(_RUNS)), strict=True)
     peak = trainer.peak_bytes()
     if not math.isfinite(loss := trainer.loss()):

@@ -1,13 +1,13 @@
 # Builds the kernels into one shared library. Run with -j to compile the files in parallel.
 #
-#   ARCHS="80 90"   architectures, or "all"; by default the local cards', or CARDLESS_ARCHS where there is none
+#   ARCHS="80 90"   architectures, or "all"; by default the local cards', or NO_GPU_ARCHS where there is none
 #   NVCC=path       the compiler; by default from PATH, CUDA_HOME or /usr/local/cuda
 #   NVCCFLAGS=...   more flags for it
 #   BUILD, OUTPUT   where the objects and the library go
 
 # Code for sm_80 also runs on 86 and 89.
 PORTABLE_ARCHS := 75 80 90 100 120
-CARDLESS_ARCHS ?= $(PORTABLE_ARCHS)
+NO_GPU_ARCHS ?= $(PORTABLE_ARCHS)
 BUILD ?= ../build/kernels
 OUTPUT ?= ../pyquagga/cuda/libquagga.so
 ifeq ($(origin NVCC),undefined)
@@ -31,7 +31,7 @@ else
 
 KNOWN := $(filter-out 5% 6% 70 72,$(patsubst compute_%,%,$(shell $(NVCC) --list-gpu-arch)))
 LOCAL := $(subst .,,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
-WANTED := $(or $(ARCHS:all=$(PORTABLE_ARCHS)),$(filter $(KNOWN),$(LOCAL)),$(if $(LOCAL),$(PORTABLE_ARCHS),$(CARDLESS_ARCHS)))
+WANTED := $(or $(ARCHS:all=$(PORTABLE_ARCHS)),$(filter $(KNOWN),$(LOCAL)),$(if $(LOCAL),$(PORTABLE_ARCHS),$(NO_GPU_ARCHS)))
 TARGETS := $(shell printf '%s\n' $(filter $(KNOWN),$(WANTED)) | sort -nu)
 ifeq ($(TARGETS),)
 $(error $(NVCC) can build for none of "$(WANTED)"; choose ARCHS from: $(KNOWN))

@@ -9,7 +9,7 @@
 
 #define QUAGGA_API extern "C" __attribute__((visibility("default")))
 
-enum { MOST_AXES = 8, MOST_INPUTS = 3 };
+enum { MAX_AXES = 8, MAX_INPUTS = 3 };
 
 enum Status { NEEDS_SCRATCH = -1 };
 
@@ -20,8 +20,8 @@ typedef struct {
     void* data;
     int32_t dtype;
     int32_t rank;
-    int64_t shape[MOST_AXES];
-    int64_t strides[MOST_AXES];
+    int64_t shape[MAX_AXES];
+    int64_t strides[MAX_AXES];
 } View;
 
 // Temporary memory. Given too little, a function launches nothing, raises `nbytes` to what it needs and
@@ -76,7 +76,7 @@ typedef struct {
     double p;
     double q;
     View out;
-    View inputs[MOST_INPUTS];
+    View inputs[MAX_INPUTS];
     Dropout dropout;
 } Elementwise;
 
@@ -378,7 +378,7 @@ QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const
 // persistent_forward.cu and persistent_backward.cu: all steps in one launch, for float32 states with bfloat16 or TF32
 // operands.
 
-enum Fit { FITS, CARD_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
+enum Fit { FITS, GPU_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
 
 // Whether the current card can run such a layer, as a Fit, and on how many SMs. This launches nothing.
 QUAGGA_API int quagga_persistent_fit(int32_t cell, int32_t operand_dtype, int64_t batch, int64_t hidden, int32_t* fit,

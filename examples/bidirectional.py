@@ -35,7 +35,7 @@ from pyquagga.utils import List
 from pyquagga.utils.initializers import Constant, Orthogonal, StackedInitializer, Uniform, Xavier
 
 EDGE, UNKNOWN = 0, 1  # The ids of what lies outside a sentence, and outside the vocabulary.
-MOST_WORDS, WIDTH = 2000, 64
+MAX_WORDS, WIDTH = 2000, 64
 
 log = logging.getLogger("bidirectional")
 
@@ -65,7 +65,7 @@ def gaps(sentences: list[list[str]], ids: dict[str, int]) -> dict[str, list[list
 
 
 def train(sentences: list[list[str]], held_out: list[list[str]], epochs: int) -> None:
-    commonest = Counter(word for sentence in sentences for word in sentence).most_common(MOST_WORDS)
+    commonest = Counter(word for sentence in sentences for word in sentence).most_common(MAX_WORDS)
     ids = {word: i for i, (word, _) in enumerate(commonest, start=UNKNOWN + 1)}
     fields = gaps(sentences, ids)
     data = DataBlock(

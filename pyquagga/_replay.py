@@ -12,7 +12,7 @@ from pyquagga.context import GpuContext
 from pyquagga.matrix import Matrix
 
 # Enough for every length of ragged batches; the recording that has waited longest goes first.
-_MOST_RECORDINGS = 256
+_MAX_RECORDINGS = 256
 
 
 class Replayer:
@@ -42,12 +42,12 @@ class Replayer:
         with tracing.tracing() as trace:
             self._work()
         if trace.replayable and len(trace.contexts) <= 1:
-            self._recordings = [_Recording(trace), *self._recordings[: _MOST_RECORDINGS - 1]]
+            self._recordings = [_Recording(trace), *self._recordings[: _MAX_RECORDINGS - 1]]
 
 
 class _Recording:
     def __init__(self, trace: Trace) -> None:
-        self._calls, self._preludes = trace.calls, trace.preludes
+        self._calls, self._pre_replay_hooks = trace.calls, trace.pre_replay_hooks
         self._context = next(iter(trace.contexts), None)
         self._reads, self._writes = list(trace.reads - trace.writes), list(trace.writes)
         self._guards, self._effects = list(trace.guards.items()), list(trace.effects.items())
@@ -63,8 +63,8 @@ class _Recording:
         return True
 
     def replay(self) -> None:
-        for prelude in self._preludes:
-            prelude()
+        for hook in self._pre_replay_hooks:
+            hook()
         context = self._context
         if context is not None and self._launch is None:
             backend = gpu if isinstance(context, GpuContext) else cpu

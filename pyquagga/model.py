@@ -21,8 +21,8 @@ __all__ = ["Model"]
 class Model(Stateful):
     """Blocks in the order that they compute, or ValueError. A block that lacks a method is skipped.
 
-    Each stretch of built-in blocks, and CompositeBlocks of them, is recorded and replayed as one CUDA
-    graph. Any other block runs as plain Python between the stretches, unless its class sets
+    Each segment of built-in blocks, and CompositeBlocks of them, is recorded and replayed as one CUDA
+    graph. Any other block runs as plain Python between the segments, unless its class sets
     ``capturable = True``: a promise that its passes do nothing but call Matrix and Connector methods,
     chosen by nothing but sizes.
     """
@@ -34,8 +34,8 @@ class Model(Stateful):
                 raise TypeError(f"Model: position {position} holds a list, not a block; unpack it with *")
         if check_order:
             refuse_wrong_order(self.blocks)
-        self._forward = _stretches(self.blocks, "fprop")
-        self._backward = _stretches(reversed(self.blocks), "bprop")
+        self._forward = _segments(self.blocks, "fprop")
+        self._backward = _segments(reversed(self.blocks), "bprop")
         self._generators = list(
             dict.fromkeys(each for block in self.blocks for each in _generators_of(block))
         )
@@ -87,20 +87,20 @@ def _state_of(block: Any) -> State:
     return {f"draws.{i}": generator._draws for i, generator in enumerate(_generators_of(block))}
 
 
-def _stretches(blocks: Iterable[Any], method: str) -> list[Callable[[], None]]:
+def _segments(blocks: Iterable[Any], method: str) -> list[Callable[[], None]]:
     """One callable for each run of blocks that can share a graph, or that cannot be in any."""
 
     def graph_of(block: Any) -> tuple[bool, Any]:
         return is_capturable(block), getattr(block, "device_id", None)
 
-    stretches: list[Callable[[], None]] = []
+    segments: list[Callable[[], None]] = []
     for (capturable, _), members in itertools.groupby((b for b in blocks if hasattr(b, method)), graph_of):
         work = partial(call_each, list(members), method)
-        stretches.append(Replayer(work) if capturable else work)
-    return stretches
+        segments.append(Replayer(work) if capturable else work)
+    return segments
 
 
-def _run(stretches: list[Callable[[], None]]) -> None:
+def _run(segments: list[Callable[[], None]]) -> None:
     _callbacks.run_due()
-    for stretch in stretches:
-        stretch()
+    for segment in segments:
+        segment()

@@ -25,10 +25,10 @@ class Sorter(pq.Network):
 @pytest.fixture
 def held(backend, monkeypatch):
     """Tells the bytes of the buffers that were made during the test, and have not been given back."""
-    ledger = memory_tracker.Ledger()
-    monkeypatch.setattr({"cpu": _cpu, "gpu": _memory}[backend], "ledger", ledger)
+    tracker = memory_tracker.MemoryTracker()
+    monkeypatch.setattr({"cpu": _cpu, "gpu": _memory}[backend], "tracker", tracker)
     if backend == "cpu":
-        return lambda: ledger.used
+        return lambda: tracker.used
     # What the driver says is free would count other processes too.
     gc.collect()
     _memory.release_idle_memory()
@@ -56,11 +56,11 @@ def live_blocks():
     ("T", "B", "recordings", "steps"),
     [
         (3, 2, 4, 100),
-        *(pytest.param(T, 16, _replay._MOST_RECORDINGS, 100_000, marks=pytest.mark.large) for T in (17, 20)),
+        *(pytest.param(T, 16, _replay._MAX_RECORDINGS, 100_000, marks=pytest.mark.large) for T in (17, 20)),
     ],
 )
 def test_steps_of_more_sizes_than_there_are_recordings(held, monkeypatch, T, B, recordings, steps):
-    monkeypatch.setattr(_replay, "_MOST_RECORDINGS", recordings)
+    monkeypatch.setattr(_replay, "_MAX_RECORDINGS", recordings)
     model, rng = LanguageModel(T, B), np.random.default_rng(0)
     sizes = [{"T": t + 1, "B": b + 1} for t in range(T) for b in range(B)]
 

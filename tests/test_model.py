@@ -226,7 +226,7 @@ def test_a_model_may_be_a_block_of_another(backend):
 
 
 def test_the_oldest_recordings_make_way(backend, monkeypatch):
-    monkeypatch.setattr(_replay, "_MOST_RECORDINGS", 2)
+    monkeypatch.setattr(_replay, "_MAX_RECORDINGS", 2)
     x = variable(np.ones((3, 1)))
     model = Model([block := CapturableDoubler(x)])
     for x.nrows in (1, 2, 1, 3, 1, 2):

@@ -63,8 +63,8 @@ __global__ void clear(const __grid_constant__ Walk<1> walk, Elements indexes, Ta
 // A row's sorted place is the number of rows that belong before it: found by counting within its own tile of rows,
 // and by bisection in the others. At these sizes that takes fewer launches than a radix sort.
 
-constexpr int TILE = 1024, MOST_TILES = WARP / 2;
-constexpr int SORTED_AT_ONCE = TILE * MOST_TILES;
+constexpr int TILE = 1024, MAX_TILES = WARP / 2;
+constexpr int SORTED_AT_ONCE = TILE * MAX_TILES;
 constexpr int SEGMENT = WARP;
 constexpr int INVALID_KEY = INT_MAX - 1;
 

@@ -91,8 +91,8 @@ __device__ T lower(T a, T b) {
 inline uint64_t distance_of(int64_t stride) { return stride ? std::abs(stride) : UINT64_MAX; }
 
 // The axes of `view` in the order of its memory, the innermost first. Only the first `view.rank` count.
-inline std::array<int, MOST_AXES> axes_outwards(const View& view) {
-    std::array<int, MOST_AXES> axes = {};
+inline std::array<int, MAX_AXES> axes_outwards(const View& view) {
+    std::array<int, MAX_AXES> axes = {};
     for (int k = 0; k < view.rank; ++k) axes[k] = view.rank - 1 - k;
     std::stable_sort(axes.begin(), axes.begin() + view.rank,
                      [&](int a, int b) { return distance_of(view.strides[a]) < distance_of(view.strides[b]); });

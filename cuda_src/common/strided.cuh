@@ -128,8 +128,8 @@ template <int N>
 struct Walk {
     int rank = 0;  // Axis 0 is the innermost.
     int64_t size = 1;
-    int64_t shape[MOST_AXES] = {1};
-    int64_t strides[MOST_AXES][N] = {};
+    int64_t shape[MAX_AXES] = {1};
+    int64_t strides[MAX_AXES][N] = {};
 
     struct Place {
         int64_t offsets[N];

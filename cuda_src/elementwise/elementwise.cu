@@ -4,8 +4,8 @@
 namespace {
 
 struct Arguments {
-    Walk<1 + MOST_INPUTS> walk;
-    Elements out, inputs[MOST_INPUTS];
+    Walk<1 + MAX_INPUTS> walk;
+    Elements out, inputs[MAX_INPUTS];
     int operation;
     Dropout dropout;
 };
@@ -14,9 +14,9 @@ template <typename T>
 __global__ void elementwise(const __grid_constant__ Arguments args, int64_t quads, T alpha, T beta, T p, T q) {
     for (int64_t index = global_thread(); index < quads; index += global_threads()) {
         auto place = args.walk.quad(index);
-        Quad<T> x[MOST_INPUTS];
+        Quad<T> x[MAX_INPUTS];
 #pragma unroll
-        for (int k = 0; k < MOST_INPUTS; ++k) {
+        for (int k = 0; k < MAX_INPUTS; ++k) {
             const Elements& input = args.inputs[k];
             x[k] = input.data ? input.load<T>(place.offsets[k + 1], args.walk.step(k + 1), place.count)
                               : Quad<T>{1, 1, 1, 1};

@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr int MOST_STEPS = 16;
+constexpr int MAX_STEPS = 16;
 constexpr int64_t FREE_QUADS = 1 << 17;  // So few threads take no longer than a launch, busy or idle.
 
 struct alignas(16) Plane {
@@ -60,7 +60,7 @@ struct alignas(16) Plane {
 };
 
 struct Step {
-    Plane out, inputs[MOST_INPUTS], old;  // `old` is out again, if beta wants it
+    Plane out, inputs[MAX_INPUTS], old;  // `old` is out again, if beta wants it
     unsigned rows, columns;
     int operation;
     float alpha, beta, p, q;
@@ -170,18 +170,18 @@ bool collide(const Step& writer, const Step& step, const Plane& other) {
 }
 
 bool independent(const Step& earlier, const Step& later) {
-    for (int k = 0; k < MOST_INPUTS; ++k) {
+    for (int k = 0; k < MAX_INPUTS; ++k) {
         if (collide(earlier, later, later.inputs[k]) || collide(later, earlier, earlier.inputs[k])) return false;
     }
     return !collide(earlier, later, later.out);
 }
 
 // Adds the step unless that is unsafe, or would leave most threads idle.
-bool append(Program<MOST_STEPS>& program, Step step) {
+bool append(Program<MAX_STEPS>& program, Step step) {
     int64_t quads = ceil_div(step.columns, 4), most_rows = std::max(program.rows, step.rows);
     int64_t most_quads = std::max<int64_t>(program.quads, quads);
     int64_t needed = std::max<int64_t>(int64_t(program.rows) * program.quads, step.rows * quads);
-    if (program.count == MOST_STEPS || most_rows * most_quads > std::max(needed, FREE_QUADS)) return false;
+    if (program.count == MAX_STEPS || most_rows * most_quads > std::max(needed, FREE_QUADS)) return false;
     for (int s = 0; s < program.count; ++s) {
         if (!independent(program.steps[s], step)) return false;
     }
@@ -207,7 +207,7 @@ int run(void* stream, const Program<CAPACITY>& program) {
 }  // namespace
 
 int run_fused(void* stream, const Elementwise* calls, int count, int& taken) {
-    Program<MOST_STEPS> program = {};
+    Program<MAX_STEPS> program = {};
     for (taken = 0; taken < count; ++taken) {
         std::optional<Step> step = as_step(calls[taken], false);
         if (!step || !append(program, *step)) break;

@@ -12,8 +12,8 @@ namespace {
 enum Operand { X, Y, WEIGHTS, OUT, OPERANDS };
 
 constexpr int PLAIN_QUADS = 2;             // that a thread has in flight, of each operand
-constexpr int64_t FEWEST_PLAIN = 1 << 18;  // Fewer elements would not repay a second launch for the leftovers.
-constexpr int MOST_PARTIALS = 4096;        // from each launch of a sum
+constexpr int64_t MIN_PLAIN = 1 << 18;  // Fewer elements would not repay a second launch for the leftovers.
+constexpr int MAX_PARTIALS = 4096;        // from each launch of a sum
 constexpr int LAST_THREADS = 1024;         // that add those up
 
 struct Arguments {
@@ -31,7 +31,7 @@ struct Arguments {
                        walk.shape[0] % 4 == 0 && walk.size / 4 <= INT32_MAX;
         if (y_by_channel) run = walk.shape[0] / 4, channels = walk.rank > 1 ? walk.shape[1] : 1;
         Walk<OPERANDS> flat({views[X], y_by_channel ? nullptr : views[Y], views[WEIGHTS], views[OUT]}, views[X]->rank);
-        bool plain = flat.rank == 1 && flat.size >= FEWEST_PLAIN;
+        bool plain = flat.rank == 1 && flat.size >= MIN_PLAIN;
         for (int k = 0; k < OPERANDS; ++k) {
             bool aligned = flat.strides[0][k] == 1 && uintptr_t(elements[k].data) % sizeof(Quad<float>) == 0;
             plain =
@@ -182,14 +182,14 @@ int quagga_pointwise(void* stream, int32_t function, int32_t part, const View* o
 
 int quagga_pointwise_sum(void* stream, Scratch* scratch, int32_t function, const View* out, const View* x,
                          const View* y, const View* weights, double p, double q, double alpha) {
-    RETURN_IF_FAILED(reserve(scratch, 2 * MOST_PARTIALS * sizeof(double)));
+    RETURN_IF_FAILED(reserve(scratch, 2 * MAX_PARTIALS * sizeof(double)));
     Arguments args(function, {x, y, weights, nullptr});
     double* partials = static_cast<double*>(scratch->data);
     int count = 0;
     auto run = [&](auto kernel, unsigned blocks, auto zero) {
         using T = decltype(zero);
         double* own = partials + count;
-        blocks = std::min<unsigned>(blocks, MOST_PARTIALS);
+        blocks = std::min<unsigned>(blocks, MAX_PARTIALS);
         count += blocks;
         return launch(kernel, blocks, THREADS, stream, args, T(p), T(q), own);
     };

@@ -9,7 +9,7 @@ namespace {
 
 enum Operand { OUT, X, BIAS, OPERANDS };
 
-constexpr int MOST_QUADS_ACROSS = 8;  // A warp then takes 32 channels of 16 positions: whole sectors either way.
+constexpr int MAX_QUADS_ACROSS = 8;  // A warp then takes 32 channels of 16 positions: whole sectors either way.
 
 struct Repacking {
     Walk<OPERANDS> walk;  // over positions
@@ -193,7 +193,7 @@ int quagga_repack(void* stream, const View* out, const View* x, const View* bias
     Repacking args = {{views, last}, {*out, *x, *bias}};
     for (int k = 0; k < OPERANDS; ++k)
         args.channels[k] = views[k]->shape[last], args.channel_steps[k] = views[k]->strides[last];
-    while (across < MOST_QUADS_ACROSS && across * 4 < args.channels[OUT]) across *= 2;
+    while (across < MAX_QUADS_ACROSS && across * 4 < args.channels[OUT]) across *= 2;
     int64_t quads = args.walk.quads(), groups = ceil_div(args.channels[OUT], across * 4);
     int64_t blocks = groups * ceil_div(quads, THREADS / across);
     return with_real_type(x->dtype, [&](auto zero) {

@@ -10,8 +10,8 @@
 namespace {
 
 constexpr int TEAM = 8;  // A step is a chain of latencies: a wider team shuffles more, a narrower one loops more.
-constexpr int MOST_TEAMS = 64;
-constexpr int MOST_THREADS = MOST_TEAMS * TEAM;
+constexpr int MAX_TEAMS = 64;
+constexpr int MAX_THREADS = MAX_TEAMS * TEAM;
 
 enum { UNLABELLED = -1, MASKED = -2 };
 
@@ -161,7 +161,7 @@ struct Chain {
 };
 
 template <typename T, int HELD>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
+__global__ void __launch_bounds__(MAX_THREADS, 1)
     forward(const __grid_constant__ Arguments args, T* scratch, const __grid_constant__ View departures,
             const __grid_constant__ View arrivals, const __grid_constant__ View rows) {
     Chain<T, HELD, false> chain(args, scratch, 0, -INFINITY);
@@ -205,7 +205,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 // P(i before the step, j at it) = P(j at it) * exp(departures[i] + transitions[i, j] - arrivals[j]).
 // Each element of `by_row`, this row's gradient of the transitions, belongs to one thread.
 template <typename T, int HELD>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
+__global__ void __launch_bounds__(MAX_THREADS, 1)
     backward(const __grid_constant__ Arguments args, T* scratch, const __grid_constant__ View departures,
              const __grid_constant__ View arrivals, const __grid_constant__ View dx,
              const __grid_constant__ View by_row, const T* divisor, T beta) {
@@ -270,7 +270,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 
 // `sources` (T + 1, B, K + 1) gets the best tag to reach each tag from.
 template <typename T, int HELD>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
+__global__ void __launch_bounds__(MAX_THREADS, 1)
     viterbi(const __grid_constant__ Arguments args, T* scratch, const __grid_constant__ View sources,
             const __grid_constant__ View path) {
     Chain<T, HELD, false> chain(args, scratch, 0, -INFINITY);
@@ -310,13 +310,13 @@ template <typename Body>
 int dispatch(void* stream, Scratch* scratch, const Arguments& args, Body body) {
     return with_real_type(args.transitions.dtype, [&](auto zero) {
         using T = decltype(zero);
-        int width = int(args.tags + 1), threads = int(round_up(std::min(width, MOST_TEAMS) * TEAM, WARP));
+        int width = int(args.tags + 1), threads = int(round_up(std::min(width, MAX_TEAMS) * TEAM, WARP));
         auto start = [&](auto kernel, const auto&... more) {
             return launch(kernel, unsigned(args.batch), threads, stream, args, static_cast<T*>(scratch->data), more...);
         };
         if (width <= 2 * TEAM) return body(zero, std::integral_constant<int, 2>(), start);
         if (width <= 4 * TEAM) return body(zero, std::integral_constant<int, 4>(), start);
-        if (width <= MOST_TEAMS) return body(zero, std::integral_constant<int, MOST_TEAMS / TEAM>(), start);
+        if (width <= MAX_TEAMS) return body(zero, std::integral_constant<int, MAX_TEAMS / TEAM>(), start);
         RETURN_IF_FAILED(reserve(scratch, args.batch * 2 * width * sizeof(T)));
         return body(zero, std::integral_constant<int, 0>(), start);
     });

@@ -47,7 +47,7 @@ __global__ void nll_backward(const __grid_constant__ Arguments args, T alpha) {
     }
 }
 
-constexpr int MOST_MARGIN_BLOCKS = 1024;  // Each has a row of scratch memory.
+constexpr int MAX_MARGIN_BLOCKS = 1024;  // Each has a row of scratch memory.
 
 // A block takes a row. A thread visits the pairs of a class that is no label, and a warp those of a label, so no
 // slope is added up in memory.
@@ -119,7 +119,7 @@ int quagga_nll_backward(void* stream, const View* dx, const View* labels, const 
 int quagga_multilabel_margin(void* stream, Scratch* scratch, const View* losses, const View* slopes, const View* x,
                              const View* labels, const View* mask, BadIndex* report) {
     Arguments args({x, labels, mask, losses, slopes}, report);
-    unsigned blocks = unsigned(std::min<int64_t>(args.walk.size, MOST_MARGIN_BLOCKS));
+    unsigned blocks = unsigned(std::min<int64_t>(args.walk.size, MAX_MARGIN_BLOCKS));
     RETURN_IF_FAILED(reserve(scratch, blocks * args.width * sizeof(int64_t)));
     return with_real_type(x->dtype, [&](auto zero) {
         return launch(multilabel_margin<decltype(zero)>, blocks, THREADS, stream, args,

@@ -9,7 +9,7 @@
 #include "recurrent/tiles.cuh"
 
 // Seconds of polling. A cooperative launch keeps all blocks resident, so only a fault can get this far.
-constexpr int MOST_POLLS = 1 << 24;
+constexpr int MAX_POLLS = 1 << 24;
 
 __device__ inline uint32_t stamp_of(int step) { return step >> 1 & 1; }
 __device__ inline uint32_t stamped(uint32_t bits, int step) { return (bits & ~1u) | stamp_of(step); }
@@ -51,7 +51,7 @@ struct Inbox {
             }
             if (!__any_sync(0xffffffff, differing & STAMPS)) return;
             request(box);
-            if (polls == MOST_POLLS) __trap();
+            if (polls == MAX_POLLS) __trap();
         }
     }
 

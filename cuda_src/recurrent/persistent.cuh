@@ -8,7 +8,7 @@
 #include "recurrent/exchange.cuh"
 #include "recurrent/recurrence.cuh"
 
-constexpr int MOST_TURNS = 8;      // bands for one team. Beyond that, cuBLAS's larger tiles win.
+constexpr int MAX_TURNS = 8;      // bands for one team. Beyond that, cuBLAS's larger tiles win.
 constexpr int PREFETCH_STEPS = 4;  // Enough to cover a trip to device memory.
 
 struct FastMath {
@@ -95,9 +95,9 @@ struct Plan {
         RETURN_IF_FAILED(cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
         RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, kernel));
         teams = std::min(bands, processors / team_size);
-        fit = compiled.ptxVersion < 80 || !cooperative ? CARD_TOO_OLD
+        fit = compiled.ptxVersion < 80 || !cooperative ? GPU_TOO_OLD
               : !teams || shared_bytes > most_shared   ? TOO_WIDE
-              : bands > teams * MOST_TURNS             ? TOO_MANY_ROWS
+              : bands > teams * MAX_TURNS             ? TOO_MANY_ROWS
                                                        : FITS;
         // As few teams as finish in the same number of turns, which leaves SMs for other work.
         if (fit == FITS) teams = ceil_div(bands, ceil_div(bands, teams));

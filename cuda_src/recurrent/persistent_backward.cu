@@ -37,7 +37,7 @@ template <typename Cell, typename Format>
 struct Memory {
     SumTable<Format> dh;
     uint4 d_products[Cell::GATES][WARP];  // a slab for each gate
-    float2 carried[MOST_TURNS][THREADS];  // dh, apart from what comes through R, and dc
+    float2 carried[MAX_TURNS][THREADS];  // dh, apart from what comes through R, and dc
 };
 
 // 36 fragments are 144 registers, which is as many as leaves the rest unspilled.

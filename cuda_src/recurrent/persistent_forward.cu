@@ -11,7 +11,7 @@ using FormatOf = std::conditional_t<sizeof(Operand) == 2, Float16, Tf32>;
 template <typename Cell, typename Format>
 struct Memory {
     SumTable<Format> products[2][Cell::GATES];  // Two sets, so that one barrier a turn is enough.
-    float2 states[MOST_TURNS][THREADS];         // h and c
+    float2 states[MAX_TURNS][THREADS];         // h and c
 };
 
 // 40 fragments are 160 registers, which is as many as leaves the rest unspilled.

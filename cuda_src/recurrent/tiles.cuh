@@ -94,10 +94,10 @@ __device__ uint4 make_fragment(int fragment, Weight weight) {
 
 // A warp's TILES tiles. What the registers cannot hold is in shared memory, where each thread has its own column;
 // those fragments are spread evenly, so that reading them overlaps the products with the others.
-template <typename Format, int TILES, int MOST_IN_REGISTERS>
+template <typename Format, int TILES, int MAX_IN_REGISTERS>
 struct Tiles {
     static constexpr int COUNT = TILES * FRAGMENTS<Format>;
-    static constexpr int IN_REGISTERS = smaller(COUNT, MOST_IN_REGISTERS), IN_SHARED = COUNT - IN_REGISTERS;
+    static constexpr int IN_REGISTERS = smaller(COUNT, MAX_IN_REGISTERS), IN_SHARED = COUNT - IN_REGISTERS;
     static constexpr int SHARED_BYTES = IN_SHARED * THREADS * sizeof(uint4);
 
     uint4 registers[IN_REGISTERS];

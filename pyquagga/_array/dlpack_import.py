@@ -12,13 +12,13 @@ from pyquagga import cudart
 from pyquagga._base import dtypes, tracing
 from pyquagga._base.layout import Layout
 from pyquagga._native import dlpack, libraries
-from pyquagga._native.dlpack import Loan
+from pyquagga._native.dlpack import SharedArray
 from pyquagga.context import Context, GpuContext
 from pyquagga.cuda import _devices
 from pyquagga.cuda._events import follow
 from pyquagga.matrix._core.shape_element import ShapeElement
 from pyquagga.matrix._core.storage import BorrowedStorage
-from pyquagga.matrix._core.view import MOST_AXES
+from pyquagga.matrix._core.view import MAX_AXES
 from pyquagga.matrix._matrix import CpuMatrix, GpuMatrix, Matrix
 
 _ALIGNMENT = 256  # Primitives judge an array's alignment by its offset, so a memory must start as ours do.
@@ -38,10 +38,10 @@ def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Matrix:
     else:
         device_type, number = array.__dlpack_device__()
         if device_type in (dlpack.CPU, dlpack.CUDA_HOST):
-            matrix = _borrow(CpuMatrix, 0, _take(array, None))
+            matrix = _zero_copy(CpuMatrix, 0, _take(array, None))
         elif device_type in (dlpack.CUDA, dlpack.CUDA_MANAGED):
             context = _context_on(number)
-            matrix = _borrow(GpuMatrix, context.device_id, _take(array, context.cuda_stream.value))
+            matrix = _zero_copy(GpuMatrix, context.device_id, _take(array, context.cuda_stream.value))
         else:
             raise BufferError(
                 f"the array is on DLPack device type {device_type}, neither a CPU nor a CUDA card"
@@ -56,12 +56,12 @@ def from_cuda_array_interface(array: Any, /) -> Matrix:
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         raise TypeError(f"{type(array).__name__} has no __cuda_array_interface__; is it on a GPU?")
-    loan, stream = _described(interface, array), interface.get("stream")
+    shared, stream = _described(interface, array), interface.get("stream")
     card = cudart.cuda_get_device()
-    if 0 not in loan.shape:
-        place = cudart.cuda_pointer_get_attributes(loan.address)
-        if place.device_pointer != loan.address:
-            raise BufferError(f"the array's address, {loan.address:#x}, is not one that a card can reach")
+    if 0 not in shared.shape:
+        place = cudart.cuda_pointer_get_attributes(shared.address)
+        if place.device_pointer != shared.address:
+            raise BufferError(f"the array's address, {shared.address:#x}, is not one that a card can reach")
         card = place.device
     context = _context_on(card)
     with cudart.device(card):
@@ -69,10 +69,10 @@ def from_cuda_array_interface(array: Any, /) -> Matrix:
             follow(context.cuda_stream, cudart.ct_cuda_stream(stream), card)
         elif "stream" not in interface:  # as before version 3, so any stream may still be at work
             cudart.cuda_device_synchronize()
-    return _borrow(GpuMatrix, context.device_id, loan)
+    return _zero_copy(GpuMatrix, context.device_id, shared)
 
 
-def _take(array: Any, stream: int | None) -> Loan:
+def _take(array: Any, stream: int | None) -> SharedArray:
     try:
         capsule = array.__dlpack__(stream=stream, max_version=dlpack.VERSION)
     except TypeError:  # It predates versions.
@@ -80,7 +80,7 @@ def _take(array: Any, stream: int | None) -> Loan:
     return dlpack.unwrap(capsule)
 
 
-def _described(interface: dict[str, Any], owner: object) -> Loan:
+def _described(interface: dict[str, Any], owner: object) -> SharedArray:
     dtype, shape = np.dtype(interface["typestr"]), tuple(map(int, interface["shape"]))
     if dtype not in dtypes.NUMPY.values():
         raise BufferError(f"a Matrix cannot have dtype {dtype}; convert the array to float32, say, first")
@@ -92,7 +92,7 @@ def _described(interface: dict[str, Any], owner: object) -> Loan:
             raise BufferError(f"strides of {interface['strides']} bytes are not whole elements of {dtype}")
         strides = tuple(int(stride) // dtype.itemsize for stride in interface["strides"])
     address, read_only = interface["data"]
-    return Loan(address or 0, dtypes.name_of(dtype), shape, strides, bool(read_only), owner)
+    return SharedArray(address or 0, dtypes.name_of(dtype), shape, strides, bool(read_only), owner)
 
 
 def _context_on(card: int) -> GpuContext:
@@ -105,31 +105,31 @@ def _context_on(card: int) -> GpuContext:
     raise BufferError(f"the array is on card {card}, which PYQUAGGA_DEVICES leaves out")
 
 
-def _borrow(kind: type[Matrix], device_id: int, loan: Loan) -> Matrix:
+def _zero_copy(kind: type[Matrix], device_id: int, shared: SharedArray) -> Matrix:
     tracing.forbid_replay()
-    layout, itemsize = Layout(0, loan.shape, loan.strides).tidied(), dtypes.ITEMSIZE[loan.dtype]
-    if len(loan.shape) > MOST_AXES:
-        raise BufferError(f"a matrix has at most {MOST_AXES} axes, and the array has {len(loan.shape)}")
+    layout, itemsize = Layout(0, shared.shape, shared.strides).tidied(), dtypes.ITEMSIZE[shared.dtype]
+    if len(shared.shape) > MAX_AXES:
+        raise BufferError(f"a matrix has at most {MAX_AXES} axes, and the array has {len(shared.shape)}")
     if not layout.size:
-        return kind._allocate(loan.shape, loan.dtype, device_id)
-    if loan.address % itemsize:
+        return kind._allocate(shared.shape, shared.dtype, device_id)
+    if shared.address % itemsize:
         raise BufferError(
-            f"the array's address, {loan.address:#x}, is not a multiple of {itemsize}; copy it first"
+            f"the array's address, {shared.address:#x}, is not a multiple of {itemsize}; copy it first"
         )
-    start = (loan.address + layout.span().start * itemsize) // _ALIGNMENT * _ALIGNMENT
-    offset = (loan.address - start) // itemsize
+    start = (shared.address + layout.span().start * itemsize) // _ALIGNMENT * _ALIGNMENT
+    offset = (shared.address - start) // itemsize
     size, context = offset + layout.span().stop, kind._context_kind._default(device_id)
     memory = (_DeviceMemory if kind is GpuMatrix else _HostMemory)(
-        context, start, size * itemsize, loan.owner
+        context, start, size * itemsize, shared.owner
     )
 
     matrix = object.__new__(kind)
-    matrix.dtype, matrix.device_id = loan.dtype, device_id
+    matrix.dtype, matrix.device_id = shared.dtype, device_id
     # Where a stride is 0, many threads would write one element.
-    matrix._storage = BorrowedStorage(memory, size, context, loan.read_only or 0 in layout.strides)
+    matrix._storage = BorrowedStorage(memory, size, context, shared.read_only or 0 in layout.strides)
     matrix._offset, matrix._sizes, matrix._strides = (
         offset,
-        tuple(map(ShapeElement, loan.shape)),
+        tuple(map(ShapeElement, shared.shape)),
         layout.strides,
     )
     matrix._whole, matrix._live_indexes, matrix._copies = False, (), {}

@@ -12,7 +12,7 @@ import gc
 SLACK = 128 << 20
 
 
-class Ledger:
+class MemoryTracker:
     """The bytes in use. Garbage is collected whenever they have doubled since the last time."""
 
     def __init__(self) -> None:
@@ -31,8 +31,8 @@ class Ledger:
 
 
 class _Entry:
-    def __init__(self, ledger: Ledger, nbytes: int) -> None:
-        self._ledger, self._nbytes = ledger, nbytes
+    def __init__(self, tracker: MemoryTracker, nbytes: int) -> None:
+        self._tracker, self._nbytes = tracker, nbytes
 
     def __del__(self) -> None:
-        self._ledger.used -= self._nbytes
+        self._tracker.used -= self._nbytes

@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Call(NamedTuple):
     primitive: Callable[..., None]
     arguments: tuple[Any, ...]
-    aside: bool
+    on_side_stream: bool
 
 
 class Trace:
@@ -28,7 +28,7 @@ class Trace:
         self.effects: dict[Tracked[Any], Any] = {}
         self.locals: set[Tracked[Any]] = set()  # Made meanwhile, so nothing outside has set them.
         self.calls: list[Call] = []
-        self.preludes: list[Callable[[], None]] = []
+        self.pre_replay_hooks: list[Callable[[], None]] = []
         self.contexts: set[Any] = set()
         self.reads: set[Any] = set()  # storages
         self.writes: set[Any] = set()
@@ -37,7 +37,7 @@ class Trace:
 
 class _ThreadState(threading.local):
     trace: Trace | None = None
-    aside = False
+    on_side_stream = False
 
 
 thread = _ThreadState()
@@ -57,7 +57,7 @@ def forbid_replay() -> None:
         thread.trace.replayable = False
 
 
-def prelude(work: Callable[[], None]) -> None:
+def pre_replay_hook(work: Callable[[], None]) -> None:
     """Do `work` now, untraced, and again before every replay: it takes a host value to the device."""
     trace, thread.trace = thread.trace, None
     try:
@@ -65,7 +65,7 @@ def prelude(work: Callable[[], None]) -> None:
     finally:
         thread.trace = trace
     if trace is not None:
-        trace.preludes.append(work)
+        trace.pre_replay_hooks.append(work)
 
 
 @contextmanager
@@ -78,16 +78,16 @@ def tracing() -> Iterator[Trace]:
 
 
 @contextmanager
-def aside(wanted: bool = True) -> Iterator[None]:
+def side_stream(wanted: bool = True) -> Iterator[None]:
     """Marks launches that what follows does not need soon, so that a graph may run them beside it.
 
     It is only a hint: whatever touches the same memory stays in order.
     """
-    before, thread.aside = thread.aside, wanted
+    before, thread.on_side_stream = thread.on_side_stream, wanted
     try:
         yield
     finally:
-        thread.aside = before
+        thread.on_side_stream = before
 
 
 class Tracked(Generic[T]):

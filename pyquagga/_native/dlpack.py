@@ -66,7 +66,7 @@ _rename = ctypes.PYFUNCTYPE(c_int, ctypes.py_object, c_char_p)(("PyCapsule_SetNa
 _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 
 
-class Loan(NamedTuple):
+class SharedArray(NamedTuple):
     """An array that one library shows to another. Its memory lasts for as long as `owner` does."""
 
     address: int  # of the first element
@@ -93,14 +93,16 @@ def has_flags(max_version: tuple[int, int] | None) -> bool:
     return _NUMPY_KNOWS_VERSIONS and max_version is not None and max_version[0] >= 1
 
 
-def wrap(loan: Loan, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool) -> Any:
-    """A capsule that keeps the loan's owner until its consumer lets go.
+def wrap(
+    shared: SharedArray, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool
+) -> Any:
+    """A capsule that keeps the shared's owner until its consumer lets go.
 
     A deleter may be called on any thread, while an exception is in flight, or as Python exits, which a ctypes
     callback would not survive. So numpy makes the capsule, from an array that is never read, and only
     the device is put right.
     """
-    described = SimpleNamespace(__array_interface__=loan.interface(), owner=loan.owner)
+    described = SimpleNamespace(__array_interface__=shared.interface(), owner=shared.owner)
     options: dict[str, Any] = {"max_version": VERSION} if has_flags(max_version) else {}
     capsule = np.asarray(described).__dlpack__(**options)
     managed, _ = _open(capsule)
@@ -119,7 +121,7 @@ class _Lease:
             weakref.finalize(self, lambda: None if libraries.forked() else delete(address)).atexit = False
 
 
-def unwrap(capsule: object) -> Loan:
+def unwrap(capsule: object) -> SharedArray:
     """Take over what a capsule holds. If this raises, the capsule still owns it."""
     managed, used_name = _open(capsule)
     is_versioned = isinstance(managed, _Versioned)
@@ -136,7 +138,7 @@ def unwrap(capsule: object) -> Loan:
         is_versioned and bool(managed.flags & _READ_ONLY),
     )
     _rename(capsule, used_name)
-    return Loan(address, _DTYPES[kind], shape, strides, read_only, _Lease(managed))
+    return SharedArray(address, _DTYPES[kind], shape, strides, read_only, _Lease(managed))
 
 
 def _open(capsule: object) -> tuple[Any, bytes]:

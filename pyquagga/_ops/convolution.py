@@ -38,8 +38,8 @@ from pyquagga.matrix._core.access import read_each
 from pyquagga.matrix._matrix import Matrix
 
 _TILE_ELEMENTS = 1 << 25  # in a tile's windows, image, grid and own filters together
-_FEWEST_POSITIONS = 128  # for which a product for each sample is as efficient as one for all
-_FEWEST_TERMS = 1024  # in one share of the sum that is the filters' gradient
+_MIN_POSITIONS = 128  # for which a product for each sample is as efficient as one for all
+_MIN_TERMS = 1024  # in one share of the sum that is the filters' gradient
 
 
 class Tile(NamedTuple):
@@ -91,7 +91,7 @@ class Convolution:
         source = packed._read(self._context)
         self._context._launch(self._backend.unfold, windows._write(self._context), source, tile.sliding)
         if keep is not None:
-            image._vouch_for(keep)
+            image._mark_cast_valid(keep)
         return self._as_rows(windows, tile)
 
     def windows_again(self, tile: Tile, image: Matrix, keep: Matrix | None) -> Matrix:
@@ -155,7 +155,7 @@ class Convolution:
         if self._is_local:
             return 1
         count = rows.shape[0]
-        most = min(count // _FEWEST_TERMS, _TILE_ELEMENTS // 8 // (self._outputs * self._width))
+        most = min(count // _MIN_TERMS, _TILE_ELEMENTS // 8 // (self._outputs * self._width))
         return next((shares for shares in range(most, 1, -1) if count % shares == 0), 1)
 
     def _cut(self, image: tuple[int, ...], grid: tuple[int, ...]) -> list[Tile]:
@@ -222,7 +222,7 @@ class Convolution:
 
     def _packed_filters(self, tile: Tile) -> Matrix:
         if self._is_local or self._last_filters is None:
-            with tracing.aside():  # They can be ready long before the other factor is.
+            with tracing.side_stream():  # They can be ready long before the other factor is.
                 self._last_filters = self._pack_filters(tile)
         return self._last_filters
 
@@ -259,7 +259,7 @@ class Convolution:
         sample = sample if samples > 1 else outputs * plane
         if any(n % self._alignment for n in (offset, flat.size, plane, sample)):
             return None
-        if not _FEWEST_POSITIONS <= flat.size <= plane < 1 << 31 or sample < outputs * plane:
+        if not _MIN_POSITIONS <= flat.size <= plane < 1 << 31 or sample < outputs * plane:
             return None
         return grid._with_layout(Layout(offset, (samples, outputs, flat.size), (sample, plane, 1)))
 

@@ -12,8 +12,8 @@ from pyquagga.matrix._core.access import read_each
 from pyquagga.matrix._matrix import Matrix
 
 # cuBLAS multiplies faster. With more outputs than this, it gains more than writing the windows costs.
-_MOST_OUTPUTS = 128
-_FEWEST_TERMS = 512  # in one share of the sum that is the filters' gradient
+_MAX_OUTPUTS = 128
+_MIN_TERMS = 512  # in one share of the sum that is the filters' gradient
 _PARTIAL_SUMS = 1 << 22  # from all shares together. So many keep a card busy.
 
 
@@ -28,7 +28,7 @@ class ImplicitConvolution(Convolution):
         outputs, *taps, _ = filters._capacities
         has_tensor_cores = filters._operand_format(precision)[1] > 1
         repeats_image = len(taps) == len(sliding.stride) and math.prod(taps) > 1
-        return has_tensor_cores and repeats_image and outputs <= _MOST_OUTPUTS
+        return has_tensor_cores and repeats_image and outputs <= _MAX_OUTPUTS
 
     def new_keep(self) -> None:
         return None
@@ -48,14 +48,14 @@ class ImplicitConvolution(Convolution):
         if self._turned_filters is None:
             backwards = self._filters[(slice(None), *[slice(None, None, -1)] * len(self._taps))]
             last = backwards.ndim - 1
-            with tracing.aside():
+            with tracing.side_stream():
                 self._turned_filters = self._packed("turned", backwards.transpose(last, *range(1, last), 0))
         padding = tuple(self._reach(axis, 1) - 1 - each for axis, each in enumerate(tile.sliding.padding))
         sliding, grid = tile.sliding._replace(padding=padding), self._as_grid(rows, tile)
         self._convolve(part_of(image, tile.image), grid, self._turned_filters, bias, sliding, beta)
 
     def add_to_filters(self, tile: Tile, rows: Matrix, windows: Matrix, filters: Matrix) -> None:
-        most = min(rows.shape[0] // _FEWEST_TERMS, _PARTIAL_SUMS // (self._outputs * self._width))
+        most = min(rows.shape[0] // _MIN_TERMS, _PARTIAL_SUMS // (self._outputs * self._width))
         parts = filters._temporary("product", (max(most, 1), self._outputs, *self._taps, self._channels))
         inputs = self._as_grid(rows, tile)._read(self._context), windows._read(self._context)
         out = parts._write(self._context)

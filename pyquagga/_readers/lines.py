@@ -19,7 +19,7 @@ from pyquagga._system.memory import available_bytes, format_bytes
 Warn = Callable[[str], None]
 
 LONGEST_LINE = 1 << 24
-MOST_LINES = 500_000_000
+MAX_LINES = 500_000_000
 LARGEST_FILE = 1 << 31
 
 # Roughly what lines and the examples made of them take together, where they are held as strings.
@@ -162,8 +162,8 @@ def _stream_blocks(path: Path, encoding: str | None, largest: int, last_resort: 
             )
         block, line_end, unfinished = (unfinished + chunk).rpartition("\n")
         count += chunk.count("\n")
-        if count + bool(unfinished) > MOST_LINES:
-            raise InputError(f"{name} is over the limit of {MOST_LINES:,} lines; use a part")
+        if count + bool(unfinished) > MAX_LINES:
+            raise InputError(f"{name} is over the limit of {MAX_LINES:,} lines; use a part")
         if line_end:
             yield block
     if unfinished:

@@ -22,8 +22,8 @@ UNLABELLED_FORMATS = (*LABELLED_FORMATS, "text")
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 # So many lines do not all start with a label by chance: if the labels differ, and if they are all one word.
-_FEWEST_VARIED_LINES = 3
-_FEWEST_LIKE_LINES = 20
+_MIN_VARIED_LINES = 3
+_MIN_LIKE_LINES = 20
 
 
 class _Spelling(NamedTuple):
@@ -196,7 +196,7 @@ def _start_with_labels(file: TextFile, starts: list[Row], known: KnownLabels) ->
     labelled = [row for row in starts if row.text and row.label in known]
     labels = {row.label for row in labelled}
     is_varied = len(labels) > 1 or all(map(is_integer, labels))
-    if len(labelled) == len(starts) >= (_FEWEST_VARIED_LINES if is_varied else _FEWEST_LIKE_LINES):
+    if len(labelled) == len(starts) >= (_MIN_VARIED_LINES if is_varied else _MIN_LIKE_LINES):
         return True
     if len(labelled) > len(starts) / 2:
         file.warn(

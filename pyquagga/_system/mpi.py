@@ -46,7 +46,7 @@ class MpiRanks(Ranks):
             )
         self._mpi, self._world = MPI, MPI.COMM_WORLD.Dup()  # A program's own messages stay apart.
         self.rank, self.size = self._world.rank, self._world.size
-        self.speaks = self.rank == 0
+        self.is_main_rank = self.rank == 0
         self._process = os.getpid()
         self._unfinished: object = None  # The buffers of a meeting that this rank has left halfway.
         self._status: int | None = None  # set once the job is over
@@ -93,7 +93,7 @@ class MpiRanks(Ranks):
         self._mpi.COMM_WORLD.Abort(status)
 
     def _report(self, report: Callable[[], None]) -> None:
-        self.speaks = True
+        self.is_main_rank = True
         if self.rank:
             print(f"pyquagga: rank {self.rank} of {self.size} has failed", file=sys.stderr)
         report()

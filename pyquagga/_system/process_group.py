@@ -21,7 +21,7 @@ class Ranks:
 
     rank, size = 0, 1
     is_launched = False
-    speaks = True  # Whether its lines are for the user.
+    is_main_rank = True  # Whether its lines are for the user.
     has_rows = True  # Whether its latest batch counts, or only stands in for an empty share.
 
     def share(self, rows: int, rank: int | None = None) -> slice:

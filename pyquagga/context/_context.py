@@ -116,6 +116,6 @@ class Context:
     def _launch(self, primitive: Callable[..., None], *arguments: Any) -> None:
         trace = tracing.thread.trace
         if trace is not None:
-            trace.calls.append(tracing.Call(primitive, arguments, tracing.thread.aside))
+            trace.calls.append(tracing.Call(primitive, arguments, tracing.thread.on_side_stream))
             trace.contexts.add(self)
         self._stream.run(primitive, arguments)

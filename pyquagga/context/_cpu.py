@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga._base.memory_tracker import Ledger
+from pyquagga._base.memory_tracker import MemoryTracker
 from pyquagga.context._context import Context
 
-ledger = Ledger()
+tracker = MemoryTracker()
 
 
 class HostMemory:
     """Zeroed bytes that start on a cache line."""
 
     def __init__(self, nbytes: int) -> None:
-        ledger.make_room(nbytes)
+        tracker.make_room(nbytes)
         try:
             padded = np.zeros(nbytes + 64, np.uint8)
         except (MemoryError, ValueError):
@@ -26,7 +26,7 @@ class HostMemory:
                 "use a smaller model, batch or sequence length"
             ) from None
         self.bytes = padded[-padded.ctypes.data % 64 :][:nbytes]
-        self.nbytes, self._entry = nbytes, ledger.enter(nbytes)
+        self.nbytes, self._entry = nbytes, tracker.enter(nbytes)
         self.users: set[HostStream] = set()
 
     @property

@@ -10,8 +10,8 @@ from typing import Any
 from pyquagga import cudart
 from pyquagga.cuda import _library
 
-MOST_AXES = 8
-MOST_INPUTS = 3
+MAX_AXES = 8
+MAX_INPUTS = 3
 
 
 class Status(IntEnum):
@@ -77,7 +77,7 @@ class CellKind(IntEnum):
 
 
 class Fit(IntEnum):
-    FITS, CARD_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS = range(4)
+    FITS, GPU_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS = range(4)
 
 
 def _fields(**groups: Any) -> list[tuple[str, Any]]:
@@ -90,7 +90,7 @@ def _views(*names: str) -> list[tuple[str, Any]]:
 
 class View(Structure):
     _fields_ = _fields(
-        data=c_void_p, dtype=c_int32, rank=c_int32, shape=c_int64 * MOST_AXES, strides=c_int64 * MOST_AXES
+        data=c_void_p, dtype=c_int32, rank=c_int32, shape=c_int64 * MAX_AXES, strides=c_int64 * MAX_AXES
     )
 
 
@@ -114,7 +114,7 @@ class Elementwise(Structure):
         p=c_double,
         q=c_double,
         out=View,
-        inputs=View * MOST_INPUTS,
+        inputs=View * MAX_INPUTS,
         dropout=Dropout,
     )
 

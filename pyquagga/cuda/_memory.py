@@ -13,7 +13,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from pyquagga import cudart
-from pyquagga._base.memory_tracker import SLACK, Ledger
+from pyquagga._base.memory_tracker import SLACK, MemoryTracker
 from pyquagga.cuda._events import follow, take
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 # None stands for any stream at all.
 _Block = tuple[int, list[cudart.ct_cuda_stream] | None]
 _idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
-ledger = Ledger()
+tracker = MemoryTracker()
 # Held while capturing, and by whatever may wait for the whole card, which would spoil the capture.
 capture_lock = threading.RLock()
 
@@ -37,7 +37,7 @@ class DeviceMemory:
 
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
-        ledger.make_room(self.nbytes)
+        tracker.make_room(self.nbytes)
         shelf = _idle[stream.card, self.nbytes]
         self.address, earlier_users = take(shelf) or (_allocate(stream.card, self.nbytes), [])
         if earlier_users is None:
@@ -46,7 +46,7 @@ class DeviceMemory:
         for user in earlier_users or ():
             follow(stream.handle, user, stream.card)
         self.users = {stream}
-        self._shelf, self._entry = shelf, ledger.enter(self.nbytes)
+        self._shelf, self._entry = shelf, tracker.enter(self.nbytes)
 
     def __del__(self) -> None:
         if hasattr(self, "_shelf"):
@@ -62,7 +62,7 @@ def _size_class(nbytes: int) -> int:
 
 
 def _allocate(card: int, nbytes: int) -> int:
-    if sum(size * len(shelf) for (_, size), shelf in list(_idle.items())) > ledger.peak + SLACK:
+    if sum(size * len(shelf) for (_, size), shelf in list(_idle.items())) > tracker.peak + SLACK:
         release_idle_memory()
     with cudart.device(card):
         address = _try_malloc(nbytes)

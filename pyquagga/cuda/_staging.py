@@ -16,7 +16,7 @@ from pyquagga.cuda._events import Mark
 
 RING_BYTES = 8 << 20
 LARGEST_SLOT = 1 << 20
-_MOST_SLOTS = 256  # Also bounds how far the host can run ahead of the device.
+_MAX_SLOTS = 256  # Also bounds how far the host can run ahead of the device.
 
 
 class Slot:
@@ -54,7 +54,7 @@ class Ring:
             start += -start % RING_BYTES
         self._head = start + size
         slots = self._slots
-        while slots and (self._head - slots[0].start > RING_BYTES or len(slots) >= _MOST_SLOTS):
+        while slots and (self._head - slots[0].start > RING_BYTES or len(slots) >= _MAX_SLOTS):
             slots.popleft().settle()
         offset = start % RING_BYTES
         slots.append(Slot(start, np.ndarray(shape, dtype, self._bytes, offset), self.address + offset))

@@ -56,7 +56,7 @@ class Stream:
 
     def scratch(self, slot: str, nbytes: int) -> DeviceMemory:
         """Memory whose contents last until the slot is next asked for. Work aside has slots of its own."""
-        key = (slot, tracing.thread.aside)
+        key = (slot, tracing.thread.on_side_stream)
         memory = self._scratch.get(key)
         if memory is None or memory.nbytes < nbytes:
             # Graphs keep outgrown scratch alive; doubling bounds what they can hold together.
@@ -129,10 +129,10 @@ class Stream:
         follow(side, trunk, self.card)
         try:
             for position, (call, wait) in enumerate(zip(calls, waits, strict=True)):
-                self.target = side if call.aside else trunk
+                self.target = side if call.on_side_stream else trunk
                 if wait is not None:
                     cudart.cuda_stream_wait_event(self.target, marks[wait].event)
-                with tracing.aside(call.aside):
+                with tracing.side_stream(call.on_side_stream):
                     call.primitive(self, *call.arguments)
                 if position in awaited:
                     marks[position] = Mark(self.card, self.target)

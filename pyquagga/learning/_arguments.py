@@ -24,7 +24,7 @@ class _OnFirstRank:
         self._logger = logger
 
     def info(self, message: str, /) -> None:
-        if ranks.current().speaks:
+        if ranks.current().is_main_rank:
             self._logger.info(message)
 
 

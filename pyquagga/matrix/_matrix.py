@@ -21,11 +21,13 @@ from pyquagga.matrix._methods.random import Generator, Random
 from pyquagga.matrix._methods.sequences import Sequences
 from pyquagga.matrix._methods.stacking import Stacking
 from pyquagga.matrix._methods.tiling import Tiling
-from pyquagga.matrix._numpy.dlpack_export import DeviceLending, Lending
+from pyquagga.matrix._numpy.dlpack_export import DeviceDlpackExport, DlpackExport
 from pyquagga.matrix._numpy.matmul import Matmul
 
 
-class Matrix(Matmul, Lending, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random, Pointwise):
+class Matrix(
+    Matmul, DlpackExport, Arithmetic, Products, Sequences, Masks, Tiling, Stacking, Random, Pointwise
+):
     """A strided, row-major array of any rank, whose sizes can shrink and regrow within its capacity.
 
     The class methods make a CpuMatrix or a GpuMatrix, as ``pyquagga.processor_type`` says.
@@ -124,7 +126,7 @@ class CpuMatrix(Matrix):
         self.assign_npa(self._context_for(None), np.asarray(a, dtypes.NUMPY[self.dtype]))
 
 
-class GpuMatrix(Matrix, DeviceLending):
+class GpuMatrix(Matrix, DeviceDlpackExport):
     """A Matrix in device memory, computed by CUDA kernels and cuBLAS."""
 
     _backend: ClassVar[ModuleType] = gpu

@@ -120,7 +120,7 @@ class Network(Schema):
         history = History()
         score = self._evaluation.share if ranks.is_launched else self._evaluation.queue
         validation = None if held_out is None else partial(score, held_out)
-        verbose = verbose and ranks.speaks
+        verbose = verbose and ranks.is_main_rank
         lines = fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
         try:
             trainer_kind()(self, batches, recipe, history, validation).train(lines, observers)

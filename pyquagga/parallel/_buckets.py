@@ -82,7 +82,7 @@ class Bucket:
         ]
 
     def pack(self) -> None:
-        with tracing.aside():  # That is where most gradients of weights are computed.
+        with tracing.side_stream():  # That is where most gradients of weights are computed.
             for member, part in self._parts:
                 member.pack(part, self._weight)
 

@@ -75,7 +75,7 @@ def transport_for(context: Context) -> Transport:
     except LibraryError as error:
         problem = str(error)
     if problem := next(filter(None, ranks.gather("looking for NCCL", problem)), None):
-        if ranks.speaks:
+        if ranks.is_main_rank:
             warnings.warn(f"gradients go through the host, which is slow: {problem}", stacklevel=3)
         return ThroughMpi()
     return ThroughNccl(context)

@@ -7,7 +7,7 @@ from pyquagga._system import ranks
 
 
 def say(line: str) -> None:
-    if not ranks.current().speaks:
+    if not ranks.current().is_main_rank:
         return
     # A run has to outlive its terminal or log reader: Ctrl-C ends `tee` before the last save is made.
     with contextlib.suppress(OSError):

@@ -40,7 +40,7 @@ class Data(Protocol):
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingData:
     """The data in the form that a Trainer takes."""
 
     batches: Batches
@@ -129,7 +129,7 @@ class TextModel:
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
         raise NotImplementedError
 
-    def _course(self, data: Any) -> Course:
+    def _course(self, data: Any) -> TrainingData:
         raise NotImplementedError
 
     def _adopt(self, vectors: Mapping[str, NDArray[np.float32]]) -> int:

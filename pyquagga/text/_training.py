@@ -24,7 +24,7 @@ from pyquagga.text import _parallel, _planning
 from pyquagga.text._arguments import checked_flags
 from pyquagga.text._loading import MODELS, open_model
 from pyquagga.text._messages import say, tell
-from pyquagga.text._model import Course, Data, File, TextModel
+from pyquagga.text._model import Data, File, TextModel, TrainingData
 from pyquagga.text._progress import show_progress
 from pyquagga.text._run import FILES, JOBS, TRAINING
 from pyquagga.text._settings import Flags
@@ -73,7 +73,7 @@ def train_into(
 ) -> str:
     """Returns the device that it ran on."""
     checkpoint = _parallel.join_run(file, checkpoint, flags)
-    if not ranks.current().speaks:
+    if not ranks.current().is_main_rank:
         warn, verbose = lambda _: None, False
     with checkpoint.writing():
         if flags.get("resume") and checkpoint.exists():
@@ -158,7 +158,7 @@ class _Session:
         if is_due and not self._trainer.is_finished:
             self._save()
 
-    def _recipe(self, course: Course) -> Recipe:
+    def _recipe(self, course: TrainingData) -> Recipe:
         settings = self._run.settings
         if settings.patience and course.validation is None:
             raise InputError("--patience needs held-out data to judge by; give --valid")

@@ -270,6 +270,6 @@ def test_the_branches_of_a_graph_wait_for_each_other_on_memory_that_came_back(gp
     alias, context = pq.from_dlpack(Stranger(m)), Context.default()
     with tracing.tracing() as trace:
         m += 1
-        with tracing.aside():
+        with tracing.side_stream():
             result[...] = alias
     assert graph._waits(context._stream, trace.calls) == [None, 0]

@@ -17,10 +17,10 @@ VIEWS = [np.s_[:8, :8], np.s_[:8, 8:16], np.s_[:8, 3:11], np.s_[1:9, :8], np.s_[
 BROADCAST = [np.s_[2:3, :8], np.s_[:8, 5:6]]
 
 
-def call(reads, writes, aside=False, fusable=False):
+def call(reads, writes, on_side_stream=False, fusable=False):
     """A call on memories that are named by letters."""
     arrays = [Array(0, "float", (), (), name, name in reads) for name in reads + writes]
-    return Call(gpu.elementwise if fusable else gpu.gemm, (arrays,), aside)
+    return Call(gpu.elementwise if fusable else gpu.gemm, (arrays,), on_side_stream)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -43,12 +43,13 @@ def test_random_programs_on_overlapping_views(backend, seed):
 
     matrices, context = [matrix(each) for each in start], Context.default()
     steps = [
-        (kind, [matrices[index][view] for index, view in places], aside) for kind, *places, aside in program
+        (kind, [matrices[index][view] for index, view in places], on_side_stream)
+        for kind, *places, on_side_stream in program
     ]
 
     def work():
-        for kind, (out, a, b), aside in steps:
-            with tracing.aside(aside):
+        for kind, (out, a, b), on_side_stream in steps:
+            with tracing.side_stream(on_side_stream):
                 if kind == 0:
                     a.tanh(context, out)
                 elif kind == 1:
@@ -70,11 +71,11 @@ def test_random_programs_on_overlapping_views(backend, seed):
 def test_a_run_is_fused_across_calls_aside_that_do_not_need_it():
     calls = [
         call("", "a", fusable=True),
-        call("", "w", aside=True, fusable=True),
+        call("", "w", on_side_stream=True, fusable=True),
         call("a", "b", fusable=True),
         call("bw", "c"),
         call("c", "d", fusable=True),
-        call("d", "e", aside=True),
+        call("d", "e", on_side_stream=True),
         call("d", "f", fusable=True),
     ]
     fused = graph._fuse(None, calls)
@@ -86,11 +87,11 @@ def test_a_branch_waits_only_for_what_it_shares_and_only_once():
     calls_and_waits = [
         (call("", "a"), None),
         (call("a", "b"), None),
-        (call("a", "c", aside=True), 0),  # after the write of a, but beside the other read
-        (call("a", "d", aside=True), None),
+        (call("a", "c", on_side_stream=True), 0),  # after the write of a, but beside the other read
+        (call("a", "d", on_side_stream=True), None),
         (call("c", "e"), 2),
         (call("", "a"), 3),  # after the last read
-        (call("", "e", aside=True), 4),  # after the earlier write
+        (call("", "e", on_side_stream=True), 4),  # after the earlier write
     ]
     calls, waits = zip(*calls_and_waits, strict=True)
     assert graph._waits(None, calls) == list(waits)

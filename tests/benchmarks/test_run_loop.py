@@ -33,7 +33,7 @@ def test_the_program_has_the_bare_steps_loss_on_each_fresh_batch(backend, monkey
 def test_the_program_is_all_replayed_after_its_warm_up(precision, monkeypatch):
     program = run_loop.Program(Problem.draw(TINY), period=2)
     program.run(run_loop._WARM_UP_STEPS)
-    monkeypatch.setattr(tracing, "tracing", lambda: pytest.fail("a stretch ran as Python again"))
+    monkeypatch.setattr(tracing, "tracing", lambda: pytest.fail("a segment ran as Python again"))
     program.run(4)
     assert len(program.losses) == 4
 

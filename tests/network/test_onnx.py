@@ -240,7 +240,7 @@ def test_what_cannot_be_exported_is_named_and_the_old_file_stays(tmp_path, field
 def test_a_bad_place_too_many_weights_and_a_missing_package_are_explained(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"cannot save the ONNX model to .*: it is a folder"):
         Tagger().export_onnx(tmp_path)
-    monkeypatch.setattr(export, "_MOST_BYTES", 100)
+    monkeypatch.setattr(export, "_MAX_BYTES", 100)
     with pytest.raises(ValueError, match="2 GiB"):
         Tagger().export_onnx(tmp_path / "model.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -43,7 +43,7 @@ def softmax(x):
 
 def test_a_prediction_does_not_depend_on_its_batch(backend, rng, monkeypatch):
     """The room is cut so that there are several batches, and a sequence too long for any."""
-    monkeypatch.setattr(passes, "_MOST_STEPS", 128)
+    monkeypatch.setattr(passes, "_MAX_STEPS", 128)
     pq.dtype = "float64"
     network, words = Everything(), sentences(rng, [3, 0, 150, 1, 33, 32, 0, 5, 9])
     network.load_state_dict(network.state_dict() | {"loss.transitions": rng.standard_normal((4, 4))})

@@ -40,7 +40,7 @@ def test_the_suffix_ignores_case_and_gzip(save):
     ("limit", "most", "message"),
     [
         ("LONGEST_LINE", 100, "line 2: over the limit of 99 characters"),
-        ("MOST_LINES", 3, "over the limit of 2 lines"),
+        ("MAX_LINES", 3, "over the limit of 2 lines"),
         ("LARGEST_FILE", 104, "over the limit of .* GiB"),
     ],
 )

@@ -337,11 +337,13 @@ def own_cell(rig, cell=MinimalGatedUnit, mask=None, D=5, H=6, **options):
     return rig.expect([rig.block], formula, y=rig.block.h)
 
 
-def launches(work, only_aside=False):
+def launches(work, only_side_stream=False):
     """How often `work` launches each primitive."""
     with tracing.tracing() as trace:
         work()
-    return Counter(call.primitive.__name__ for call in trace.calls if call.aside or not only_aside)
+    return Counter(
+        call.primitive.__name__ for call in trace.calls if call.on_side_stream or not only_side_stream
+    )
 
 
 def spoil_masked_rows(arrays):

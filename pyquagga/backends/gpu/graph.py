@@ -1,6 +1,6 @@
 """Turning recorded calls into a CUDA graph.
 
-Neighbouring elementwise calls are fused. Calls made aside go on a second branch, which joins the first
+Neighbouring elementwise calls are fused. Calls on the side stream form a second branch, which joins the first
 wherever the two touch the same memory, so the graph computes the bits that the calls would in order.
 """
 
@@ -14,7 +14,7 @@ from pyquagga.backends._arguments import Recurrence
 from pyquagga.backends.gpu.elementwise import describe_elementwise, elementwise, run_fused
 from pyquagga.backends.gpu.memory import Array
 from pyquagga.backends.gpu.random import describe_dropout, dropout
-from pyquagga.backends.gpu.recurrence import share_of_card
+from pyquagga.backends.gpu.recurrence import share_of_gpu
 from pyquagga.cuda._kernels import Elementwise
 from pyquagga.cuda._stream import Stream
 
@@ -56,20 +56,20 @@ def _fuse(stream: Stream, calls: Sequence[Call]) -> list[Call]:
     runs: list[list[Call]] = [[], []]
     footprints = [_Footprint(), _Footprint()]
 
-    def end_run(aside: bool) -> None:
-        if runs[aside]:
-            fused.append(Call(_run_as_one, (runs[aside],), aside))
-            runs[aside], footprints[aside] = [], _Footprint()
+    def end_run(on_side_stream: bool) -> None:
+        if runs[on_side_stream]:
+            fused.append(Call(_run_as_one, (runs[on_side_stream],), on_side_stream))
+            runs[on_side_stream], footprints[on_side_stream] = [], _Footprint()
 
     for position, call in enumerate(calls):
         touches = list(_touches(stream, call.arguments))
-        if footprints[not call.aside].last_conflict(touches) >= 0:
-            end_run(not call.aside)
+        if footprints[not call.on_side_stream].last_conflict(touches) >= 0:
+            end_run(not call.on_side_stream)
         if call.primitive in _FUSABLE:
-            runs[call.aside].append(call)
-            footprints[call.aside].add(touches, position)
+            runs[call.on_side_stream].append(call)
+            footprints[call.on_side_stream].add(touches, position)
         else:
-            end_run(call.aside)
+            end_run(call.on_side_stream)
             fused.append(call)
     end_run(False)
     end_run(True)
@@ -86,10 +86,10 @@ def _waits(stream: Stream, calls: Sequence[Call]) -> list[int | None]:
     waits: list[int | None] = []
     for position, call in enumerate(calls):
         touches = list(_touches(stream, call.arguments))
-        latest = footprints[not call.aside].last_conflict(touches)
-        footprints[call.aside].add(touches, position)
-        waits.append(latest if latest > awaited[call.aside] else None)
-        awaited[call.aside] = max(awaited[call.aside], latest)
+        latest = footprints[not call.on_side_stream].last_conflict(touches)
+        footprints[call.on_side_stream].add(touches, position)
+        waits.append(latest if latest > awaited[call.on_side_stream] else None)
+        awaited[call.on_side_stream] = max(awaited[call.on_side_stream], latest)
     return waits
 
 
@@ -103,4 +103,4 @@ def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:
             yield from _touches(stream, part)
     if isinstance(argument, Recurrence) and argument.persistent:
         # Two persistent kernels, each partly resident, would wait for their missing blocks for ever.
-        yield _PROCESSORS, share_of_card(stream, argument) > 0.5
+        yield _PROCESSORS, share_of_gpu(stream, argument) > 0.5

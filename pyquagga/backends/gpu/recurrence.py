@@ -13,10 +13,10 @@ from pyquagga.cuda import _kernels
 from pyquagga.cuda._kernels import CellKind, Fit
 from pyquagga.cuda._stream import Stream
 
-_FEWEST_STEPS = 3
+_MIN_STEPS = 3
 _PATHS = {
     Fit.FITS: Path("persistent", "R fits on chip, so one launch runs every step"),
-    Fit.CARD_TOO_OLD: Path("per-step", "the persistent kernels need a card and a build of sm_80 or later"),
+    Fit.GPU_TOO_OLD: Path("per-step", "the persistent kernels need a card and a build of sm_80 or later"),
     Fit.TOO_WIDE: Path("per-step", "at this hidden size and precision, R does not fit on chip"),
     Fit.TOO_MANY_ROWS: Path("per-step", "the batch is large enough for cuBLAS to do better"),
 }
@@ -28,12 +28,12 @@ def recurrence_path(
     steps, batch, _ = shape
     if precision == "fp32" or operand_dtype == "float64":
         return Path("per-step", "the persistent kernels need 'tf32' or 'mixed', on float32 matrices")
-    if steps < _FEWEST_STEPS or not batch:
+    if steps < _MIN_STEPS or not batch:
         return Path("per-step", "so little work would not repay loading R on chip")
     return _PATHS[_plan(cell, operand_dtype, shape)[0]]
 
 
-def share_of_card(stream: Stream, layer: Recurrence) -> float:
+def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
     """The fraction of the SMs that a persistent layer occupies."""
     _, blocks = _plan(layer.cell, layer.history.dtype, layer.h.shape)
     return blocks / cudart.cuda_device_get_attribute("multiprocessor_count", stream.card)

@@ -64,7 +64,9 @@ class _Filtering(SpatialBlock):
             return
         dL_dy = self.output._dense_gradient
         if self.dL_db is not None:
-            with tracing.aside():  # First, since the rest of that branch has to wait for dy to be repacked.
+            with (
+                tracing.side_stream()
+            ):  # First, since the rest of that branch has to wait for dy to be repacked.
                 dL_db, terms = self._bias_beside(self.dL_db, dL_dy)
                 dL_db._sum_of(self.context, terms, beta=1.0)
         if self.dL_dx is not None or self.dL_dW is not None:
@@ -92,7 +94,7 @@ class _Filtering(SpatialBlock):
             if dL_dx is not None:  # dx += fold(dy @ W)
                 work.to_image(tile, rows, dL_dx, None, 1.0)
             if dL_dW is not None:  # dW += dyᵀ @ windows(x)
-                with tracing.aside():
+                with tracing.side_stream():
                     work.add_to_filters(tile, rows, work.windows_again(tile, x, keep), dL_dW)
         if dL_dW is not None and keep is None:
             self._keep = work.new_keep()
@@ -225,7 +227,7 @@ class TransposedConvolutionBlock(_Filtering):
             if dL_dx is not None:  # dx += windows(dy) @ Wᵀ
                 work.to_grid(tile, windows, dL_dx, None, 1.0)
             if dL_dW is not None:  # dW += xᵀ @ windows(dy)
-                with tracing.aside():
+                with tracing.side_stream():
                     work.add_to_filters(tile, work.rows(tile, x), windows, dL_dW)
 
     def _output_length(self, axis: int, n: int) -> int:

@@ -13,7 +13,7 @@ from typing import SupportsIndex
 from pyquagga.blocks._core.block import Block, Input
 from pyquagga.matrix import Matrix, ShapeElement
 
-_MOST_FACTORS = 3  # of one launch
+_MAX_FACTORS = 3  # of one launch
 
 
 class _Arithmetic(Block):
@@ -39,9 +39,9 @@ class _Arithmetic(Block):
 
     def _multiply(self, target: Matrix, factors: Sequence[Matrix], alpha: float, beta: float) -> None:
         """``target = alpha * Π factors + beta * target``"""
-        while len(factors) > _MOST_FACTORS:
-            self._spare._apply(self.context, "multiply", *factors[:_MOST_FACTORS])
-            factors = [self._spare, *factors[_MOST_FACTORS:]]
+        while len(factors) > _MAX_FACTORS:
+            self._spare._apply(self.context, "multiply", *factors[:_MAX_FACTORS])
+            factors = [self._spare, *factors[_MAX_FACTORS:]]
         operation = "multiply" if len(factors) > 1 else "copy"
         target._apply(self.context, operation, *factors, alpha=alpha, beta=beta)
 

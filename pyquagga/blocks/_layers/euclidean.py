@@ -6,7 +6,7 @@ from typing import SupportsIndex
 
 from pyquagga.blocks._core.block import Block, Input
 from pyquagga.matrix import Matrix
-from pyquagga.matrix._core.view import MOST_AXES
+from pyquagga.matrix._core.view import MAX_AXES
 
 
 class EuclideanBlock(Block):
@@ -60,7 +60,7 @@ class EuclideanBlock(Block):
         return matrix._with_unit_axis(matrix.ndim)
 
     def _check_shapes(self) -> None:
-        if self.W.ndim != 2 or not 0 < self.x.ndim < MOST_AXES or self.x.shape[-1] != self.W.shape[0]:
+        if self.W.ndim != 2 or not 0 < self.x.ndim < MAX_AXES or self.x.shape[-1] != self.W.shape[0]:
             raise self._error(
                 f"the rows of x of shape {self.x.shape} cannot be compared with the columns of W of shape "
                 f"{self.W.shape}"

@@ -165,7 +165,7 @@ class LayerNormBlock(_Standardizing):
             return
         dL_dy = self.output._dense_gradient
         self._layer.backward(self.context, dL_dy, None, None, self.dL_dx)
-        with tracing.aside():  # In a recurrent cell, the step before waits only for dx.
+        with tracing.side_stream():  # In a recurrent cell, the step before waits only for dx.
             self._layer.backward(self.context, dL_dy, self.dL_dW, self.dL_db, None)
 
 

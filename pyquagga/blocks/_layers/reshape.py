@@ -11,7 +11,7 @@ from pyquagga._base.layout import Layout
 from pyquagga.blocks._core.block import Block, Input
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._core.shape_element import derive
-from pyquagga.matrix._core.view import MOST_AXES
+from pyquagga.matrix._core.view import MAX_AXES
 
 
 class ReshapeBlock(Block):
@@ -34,9 +34,9 @@ class ReshapeBlock(Block):
         self._arguments = (x,)
         self.x, self.dL_dx = self._variable_or_constant("x", x)
         sizes = list(shape) if isinstance(shape, Sequence) else [shape]
-        if len(sizes) > MOST_AXES or not all(isinstance(n, SupportsIndex) and int(n) >= -1 for n in sizes):
+        if len(sizes) > MAX_AXES or not all(isinstance(n, SupportsIndex) and int(n) >= -1 for n in sizes):
             raise self._error(
-                f"shape must be at most {MOST_AXES} sizes, of which one may be -1, not {shape!r}"
+                f"shape must be at most {MAX_AXES} sizes, of which one may be -1, not {shape!r}"
             )
         self._wanted = tuple(map(operator.index, sizes))
         if self._wanted.count(-1) > 1:

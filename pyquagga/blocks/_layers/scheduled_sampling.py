@@ -47,7 +47,7 @@ class ScheduledSamplingBlock(Block, Modes):
         self._check_shapes()
         tosses = not self._guesses_in_testing or self.training_mode
         if tosses:
-            tracing.prelude(self._read_schedule)
+            tracing.pre_replay_hook(self._read_schedule)
             self._coins._draw(self.context, self.generator, "uniform")
             self._coins._apply(self.context, "less", self._coins, self._chance)
         self.probs.argmax(self.context, self.output, -1)

@@ -136,7 +136,7 @@ class CrfDecodingBlock(_Chain):
         self._check_chain()
         call_each(self._stacks, "fprop")
         backend, context = self.x._backend, self.x._context_for(self.context)
-        with tracing.aside():
+        with tracing.side_stream():
             inputs = read_each(context, self.x, self.transitions, self._mask)
             context._launch(backend.crf_viterbi, self._path._matrix._write(context), *inputs)
         self._forward(context)

@@ -20,7 +20,7 @@ from pyquagga.matrix._core.shape_element import ONE, ShapeElement, as_element
 
 # Larger layers share one buffer for their gates. A smaller one keeps its own, so that its weight gradients
 # can be taken while the layer below runs on the SMs that they leave.
-_MOST_OWN_GATES = 1 << 23
+_MAX_OWN_GATES = 1 << 23
 
 
 class RecurrentBlock(Block):
@@ -73,9 +73,9 @@ class RecurrentBlock(Block):
         early, late = self._history[: self._steps], self._history[1:]
         self._previous_h, self._h_copy = (late, early) if reverse else (early, late)
         if self.h.ndim == 3:  # The next layer's product can read the history instead of casting h.
-            self.h._matrix._borrowed = (self._operand_dtype, self._alignment, False), self._h_copy
+            self.h._matrix._owners_cast = (self._operand_dtype, self._alignment, False), self._h_copy
         self._own_gates: dict[str, Matrix] = {}
-        if self._steps.capacity * self._batch.capacity * self.R.ncols.capacity <= _MOST_OWN_GATES:
+        if self._steps.capacity * self._batch.capacity * self.R.ncols.capacity <= _MAX_OWN_GATES:
             slots = ["inputs", "products"] if self._cell is GRU and self._has_gradients else ["inputs"]
             self._own_gates = {slot: self._packed(self._steps, self.R.ncols) for slot in slots}
         if self.mask is not None:
@@ -95,7 +95,7 @@ class RecurrentBlock(Block):
     def fprop(self) -> None:
         self._check_shapes()
         context = self.R._context_for(self.context)
-        with tracing.aside(self._reverse):  # A reverse layer usually has a twin to run beside.
+        with tracing.side_stream(self._reverse):  # A reverse layer usually has a twin to run beside.
             inputs = self._gates("inputs")
             if self.x is None or self.W is None:
                 inputs.fill(context, 0.0)
@@ -107,7 +107,7 @@ class RecurrentBlock(Block):
                 self._history._clear_margin(context, self._alignment)
             context._launch(self.R._backend.recurrence_forward, self._layer(context, inputs))
         if self.h.ndim == 3:
-            self.h._matrix._vouch_for(self._h_copy)
+            self.h._matrix._mark_cast_valid(self._h_copy)
         for state in self._states.values():
             state.fprop()
 
@@ -115,7 +115,7 @@ class RecurrentBlock(Block):
         if not self._has_gradients:
             return
         context = self.R._context_for(self.context)
-        with tracing.aside(self._reverse):
+        with tracing.side_stream(self._reverse):
             d_inputs = d_products = self._gates("inputs")
             d_inputs._clear_margin(context, self._alignment)
             if self._cell is GRU:
@@ -128,7 +128,7 @@ class RecurrentBlock(Block):
             for name, dL_dprev in (("c", self.dL_dprev_c), ("h", self.dL_dprev_h)):
                 if dL_dprev is not None:
                     dL_dprev.add(context, self._d_initial[name])
-        with tracing.aside():
+        with tracing.side_stream():
             for dL_dbias, source in ((self.dL_db, d_inputs), (self.dL_drecurrent_bias, d_products)):
                 if dL_dbias is not None:
                     dL_dbias._sum_of(context, source, beta=1.0)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyquagga.blocks._core.block import Input, call_each, is_capturable
 from pyquagga.blocks._core.criterion import Criterion
-from pyquagga.blocks._sequences.initial_state import Handover
+from pyquagga.blocks._sequences.initial_state import InitialStateSelection
 from pyquagga.blocks._sequences.shared_gradients import SharedGradients
 from pyquagga.blocks._sequences.stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
@@ -194,7 +194,8 @@ class Unrolled:
         for t in self._in_order(len(self.blocks)):
             if plan.reverse and t + 1 < len(self.blocks):
                 self._steps[t] = [
-                    Handover(*pair, t, plan.length) for pair in zip(prevs, plan.paddings, strict=True)
+                    InitialStateSelection(*pair, t, plan.length)
+                    for pair in zip(prevs, plan.paddings, strict=True)
                 ]
                 prevs = [handover.output for handover in self._steps[t]]
             with watching_generators() as generators:

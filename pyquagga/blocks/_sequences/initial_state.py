@@ -6,7 +6,7 @@ from pyquagga.blocks._core.block import Block, Input
 from pyquagga.matrix import Matrix, ShapeElement
 
 
-class Handover(Block):
+class InitialStateSelection(Block):
     """Outputs `padding` if step t is the last of `length`, and otherwise `state`, from step t + 1."""
 
     capturable = True

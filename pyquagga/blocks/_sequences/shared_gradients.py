@@ -45,7 +45,7 @@ class SharedGradients:
                 leaf._pass_back(to_W=not layer_of[leaf].shares_W, to_b=not layer_of[leaf].shares_b)
             else:
                 leaf.bprop()
-        with tracing.aside():
+        with tracing.side_stream():
             for layer in layers:
                 layer.add_gradients()
 

@@ -19,7 +19,7 @@ from pyquagga._base.layout import Layout, round_up
 from pyquagga.context import Context
 from pyquagga.matrix._core.shape_element import ShapeElement, as_element
 from pyquagga.matrix._core.storage import NO_COPIES, Storage
-from pyquagga.matrix._core.view import MOST_AXES, Live, Operand, View, matrix_of
+from pyquagga.matrix._core.view import MAX_AXES, Live, Operand, View, matrix_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -84,9 +84,9 @@ class Access(View):
         A packed one keeps its live rows adjacent, each padded to a multiple of `packed_to` elements, so
         that it is always one GEMM operand. Its contents do not survive a change of size.
         """
-        if len(sizes) > MOST_AXES or any(operator.index(size) < 0 for size in sizes):
+        if len(sizes) > MAX_AXES or any(operator.index(size) < 0 for size in sizes):
             raise ValueError(
-                f"a shape is at most {MOST_AXES} sizes, none negative, not {tuple(map(int, sizes))}"
+                f"a shape is at most {MAX_AXES} sizes, none negative, not {tuple(map(int, sizes))}"
             )
         matrix = object.__new__(cls)
         matrix.dtype, matrix.device_id = dtype, device_id

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Live = int | ShapeElement
 _T = TypeVar("_T")
 
-MOST_AXES = 8
+MAX_AXES = 8
 
 
 class Operand(Protocol):
@@ -58,7 +58,9 @@ class View:
     _whole: bool  # Whether this view covers all that is live in its storage.
     _live_indexes: tuple[tuple[ShapeElement, int], ...]  # each with its bound
     _copies: dict[tuple[str, int, bool], Matrix]  # for GEMMs: by dtype, alignment and whether rows are added
-    _borrowed: tuple[tuple[str, int, bool], Matrix] | None = None  # One more, which only its owner may write.
+    _owners_cast: tuple[tuple[str, int, bool], Matrix] | None = (
+        None  # One more, which only its owner may write.
+    )
     _generation = 0  # the storage's, when the values that this view stands for were put there
 
     @property
@@ -113,8 +115,8 @@ class View:
                 view = view._selected(axis, part)
                 continue
             axis += 1
-        if view.ndim > MOST_AXES:
-            raise IndexError(f"a matrix has at most {MOST_AXES} axes, and this view would have {view.ndim}")
+        if view.ndim > MAX_AXES:
+            raise IndexError(f"a matrix has at most {MAX_AXES} axes, and this view would have {view.ndim}")
         return view
 
     @property
@@ -148,7 +150,7 @@ class View:
 
     def _with(self, **changes: Any) -> Self:
         view = object.__new__(type(self))
-        vars(view).update(vars(self), _copies={}, _borrowed=None)
+        vars(view).update(vars(self), _copies={}, _owners_cast=None)
         vars(view).update(changes)
         return view
 

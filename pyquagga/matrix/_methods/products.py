@@ -90,7 +90,7 @@ class Products(Access):
         n = round_up(n, alignment)
         left = a._as_operand(context, precision, (k, m) if operations[0] == "T" else (m, k))
         # In x @ W, any copy of the weights can be made long before x is there.
-        with tracing.aside(tracing.thread.aside or operations == "NN"):
+        with tracing.side_stream(tracing.thread.on_side_stream or operations == "NN"):
             factors = left, b._as_operand(context, precision, (n, k) if operations[1] == "T" else (k, n))
         rows = self._rows(alignment, (m, n))
         if rows is not None and not any(self._storage.may_share_with(x._storage) for x in (a, b)):
@@ -140,8 +140,12 @@ class Products(Access):
         if self.dtype == dtype and not taller and (rows := self._rows(alignment, extent)):
             return self._read(context, rows)  # A packed matrix's owner keeps its margin clear.
         form = (dtype, alignment, taller)
-        if self._borrowed is not None and self._borrowed[0] == form and self._equals(self._borrowed[1]):
-            return self._borrowed[1]._as_operand(context, precision, extent)
+        if (
+            self._owners_cast is not None
+            and self._owners_cast[0] == form
+            and self._equals(self._owners_cast[1])
+        ):
+            return self._owners_cast[1]._as_operand(context, precision, extent)
         if form not in self._copies:
             has_margin = taller or self._capacities[-1] % alignment
             make = self._zeros if has_margin else self._allocate
@@ -151,7 +155,7 @@ class Products(Access):
             copy._apply(context, "copy", self)
             if self.shape != self._capacities:  # The margin may hold what a larger size left there.
                 copy._clear_margin(context, alignment, below=taller)
-            self._vouch_for(copy)
+            self._mark_cast_valid(copy)
         return copy._read(context, copy._rows(alignment, extent))
 
     def _clear_margin(self, context: Context, alignment: int, below: bool = False) -> None:
@@ -172,7 +176,7 @@ class Products(Access):
         storage = self._storage
         return storage.is_ours_alone() and (weakref.ref(copy), self._layout()) in storage.fresh_copies._get()
 
-    def _vouch_for(self, copy: Matrix) -> None:
+    def _mark_cast_valid(self, copy: Matrix) -> None:
         # Weakly, since a copy should go with its view even if the storage is never written again.
         fresh = self._storage.fresh_copies
         others = frozenset(

@@ -38,7 +38,7 @@ class Generator:
         self._key._set(_hash(self._key._value, label))
 
     def _advance(self, context: Context) -> None:
-        with tracing.aside():  # It depends on nothing, and would only part calls that could be fused.
+        with tracing.side_stream():  # It depends on nothing, and would only part calls that could be fused.
             self._draws._apply(context, "copy", beta=1.0)
 
     def _read_beside(self, context: Context, matrix: Access) -> Any:

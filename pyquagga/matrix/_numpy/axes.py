@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from pyquagga._base import dtypes, promotion
 from pyquagga._base.layout import Layout
-from pyquagga.matrix._core.view import MOST_AXES, Operand, matrix_of
+from pyquagga.matrix._core.view import MAX_AXES, Operand, matrix_of
 from pyquagga.matrix._numpy.expressions import Expressions, compute
 
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ class Axes(Expressions):
             sizes = tuple(self.nelems // known if n == -1 else n for n in wanted)
         if math.prod(sizes) != self.nelems or min(sizes, default=0) < 0:
             raise ValueError(f"a matrix of shape {self.shape} cannot take the shape {wanted}")
-        if len(sizes) > MOST_AXES:
-            raise ValueError(f"a matrix has at most {MOST_AXES} axes, and {wanted} has {len(wanted)}")
+        if len(sizes) > MAX_AXES:
+            raise ValueError(f"a matrix has at most {MAX_AXES} axes, and {wanted} has {len(wanted)}")
         layout = self._layout().reshaped(sizes)
         return self.copy()._viewed_as(Layout.packed(sizes)) if layout is None else self._viewed_as(layout)
 

@@ -11,7 +11,7 @@ from pyquagga import cudart
 from pyquagga._base import dtypes
 from pyquagga._base.layout import Layout
 from pyquagga._native import dlpack
-from pyquagga._native.dlpack import Loan
+from pyquagga._native.dlpack import SharedArray
 from pyquagga.context import GpuContext
 from pyquagga.cuda import _devices
 from pyquagga.cuda._events import follow
@@ -21,7 +21,7 @@ _HOST = (dlpack.CPU, 0)
 _NO_WAIT, _LEGACY_STREAM = -1, 1  # as DLPack names streams
 
 
-class Lending(Axes):
+class DlpackExport(Axes):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """Host memory is shared, unless a copy is asked for. Device memory is fetched."""
         converts = dtype is not None and dtype != dtypes.NUMPY[self.dtype]
@@ -61,32 +61,32 @@ class Lending(Axes):
             raise BufferError(f"{self!r} cannot be exported without a copy, since {obstacle}")
         if wanted != device:
             host = self.to_host()
-            loan = Loan(
+            shared = SharedArray(
                 host.ctypes.data, self.dtype, host.shape, Layout.packed(host.shape).strides, False, host
             )
-            return dlpack.wrap(loan, _HOST, max_version, is_copy=True)
+            return dlpack.wrap(shared, _HOST, max_version, is_copy=True)
         is_copy = bool(copy or obstacle)
-        return dlpack.wrap((self.copy() if is_copy else self)._lend(stream), device, max_version, is_copy)
+        return dlpack.wrap((self.copy() if is_copy else self)._export(stream), device, max_version, is_copy)
 
     def _runs_backwards(self) -> bool:
         """PyTorch has no negative strides, and may end the process on meeting one."""
         return min(self._layout().tidied().strides, default=0) < 0
 
-    def _lend(self, stream: int | None) -> Loan:
+    def _export(self, stream: int | None) -> SharedArray:
         layout, storage = self._layout().tidied(), self._storage
         self._expose()
         address = storage.memory.address + layout.offset * dtypes.ITEMSIZE[self.dtype]
-        return Loan(address, self.dtype, layout.shape, layout.strides, storage.read_only, storage)
+        return SharedArray(address, self.dtype, layout.shape, layout.strides, storage.read_only, storage)
 
 
-class DeviceLending(Lending):
+class DeviceDlpackExport(DlpackExport):
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, _devices.card(self.device_id)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """This waits for the work on the matrix, since not every consumer heeds a stream."""
-        shown: Lending = self
+        shown: DlpackExport = self
         if self._runs_backwards():
             # A consumer holds only this matrix, so the copy has to last as long as its storage.
             stand_ins, layout = self._storage.stand_ins, self._layout()
@@ -94,16 +94,16 @@ class DeviceLending(Lending):
                 stand_ins[layout] = self._new(self.shape)
             shown = stand_ins[layout]
             shown[...] = self
-        loan = shown._lend(_NO_WAIT)
+        shared = shown._export(_NO_WAIT)
         self._context_for(None).synchronize()
-        return loan._replace(address=loan.address if self.nelems else 0).interface()
+        return shared._replace(address=shared.address if self.nelems else 0).interface()
 
-    def _lend(self, stream: int | None) -> Loan:
-        loan, context = super()._lend(stream), cast(GpuContext, self._context_for(None))
+    def _export(self, stream: int | None) -> SharedArray:
+        shared, context = super()._export(stream), cast(GpuContext, self._context_for(None))
         self._storage.order_write(context)  # The consumer may write, so it follows the readers too.
         self._storage.memory.is_shared = True
         if stream != _NO_WAIT:
             card = _devices.card(self.device_id)
             with cudart.device(card):  # The default streams are those of the current card.
                 follow(cudart.ct_cuda_stream(stream or _LEGACY_STREAM), context.cuda_stream, card)
-        return loan
+        return shared

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # Those of 2020, so that old runtimes load the file.
 _OPSET = 13
 _IR_VERSION = 7
-_MOST_BYTES = (1 << 31) - (1 << 24)  # of weights, since a protocol buffer ends at 2 GiB
+_MAX_BYTES = (1 << 31) - (1 << 24)  # of weights, since a protocol buffer ends at 2 GiB
 
 
 def export(
@@ -41,7 +41,7 @@ def export(
     graph = OnnxGraph(onnx, Graph(network, [], 1, 1), translate)
     for node in list(nodes) or network._outputs():
         _add_outputs(graph, node)
-    if graph.weight_bytes > _MOST_BYTES:
+    if graph.weight_bytes > _MAX_BYTES:
         raise FieldError(f"{type(network).__name__} has more weights than the 2 GiB that an ONNX file holds")
     model = onnx.helper.make_model(
         graph.finish(),

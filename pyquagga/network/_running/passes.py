@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 Metrics = dict[str, float]
 _Totals = defaultdict[tuple[str, str], float]  # by loss and key
 
-_MOST_ROWS = 256
-_MOST_STEPS = 1 << 13  # of all rows together
-_MOST_VALUES = 1 << 24  # in the widest field
+_MAX_ROWS = 256
+_MAX_STEPS = 1 << 13  # of all rows together
+_MAX_VALUES = 1 << 24  # in the widest field
 _SHORTEST = 32
 _ALL = slice(None)
 
@@ -37,7 +37,7 @@ class Pass:
     def __init__(self, network: Network, targets: Sequence[Target]) -> None:
         self._network, self._targets = network, targets
         widest = max(math.prod(node._shape) for node in network._scope.walk())
-        self._room = max(min(_MOST_STEPS, _MOST_VALUES // widest), 1)
+        self._room = max(min(_MAX_STEPS, _MAX_VALUES // widest), 1)
         self._graphs: dict[int, Graph] = {}  # by length
         smallest = Graph(network, targets, 1, 1)
         self.needs, self._values = list(smallest.inputs), smallest.results
@@ -57,7 +57,7 @@ class Pass:
             length = (
                 int(capacity) if capacity <= self._room else padded_length(int(examples.lengths[members[-1]]))
             )
-            rows = min(max(self._room // (length if has_steps else 1), 1), _MOST_ROWS, len(members))
+            rows = min(max(self._room // (length if has_steps else 1), 1), _MAX_ROWS, len(members))
             graph = self._graphs.get(length)
             if graph is None or graph.rows < rows:
                 graph = self._graphs[length] = Graph(self._network, self._targets, rows, length)

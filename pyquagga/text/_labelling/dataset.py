@@ -19,8 +19,8 @@ from pyquagga.network._running.batches import ShuffledBatches
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.texts import Texts, TextsBuilder
 
-_FEWEST_HELD_OUT = 2
-_MOST_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
+_MIN_HELD_OUT = 2
+_MAX_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
 _FORGETTING = 1.0
 # Roughly, at the peak of training.
 _BYTES_A_TOKEN = 6
@@ -80,15 +80,15 @@ def collect(examples: Iterator[Example], source: str, *, scored: bool) -> tuple[
 
 def hold_out(examples: Labelled) -> tuple[Labelled, Labelled]:
     """Sets a tenth aside. It is drawn from all over, since files are often sorted by label or by source."""
-    count = min(len(examples) // 10, _MOST_HELD_OUT)
+    count = min(len(examples) // 10, _MAX_HELD_OUT)
     is_held = np.zeros(len(examples), bool)
-    if count >= _FEWEST_HELD_OUT:
+    if count >= _MIN_HELD_OUT:
         # RandomState's stream is frozen, so a run resumes on the same split under any numpy.
         is_held[np.random.RandomState(0).permutation(len(examples))[:count]] = True
     return examples[~is_held], examples[is_held]
 
 
-class ForgetfulBatches(ShuffledBatches):
+class WordDropoutBatches(ShuffledBatches):
     """Shows a word as unknown now and then, a rare one often, so that the model learns to do without it.
 
     The chance is a / (a + count), after Kiperwasser and Goldberg (2016).

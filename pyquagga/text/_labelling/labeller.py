@@ -22,16 +22,16 @@ from pyquagga.network._core.store import Arrays
 from pyquagga.network._running.passes import Metrics
 from pyquagga.text._device import GPU_PRECISION
 from pyquagga.text._labelling.columns import read_as_trained
-from pyquagga.text._labelling.dataset import Dataset, Example, ForgetfulBatches, Labelled, collect, hold_out
+from pyquagga.text._labelling.dataset import Dataset, Example, Labelled, WordDropoutBatches, collect, hold_out
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import SPELLING_WIDTH
 from pyquagga.text._labelling.texts import Texts
-from pyquagga.text._model import Course, File, TextModel, perplexity
+from pyquagga.text._model import File, TextModel, TrainingData, perplexity
 from pyquagga.text._settings import Flags, Reading, Settings, steps_for, with_flags
 
-_FEWEST_STEPS = 200
-_MOST_EPOCHS = 40
-_FEWEST_STEPS_BETWEEN_VALIDATIONS = 25
+_MIN_STEPS = 200
+_MAX_EPOCHS = 40
+_MIN_STEPS_BETWEEN_VALIDATIONS = 25
 _TRIAL_EXAMPLES = 4
 _LABELS_NAMED = 5
 _FEW_LABELS = 20
@@ -150,8 +150,8 @@ class Labeller(TextModel):
     def _default_settings(cls, device: str, data: Dataset, flags: Flags) -> Settings:
         recipe = replace(cls._recipe, precision=GPU_PRECISION if device == "gpu" else "fp32")
         epoch = cls._apply_flags(recipe, {**flags, "epochs": 1}, data).steps
-        epochs = min(max(cls._epochs, math.ceil(cls._enough_steps / epoch)), _MOST_EPOCHS)
-        return replace(recipe, steps=max(min(epochs * epoch, recipe.steps), epoch, _FEWEST_STEPS))
+        epochs = min(max(cls._epochs, math.ceil(cls._enough_steps / epoch)), _MAX_EPOCHS)
+        return replace(recipe, steps=max(min(epochs * epoch, recipe.steps), epoch, _MIN_STEPS))
 
     @classmethod
     def _apply_flags(cls, base: Settings, flags: Flags, data: Dataset, warn: Warn | None = None) -> Settings:
@@ -187,13 +187,13 @@ class Labeller(TextModel):
         }
         return sizes | {name: getattr(settings, name) for name in ("embed", "hidden", "layers", "dropout")}
 
-    def _course(self, data: Dataset) -> Course:
+    def _course(self, data: Dataset) -> TrainingData:
         settings, network = self._run.settings, self.network
         table = self._vocabulary.look_up(data.train.tokens.types)
         pieces = Labelled(self._pieces(data.train.tokens), self._pieces(data.train.labels))
         examples = self._numbered(pieces, table)
         word_counts = np.bincount(table[:, 0], pieces.tokens.uses())
-        batches = ForgetfulBatches(network._inputs, examples, settings.batch, settings.seed, word_counts)
+        batches = WordDropoutBatches(network._inputs, examples, settings.batch, settings.seed, word_counts)
         trial_pieces = self._count_pieces(data.train.tokens[:_TRIAL_EXAMPLES], settings.length).sum()
         scores = self._agreement([self.labels], [self.labels])
 
@@ -201,12 +201,12 @@ class Labeller(TextModel):
             between()
             report(self._judge(data.valid))
 
-        return Course(
+        return TrainingData(
             batches=batches,
             validation=validate if data.valid else None,
             trial=partial(network._evaluation.queue, self._numbered(pieces[:trial_pieces], table)),
             validation_period=batches.steps_per_epoch
-            * math.ceil(_FEWEST_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch),
+            * math.ceil(_MIN_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch),
             monitor="f1" if "f1" in scores else "accuracy",
             keeps_best=True,
             classes=len(self.labels),

@@ -19,8 +19,8 @@ from pyquagga.text._labelling.texts import Texts
 UNKNOWN = "<unk>"  # Both tables have it as id 0. No folded word or feature is spelt like it by accident.
 FEATURES_PER_WORD = 11
 
-_FEWEST_USES_OF_A_FEATURE = 2
-_MOST_FEATURES = 50_000
+_MIN_USES_OF_A_FEATURE = 2
+_MAX_FEATURES = 50_000
 _REPEATS = re.compile(r"(.)(?=\1\1)", re.DOTALL)  # all but the last two of a run
 
 
@@ -56,8 +56,8 @@ class Lexicon:
     def build(cls, counts: Mapping[str, int], labels: Iterable[str], most_words: int) -> Lexicon:
         """Of words and features that are equally common, those of the earlier `counts` come first."""
         words = (word for word, _ in _commonest(counts, lambda word: [word.lower()], most_words))
-        features = _commonest(counts, features_of, _MOST_FEATURES)
-        common = [feature for feature, count in features if count >= _FEWEST_USES_OF_A_FEATURE]
+        features = _commonest(counts, features_of, _MAX_FEATURES)
+        common = [feature for feature, count in features if count >= _MIN_USES_OF_A_FEATURE]
         return cls(_distinct([UNKNOWN], words)[:most_words], [UNKNOWN, *common], sorted(set(labels)))
 
     @classmethod

@@ -13,9 +13,9 @@ from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
 from pyquagga.text._settings import Kind, Reading
 
 # One token to read and one to predict.
-_FEWEST_TOKENS = 2
+_MIN_TOKENS = 2
 # More would slow the run down without making the validation loss much more certain.
-_MOST_VALID_TOKENS = 1_000_000
+_MAX_VALID_TOKENS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,19 @@ def read_corpus(
         valid = vocabulary.encode(held_out, name_of(valid_path), warn)
         require_scorable(valid, valid_path, reading.tokens)
         valid_digest = held_out.digest()
-    elif (tenth := len(train) // 10) >= _FEWEST_TOKENS:
+    elif (tenth := len(train) // 10) >= _MIN_TOKENS:
         train, valid = train[:-tenth], train[-tenth:]
     else:
         warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
-    if len(valid) > _MOST_VALID_TOKENS:
-        warn(f"validating on the first {_MOST_VALID_TOKENS:,} of the {len(valid):,} held-out tokens")
-    return Corpus(vocabulary, train, valid[:_MOST_VALID_TOKENS], tokens.digest(), valid_digest)
+    if len(valid) > _MAX_VALID_TOKENS:
+        warn(f"validating on the first {_MAX_VALID_TOKENS:,} of the {len(valid):,} held-out tokens")
+    return Corpus(vocabulary, train, valid[:_MAX_VALID_TOKENS], tokens.digest(), valid_digest)
 
 
 def require_scorable(ids: Ids, path: Path, kind: Kind) -> Ids:
-    if len(ids) < _FEWEST_TOKENS:
+    if len(ids) < _MIN_TOKENS:
         raise InputError(
-            f"{name_of(path)} is too short: give at least {_FEWEST_TOKENS} {NOUNS[kind]} that the model "
+            f"{name_of(path)} is too short: give at least {_MIN_TOKENS} {NOUNS[kind]} that the model "
             f"knows, not {len(ids)}"
         )
     return ids

@@ -16,7 +16,7 @@ _GPU_WORDS = Settings(512, 2, 256, batch=64, length=32, dropout=0.5, lr=3e-3, st
 _CPU_CHARACTERS = Settings(128, 2, 64, batch=32, length=64, dropout=0.1, lr=8e-3, steps=2_000)
 _CPU_WORDS = Settings(128, 2, 128, batch=32, length=32, dropout=0.2, lr=8e-3, steps=1_000)
 _EPOCHS: dict[Kind, int] = {"char": 20, "byte": 20, "word": 10}
-_FEWEST_STEPS = 100
+_MIN_STEPS = 100
 _SMALL_TEXT = 300_000
 _SMALL_TEXT_STEPS_PER_EPOCH = 32
 
@@ -35,7 +35,7 @@ def default_settings(device: str, kind: Kind, token_count: int, flags: Mapping[s
             recipe, hidden=min(recipe.hidden, 256), length=length, batch=max(1, min(recipe.batch, rows))
         )
     sized = apply_flags(recipe, {**flags, "epochs": _EPOCHS[kind]}, token_count)
-    return replace(recipe, steps=min(recipe.steps, max(_FEWEST_STEPS, sized.steps)))
+    return replace(recipe, steps=min(recipe.steps, max(_MIN_STEPS, sized.steps)))
 
 
 def apply_flags(

@@ -23,11 +23,11 @@ from pyquagga.text._lm.sampling import Sampler
 from pyquagga.text._lm.scoring import Scorer, score_lines, scoring_shape
 from pyquagga.text._lm.tokens import Ids, Tokens, read_tokens, split_prompt
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
-from pyquagga.text._model import Course, File, TextModel, perplexity
+from pyquagga.text._model import File, TextModel, TrainingData, perplexity
 from pyquagga.text._settings import Flags, Reading, Settings
 
-_MOST_VALIDATIONS = 8
-_FEWEST_STEPS_BETWEEN_VALIDATIONS = 100
+_MAX_VALIDATIONS = 8
+_MIN_STEPS_BETWEEN_VALIDATIONS = 100
 
 
 class LanguageModel(TextModel):
@@ -137,17 +137,17 @@ class LanguageModel(TextModel):
         sizes = {name: getattr(self._run.settings, name) for name in ("embed", "hidden", "layers", "dropout")}
         return NextToken, sizes | {"types": len(self._vocabulary)}
 
-    def _course(self, data: Corpus) -> Course:
+    def _course(self, data: Corpus) -> TrainingData:
         settings, types = self._run.settings, len(self._vocabulary)
         scorer, tokens_per_step = Scorer(self.network, len(data.valid)), settings.batch * settings.length
         # Scoring a token costs a third of training on it, so this keeps validation to a tenth of the run.
         affordable = math.ceil(3 * len(data.valid) / tokens_per_step)
-        return Course(
+        return TrainingData(
             batches=TrainingBatches(data.train, settings.batch, settings.length),
             validation=partial(scorer.queue, data.valid) if len(data.valid) else None,
             trial=partial(scorer.queue_start, data.train),
             validation_period=max(
-                math.ceil(settings.steps / _MOST_VALIDATIONS), affordable, _FEWEST_STEPS_BETWEEN_VALIDATIONS
+                math.ceil(settings.steps / _MAX_VALIDATIONS), affordable, _MIN_STEPS_BETWEEN_VALIDATIONS
             ),
             monitor="loss",
             keeps_best=False,

@@ -15,19 +15,19 @@ from pyquagga.text._lm.tokens import Ids
 
 # Each row starts without context, which costs a few nats; over this many tokens that is about 0.1%.
 _SHORTEST_ROW = 2048
-_MOST_ROWS = 64
+_MAX_ROWS = 64
 _LONGEST_WINDOW = 64
-_MOST_SCORES = 1 << 24
+_MAX_SCORES = 1 << 24
 
 
 def scoring_shape(types: int, token_count: int) -> tuple[int, int]:
     """A batch's rows and length. The rows depend on the text alone, so every device gives the same loss."""
-    rows = min(max(token_count // _SHORTEST_ROW, 1), _MOST_ROWS)
+    rows = min(max(token_count // _SHORTEST_ROW, 1), _MAX_ROWS)
     return rows, _window(types, rows)
 
 
 def _window(types: int, rows: int) -> int:
-    return min(max(_MOST_SCORES // (rows * types), 1), _LONGEST_WINDOW)
+    return min(max(_MAX_SCORES // (rows * types), 1), _LONGEST_WINDOW)
 
 
 class Scorer:
@@ -83,7 +83,7 @@ class Scorer:
 
 def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
     """The log-probability of each line, read from a zero state and `start`. A long one takes many windows."""
-    rows = min(max(len(lines), 1), _MOST_ROWS)
+    rows = min(max(len(lines), 1), _MAX_ROWS)
     graph = Graph(network, [(network.loss, "")], rows, _window(network.types, rows), stream=True)
     losses, totals = graph.results[0].output._losses, np.zeros(len(lines))
 

@@ -49,7 +49,7 @@ every_block = pytest.mark.parametrize("kind", ORACLES, ids=lambda kind: kind.__n
 def method(request, monkeypatch):
     """On tensor cores, only layers with many outputs would unfold their windows."""
     if request.param == "unfolded":
-        monkeypatch.setattr(implicit_convolution, "_MOST_OUTPUTS", 0)
+        monkeypatch.setattr(implicit_convolution, "_MAX_OUTPUTS", 0)
 
 
 def build(kind, W, lengths, dtype="float", batch=3, bias=True, trainable=None, **options):
@@ -154,7 +154,7 @@ def test_corner_cases(precision, method, kind, W, lengths, options):
 )
 def test_large_planes_and_long_sums(precision, method, monkeypatch, kind, W, lengths, options):
     for module in (_convolution, implicit_convolution):
-        monkeypatch.setattr(module, "_FEWEST_TERMS", 50)
+        monkeypatch.setattr(module, "_MIN_TERMS", 50)
     rig = build(kind, W, lengths, bias=False, **options)
     rig.poison()
     rig.check(B=1, shared=True)

@@ -42,7 +42,11 @@ def test_only_the_products_for_dx_grow_with_the_length(T, reverse):
     rig = cases.own_cell(Rig(T=9), reverse=reverse)
     rig.check(T=T)
     assert products_and_sums(rig.block) == (2 * T + 2, 2)
-    assert cases.launches(rig.block.bprop, only_aside=True) == {"stack_steps": 4, "gemm": 2, "reduce_sum": 2}
+    assert cases.launches(rig.block.bprop, only_side_stream=True) == {
+        "stack_steps": 4,
+        "gemm": 2,
+        "reduce_sum": 2,
+    }
 
 
 def test_no_gradient_inside_a_cell_is_zeroed_before_it_is_added_to():
