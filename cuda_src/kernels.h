@@ -286,10 +286,10 @@ enum Function {
 };
 
 // A function's value, or a derivative of it.
-enum Part { VALUE, BY_X, BY_Y, BY_SCALE, BY_X_TWICE };
+enum Quantity { VALUE, BY_X, BY_Y, BY_SCALE, BY_X_TWICE };
 
 // Given `draws`, y is drawn uniformly between p and q.
-QUAGGA_API int quagga_pointwise(void* stream, int32_t function, int32_t part, const View* out, const View* x,
+QUAGGA_API int quagga_pointwise(void* stream, int32_t function, int32_t quantity, const View* out, const View* x,
                                 const View* y, const View* weights, double p, double q, double alpha, double beta,
                                 uint64_t key, const int64_t* draws);
 QUAGGA_API int quagga_pointwise_sum(void* stream, Scratch* scratch, int32_t function, const View* out, const View* x,
@@ -306,7 +306,7 @@ QUAGGA_API int quagga_multilabel_margin(void* stream, Scratch* scratch, const Vi
 
 // distance.cu
 
-QUAGGA_API int quagga_distance(void* stream, int32_t part, const View* out, const View* x, const View* y,
+QUAGGA_API int quagga_distance(void* stream, int32_t quantity, const View* out, const View* x, const View* y,
                                const View* scale, const View* weights, double beta);
 
 // optimizer.cu

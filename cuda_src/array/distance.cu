@@ -15,7 +15,7 @@ struct Arguments {
     Walk<OPERANDS> rows;
     void* data[OPERANDS];
     int64_t lengths[AXES], steps[OPERANDS][AXES];
-    int part;
+    int quantity;
 };
 
 // One operand's 4 x 4 elements from a corner. Its lines follow each other DOWN one axis, and run ACROSS a later one.
@@ -70,7 +70,8 @@ __global__ void __launch_bounds__(THREADS) distance(const __grid_constant__ Argu
                 if constexpr (SUMMED == FEATURES) {
                     totals[at] += scaled * scaled;
                 } else if (weights[at] != 0) {
-                    totals[at] += weights[at] * scaled * (SUMMED == ROWS && args.part == BY_SCALE ? gap : scale[at]);
+                    totals[at] +=
+                        weights[at] * scaled * (SUMMED == ROWS && args.quantity == BY_SCALE ? gap : scale[at]);
                 }
             }
         }
@@ -82,7 +83,7 @@ __global__ void __launch_bounds__(THREADS) distance(const __grid_constant__ Argu
         }
         if (threadIdx.x % GROUP) continue;
         totals.for_lines(args, OUT, corner, [&](Elements out, int64_t at, int64_t step, int count, Quad<T>& line) {
-            out.blend(at, step, count, line, T(args.part == BY_Y ? -1 : 1), beta);
+            out.blend(at, step, count, line, T(args.quantity == BY_Y ? -1 : 1), beta);
         });
     }
 }
@@ -98,12 +99,12 @@ int sum_along(void* stream, const Arguments& args, T beta) {
 
 }  // namespace
 
-int quagga_distance(void* stream, int32_t part, const View* out, const View* x, const View* y, const View* scale,
+int quagga_distance(void* stream, int32_t quantity, const View* out, const View* x, const View* y, const View* scale,
                     const View* weights, double beta) {
     const View* const views[OPERANDS] = {x, y, scale, weights, out};
     int leading = x->rank - 2;
     Arguments args = {{views, leading}};
-    args.part = part, args.lengths[ROWS] = args.rows.size;
+    args.quantity = quantity, args.lengths[ROWS] = args.rows.size;
     for (int k = 0; k < OPERANDS; ++k) args.data[k] = views[k]->data;
     for (int axis : {FEATURES, CENTRES}) {
         args.lengths[axis] = x->shape[leading + axis - FEATURES];
@@ -111,7 +112,9 @@ int quagga_distance(void* stream, int32_t part, const View* out, const View* x, 
     }
     return with_real_type(out->dtype, [&](auto zero) {
         using T = decltype(zero);
-        auto sum = part == VALUE ? sum_along<T, FEATURES> : part == BY_X ? sum_along<T, CENTRES> : sum_along<T, ROWS>;
+        auto sum = quantity == VALUE  ? sum_along<T, FEATURES>
+                   : quantity == BY_X ? sum_along<T, CENTRES>
+                                      : sum_along<T, ROWS>;
         return sum(stream, args, T(beta));
     });
 }

@@ -11,10 +11,10 @@ namespace {
 
 enum Operand { X, Y, WEIGHTS, OUT, OPERANDS };
 
-constexpr int PLAIN_QUADS = 2;             // that a thread has in flight, of each operand
+constexpr int PLAIN_QUADS = 2;          // that a thread has in flight, of each operand
 constexpr int64_t MIN_PLAIN = 1 << 18;  // Fewer elements would not repay a second launch for the leftovers.
-constexpr int MAX_PARTIALS = 4096;        // from each launch of a sum
-constexpr int LAST_THREADS = 1024;         // that add those up
+constexpr int MAX_PARTIALS = 4096;      // from each launch of a sum
+constexpr int LAST_THREADS = 1024;      // that add those up
 
 struct Arguments {
     Walk<OPERANDS> walk;
@@ -100,14 +100,15 @@ struct Share {
         for (int element = 0; element < QUADS * 4; ++element) body(element / 4, element % 4);
     }
 
-    // Turns x into weights * part(x, y), where a zero on either side selects.
-    __device__ __forceinline__ void evaluate(int part, Quads& x, const Quads& y, const Quads& weights, T p, T q) const {
+    // Turns x into weights * quantity(x, y), where a zero on either side selects.
+    __device__ __forceinline__ void evaluate(int quantity, Quads& x, const Quads& y, const Quads& weights, T p,
+                                             T q) const {
         with_function(args.function, p, q, [&](auto f) {
-            if (part == VALUE) {
+            if (quantity == VALUE) {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).value; });
-            } else if (part == BY_X) {
+            } else if (quantity == BY_X) {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).by_x; });
-            } else if (part == BY_Y) {
+            } else if (quantity == BY_Y) {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).by_y; });
             } else {
                 for_elements([&](int k, int i) { x[k].at[i] = f(x[k].at[i], y[k].at[i]).by_x_twice; });
@@ -119,7 +120,7 @@ struct Share {
 };
 
 template <typename T, bool PLAIN>
-__global__ void __launch_bounds__(THREADS) pointwise(const __grid_constant__ Arguments args, int part, T p, T q,
+__global__ void __launch_bounds__(THREADS) pointwise(const __grid_constant__ Arguments args, int quantity, T p, T q,
                                                      T alpha, T beta, uint64_t key, const int64_t* draws) {
     using Own = Share<T, PLAIN>;
     Own::for_each(args, [&](const Own& share) {
@@ -133,7 +134,7 @@ __global__ void __launch_bounds__(THREADS) pointwise(const __grid_constant__ Arg
             Own::for_elements(
                 [&](int k, int i) { y[k].at[i] = p + (q - p) * uniform<T>(split_mix(seed, share.position(k) + i)); });
         }
-        share.evaluate(part, x, y, weights, p, q);
+        share.evaluate(quantity, x, y, weights, p, q);
         Own::for_elements([&](int k, int i) { x[k].at[i] = alpha * x[k].at[i] + beta * old[k].at[i]; });
         share.store(x);
     });
@@ -167,13 +168,13 @@ __global__ void __launch_bounds__(LAST_THREADS)
 
 }  // namespace
 
-int quagga_pointwise(void* stream, int32_t function, int32_t part, const View* out, const View* x, const View* y,
+int quagga_pointwise(void* stream, int32_t function, int32_t quantity, const View* out, const View* x, const View* y,
                      const View* weights, double p, double q, double alpha, double beta, uint64_t key,
                      const int64_t* draws) {
     Arguments args(function, {x, y, weights, out});
     auto run = [&](auto kernel, unsigned blocks, auto zero) {
         using T = decltype(zero);
-        return launch(kernel, blocks, THREADS, stream, args, part, T(p), T(q), T(alpha), T(beta), key, draws);
+        return launch(kernel, blocks, THREADS, stream, args, quantity, T(p), T(q), T(alpha), T(beta), key, draws);
     };
     RETURN_IF_FAILED(run(pointwise<float, true>, args.plain_blocks(), float()));
     return with_real_type(x->dtype,

@@ -1,9 +1,9 @@
-"""The argument bundles of the fused primitives. `Array` is a backend's own array type."""
+"""The argument bundles of the fused primitives. `BackendArray` is a backend's own array type."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-Array = Any
+BackendArray = Any
 
 
 class Cell(NamedTuple):
@@ -60,28 +60,28 @@ class Recurrence(NamedTuple):
     reverse: bool
     precision: str
     persistent: bool  # as `recurrence_path` said
-    R: Array  # (H, gates * H). If not `persistent`, an operand, with its margins on both axes.
-    bias: Array | None  # (gates * H,)
-    recurrent_bias: Array | None  # (gates * H,), added to h @ R; a GRU's only
-    mask: Array | None  # (T, B, 1), packed
-    initial_h: Array  # (B, H)
-    initial_c: Array | None  # (B, H)
-    inputs: Array | None  # (T, B, gates * H), an operand: x @ W. Only the forward pass gets it.
+    R: BackendArray  # (H, gates * H). If not `persistent`, an operand, with its margins on both axes.
+    bias: BackendArray | None  # (gates * H,)
+    recurrent_bias: BackendArray | None  # (gates * H,), added to h @ R; a GRU's only
+    mask: BackendArray | None  # (T, B, 1), packed
+    initial_h: BackendArray  # (B, H)
+    initial_c: BackendArray | None  # (B, H)
+    inputs: BackendArray | None  # (T, B, gates * H), an operand: x @ W. Only the forward pass gets it.
     # What the forward pass writes, and the backward pass reads:
-    kept: Array  # (T, B, kept * H), packed, in an order of the backend's own
-    h: Array  # (T, B, H), with adjacent columns and equally spaced rows
-    c: Array | None  # laid out as h
-    history: Array  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
+    kept: BackendArray  # (T, B, kept * H), packed, in an order of the backend's own
+    h: BackendArray  # (T, B, H), with adjacent columns and equally spaced rows
+    c: BackendArray | None  # laid out as h
+    history: BackendArray  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
 
 
 class RecurrenceGradients(NamedTuple):
     clip: float  # The bound on each pre-activation's gradient; inf for none.
-    h: Array | None  # given, and laid out as h
-    c: Array | None
-    inputs: Array  # (T, B, gates * H), an operand: the gradient of x @ W
-    products: Array  # The same for h @ R. Only a GRU's is another array.
-    initial_h: Array  # (B, H), packed, assigned
-    initial_c: Array | None
+    h: BackendArray | None  # given, and laid out as h
+    c: BackendArray | None
+    inputs: BackendArray  # (T, B, gates * H), an operand: the gradient of x @ W
+    products: BackendArray  # The same for h @ R. Only a GRU's is another array.
+    initial_h: BackendArray  # (B, H), packed, assigned
+    initial_c: BackendArray | None
 
 
 class Pooling(NamedTuple):
@@ -109,7 +109,7 @@ class Pooling(NamedTuple):
     size: tuple[int, ...]
     stride: tuple[int, ...]
     padding: tuple[int, ...]
-    samples: Array | None  # (N, C, up to 3): u for each axis, the last axis first
+    samples: BackendArray | None  # (N, C, up to 3): u for each axis, the last axis first
 
 
 class Normalization(NamedTuple):
@@ -123,12 +123,12 @@ class Normalization(NamedTuple):
     over: str
     epsilon: float
     momentum: float
-    x: Array  # (N, C, S)
-    W: Array | None  # (C,), or ones
-    b: Array | None  # (C,), or zeros
-    statistics: Array  # (C, 2) or (N * S, 2), packed: the means and scales, left for the backward pass
-    running_mean: Array | None  # (C,), or zeros
-    running_var: Array | None  # (C,), or ones
+    x: BackendArray  # (N, C, S)
+    W: BackendArray | None  # (C,), or ones
+    b: BackendArray | None  # (C,), or zeros
+    statistics: BackendArray  # (C, 2) or (N * S, 2), packed: the means and scales, left for the backward pass
+    running_mean: BackendArray | None  # (C,), or zeros
+    running_var: BackendArray | None  # (C,), or ones
 
 
 class UpdateRule(NamedTuple):

@@ -52,7 +52,7 @@ class Function(IntEnum):
     ABS, SQUARE, SQRT, PRELU, SQUARED_ERROR, SMOOTH_L1, SOFT_MARGIN, HINGE, KL_DIV, BINARY_CE = range(8, 18)
 
 
-class Part(IntEnum):
+class Quantity(IntEnum):
     VALUE, BY_X, BY_Y, BY_SCALE, BY_X_TWICE = range(5)
 
 

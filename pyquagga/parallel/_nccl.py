@@ -13,7 +13,7 @@ from typing import Any
 from pyquagga import cudart
 from pyquagga._native.ffi import StatusError
 from pyquagga._native.libraries import LibraryError
-from pyquagga.backends.gpu.memory import Array
+from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.cuda._stream import Stream
 
 _SONAME = "libnccl.so.2"
@@ -68,7 +68,7 @@ class Communicator:
         with cudart.device(card):
             _call("ncclCommInitRank", self._handle, size, UniqueId.from_buffer_copy(name), rank)
 
-    def add_up(self, stream: Stream, array: Array) -> None:
+    def add_up(self, stream: Stream, array: DeviceArray) -> None:
         """A primitive that replaces a contiguous array by its sum over the ranks."""
         kind = DATA_TYPES[array.dtype]
         _call(

@@ -8,7 +8,7 @@ from pyquagga._base.tracing import Call
 from pyquagga._replay import Replayer
 from pyquagga.backends import gpu
 from pyquagga.backends.gpu import graph
-from pyquagga.backends.gpu.memory import Array
+from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.context import Context
 from tests.support.helpers import assert_close, assert_same, matrix
 
@@ -19,7 +19,7 @@ BROADCAST = [np.s_[2:3, :8], np.s_[:8, 5:6]]
 
 def call(reads, writes, on_side_stream=False, fusable=False):
     """A call on memories that are named by letters."""
-    arrays = [Array(0, "float", (), (), name, name in reads) for name in reads + writes]
+    arrays = [DeviceArray(0, "float", (), (), name, name in reads) for name in reads + writes]
     return Call(gpu.elementwise if fusable else gpu.gemm, (arrays,), on_side_stream)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pyquagga.backends._arguments import Recurrence
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 
 
 class _Cell:
@@ -27,26 +27,32 @@ class _Cell:
         before = t + 1 if self.layer.reverse else t - 1
         return self.c[before] if 0 <= before < len(self.c) else self.layer.initial_c
 
-    def split(self, gates: Array) -> list[Array]:
+    def split(self, gates: HostArray) -> list[HostArray]:
         return [gates[:, start : start + self.hidden] for start in range(0, gates.shape[1], self.hidden)]
 
-    def start(self, t: int) -> Array:
+    def start(self, t: int) -> HostArray:
         """x @ W + b, in the place where the activations will be kept."""
         inputs: Any = self.layer.inputs
-        gates: Array = self.layer.kept[t, :, : inputs.shape[-1]]
+        gates: HostArray = self.layer.kept[t, :, : inputs.shape[-1]]
         np.add(inputs[t], 0 if self.layer.bias is None else self.layer.bias, out=gates)
         return gates
 
-    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+    def forward(self, t: int, product: HostArray, previous_h: HostArray, h: HostArray) -> None:
         raise NotImplementedError
 
     def backward(
-        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+        self,
+        t: int,
+        previous_h: HostArray,
+        clip: float,
+        d_gates: HostArray,
+        d_product: HostArray,
+        *states: HostArray,
     ) -> None:
         raise NotImplementedError
 
 
-def _sigmoid(x: Array, spare: Array) -> None:
+def _sigmoid(x: HostArray, spare: HostArray) -> None:
     """In place, by way of the contiguous array `spare`, on which numpy's loops run longer."""
     work = np.negative(x, out=spare.ravel()[: x.size].reshape(x.shape))
     np.exp(work, out=work)
@@ -54,7 +60,7 @@ def _sigmoid(x: Array, spare: Array) -> None:
     np.divide(1, work, out=x)
 
 
-def _clip(gradient: Array, bound: float) -> None:
+def _clip(gradient: HostArray, bound: float) -> None:
     if bound != np.inf:
         np.clip(gradient, -bound, bound, out=gradient)
 
@@ -67,7 +73,7 @@ class Lstm(_Cell):
         self.slopes = np.empty(layer.kept.shape[1:], layer.h.dtype)
         self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.h.dtype), self.hidden)
 
-    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+    def forward(self, t: int, product: HostArray, previous_h: HostArray, h: HostArray) -> None:
         gates = self.start(t)
         gates += product
         z, i, f, o = self.split(gates)
@@ -78,7 +84,13 @@ class Lstm(_Cell):
         np.multiply(o, np.tanh(c, out=self.work[0]), out=h)
 
     def backward(
-        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+        self,
+        t: int,
+        previous_h: HostArray,
+        clip: float,
+        d_gates: HostArray,
+        d_product: HostArray,
+        *states: HostArray,
     ) -> None:
         dh, dc = states
         gates, previous_c = self.layer.kept[t], self.previous_c(t)
@@ -106,7 +118,7 @@ class Lstm(_Cell):
 class Gru(_Cell):
     """r, z = sigmoid;  n = tanh(x_n + r u), where u is n's part of h @ R;  h = (1 - z) n + z h_prev"""
 
-    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+    def forward(self, t: int, product: HostArray, previous_h: HostArray, h: HostArray) -> None:
         gates = self.start(t)
         if self.layer.recurrent_bias is not None:
             product += self.layer.recurrent_bias
@@ -119,7 +131,13 @@ class Gru(_Cell):
         np.add(n, z * (previous_h - n), out=h)
 
     def backward(
-        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+        self,
+        t: int,
+        previous_h: HostArray,
+        clip: float,
+        d_gates: HostArray,
+        d_product: HostArray,
+        *states: HostArray,
     ) -> None:
         (dh,) = states
         r, z, n, u = self.split(self.layer.kept[t])
@@ -137,13 +155,19 @@ class Gru(_Cell):
 class Rnn(_Cell):
     """h = tanh(x @ W + h_prev @ R + b)"""
 
-    def forward(self, t: int, product: Array, previous_h: Array, h: Array) -> None:
+    def forward(self, t: int, product: HostArray, previous_h: HostArray, h: HostArray) -> None:
         gates = self.start(t)
         gates += product
         h[...] = np.tanh(gates, out=gates)
 
     def backward(
-        self, t: int, previous_h: Array, clip: float, d_gates: Array, d_product: Array, *states: Array
+        self,
+        t: int,
+        previous_h: HostArray,
+        clip: float,
+        d_gates: HostArray,
+        d_product: HostArray,
+        *states: HostArray,
     ) -> None:
         (dh,) = states
         np.multiply(dh, 1 - np.square(self.layer.kept[t]), out=d_gates)

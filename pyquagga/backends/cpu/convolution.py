@@ -11,11 +11,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from pyquagga.backends._arguments import Sliding
 from pyquagga.backends.cpu.elementwise import blend
-from pyquagga.backends.cpu.memory import Array, temporary
+from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
 
-def repack(stream: HostStream, out: Array, x: Array, bias: Array | None, beta: float) -> None:
+def repack(stream: HostStream, out: HostArray, x: HostArray, bias: HostArray | None, beta: float) -> None:
     """``out = x + bias + beta * out``, between arrays that may differ in which axis is contiguous.
 
     If beta is 0, `out` may be an operand: of that dtype, and with a margin on its last axis, which is zeroed.
@@ -27,12 +27,12 @@ def repack(stream: HostStream, out: Array, x: Array, bias: Array | None, beta: f
         out[..., :channels] += bias
 
 
-def unfold(stream: HostStream, windows: Array, image: Array, sliding: Sliding) -> None:
+def unfold(stream: HostStream, windows: HostArray, image: HostArray, sliding: Sliding) -> None:
     """Copy each window out of the image, with zeros for what lies outside."""
     np.copyto(windows, _windows(stream, image, windows.shape, sliding))
 
 
-def fold(stream: HostStream, image: Array, windows: Array, sliding: Sliding) -> None:
+def fold(stream: HostStream, image: HostArray, windows: HostArray, sliding: Sliding) -> None:
     """Assign each element of the image the sum of the taps that lie on it. Windows may be operands."""
     inside, seen = _padded(stream, image, windows.shape, sliding)
     for tap in np.ndindex(windows.shape[image.ndim - 1 : -1]):  # No two windows have one tap in one place.
@@ -43,10 +43,10 @@ def fold(stream: HostStream, image: Array, windows: Array, sliding: Sliding) -> 
 
 def convolve(
     stream: HostStream,
-    out: Array,
-    image: Array,
-    filters: Array,
-    bias: Array | None,
+    out: HostArray,
+    image: HostArray,
+    filters: HostArray,
+    bias: HostArray | None,
     sliding: Sliding,
     beta: float,
 ) -> None:
@@ -59,14 +59,16 @@ def convolve(
     blend(out, product if bias is None else product + bias, 1.0, beta)
 
 
-def filter_gradient(stream: HostStream, parts: Array, grid: Array, image: Array, sliding: Sliding) -> None:
+def filter_gradient(
+    stream: HostStream, parts: HostArray, grid: HostArray, image: HostArray, sliding: Sliding
+) -> None:
     """Fill `parts` (shares, O, *taps, C) so that they add up to ``gridᵀ @ windows``, of two operands."""
     windows = _windows(stream, image, (*grid.shape[:-1], *parts.shape[2:]), sliding)
     parts[0] = np.tensordot(np.moveaxis(grid, -1, 0).astype(parts.dtype), windows, grid.ndim - 1)
     parts[1:] = 0
 
 
-def _windows(stream: HostStream, image: Array, shape: tuple[int, ...], sliding: Sliding) -> Array:
+def _windows(stream: HostStream, image: HostArray, shape: tuple[int, ...], sliding: Sliding) -> HostArray:
     """A negative padding crops the image."""
     image = image[(slice(None), *(slice(max(-p, 0), None) for p in sliding.padding))]
     inside, seen = _padded(
@@ -77,8 +79,8 @@ def _windows(stream: HostStream, image: Array, shape: tuple[int, ...], sliding: 
 
 
 def _padded(
-    stream: HostStream, image: Array, shape: tuple[int, ...], sliding: Sliding
-) -> tuple[Array, Array]:
+    stream: HostStream, image: HostArray, shape: tuple[int, ...], sliding: Sliding
+) -> tuple[HostArray, HostArray]:
     """Two views of one array of zeros: the image's place in it, and its windows, which have `shape`."""
     stride, padding, dilation = sliding
     lengths, grid, taps = image.shape[1:-1], shape[1 : 1 + len(stride)], shape[1 + len(stride) : -1]

@@ -14,19 +14,19 @@ import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend
 from pyquagga.backends.cpu.indexing import check_indexes
-from pyquagga.backends.cpu.memory import Array, temporary
+from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
 
 def crf_forward(
     stream: HostStream,
-    departures: Array,
-    arrivals: Array,
-    rows: Array | None,
-    scores: Array,
-    transitions: Array,
-    labels: Array | None,
-    mask: Array | None,
+    departures: HostArray,
+    arrivals: HostArray,
+    rows: HostArray | None,
+    scores: HostArray,
+    transitions: HostArray,
+    labels: HostArray | None,
+    mask: HostArray | None,
 ) -> None:
     """The forward algorithm. It fills the unmasked steps of two (T + 1, B, K + 1) arrays:
 
@@ -55,14 +55,14 @@ def crf_forward(
 
 def crf_backward(
     stream: HostStream,
-    dx: Array | None,
-    dtransitions: Array | None,
-    departures: Array,
-    arrivals: Array,
-    transitions: Array,
-    labels: Array | None,
-    mask: Array | None,
-    divisor: Array | None,
+    dx: HostArray | None,
+    dtransitions: HostArray | None,
+    departures: HostArray,
+    arrivals: HostArray,
+    transitions: HostArray,
+    labels: HostArray | None,
+    mask: HostArray | None,
+    divisor: HostArray | None,
     beta: float,
     transitions_beta: float,
 ) -> None:
@@ -96,7 +96,7 @@ def crf_backward(
 
 
 def crf_viterbi(
-    stream: HostStream, path: Array, scores: Array, transitions: Array, mask: Array | None
+    stream: HostStream, path: HostArray, scores: HostArray, transitions: HostArray, mask: HostArray | None
 ) -> None:
     """The best tags, as (T, B, 1), with 0 on masked steps. NaN counts as -inf.
 
@@ -115,7 +115,7 @@ def crf_viterbi(
         tags = np.where(live[t], sources[t, np.arange(B), tags], tags)
 
 
-def _live(mask: Array | None, T: int, B: int) -> Array:
+def _live(mask: HostArray | None, T: int, B: int) -> HostArray:
     """Which of the (T + 1, B) steps are taken. An empty row does not take the last one either."""
     live = np.ones((T + 1, B), bool)
     if mask is not None:
@@ -124,13 +124,13 @@ def _live(mask: Array | None, T: int, B: int) -> Array:
     return live
 
 
-def _moves(transitions: Array) -> Array:
+def _moves(transitions: HostArray) -> HostArray:
     moves = transitions.copy()
     moves[-1, -1] = -np.inf
     return moves
 
 
-def _emissions(scores: Array) -> Array:
+def _emissions(scores: HostArray) -> HostArray:
     """The scores, with tag K as the only one of step T."""
     T, B, K = scores.shape
     emissions = np.full((T + 1, B, K + 1), -np.inf, scores.dtype)
@@ -138,31 +138,33 @@ def _emissions(scores: Array) -> Array:
     return emissions
 
 
-def _origin(B: int, K: int, dtype: np.dtype[np.floating]) -> Array:
+def _origin(B: int, K: int, dtype: np.dtype[np.floating]) -> HostArray:
     """The logarithm of being at tag K for certain."""
     state = np.full((B, K + 1), -np.inf, dtype)
     state[:, K] = 0
     return state
 
 
-def _finite(x: Array) -> Array:
+def _finite(x: HostArray) -> HostArray:
     """0 for -inf, which can then be subtracted from -inf."""
     return np.where(x == -np.inf, 0, x)
 
 
-def _shifted(state: Array) -> tuple[Array, Array]:
+def _shifted(state: HostArray) -> tuple[HostArray, HostArray]:
     shift = _finite(np.fmax.reduce(state, 1, initial=-np.inf))
     return state - shift[:, None], shift
 
 
-def _terms(stream: HostStream, departure: Array, moves: Array) -> Array:
+def _terms(stream: HostStream, departure: HostArray, moves: HostArray) -> HostArray:
     """``terms[i, b, j] = departure[b, i] + moves[i, j]``. numpy reduces a leading axis fastest."""
     terms = temporary(stream, "crf", (len(moves), *departure.shape), moves.dtype)
     np.add(departure.T[:, :, None], moves[:, None], out=terms)
     return terms
 
 
-def _labelled_moves(labels: Array, live: Array, K: int) -> tuple[Array, Array, Array, Array]:
+def _labelled_moves(
+    labels: HostArray, live: HostArray, K: int
+) -> tuple[HostArray, HostArray, HostArray, HostArray]:
     """For every step that is taken: its row, its time, the tag before it and its own."""
     check_indexes(labels[live[:-1]], K)
     tags = np.full(live.shape, K)

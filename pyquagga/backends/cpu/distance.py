@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend, weigh
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 _TERMS_AT_ONCE = 1 << 20  # which bounds the memory
@@ -13,12 +13,12 @@ _TERMS_AT_ONCE = 1 << 20  # which bounds the memory
 
 def distance(
     stream: HostStream,
-    part: str,
-    out: Array,
-    x: Array,
-    y: Array,
-    scale: Array | None,
-    weights: Array | None,
+    quantity: str,
+    out: HostArray,
+    x: HostArray,
+    y: HostArray,
+    scale: HostArray | None,
+    weights: HostArray | None,
     beta: float,
 ) -> None:
     """Sum over the axes where `out` has length 1, and add ``beta * out``.
@@ -36,7 +36,7 @@ def distance(
         piece = (*[slice(None)] * cut, slice(first, first + chunk))
         gaps, s = x[piece] - y[piece], 1 if scale is None else scale[piece]
         terms = gaps if scale is None else s * gaps
-        terms = terms * {"value": terms, "by_scale": gaps}.get(part, s)
+        terms = terms * {"value": terms, "by_scale": gaps}.get(quantity, s)
         terms = terms if weights is None else weigh(weights[piece], terms)
         total[... if cut in axes else piece] += terms.sum(axes, keepdims=True)
-    blend(out, np.sqrt(total) if part == "value" else total, -1.0 if part == "by_y" else 1.0, beta)
+    blend(out, np.sqrt(total) if quantity == "value" else total, -1.0 if quantity == "by_y" else 1.0, beta)

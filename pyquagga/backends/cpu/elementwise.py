@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
-def weigh(weight: Array, x: Any = 1, y: Array | None = None) -> Array:
+def weigh(weight: HostArray, x: Any = 1, y: HostArray | None = None) -> HostArray:
     """A weight of 0 selects rather than multiplies, so that padding may hold NaN."""
     return np.where(weight == 0, 0, weight * (x if y is None else x * y))
 
@@ -42,8 +42,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 def elementwise(
     stream: HostStream,
     operation: str,
-    out: Array,
-    inputs: Sequence[Array],
+    out: HostArray,
+    inputs: Sequence[HostArray],
     alpha: float,
     beta: float,
     *options: float,
@@ -57,7 +57,7 @@ def elementwise(
     blend(out, _OPERATIONS[operation](*inputs, *options), alpha, beta)
 
 
-def blend(out: Array, value: Any, alpha: float, beta: float) -> None:
+def blend(out: HostArray, value: Any, alpha: float, beta: float) -> None:
     """``out = alpha * value + beta * out``"""
     if alpha != 1:
         value = value * alpha

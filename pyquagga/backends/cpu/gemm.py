@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend
-from pyquagga.backends.cpu.memory import Array, temporary
+from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
 
@@ -16,9 +16,9 @@ def operand_format(device_id: int, dtype: str, precision: str) -> tuple[str, int
 
 def gemm(
     stream: HostStream,
-    out: Array,
-    a: Array,
-    b: Array,
+    out: HostArray,
+    a: HostArray,
+    b: HostArray,
     operations: str,
     alpha: float,
     beta: float,

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyquagga.backends.cpu.indexing import check_indexes
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 _PAIRS_AT_ONCE = 1 << 22  # which bounds the memory
@@ -16,12 +16,12 @@ _PAIRS_AT_ONCE = 1 << 22  # which bounds the memory
 
 def nll_forward(
     stream: HostStream,
-    losses: Array,
-    weights: Array,
-    x: Array,
-    labels: Array,
-    class_weights: Array | None,
-    mask: Array | None,
+    losses: HostArray,
+    weights: HostArray,
+    x: HostArray,
+    labels: HostArray,
+    class_weights: HostArray | None,
+    mask: HostArray | None,
 ) -> None:
     """``losses = -x[label]`` and ``weights = mask * class_weights[label]``. Both are 0 where the mask is."""
     weights[...] = 1 if mask is None else mask
@@ -31,14 +31,21 @@ def nll_forward(
         weights *= class_weights[classes]
 
 
-def nll_backward(stream: HostStream, dx: Array, labels: Array, weights: Array, alpha: float) -> None:
+def nll_backward(
+    stream: HostStream, dx: HostArray, labels: HostArray, weights: HostArray, alpha: float
+) -> None:
     """``dx[label] -= alpha * weights``"""
     classes = _classes(labels, weights, dx.shape[-1])
     np.put_along_axis(dx, classes, np.take_along_axis(dx, classes, -1) - alpha * weights, -1)
 
 
 def multilabel_margin(
-    stream: HostStream, losses: Array, slopes: Array, x: Array, labels: Array, mask: Array | None
+    stream: HostStream,
+    losses: HostArray,
+    slopes: HostArray,
+    x: HostArray,
+    labels: HostArray,
+    mask: HostArray | None,
 ) -> None:
     """Each row's ``Σ max(0, 1 - x[t] + x[i]) / C`` over its labels t and other classes i, and its gradient.
 
@@ -63,7 +70,7 @@ def multilabel_margin(
     losses[...], slopes[...] = totals.reshape(losses.shape) / width, counts.reshape(x.shape) / width
 
 
-def _classes(labels: Array, weights: Array, count: int) -> Array:
+def _classes(labels: HostArray, weights: HostArray, count: int) -> HostArray:
     classes = np.where(weights != 0, labels, 0)
     check_indexes(classes, count)
     return classes

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
-def maximum(stream: HostStream, values: Array | None, places: Array, x: Array, mask: Array | None) -> None:
+def maximum(
+    stream: HostStream, values: HostArray | None, places: HostArray, x: HostArray, mask: HostArray | None
+) -> None:
     """Over the elements whose mask is not 0. NaN is highest, and ties go to the earliest.
 
     `values` and `places` lack the last axis. A row without such an element gives 0 and -1.

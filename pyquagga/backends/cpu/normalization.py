@@ -6,11 +6,11 @@ import numpy as np
 
 from pyquagga.backends._arguments import Normalization
 from pyquagga.backends.cpu.elementwise import blend
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
-def normalize(stream: HostStream, layer: Normalization, y: Array) -> None:
+def normalize(stream: HostStream, layer: Normalization, y: HostArray) -> None:
     """Assigns y and the statistics. The running variance is the unbiased one. An empty x changes nothing."""
     x = layer.x
     if not x.size:
@@ -36,10 +36,10 @@ def normalize(stream: HostStream, layer: Normalization, y: Array) -> None:
 def normalize_backward(
     stream: HostStream,
     layer: Normalization,
-    dy: Array,
-    dW: Array | None,
-    db: Array | None,
-    dx: Array | None,
+    dy: HostArray,
+    dW: HostArray | None,
+    db: HostArray | None,
+    dx: HostArray | None,
     beta_W: float,
     beta_b: float,
     beta_x: float,
@@ -58,18 +58,18 @@ def normalize_backward(
         blend(dx, dz * scale, 1.0, beta_x)
 
 
-def _statistics(layer: Normalization) -> tuple[Array, Array]:
+def _statistics(layer: Normalization) -> tuple[HostArray, HostArray]:
     """Views of the means and the scales that broadcast to x."""
     N, C, S = layer.x.shape
     pairs = layer.statistics.reshape((N, 1, S, 2) if layer.over == "channels" else (1, C, 1, 2))
     return pairs[..., 0], pairs[..., 1]
 
 
-def _mean(layer: Normalization, values: Array) -> Array:
+def _mean(layer: Normalization, values: HostArray) -> HostArray:
     """In float64, since numpy adds along an outer axis term by term."""
-    mean: Array = values.mean(1 if layer.over == "channels" else (0, 2), np.float64, keepdims=True)
+    mean: HostArray = values.mean(1 if layer.over == "channels" else (0, 2), np.float64, keepdims=True)
     return mean.astype(values.dtype)
 
 
-def _by_channel(vector: Array | None, absent: float) -> Array:
+def _by_channel(vector: HostArray | None, absent: float) -> HostArray:
     return np.full((1, 1), absent, np.float32) if vector is None else vector[:, None]

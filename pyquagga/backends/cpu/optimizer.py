@@ -9,30 +9,30 @@ from typing import Any
 import numpy as np
 
 from pyquagga.backends._arguments import UpdateRule
-from pyquagga.backends.cpu.memory import Array, temporary
+from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
 _CHUNK = 1 << 15  # A dozen passes over five arrays of this length stay in a core's own cache.
 
 
-def _chunks(*arrays: Array | None) -> Iterator[list[Any]]:
+def _chunks(*arrays: HostArray | None) -> Iterator[list[Any]]:
     size = max(array.size for array in arrays if array is not None)
     for start in range(0, size, _CHUNK):
         yield [None if array is None else array[start : start + _CHUNK] for array in arrays]
 
 
-def sum_of_squares(stream: HostStream, out: Array, arrays: Sequence[Array]) -> None:
+def sum_of_squares(stream: HostStream, out: HostArray, arrays: Sequence[HostArray]) -> None:
     out[...] = sum(float(np.dot(chunk, chunk)) for array in arrays for (chunk,) in _chunks(array))
 
 
 def update(
     stream: HostStream,
     rule: UpdateRule,
-    tensors: Sequence[tuple[Array, Array, Array | None, Array | None]],
-    settings: Array,
-    steps: Array,
-    applied_rate: Array,
-    squared_norm: Array,
+    tensors: Sequence[tuple[HostArray, HostArray, HostArray | None, HostArray | None]],
+    settings: HostArray,
+    steps: HostArray,
+    applied_rate: HostArray,
+    squared_norm: HostArray,
 ) -> None:
     """Update each (parameter, gradient, m, v) with the `settings` [rate, momentum], and count the step.
 
@@ -65,7 +65,7 @@ def update(
                 _descend(rule, p, m, np.multiply(g, rate * scale, out=work), momentum)
 
 
-def _descend(rule: UpdateRule, p: Array, m: Array | None, q: Array, momentum: float) -> None:
+def _descend(rule: UpdateRule, p: HostArray, m: HostArray | None, q: HostArray, momentum: float) -> None:
     if m is None:
         p -= q
         return
@@ -74,7 +74,9 @@ def _descend(rule: UpdateRule, p: Array, m: Array | None, q: Array, momentum: fl
     p += momentum * m - q if rule.name == "nesterov" else m
 
 
-def _adam(rule: UpdateRule, p: Array, m: Array, v: Array, work: Array, rate: float, t: float) -> None:
+def _adam(
+    rule: UpdateRule, p: HostArray, m: HostArray, v: HostArray, work: HostArray, rate: float, t: float
+) -> None:
     correction = math.sqrt(1 - rule.beta2**t)
     if rule.epsilon_inside_root:
         np.sqrt(np.add(v, rule.epsilon, out=work), out=work)

@@ -1,6 +1,6 @@
 """The table of activations and criteria: each is a function f(x, y; p, q), with its derivatives.
 
-A *part* is 'value', 'by_x', 'by_y' or, of an activation only, 'by_x_twice'. All arrays but a sum's result
+A *quantity* is 'value', 'by_x', 'by_y' or, of an activation only, 'by_x_twice'. All arrays but a sum's result
 have one shape.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from pyquagga.backends._arguments import Function
 from pyquagga.backends.cpu.elementwise import blend, weigh
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.backends.cpu.random import draw
 from pyquagga.context._cpu import HostStream
 
@@ -27,15 +27,15 @@ class _Formulas(NamedTuple):
     by_x_twice: _Formula = lambda x, y, p, q: 0
 
 
-def _softplus(x: Array) -> Any:
+def _softplus(x: HostArray) -> Any:
     return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
 
 
-def _sigmoid(x: Array) -> Any:
+def _sigmoid(x: HostArray) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-def _smooth_l1_slope(gap: Array, beta: float) -> Any:
+def _smooth_l1_slope(gap: HostArray, beta: float) -> Any:
     return np.where(abs(gap) < beta, gap / beta, np.sign(gap))
 
 
@@ -108,41 +108,44 @@ _FUNCTIONS = {
 def pointwise(
     stream: HostStream,
     function: Function,
-    part: str,
-    out: Array,
-    x: Array,
-    y: Array | None,
-    weights: Array | None,
+    quantity: str,
+    out: HostArray,
+    x: HostArray,
+    y: HostArray | None,
+    weights: HostArray | None,
     alpha: float,
     beta: float,
     key: int = 0,
-    draws: Array | None = None,
+    draws: HostArray | None = None,
 ) -> None:
-    """``out = alpha * weights * part(x, y) + beta * out``. A zero weight or part selects, even beside NaN.
+    """``out = alpha * weights * quantity(x, y) + beta * out``.
 
+    A zero weight or quantity gives 0, even beside NaN.
     Given `draws`, y is drawn uniformly between p and q, as `draw` would.
     """
     if draws is not None:
         y = np.empty(x.shape, x.dtype)
         draw(stream, y, "uniform", key, draws, function.p, function.q - function.p, 0.0)
-    blend(out, _terms(function, part, x, y, weights), alpha, beta)
+    blend(out, _terms(function, quantity, x, y, weights), alpha, beta)
 
 
 def pointwise_sum(
     stream: HostStream,
     function: Function,
-    out: Array,
-    x: Array,
-    y: Array | None,
-    weights: Array | None,
+    out: HostArray,
+    x: HostArray,
+    y: HostArray | None,
+    weights: HostArray | None,
     alpha: float,
 ) -> None:
     """``out = alpha * Σ weights * f(x, y)``, where `out` has one element."""
     out[...] = alpha * _terms(function, "value", x, y, weights).sum(dtype=np.float64)
 
 
-def _terms(function: Function, part: str, x: Array, y: Array | None, weights: Array | None) -> Array:
+def _terms(
+    function: Function, quantity: str, x: HostArray, y: HostArray | None, weights: HostArray | None
+) -> HostArray:
     y, weights = (None if each is None else each.astype(x.dtype, copy=False) for each in (y, weights))
-    formula = getattr(_FUNCTIONS[function.name], part)
+    formula = getattr(_FUNCTIONS[function.name], quantity)
     terms = np.asarray(formula(x, y, function.p, function.q), x.dtype)
     return terms if weights is None else np.where((weights == 0) | (terms == 0), 0, weights * terms)

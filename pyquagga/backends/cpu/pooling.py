@@ -10,12 +10,12 @@ import numpy as np
 
 from pyquagga.backends._arguments import Pooling
 from pyquagga.backends.cpu.elementwise import blend, weigh
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
 def pool(
-    stream: HostStream, pooling: Pooling, y: Array, indices: Array | None, x: Array, beta: float
+    stream: HostStream, pooling: Pooling, y: HostArray, indices: HostArray | None, x: HostArray, beta: float
 ) -> None:
     """``y = rule(windows of x) + beta * y``. Only 'max' and 'chosen' have `indices`, shaped like y."""
     if not y.size:
@@ -34,18 +34,18 @@ def pool(
 def pool_backward(
     stream: HostStream,
     pooling: Pooling,
-    dx: Array,
-    dy: Array,
-    indices: Array | None,
-    x: Array | None,
-    y: Array | None,
+    dx: HostArray,
+    dy: HostArray,
+    indices: HostArray | None,
+    x: HostArray | None,
+    y: HostArray | None,
     beta: float,
 ) -> None:
     """``dx = the gradient of pool + beta * dx``. Only 'norm' has x and y, and gives 0 where y is 0.
 
     Where several windows have one index, 'max' adds their dy, and 'chosen' takes that of the last.
     """
-    result: Array
+    result: HostArray
     if indices is not None and pooling.rule == "max":
         result = np.bincount(_flat_places(indices, dx.shape).ravel(), dy.ravel(), dx.size).reshape(dx.shape)
     elif indices is not None:
@@ -59,7 +59,7 @@ def pool_backward(
     blend(dx, result, 1.0, beta)
 
 
-def _bounds(pooling: Pooling, axis: int, n: int, count: int) -> tuple[Array, Array]:
+def _bounds(pooling: Pooling, axis: int, n: int, count: int) -> tuple[HostArray, HostArray]:
     """Where the windows begin and end, with any padding that counts, in arrays that broadcast to y."""
     i = np.arange(count).reshape([count if each == axis else 1 for each in range(5)])
     size, stride, padding = (each[axis - 2] for each in (pooling.size, pooling.stride, pooling.padding))
@@ -77,7 +77,7 @@ def _bounds(pooling: Pooling, axis: int, n: int, count: int) -> tuple[Array, Arr
     return begin, begin + size
 
 
-def _highest(pooling: Pooling, x: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+def _highest(pooling: Pooling, x: HostArray, shape: tuple[int, ...]) -> tuple[HostArray, HostArray]:
     """The last axis goes first, so that the first of a tie in row-major order wins."""
     values, places = x, np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:])
     for axis in (4, 3, 2):
@@ -95,15 +95,15 @@ def _highest(pooling: Pooling, x: Array, shape: tuple[int, ...]) -> tuple[Array,
     return values, places
 
 
-def _take(x: Array, at: Array, axis: int) -> Array:
+def _take(x: HostArray, at: HostArray, axis: int) -> HostArray:
     """It is several times faster where all planes have the same windows."""
     return x.take(at.ravel(), axis) if at.shape[:2] == (1, 1) else np.take_along_axis(x, at, axis)
 
 
-def _flat_places(indices: Array, shape: tuple[int, ...]) -> Array:
+def _flat_places(indices: HostArray, shape: tuple[int, ...]) -> HostArray:
     """From places in a plane to places in the whole of an array of that shape."""
     planes = np.arange(shape[0] * shape[1]).reshape(*shape[:2], 1, 1, 1)
-    places: Array = planes * math.prod(shape[2:]) + indices
+    places: HostArray = planes * math.prod(shape[2:]) + indices
     return places
 
 
@@ -118,7 +118,7 @@ def _taps(pooling: Pooling, axis: int, n: int, count: int) -> Iterator[tuple[Any
             yield (*before, slice(first, stop)), (*before, elements)
 
 
-def _sums(pooling: Pooling, x: Array, shape: tuple[int, ...]) -> Array:
+def _sums(pooling: Pooling, x: HostArray, shape: tuple[int, ...]) -> HostArray:
     for axis in (2, 3, 4):
         if (x.shape[axis], shape[axis]) != (1, 1):
             total = np.zeros((*shape[: axis + 1], *x.shape[axis + 1 :]), x.dtype)
@@ -128,7 +128,7 @@ def _sums(pooling: Pooling, x: Array, shape: tuple[int, ...]) -> Array:
     return x
 
 
-def _spread(pooling: Pooling, y: Array, shape: tuple[int, ...]) -> Array:
+def _spread(pooling: Pooling, y: HostArray, shape: tuple[int, ...]) -> HostArray:
     """The adjoint of `_sums`."""
     for axis in (4, 3, 2):
         if (y.shape[axis], shape[axis]) != (1, 1):
@@ -139,11 +139,11 @@ def _spread(pooling: Pooling, y: Array, shape: tuple[int, ...]) -> Array:
     return y
 
 
-def _averaged(pooling: Pooling, y: Array, shape: tuple[int, ...]) -> Array:
+def _averaged(pooling: Pooling, y: HostArray, shape: tuple[int, ...]) -> HostArray:
     """y over the sizes of its windows in an array of that shape, unless the rule is 'sum'."""
     if pooling.rule == "sum":
         return y
     bounds = (_bounds(pooling, axis, shape[axis], y.shape[axis]) for axis in (2, 3, 4))
     depth, height, width = ((end - begin).astype(y.dtype) for begin, end in bounds)
-    means: Array = y / (depth * height * width)
+    means: HostArray = y / (depth * height * width)
     return means

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _mix(z: Array) -> Array:
+def _mix(z: HostArray) -> HostArray:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         z ^= z >> np.uint64(shift)
         z *= np.uint64(factor)
@@ -22,14 +22,21 @@ def _mix(z: Array) -> Array:
     return z
 
 
-def _bits(key: int, draws: Array, shape: tuple[int, ...]) -> Array:
+def _bits(key: int, draws: HostArray, shape: tuple[int, ...]) -> HostArray:
     """64 random bits for each position."""
     start = _mix(draws.astype(np.uint64).ravel() * _GOLDEN_GAMMA + np.uint64(key))
     return _mix(np.arange(math.prod(shape), dtype=np.uint64) * _GOLDEN_GAMMA + start).reshape(shape)
 
 
 def dropout(
-    stream: HostStream, out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
+    stream: HostStream,
+    out: HostArray,
+    x: HostArray,
+    key: int,
+    draws: HostArray,
+    chance: float,
+    alpha: float,
+    beta: float,
 ) -> None:
     """``out = alpha * (x where kept, else 0) + beta * out``. The mask depends on key, draws and position."""
     keep = (_bits(key, draws, x.shape) >> np.uint64(32)) >= np.uint64(round(chance * 2**32))
@@ -38,10 +45,10 @@ def dropout(
 
 def draw(
     stream: HostStream,
-    out: Array,
+    out: HostArray,
     distribution: str,
     key: int,
-    draws: Array,
+    draws: HostArray,
     shift: float,
     scale: float,
     beta: float,
@@ -55,15 +62,21 @@ def draw(
     blend(out, shift + scale * z, 1.0, beta)
 
 
-def _gumbel(bits: Array, real: type[np.floating[Any]]) -> Array:
+def _gumbel(bits: HostArray, real: type[np.floating[Any]]) -> HostArray:
     """-log(-log(1 - u)) for a uniform u. Winners have a small u, which is where floating point is finest."""
     u = np.minimum((bits >> np.uint64(11) | np.uint64(1)).astype(real) * real(2**-53), real(1 - 2**-24))
-    noise: Array = -np.log(-np.log1p(-u))
+    noise: HostArray = -np.log(-np.log1p(-u))
     return noise
 
 
 def sample_rows(
-    stream: HostStream, out: Array, scores: Array, key: int, draws: Array, temperature: float, top_k: int
+    stream: HostStream,
+    out: HostArray,
+    scores: HostArray,
+    key: int,
+    draws: HostArray,
+    temperature: float,
+    top_k: int,
 ) -> None:
     """``out[..., 0]`` is drawn from ``softmax(scores / temperature)``, among the `top_k` highest (0: all).
 

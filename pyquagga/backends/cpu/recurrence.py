@@ -6,7 +6,7 @@ import numpy as np
 
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.cpu import cells
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
@@ -61,10 +61,10 @@ def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: Recurr
         states[0] += np.matmul(_weights(layer), gradients.products[t].T).T
 
 
-def _weights(layer: Recurrence) -> Array:
+def _weights(layer: Recurrence) -> HostArray:
     """R without its margins."""
     hidden = layer.h.shape[-1]
-    R: Array = layer.R[:hidden, : layer.cell.gates * hidden]
+    R: HostArray = layer.R[:hidden, : layer.cell.gates * hidden]
     return R
 
 
@@ -72,13 +72,13 @@ def _order(layer: Recurrence) -> range:
     return range(len(layer.h))[:: -1 if layer.reverse else 1]
 
 
-def _history(layer: Recurrence) -> tuple[Array, Array]:
+def _history(layer: Recurrence) -> tuple[HostArray, HostArray]:
     """For each step, the h that goes in and the h that comes out."""
     early, late = layer.history[:-1], layer.history[1:]
     return (late, early) if layer.reverse else (early, late)
 
 
-def _mask(new: Array, previous: Array, mask: Array) -> None:
+def _mask(new: HostArray, previous: HostArray, mask: HostArray) -> None:
     partial = np.flatnonzero(mask != 1)
     m = mask[partial, None]
     new[partial] = np.where(m == 0, previous[partial], m * new[partial] + (1 - m) * previous[partial])

@@ -7,11 +7,13 @@ import math
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend, weigh
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
-def reduce_sum(stream: HostStream, out: Array, x: Array, beta: float, weights: Array | None = None) -> None:
+def reduce_sum(
+    stream: HostStream, out: HostArray, x: HostArray, beta: float, weights: HostArray | None = None
+) -> None:
     """``out = sum(x) + beta * out``, over the axes where `out`, of the same rank, has length 1.
 
     `weights`, of the shape of x, multiply the terms. One of 0 leaves its term out, even a NaN.

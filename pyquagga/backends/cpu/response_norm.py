@@ -5,12 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
 def response_norm(
-    stream: HostStream, y: Array, bases: Array, x: Array, size: int, scale: float, power: float, shift: float
+    stream: HostStream,
+    y: HostArray,
+    bases: HostArray,
+    x: HostArray,
+    size: int,
+    scale: float,
+    power: float,
+    shift: float,
 ) -> None:
     """``y = x * bases^-power``, where ``bases = shift + scale * Σ x²``.
 
@@ -22,11 +29,11 @@ def response_norm(
 
 def response_norm_backward(
     stream: HostStream,
-    dx: Array,
-    dy: Array,
-    y: Array,
-    bases: Array,
-    x: Array,
+    dx: HostArray,
+    dy: HostArray,
+    y: HostArray,
+    bases: HostArray,
+    x: HostArray,
     size: int,
     scale: float,
     power: float,
@@ -37,7 +44,7 @@ def response_norm_backward(
     blend(dx, dy * bases**-power - 2 * scale * power * x * through_bases, 1.0, beta)
 
 
-def _sum_nearby(terms: Array, before: int, after: int) -> Array:
+def _sum_nearby(terms: HostArray, before: int, after: int) -> HostArray:
     total, farthest = terms.copy(), terms.shape[1] - 1
     for distance in range(1, min(before, farthest) + 1):
         total[:, distance:] += terms[:, :-distance]

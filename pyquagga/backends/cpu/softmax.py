@@ -11,11 +11,11 @@ import numpy as np
 from pyquagga.backends._arguments import RowField
 from pyquagga.backends.cpu.elementwise import blend, weigh
 from pyquagga.backends.cpu.indexing import check_indexes
-from pyquagga.backends.cpu.memory import Array, temporary
+from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
 
-def softmax(stream: HostStream, out: Array, x: Array, in_logs: bool) -> None:
+def softmax(stream: HostStream, out: HostArray, x: HostArray, in_logs: bool) -> None:
     if not x.size:
         return
     np.subtract(x, x.max(-1, keepdims=True), out=out)
@@ -25,7 +25,9 @@ def softmax(stream: HostStream, out: Array, x: Array, in_logs: bool) -> None:
         out /= np.exp(out, out=out).sum(-1, keepdims=True)
 
 
-def softmax_backward(stream: HostStream, dx: Array, y: Array, dy: Array, in_logs: bool, beta: float) -> None:
+def softmax_backward(
+    stream: HostStream, dx: HostArray, y: HostArray, dy: HostArray, in_logs: bool, beta: float
+) -> None:
     """``dx = beta * dx + y * (dy - Σ y * dy)`` or, if the result y is in logs, ``+ dy - exp(y) * Σ dy``.
 
     Where a probability y is 0, dy may hold anything.
@@ -36,7 +38,9 @@ def softmax_backward(stream: HostStream, dx: Array, y: Array, dy: Array, in_logs
         blend(dx, weigh(y, dy - weigh(y, dy).sum(-1, keepdims=True)), 1.0, beta)
 
 
-def softmax_ce_forward(stream: HostStream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:
+def softmax_ce_forward(
+    stream: HostStream, rows: HostArray, x: HostArray, labels: HostArray, mask: HostArray | None
+) -> None:
     """Fill the last axis of `rows` as `RowField` says."""
     if not x.size:
         return
@@ -55,12 +59,12 @@ def softmax_ce_forward(stream: HostStream, rows: Array, x: Array, labels: Array,
 
 def softmax_ce_backward(
     stream: HostStream,
-    dx: Array,
-    rows: Array,
-    x: Array,
-    labels: Array,
+    dx: HostArray,
+    rows: HostArray,
+    x: HostArray,
+    labels: HostArray,
     scale: float,
-    divisor: Array | None,
+    divisor: HostArray | None,
     beta: float,
 ) -> None:
     """``dx = scale / divisor * mask * (softmax(x) - labels) + beta * dx``, from the forward `rows`."""
@@ -84,12 +88,12 @@ def softmax_ce_backward(
 
 def classify(
     stream: HostStream,
-    losses: Array,
-    probabilities: Array,
-    best: Array,
-    x: Array,
-    bias: Array | None,
-    labels: Array,
+    losses: HostArray,
+    probabilities: HostArray,
+    best: HostArray,
+    x: HostArray,
+    bias: HostArray | None,
+    labels: HostArray,
 ) -> None:
     """For logits ``x + bias``, of one shape: their cross-entropy, their softmax and their argmax."""
     logits = x if bias is None else x + bias
@@ -100,12 +104,12 @@ def classify(
     softmax(stream, probabilities, logits, False)
 
 
-def _fields(rows: Array) -> Array:
+def _fields(rows: HostArray) -> HostArray:
     """A view in which each RowField indexes a column."""
     return np.moveaxis(rows, -1, 0)[..., None]
 
 
-def _classes(labels: Array, mask: Array | None, count: int) -> Array:
+def _classes(labels: HostArray, mask: HostArray | None, count: int) -> HostArray:
     classes = labels if mask is None else np.where(mask != 0, labels, 0)
     check_indexes(classes, count)
     return classes

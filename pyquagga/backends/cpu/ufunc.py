@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyquagga._base import dtypes
-from pyquagga.backends.cpu.memory import Array
+from pyquagga.backends.cpu.memory import HostArray
 from pyquagga.context._cpu import HostStream
 
 
 def ufunc(
-    stream: HostStream, name: str, dtype: str, out: Array, inputs: Sequence[Array | np.generic]
+    stream: HostStream, name: str, dtype: str, out: HostArray, inputs: Sequence[HostArray | np.generic]
 ) -> None:
     """``out = name(*inputs)``, computed in `dtype`. At most one input is a number, and it has that dtype.
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from pyquagga.backends.gpu.memory import Array, as_c, call_with_scratch, temporary
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, call_with_scratch, temporary
 from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.cuda._stream import Stream
 
 
 def crf_forward(
     stream: Stream,
-    departures: Array,
-    arrivals: Array,
-    rows: Array | None,
-    scores: Array,
-    transitions: Array,
-    labels: Array | None,
-    mask: Array | None,
+    departures: DeviceArray,
+    arrivals: DeviceArray,
+    rows: DeviceArray | None,
+    scores: DeviceArray,
+    transitions: DeviceArray,
+    labels: DeviceArray | None,
+    mask: DeviceArray | None,
 ) -> None:
     arrays = map(as_c, (departures, arrivals, rows, scores, transitions, labels, mask))
     call_with_scratch("crf_forward", stream, *arrays, stream.bad_index)
@@ -23,14 +23,14 @@ def crf_forward(
 
 def crf_backward(
     stream: Stream,
-    dx: Array | None,
-    dtransitions: Array | None,
-    departures: Array,
-    arrivals: Array,
-    transitions: Array,
-    labels: Array | None,
-    mask: Array | None,
-    divisor: Array | None,
+    dx: DeviceArray | None,
+    dtransitions: DeviceArray | None,
+    departures: DeviceArray,
+    arrivals: DeviceArray,
+    transitions: DeviceArray,
+    labels: DeviceArray | None,
+    mask: DeviceArray | None,
+    divisor: DeviceArray | None,
     beta: float,
     transitions_beta: float,
 ) -> None:
@@ -44,7 +44,9 @@ def crf_backward(
         reduce_sum(stream, total, by_row, transitions_beta)
 
 
-def crf_viterbi(stream: Stream, path: Array, scores: Array, transitions: Array, mask: Array | None) -> None:
+def crf_viterbi(
+    stream: Stream, path: DeviceArray, scores: DeviceArray, transitions: DeviceArray, mask: DeviceArray | None
+) -> None:
     T, B, K = scores.shape
     sources = temporary(stream, "crf", (T + 1, B, K + 1), "int")
     call_with_scratch("crf_viterbi", stream, *map(as_c, (path, sources, scores, transitions, mask)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pyquagga.backends.gpu.memory import Array, as_c
+from pyquagga.backends.gpu.memory import DeviceArray, as_c
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._kernels import Elementwise, Operation
 from pyquagga.cuda._stream import Stream
@@ -13,8 +13,8 @@ from pyquagga.cuda._stream import Stream
 def elementwise(
     stream: Stream,
     operation: str,
-    out: Array,
-    inputs: Sequence[Array],
+    out: DeviceArray,
+    inputs: Sequence[DeviceArray],
     alpha: float,
     beta: float,
     *options: float,
@@ -23,7 +23,13 @@ def elementwise(
 
 
 def describe_elementwise(
-    operation: str, out: Array, inputs: Sequence[Array], alpha: float, beta: float, p: float = 0, q: float = 0
+    operation: str,
+    out: DeviceArray,
+    inputs: Sequence[DeviceArray],
+    alpha: float,
+    beta: float,
+    p: float = 0,
+    q: float = 0,
 ) -> Elementwise:
     return Elementwise(Operation[operation.upper()], alpha, beta, p, q, as_c(out), tuple(map(as_c, inputs)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pyquagga import cublas
-from pyquagga.backends.gpu.memory import Array
+from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.cuda import _devices, _library
 from pyquagga.cuda._stream import Stream
 
@@ -21,7 +21,14 @@ def operand_format(device_id: int, dtype: str, precision: str) -> tuple[str, int
 
 
 def gemm(
-    stream: Stream, out: Array, a: Array, b: Array, operations: str, alpha: float, beta: float, precision: str
+    stream: Stream,
+    out: DeviceArray,
+    a: DeviceArray,
+    b: DeviceArray,
+    operations: str,
+    alpha: float,
+    beta: float,
+    precision: str,
 ) -> None:
     single = "32f_fast_tf32" if precision == "tf32" else "32f"  # A card without TF32 ignores the request.
     compute_type = "64f" if out.dtype == "float64" else single
@@ -40,7 +47,7 @@ def _has_tf32_and_bf16(device_id: int) -> bool:
     return min(10 * major + minor, max(_library.architectures())) >= _FIRST_WITH_TF32_AND_BF16
 
 
-def _described(array: Array) -> tuple[int | str, ...]:
+def _described(array: DeviceArray) -> tuple[int | str, ...]:
     """Its address, its type, the pitch of its rows and, in a batch, that of its matrices."""
     pitch = max(array.strides[-2], array.shape[-1])
     return array.address, _DATA_TYPES[array.dtype], pitch, *array.strides[:-2]

@@ -12,7 +12,7 @@ from typing import Any
 from pyquagga._base.tracing import Call
 from pyquagga.backends._arguments import Recurrence
 from pyquagga.backends.gpu.elementwise import describe_elementwise, elementwise, run_fused
-from pyquagga.backends.gpu.memory import Array
+from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.backends.gpu.random import describe_dropout, dropout
 from pyquagga.backends.gpu.recurrence import share_of_gpu
 from pyquagga.cuda._kernels import Elementwise
@@ -95,7 +95,7 @@ def _waits(stream: Stream, calls: Sequence[Call]) -> list[int | None]:
 
 def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:
     """What a call's arguments refer to, each with whether the call may write it."""
-    if isinstance(argument, Array):
+    if isinstance(argument, DeviceArray):
         is_shared = getattr(argument.memory, "is_shared", False)
         yield _SHARED if is_shared else argument.memory, not argument.read_only
     elif isinstance(argument, (tuple, list)):

@@ -28,7 +28,7 @@ DTYPES = {
 }
 
 
-class Array(NamedTuple):
+class DeviceArray(NamedTuple):
     address: int
     dtype: str
     shape: tuple[int, ...]
@@ -44,19 +44,19 @@ class Array(NamedTuple):
     def nbytes(self) -> int:
         return self.size * dtypes.ITEMSIZE[self.dtype]
 
-    def step(self, t: int) -> Array:
+    def step(self, t: int) -> DeviceArray:
         """``array[t]``"""
         address = self.address + t * self.strides[0] * dtypes.ITEMSIZE[self.dtype]
         return self._replace(address=address, shape=self.shape[1:], strides=self.strides[1:])
 
 
-def as_c(array: Array | None) -> View:
+def as_c(array: DeviceArray | None) -> View:
     if array is None:
         return View()
     return View(array.address, DTYPES[array.dtype], len(array.shape), array.shape, array.strides)
 
 
-def as_c_list(arrays: Sequence[Array | None]) -> Any:
+def as_c_list(arrays: Sequence[DeviceArray | None]) -> Any:
     return (View * len(arrays))(*map(as_c, arrays))
 
 
@@ -64,12 +64,12 @@ def allocate(stream: Stream, nbytes: int) -> DeviceMemory:
     return DeviceMemory(stream, nbytes)
 
 
-def view(memory: DeviceMemory, dtype: str, layout: Layout, read_only: bool = False) -> Array:
+def view(memory: DeviceMemory, dtype: str, layout: Layout, read_only: bool = False) -> DeviceArray:
     address = memory.address + layout.offset * dtypes.ITEMSIZE[dtype]
-    return Array(address, dtype, layout.shape, layout.strides, memory, read_only)
+    return DeviceArray(address, dtype, layout.shape, layout.strides, memory, read_only)
 
 
-def temporary(stream: Stream, slot: str, shape: tuple[int, ...], dtype: str) -> Array:
+def temporary(stream: Stream, slot: str, shape: tuple[int, ...], dtype: str) -> DeviceArray:
     layout = Layout.packed(shape)
     return view(stream.scratch(slot, layout.span().stop * dtypes.ITEMSIZE[dtype]), dtype, layout)
 
@@ -84,7 +84,7 @@ def call_with_scratch(name: str, stream: Stream, *arguments: Any) -> None:
             return
 
 
-def copy(stream: Stream, out: Array, x: Array) -> None:
+def copy(stream: Stream, out: DeviceArray, x: DeviceArray) -> None:
     call = _kernels.Elementwise(Operation.COPY, alpha=1.0, out=as_c(out), inputs=(as_c(x),))
     _kernels.call("elementwise", stream.target, call, 1)
 
@@ -93,7 +93,7 @@ def copy(stream: Stream, out: Array, x: Array) -> None:
 # stream a handover to the copy engine and back. A large one is a plain copy, which CUDA stages.
 
 
-def upload(stream: Stream, out: Array, host: NDArray[Any]) -> None:
+def upload(stream: Stream, out: DeviceArray, host: NDArray[Any]) -> None:
     if out.nbytes <= LARGEST_SLOT:
         slot = stream.staging.take(out.shape, dtypes.NUMPY[out.dtype])
         np.copyto(slot.array, host)
@@ -108,7 +108,7 @@ def upload(stream: Stream, out: Array, host: NDArray[Any]) -> None:
     stream.synchronize()  # Were the caller's array pinned, the copy would still be reading it.
 
 
-def download(stream: Stream, host: NDArray[Any], x: Array) -> Callable[[], None]:
+def download(stream: Stream, host: NDArray[Any], x: DeviceArray) -> Callable[[], None]:
     if x.nbytes <= LARGEST_SLOT:
         slot = stream.staging.take(x.shape, host.dtype)
         copy(stream, _pinned(slot, x), x)
@@ -121,15 +121,15 @@ def download(stream: Stream, host: NDArray[Any], x: Array) -> Callable[[], None]
     return stream.mark().wait
 
 
-def copy_across(stream: Stream, out: Array, x: Array) -> None:
+def copy_across(stream: Stream, out: DeviceArray, x: DeviceArray) -> None:
     cudart.cuda_memcpy_async(out.address, x.address, x.nbytes, "default", stream.target)
 
 
-def _pinned(slot: Slot, like: Array) -> Array:
-    return Array(slot.address, like.dtype, like.shape, Layout.packed(like.shape).strides, None)
+def _pinned(slot: Slot, like: DeviceArray) -> DeviceArray:
+    return DeviceArray(slot.address, like.dtype, like.shape, Layout.packed(like.shape).strides, None)
 
 
-def _contiguous(stream: Stream, array: Array) -> Array:
+def _contiguous(stream: Stream, array: DeviceArray) -> DeviceArray:
     """The array itself if it is contiguous, or else memory of its shape that is."""
     flat = Layout(0, array.shape, array.strides).flattened()
     if flat is not None and flat.strides == (1,):

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from pyquagga.backends._arguments import Normalization
-from pyquagga.backends.gpu.memory import Array, as_c, call_with_scratch
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, call_with_scratch
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
-def normalize(stream: Stream, layer: Normalization, y: Array) -> None:
+def normalize(stream: Stream, layer: Normalization, y: DeviceArray) -> None:
     call_with_scratch("normalize", stream, _describe(layer), as_c(y))
 
 
 def normalize_backward(
     stream: Stream,
     layer: Normalization,
-    dy: Array,
-    dW: Array | None,
-    db: Array | None,
-    dx: Array | None,
+    dy: DeviceArray,
+    dW: DeviceArray | None,
+    db: DeviceArray | None,
+    dx: DeviceArray | None,
     beta_W: float,
     beta_b: float,
     beta_x: float,

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pyquagga.backends._arguments import UpdateRule
-from pyquagga.backends.gpu.memory import DTYPES, Array, call_with_scratch
+from pyquagga.backends.gpu.memory import DTYPES, DeviceArray, call_with_scratch
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._kernels import Tensor
 from pyquagga.cuda._stream import Stream
 
 
-def sum_of_squares(stream: Stream, out: Array, arrays: Sequence[Array]) -> None:
+def sum_of_squares(stream: Stream, out: DeviceArray, arrays: Sequence[DeviceArray]) -> None:
     table = (Tensor * len(arrays))(*(Tensor(gradient=array.address, size=array.size) for array in arrays))
     dtype = DTYPES[arrays[0].dtype if arrays else "float"]
     call_with_scratch("sum_of_squares", stream, out.address, table, len(table), dtype)
@@ -20,11 +20,11 @@ def sum_of_squares(stream: Stream, out: Array, arrays: Sequence[Array]) -> None:
 def update(
     stream: Stream,
     rule: UpdateRule,
-    tensors: Sequence[tuple[Array, Array, Array | None, Array | None]],
-    settings: Array,
-    steps: Array,
-    applied_rate: Array,
-    squared_norm: Array,
+    tensors: Sequence[tuple[DeviceArray, DeviceArray, DeviceArray | None, DeviceArray | None]],
+    settings: DeviceArray,
+    steps: DeviceArray,
+    applied_rate: DeviceArray,
+    squared_norm: DeviceArray,
 ) -> None:
     """As on the CPU, and nothing changes while a bad index waits to be reported."""
     c_rule = _kernels.UpdateRule(

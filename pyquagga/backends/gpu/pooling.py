@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from pyquagga.backends._arguments import Pooling
-from pyquagga.backends.gpu.memory import Array, as_c
+from pyquagga.backends.gpu.memory import DeviceArray, as_c
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
-def pool(stream: Stream, pooling: Pooling, y: Array, indices: Array | None, x: Array, beta: float) -> None:
+def pool(
+    stream: Stream, pooling: Pooling, y: DeviceArray, indices: DeviceArray | None, x: DeviceArray, beta: float
+) -> None:
     _kernels.call("pool", stream.target, _describe(pooling), *map(as_c, (y, indices, x)), beta)
 
 
 def pool_backward(
     stream: Stream,
     pooling: Pooling,
-    dx: Array,
-    dy: Array,
-    indices: Array | None,
-    x: Array | None,
-    y: Array | None,
+    dx: DeviceArray,
+    dy: DeviceArray,
+    indices: DeviceArray | None,
+    x: DeviceArray | None,
+    y: DeviceArray | None,
     beta: float,
 ) -> None:
     arrays = map(as_c, (dx, dy, indices, x, y))

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from pyquagga.backends.gpu.elementwise import describe_elementwise, run_fused
-from pyquagga.backends.gpu.memory import Array, as_c
+from pyquagga.backends.gpu.memory import DeviceArray, as_c
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
 def dropout(
-    stream: Stream, out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
+    stream: Stream,
+    out: DeviceArray,
+    x: DeviceArray,
+    key: int,
+    draws: DeviceArray,
+    chance: float,
+    alpha: float,
+    beta: float,
 ) -> None:
     run_fused(stream, [describe_dropout(out, x, key, draws, chance, alpha, beta)])
 
 
 def describe_dropout(
-    out: Array, x: Array, key: int, draws: Array, chance: float, alpha: float, beta: float
+    out: DeviceArray, x: DeviceArray, key: int, draws: DeviceArray, chance: float, alpha: float, beta: float
 ) -> _kernels.Elementwise:
     call = describe_elementwise("copy", out, [x], alpha, beta)
     call.dropout = _kernels.Dropout(draws.address, key, round(chance * 2**32))
@@ -24,10 +31,10 @@ def describe_dropout(
 
 def draw(
     stream: Stream,
-    out: Array,
+    out: DeviceArray,
     distribution: str,
     key: int,
-    draws: Array,
+    draws: DeviceArray,
     shift: float,
     scale: float,
     beta: float,
@@ -37,7 +44,13 @@ def draw(
 
 
 def sample_rows(
-    stream: Stream, out: Array, scores: Array, key: int, draws: Array, temperature: float, top_k: int
+    stream: Stream,
+    out: DeviceArray,
+    scores: DeviceArray,
+    key: int,
+    draws: DeviceArray,
+    temperature: float,
+    top_k: int,
 ) -> None:
     _kernels.call(
         "sample_rows", stream.target, as_c(out), as_c(scores), key, draws.address, temperature, top_k

@@ -8,7 +8,7 @@ from pyquagga import cudart
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm
-from pyquagga.backends.gpu.memory import DTYPES, Array, as_c, call_with_scratch, copy, temporary
+from pyquagga.backends.gpu.memory import DTYPES, DeviceArray, as_c, call_with_scratch, copy, temporary
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._kernels import CellKind, Fit
 from pyquagga.cuda._stream import Stream
@@ -78,7 +78,7 @@ def _plan(cell: Cell, operand_dtype: str, shape: tuple[int, ...]) -> tuple[Fit, 
     return Fit(fit.value), blocks.value
 
 
-def _widened(rows: Array, width: int) -> Array:
+def _widened(rows: DeviceArray, width: int) -> DeviceArray:
     """Packed rows together with their margin."""
     return rows._replace(shape=(rows.shape[0], width))
 

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from pyquagga.backends.gpu.memory import Array, as_c
+from pyquagga.backends.gpu.memory import DeviceArray, as_c
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
-def softmax(stream: Stream, out: Array, x: Array, in_logs: bool) -> None:
+def softmax(stream: Stream, out: DeviceArray, x: DeviceArray, in_logs: bool) -> None:
     _kernels.call("softmax", stream.target, as_c(out), as_c(x), in_logs)
 
 
-def softmax_backward(stream: Stream, dx: Array, y: Array, dy: Array, in_logs: bool, beta: float) -> None:
+def softmax_backward(
+    stream: Stream, dx: DeviceArray, y: DeviceArray, dy: DeviceArray, in_logs: bool, beta: float
+) -> None:
     _kernels.call("softmax_backward", stream.target, as_c(dx), as_c(y), as_c(dy), in_logs, beta)
 
 
-def softmax_ce_forward(stream: Stream, rows: Array, x: Array, labels: Array, mask: Array | None) -> None:
+def softmax_ce_forward(
+    stream: Stream, rows: DeviceArray, x: DeviceArray, labels: DeviceArray, mask: DeviceArray | None
+) -> None:
     _kernels.call("softmax_ce_forward", stream.target, *map(as_c, (rows, x, labels, mask)), stream.bad_index)
 
 
 def softmax_ce_backward(
     stream: Stream,
-    dx: Array,
-    rows: Array,
-    x: Array,
-    labels: Array,
+    dx: DeviceArray,
+    rows: DeviceArray,
+    x: DeviceArray,
+    labels: DeviceArray,
     scale: float,
-    divisor: Array | None,
+    divisor: DeviceArray | None,
     beta: float,
 ) -> None:
     arrays = map(as_c, (dx, rows, x, labels))
@@ -36,12 +40,12 @@ def softmax_ce_backward(
 
 def classify(
     stream: Stream,
-    losses: Array,
-    probabilities: Array,
-    best: Array,
-    x: Array,
-    bias: Array | None,
-    labels: Array,
+    losses: DeviceArray,
+    probabilities: DeviceArray,
+    best: DeviceArray,
+    x: DeviceArray,
+    bias: DeviceArray | None,
+    labels: DeviceArray,
 ) -> None:
     arrays = map(as_c, (losses, probabilities, best, x, bias, labels))
     _kernels.call("classify", stream.target, *arrays, stream.bad_index)

@@ -14,7 +14,7 @@ class Pointwise(Access):
         self,
         context: Context,
         function: Function,
-        part: str,
+        quantity: str,
         x: Access,
         y: Access | Generator | None = None,
         weights: Access | None = None,
@@ -22,7 +22,7 @@ class Pointwise(Access):
         alpha: float = 1.0,
         beta: float = 0.0,
     ) -> None:
-        """``self = alpha * weights * part(x, y) + beta * self``, for 'value' or a derivative such as 'by_x'.
+        """``self = alpha * weights * quantity(x, y) + beta * self``: 'value', or a derivative like 'by_x'.
 
         A Generator stands for its latest draw, uniform between the function's p and q.
         """
@@ -32,7 +32,7 @@ class Pointwise(Access):
         arrays = [None if each is None else next(given) for each in operands]
         noise = (y._key._get(), y._read_beside(context, self)) if isinstance(y, Generator) else ()
         out, beta = self._blend(context, beta)
-        context._launch(self._backend.pointwise, function, part, out, *arrays, alpha, beta, *noise)
+        context._launch(self._backend.pointwise, function, quantity, out, *arrays, alpha, beta, *noise)
 
     def _sum_values(
         self,
