@@ -35,8 +35,8 @@ CPU_FORMS = [Form("fp32", adam=adam) for adam in ("fused", "foreach", "loop")]
 
 
 def gpu_forms(workload: Workload, *, all_forms: bool = False, compiled: bool = False) -> list[Form]:
-    """Without `all_forms`, those that never win are left out: fp32, and eager 16-bit."""
-    modes = [("tf32", False), ("tf32", True), ("fp16", True), ("bf16", True)]
+    """Without `all_forms`, eager fp32 and eager 16-bit are left out, which no figure rests on."""
+    modes = [("tf32", False), ("fp32", True), ("tf32", True), ("fp16", True), ("bf16", True)]
     if all_forms:
         modes = list(itertools.product(("fp32", "tf32", "fp16", "bf16"), (False, True)))
     variants = [(False, False)]

@@ -13,14 +13,15 @@ from benchmarks.comparison import Comparison, compare, prepare
 from benchmarks.forms import COLUMNS, CPU_FORMS, gpu_forms
 from benchmarks.ours import PRECISIONS
 from benchmarks.timing import Measurement, Outcome
-from benchmarks.workloads import WORKLOADS, Recurrent, workload_name
+from benchmarks.workloads import RECURRENT, WORKLOADS, workload_name
 
 _DEFAULT_WORKLOADS = {"gpu": list(WORKLOADS), "cpu": ["char-small", "word-medium"]}
-_DEFAULT_PRECISIONS = {"gpu": ["tf32", "mixed"], "cpu": ["fp32"]}
+_DEFAULT_PRECISIONS = {"gpu": ["fp32", "mixed"], "cpu": ["fp32"]}
 
 # The columns of PyTorch that each of our precisions is held against. None is its fastest form of all.
+# "fp32 vs eager tf32" is default against default, and "fp32 vs graph fp32" is at equal accuracy.
 _RIVALS: dict[str, list[str | None]] = {
-    "fp32": ["eager fp32", "graph fp32"],
+    "fp32": ["eager tf32", "eager fp32", "graph fp32"],
     "tf32": ["eager tf32", "graph tf32"],
     "mixed": [None],
 }
@@ -29,11 +30,14 @@ _Results = dict[str, Comparison]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.recurrent and args.workloads:
+        parser.error("give either --recurrent or the names of workloads")
     device, facts = prepare(args.device, with_peer=not args.no_peer)
     precisions = args.precisions or _DEFAULT_PRECISIONS[device]
     results: _Results = {}
-    for name in args.workloads or _DEFAULT_WORKLOADS[device]:
+    for name in args.workloads or (RECURRENT if args.recurrent else _DEFAULT_WORKLOADS[device]):
         workload = WORKLOADS[name]
         forms = gpu_forms(workload, all_forms=args.all_forms or bool(args.columns), compiled=args.compile)
         forms = [] if args.no_peer else CPU_FORMS if device == "cpu" else forms
@@ -56,15 +60,16 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.step", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", type=workload_name, metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    add("--recurrent", action="store_true", help=f"time the {len(RECURRENT)} LSTM and GRU workloads")
     add("--device", choices=("cpu", "gpu"), help="default: the GPU if it is usable")
     add(
         "--precisions",
         nargs="+",
         choices=PRECISIONS,
-        help="ours; default: tf32 and mixed, or fp32 on the CPU",
+        help="ours; default: fp32 and mixed, or fp32 on the CPU",
     )
     add("--no-peer", action="store_true", help="leave PyTorch out")
-    add("--all-forms", action="store_true", help="also time PyTorch in fp32 and in eager 16-bit")
+    add("--all-forms", action="store_true", help="also time PyTorch in eager fp32 and eager 16-bit")
     add("--columns", nargs="+", choices=COLUMNS, metavar="NAME", help="time PyTorch only as: %(choices)s")
     add("--compile", action="store_true", help="also try torch.compile, on the models that it can enter")
     add("--json", type=Path, metavar="FILE", help="write every run of every form here")
@@ -93,14 +98,22 @@ def _print_speed_ups(results: _Results, precisions: list[str], columns: list[str
         doubt = "" if all(isinstance(o, Measurement) for o in each.peer.values()) else " (some failed)"
         rows.append([name, *ratios, f"{fastest[0]}{doubt}" if fastest else "-"])
     report.print_table("Speed-up: PyTorch's time over ours", rows)
+    print()
+    for precision, rival in pairs:
+        print(f"{precision} vs {rival or 'fastest'}: {_summary(results, precision, rival)}")
 
-    recurrent = [each.speed_up("mixed") for each in results.values() if isinstance(each.workload, Recurrent)]
-    if known := [speed_up for speed_up in recurrent if speed_up is not None]:
-        total = sum(isinstance(workload, Recurrent) for workload in WORKLOADS.values())
-        mean = statistics.geometric_mean(known)
-        print(
-            f"Geometric mean, mixed vs fastest, over {len(known)} of {total} recurrent workloads: {mean:.2f}"
-        )
+
+def _summary(results: _Results, precision: str, rival: str | None) -> str:
+    """The geometric mean and the lowest of the speed-ups on the recurrent workloads."""
+    speed_ups = {name: results[name].speed_up(precision, rival) for name in RECURRENT if name in results}
+    known = {name: speed_up for name, speed_up in speed_ups.items() if speed_up is not None}
+    if not known:
+        return "no figures"
+    lowest = min(known, key=known.__getitem__)
+    return (
+        f"geometric mean {statistics.geometric_mean(known.values()):.2f} "
+        f"over {len(known)} of {len(RECURRENT)} recurrent workloads; lowest {known[lowest]:.2f}, {lowest}"
+    )
 
 
 def _print_memory(results: _Results, precisions: list[str], columns: list[str]) -> None:

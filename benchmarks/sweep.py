@@ -14,14 +14,14 @@ from benchmarks.forms import CPU_FORMS, Form
 from benchmarks.timing import Measurement
 from benchmarks.workloads import Recurrent
 
-_HIDDEN = [96, 200, 333, 512, 650, 1000, 1024, 1500]
-_BATCHES = [1, 7, 32, 64, 256]
+_HIDDEN = [16, 96, 200, 333, 512, 650, 1024, 1500, 2048]
+_BATCHES = [1, 7, 32, 64, 256, 2048]
 _STEPS = 100
 _VOCABULARY = 64
 _EMBEDDING = 128  # PyTorch picks cuDNN's persistent kernels only if this is a multiple of 128.
 _FORMS = {"gpu": [Form("fp16", graphed=True), Form("bf16", graphed=True)], "cpu": CPU_FORMS}
 _PRECISION = {"gpu": "mixed", "cpu": "fp32"}
-_BUDGET = 0.04  # Seconds. Graphs repeat their times closely, and the grid is large.
+_BUDGET = 0.024  # Seconds. Graphs repeat their times closely, and the grid is large.
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
-BUDGET = 0.15  # Seconds of timed steps in one measurement.
+BUDGET = 0.09  # Seconds of timed steps in one measurement.
 
-_WARM_UP_STEPS = 5  # pyquagga spends its first three on tracing and capturing.
-_RUNS = 5
-_MIN_STEPS = 2
+_WARM_UP_STEPS = 4  # pyquagga spends its first three on tracing and capturing.
+_RUNS = 3
+_MIN_STEPS = 2  # so that queuing a step can overlap running the one before, as it does in training
 _CLOCK_RUNS = 3
 _SECONDS_A_RUN = 0.008
 

@@ -150,10 +150,22 @@ WORKLOADS: dict[str, Workload] = {
         10_000, 128, layers=1, hidden=256, batch=32, steps=64, tags=17, bidirectional=True
     ),
     "gru": Recurrent(65, 128, layers=2, hidden=512, batch=64, steps=128, cell="gru"),
+    # Shaped after audio effects, hydrology, reinforcement learning and basecalling.
+    "tiny-long": Recurrent(64, 8, layers=1, hidden=32, batch=40, steps=2048, tags=8),
+    "year": Recurrent(64, 32, layers=1, hidden=256, batch=256, steps=365, tags=8),
+    "policy": Recurrent(64, 128, layers=1, hidden=256, batch=2048, steps=16, tags=16),
+    "signal": Recurrent(64, 384, layers=5, hidden=384, batch=96, steps=800),
+    "speech": Recurrent(64, 80, layers=3, hidden=512, batch=32, steps=400, tags=32, bidirectional=True),
+    "big-batch": Recurrent(256, 512, layers=2, hidden=1024, batch=512, steps=64),
+    "awd": Recurrent(10_000, 400, layers=3, hidden=1150, batch=40, steps=70),
+    "word-large": Recurrent(10_000, 1500, layers=2, hidden=1500, batch=20, steps=35),
+    "flair": Recurrent(275, 100, layers=1, hidden=2048, batch=100, steps=250),
     "own-cell": OwnCell(65, 128, hidden=256, batch=64, steps=100),
     "mlp": Mlp(widths=(784, 1024, 512, 10), dropouts=(0.2, 0.5, 0.5), batch=1024),
     "convnet": Convnet(planes=(3, 64, 128, 256), side=32, classes=10, batch=128),
 }
+
+RECURRENT = [name for name, workload in WORKLOADS.items() if isinstance(workload, Recurrent)]
 
 
 def workload_name(text: str) -> str:

@@ -67,7 +67,7 @@ def test_step_prints_and_saves_every_form(tmp_path, capsys):
     assert all(saved[f"PyTorch {form}"]["ms"] > 0 for form in CPU_FORMS)
     printed = capsys.readouterr().out
     assert f"{saved['pyquagga fp32']['ms']:.3f}" in printed
-    assert "over 1 of 7 recurrent workloads" in printed
+    assert "over 1 of 16 recurrent workloads" in printed
 
 
 def test_a_failing_form_is_reported_and_the_run_goes_on(monkeypatch, capsys):
@@ -80,7 +80,7 @@ def test_a_failing_form_is_reported_and_the_run_goes_on(monkeypatch, capsys):
 
 
 def test_the_gpu_tables_hold_each_precision_against_its_rivals(monkeypatch, capsys):
-    times = {"eager tf32": 12, "graph tf32": 6, "graph 16-bit": 4, "tf32": 3, "mixed": 1}
+    times = {"eager tf32": 12, "graph tf32": 6, "graph 16-bit": 4, "graph fp32": 9, "fp32": 3, "mixed": 1}
 
     def took(ms):
         return Measurement(ms, ms, [ms], 1, peak_bytes=ms * 2**20)
@@ -91,17 +91,20 @@ def test_the_gpu_tables_hold_each_precision_against_its_rivals(monkeypatch, caps
         peer, "measure", lambda problem, device, form, budget: took(times[form.column] + (not form.split))
     )
     assert step.main(["gru"]) == 0
-    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines() if line.startswith("gru")]
-    assert rows == [
-        "gru 12.000 6.000 4.000 3.000 1.000",
-        "gru 4.00 2.00 4.00 graph fp16 split",
-        "gru 12 6 4 3 1",
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert [row for row in rows if row.startswith("gru")] == [
+        "gru 12.000 9.000 6.000 4.000 3.000 1.000",
+        "gru 4.00 3.00 4.00 graph fp16 split",
+        "gru 12 9 6 4 3 1",
     ]
+    assert (
+        "fp32 vs eager tf32: geometric mean 4.00 over 1 of 16 recurrent workloads; lowest 4.00, gru" in rows
+    )
 
 
 def test_the_peer_gets_every_variant_that_could_win():
     names = {str(form) for form in gpu_forms(WORKLOADS["char-medium"])}
-    modes = ("eager tf32", "graph tf32", "graph fp16", "graph bf16")
+    modes = ("eager tf32", "graph fp32", "graph tf32", "graph fp16", "graph bf16")
     assert names == {mode + variant for mode in modes for variant in ("", " split")}
     assert Form("bf16", compiled=True) in gpu_forms(WORKLOADS["mlp"], all_forms=True, compiled=True)
 
