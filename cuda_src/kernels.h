@@ -338,7 +338,7 @@ QUAGGA_API int quagga_update(void* stream, Scratch* scratch, const UpdateRule* r
                              int32_t count, int32_t dtype, const double* settings, double* steps, double* applied_rate,
                              const double* squared_norm, const BadIndex* report);
 
-// recurrence.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.
+// steps.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.
 
 enum CellKind { LSTM, GRU, RNN };
 

@@ -1,0 +1,46 @@
+"""The per-step path of recurrent layers: a product and a cell for each step, at any size and precision."""
+
+from __future__ import annotations
+
+from pyquagga.backends._arguments import Recurrence, RecurrenceGradients
+from pyquagga.backends.gpu.elementwise import elementwise
+from pyquagga.backends.gpu.gemm import gemm
+from pyquagga.backends.gpu.memory import Array, as_c, copy, temporary
+from pyquagga.cuda import _kernels
+from pyquagga.cuda._stream import Stream
+
+
+def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence) -> None:
+    if not layer.h.size:
+        return
+    steps, batch, _ = layer.h.shape
+    copy(stream, layer.history.step(steps if layer.reverse else 0), layer.initial_h)
+    product = temporary(stream, "recurrence", (batch, layer.R.shape[1]), layer.h.dtype)
+    for count in range(steps):
+        h = _widened(layer.history.step(steps - count if layer.reverse else count), layer.R.shape[0])
+        gemm(stream, product, h, layer.R, "NN", 1.0, 0.0, layer.precision)
+        _kernels.call("step_forward", stream.target, c_layer, count, as_c(product))
+
+
+def backward(
+    stream: Stream,
+    layer: Recurrence,
+    gradients: RecurrenceGradients,
+    c_layer: _kernels.Recurrence,
+    c_gradients: _kernels.RecurrenceGradients,
+) -> None:
+    if not layer.h.size:
+        for initial in filter(None, (gradients.initial_h, gradients.initial_c)):
+            elementwise(stream, "copy", initial, (), 0.0, 0.0)
+        return
+    steps = layer.h.shape[0]
+    dh = _widened(gradients.initial_h, layer.R.shape[0])
+    for count in reversed(range(steps)):
+        _kernels.call("step_backward", stream.target, c_layer, c_gradients, count)
+        d_product = gradients.products.step(steps - 1 - count if layer.reverse else count)
+        gemm(stream, dh, _widened(d_product, layer.R.shape[1]), layer.R, "NT", 1.0, 1.0, layer.precision)
+
+
+def _widened(rows: Array, width: int) -> Array:
+    """Packed rows together with their margin."""
+    return rows._replace(shape=(rows.shape[0], width))
