@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyquagga.backends._arguments import Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm
-from pyquagga.backends.gpu.memory import Array, as_c, copy, temporary
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, copy, temporary
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
@@ -41,6 +41,6 @@ def backward(
         gemm(stream, dh, _widened(d_product, layer.R.shape[1]), layer.R, "NT", 1.0, 1.0, layer.precision)
 
 
-def _widened(rows: Array, width: int) -> Array:
+def _widened(rows: DeviceArray, width: int) -> DeviceArray:
     """Packed rows together with their margin."""
     return rows._replace(shape=(rows.shape[0], width))
