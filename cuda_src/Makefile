@@ -1,6 +1,6 @@
 # Builds the kernels into one shared library. Run with -j to compile the files in parallel.
 #
-#   ARCHS="80 90"   architectures, or "all"; by default the local cards', or NO_GPU_ARCHS where there is none
+#   ARCHS="80 90"   architectures, or "all"; by default the local GPUs', or NO_GPU_ARCHS where there is none
 #   NVCC=path       the compiler; by default from PATH, CUDA_HOME or /usr/local/cuda
 #   NVCCFLAGS=...   more flags for it
 #   BUILD, OUTPUT   where the objects and the library go
@@ -37,7 +37,7 @@ ifeq ($(TARGETS),)
 $(error $(NVCC) can build for none of "$(WANTED)"; choose ARCHS from: $(KNOWN))
 endif
 
-# PTX for the newest architecture lets the driver compile for cards that came later.
+# PTX for the newest architecture lets the driver compile for GPUs that came later.
 GENCODE := $(foreach arch,$(TARGETS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
            -gencode arch=compute_$(lastword $(TARGETS)),code=compute_$(lastword $(TARGETS))
 FLAGS := -O3 -std=c++17 -I. -lineinfo -Xfatbin -compress-all -Xcompiler -fPIC,-fvisibility=hidden $(GENCODE) $(NVCCFLAGS)

@@ -160,7 +160,7 @@ QUAGGA_API int quagga_repack(void* stream, const View* out, const View* x, const
 QUAGGA_API int quagga_unfold(void* stream, const View* windows, const View* image, const Sliding* sliding);
 QUAGGA_API int quagga_fold(void* stream, const View* image, const View* windows, const Sliding* sliding);
 
-// implicit_gemm.cu. These need a card and a build of sm_80 or later.
+// implicit_gemm.cu. These need a GPU and a build of sm_80 or later.
 
 QUAGGA_API int quagga_convolve(void* stream, const View* out, const View* image, const View* filters, const View* bias,
                                const Sliding* sliding, double beta);
@@ -250,12 +250,12 @@ QUAGGA_API int quagga_classify(void* stream, const View* losses, const View* pro
 
 // crf.cu
 
-QUAGGA_API int quagga_crf_forward(void* stream, Scratch* scratch, const View* departures, const View* arrivals,
+QUAGGA_API int quagga_crf_forward(void* stream, Scratch* scratch, const View* alphas, const View* log_sums,
                                   const View* rows, const View* scores, const View* transitions, const View* labels,
                                   const View* mask, BadIndex* report);
 // `by_row` (B, K + 1, K + 1) is assigned each row's gradient of the transitions, for the caller to sum.
 QUAGGA_API int quagga_crf_backward(void* stream, Scratch* scratch, const View* dx, const View* by_row,
-                                   const View* departures, const View* arrivals, const View* transitions,
+                                   const View* alphas, const View* log_sums, const View* transitions,
                                    const View* labels, const View* mask, const void* divisor, double beta,
                                    BadIndex* report);
 // `sources` (T + 1, B, K + 1) is working memory. It and `path` are int32.
@@ -332,11 +332,12 @@ typedef struct {
     double weight_decay;
 } UpdateRule;
 
+// `out` gets two numbers, Σ g² and DBL_MIN * Σ g², which quagga_update takes as `squared_norm`.
 QUAGGA_API int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Tensor* tensors, int32_t count,
                                      int32_t dtype);
 QUAGGA_API int quagga_update(void* stream, Scratch* scratch, const UpdateRule* rule, const Tensor* tensors,
-                             int32_t count, int32_t dtype, const double* settings, double* steps, double* applied_rate,
-                             const double* squared_norm, const BadIndex* report);
+                             int32_t count, int32_t dtype, const double* settings, double* steps,
+                             double* applied_learning_rate, const double* squared_norm, const BadIndex* report);
 
 // steps.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.
 
@@ -380,7 +381,7 @@ QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const
 
 enum Fit { FITS, GPU_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
 
-// Whether the current card can run such a layer, as a Fit, and on how many SMs. This launches nothing.
+// Whether the current GPU can run such a layer, as a Fit, and on how many SMs. This launches nothing.
 QUAGGA_API int quagga_persistent_fit(int32_t cell, int32_t operand_dtype, int64_t batch, int64_t hidden, int32_t* fit,
                                      int32_t* blocks);
 QUAGGA_API int quagga_persistent_forward(void* stream, Scratch* scratch, const Recurrence* layer);

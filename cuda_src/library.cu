@@ -23,7 +23,7 @@ EXPORTED int quagga_runtime_version() { return CUDART_VERSION; }
 
 EXPORTED const char* quagga_error_string(int status) { return cudaGetErrorString(static_cast<cudaError_t>(status)); }
 
-// Returns 0 if the current card can run this library's kernels, or else the reason as a cudaError_t.
+// Returns 0 if the current GPU can run this library's kernels, or else the reason as a cudaError_t.
 EXPORTED int quagga_probe() {
     cudaFuncAttributes attributes;
     const cudaError_t status = cudaFuncGetAttributes(&attributes, probe_kernel);

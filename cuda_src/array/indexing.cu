@@ -189,13 +189,13 @@ template <typename T>
 int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, const View& rows, T alpha,
             BadIndex* report) {
     Walk<2> walk({&indexes, &rows}, indexes.rank);
-    int64_t most = std::min<int64_t>(walk.size, SORTED_AT_ONCE);
+    int64_t max_rows = std::min<int64_t>(walk.size, SORTED_AT_ONCE);
     RETURN_IF_FAILED(
-        reserve(scratch, 2 * most * sizeof(SortedRow) + 2 * ceil_div(most, SEGMENT) * table.width * sizeof(T)));
-    SortedRow *tiles = static_cast<SortedRow*>(scratch->data), *merged = tiles + most;
-    T* segments = reinterpret_cast<T*>(merged + most);
-    for (int64_t first = 0; first < walk.size; first += most) {
-        int count = int(std::min(walk.size - first, most));
+        reserve(scratch, 2 * max_rows * sizeof(SortedRow) + 2 * ceil_div(max_rows, SEGMENT) * table.width * sizeof(T)));
+    SortedRow *tiles = static_cast<SortedRow*>(scratch->data), *merged = tiles + max_rows;
+    T* segments = reinterpret_cast<T*>(merged + max_rows);
+    for (int64_t first = 0; first < walk.size; first += max_rows) {
+        int count = int(std::min(walk.size - first, max_rows));
         dim3 warp_a_row(blocks_for(count, THREADS / WARP));
         RETURN_IF_FAILED(launch(sort_tiles, blocks_for(count, WARP), THREADS, stream, walk, indexes, first, count,
                                 table.height, tiles, report));
@@ -212,11 +212,11 @@ int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, co
 // Sequences. The steps' addresses travel as kernel arguments, so a captured graph holds its own copy.
 
 struct Steps {
-    static constexpr int MOST = 128;  // Arguments are limited to 4 KiB.
+    static constexpr int CAPACITY = 128;  // Arguments are limited to 4 KiB.
     struct {
         void* data;
         int64_t row_step, column_step;
-    } at[MOST];
+    } at[CAPACITY];
     int dtype;
 };
 
@@ -243,7 +243,7 @@ __global__ void move_steps(const __grid_constant__ Steps steps, const __grid_con
 int move(void* stream, const View& whole, const View* views, bool into_whole) {
     for (int64_t first = 0, count; first < whole.shape[0]; first += count) {
         Steps steps = {};
-        for (count = 0; count < Steps::MOST && first + count < whole.shape[0]; ++count) {
+        for (count = 0; count < Steps::CAPACITY && first + count < whole.shape[0]; ++count) {
             const View& view = views[first + count];
             auto same = [&](auto& step) { return step.data == view.data; };
             // Two additions to one step must not run side by side.

@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr int ENOUGH_BLOCKS = 1024;   // to fill any card
+constexpr int ENOUGH_BLOCKS = 1024;   // to fill any GPU
 constexpr int TERMS_PER_THREAD = 16;  // Fewer would not repay a second launch.
 
 struct Arguments {
@@ -68,9 +68,9 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
     }
 }
 
-int power_of_two_for(int64_t n, int most) {
+int power_of_two_for(int64_t n, int limit) {
     int power = 1;
-    while (power < n && power < most) power *= 2;
+    while (power < n && power < limit) power *= 2;
     return power;
 }
 
@@ -97,8 +97,8 @@ int reduce(void* stream, Scratch* scratch, const View& out, const View& x, const
     if (!args.kept.size) return cudaSuccess;
     // Neighbouring threads must read neighbouring memory, whichever kind of axis is innermost.
     bool kept_is_inner = args.kept.rank && std::abs(args.kept.strides[0][0]) < std::abs(args.summed.strides[0][0]);
-    int fewest_across = THREADS / power_of_two_for(args.summed.size, THREADS);
-    int across = std::max(fewest_across, kept_is_inner ? power_of_two_for(args.kept.quads(), 16) : 1);
+    int min_across = THREADS / power_of_two_for(args.summed.size, THREADS);
+    int across = std::max(min_across, kept_is_inner ? power_of_two_for(args.kept.quads(), 16) : 1);
     dim3 grid(ceil_div(args.kept.quads(), across));
     int64_t shares =
         std::min<int64_t>(args.summed.size / (THREADS / across * TERMS_PER_THREAD), ENOUGH_BLOCKS / grid.x);

@@ -8,7 +8,7 @@ namespace {
 
 enum Operand { X, OUT };
 
-constexpr int ENOUGH_BLOCKS = 4096;   // Several times what a card holds, so that the last of them matter little.
+constexpr int ENOUGH_BLOCKS = 4096;   // Several times what a GPU holds, so that the last of them matter little.
 constexpr int TERMS_PER_THREAD = 16;  // Fewer would not repay another launch.
 
 // How many loads a thread has in flight.
@@ -132,9 +132,9 @@ T neutral_for(int reduction) {
     return T(reduction == REDUCE_PROD);
 }
 
-int power_of_two_from(int64_t n, int most) {
+int power_of_two_from(int64_t n, int limit) {
     int power = 1;
-    while (power < n && power < most) power *= 2;
+    while (power < n && power < limit) power *= 2;
     return power;
 }
 

@@ -1,4 +1,5 @@
-// Copies between arrays whose innermost axes differ. Tiles turn in shared memory, so both sides are coalesced.
+// Copies between arrays whose innermost axes differ. Tiles are transposed in shared memory, so that both
+// the loads and the stores are coalesced.
 #include "array/ufunc.cuh"
 
 namespace {
@@ -8,7 +9,7 @@ enum Axis { WRITTEN, READ };  // the innermost of out, and that of x
 
 constexpr int TILE = 64;
 constexpr int LINES = THREADS / TILE;  // that a block moves at once
-constexpr int SHORTEST = 16;           // Along a shorter axis most threads would idle, and caches do the job.
+constexpr int MIN_LENGTH = 16;         // Along a shorter axis most threads would idle, and caches do the job.
 
 struct Arguments {
     Walk<3> tiles;
@@ -48,7 +49,7 @@ int run_transposed(void* stream, Walk<3> walk, const View& out, const View& x, b
     for (int axis = 1; axis < walk.rank; ++axis) {
         if (distance_of(walk.strides[axis][X]) < distance_of(walk.strides[inner][X])) inner = axis;
     }
-    taken = inner && walk.strides[0][X] && std::min(walk.shape[0], walk.shape[inner]) >= SHORTEST;
+    taken = inner && walk.strides[0][X] && std::min(walk.shape[0], walk.shape[inner]) >= MIN_LENGTH;
     if (!taken) return cudaSuccess;
 
     std::swap(walk.shape[READ], walk.shape[inner]);

@@ -155,5 +155,5 @@ __device__ __forceinline__ void with_comparison(int ufunc, Each each) {
     }
 }
 
-// Copies array 1 of `walk` to array 0 through tiles if they run across each other, and says whether they do.
+// Copies array 1 of `walk` to array 0 through tiles if their innermost axes differ, and says whether it did.
 int run_transposed(void* stream, Walk<3> walk, const View& out, const View& x, bool& taken);

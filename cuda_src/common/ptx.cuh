@@ -1,11 +1,11 @@
-// The instructions that CUDA C++ has no words for.
+// Inline PTX, for the instructions that CUDA C++ does not expose.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <stdint.h>
 
-// Older cards compile these to nothing, and the launchers keep away from them.
+// For older architectures these compile to nothing, and the launchers never choose a kernel that needs them.
 #if __CUDA_ARCH__ >= 800
 #define SINCE_AMPERE(...) __VA_ARGS__
 #else

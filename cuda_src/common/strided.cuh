@@ -85,7 +85,7 @@ struct Elements {
             *whole = {float(quad.at[0]), float(quad.at[1]), float(quad.at[2]), float(quad.at[3])};
         } else if (Quad<uint16_t>* halves = as_quad<uint16_t, BFLOAT16>(at, stride, count)) {
             Quad<uint16_t> raw;
-            for (int i = 0; i < 4; ++i) raw.at[i] = __bfloat16_as_ushort(__float2bfloat16(float(quad.at[i])));
+            for (int i = 0; i < 4; ++i) raw.at[i] = __nv_bfloat16_raw(__float2bfloat16(float(quad.at[i]))).x;
             *halves = raw;
         } else {
             for (int i = 0; i < 4; ++i) {

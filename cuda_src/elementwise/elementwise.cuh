@@ -57,5 +57,5 @@ __device__ __forceinline__ void evaluate(int operation, Quad<T>& a, const Quad<T
     }
 }
 
-// Runs a stretch of calls from the first as one launch, if the first is fit for that, and says how many it took.
+// Fuses as many of the leading calls as it can into one launch, and sets `taken` to their number, which may be 0.
 int run_fused(void* stream, const Elementwise* calls, int count, int& taken);

@@ -178,10 +178,10 @@ bool independent(const Step& earlier, const Step& later) {
 
 // Adds the step unless that is unsafe, or would leave most threads idle.
 bool append(Program<MAX_STEPS>& program, Step step) {
-    int64_t quads = ceil_div(step.columns, 4), most_rows = std::max(program.rows, step.rows);
-    int64_t most_quads = std::max<int64_t>(program.quads, quads);
+    int64_t quads = ceil_div(step.columns, 4), max_rows = std::max(program.rows, step.rows);
+    int64_t max_quads = std::max<int64_t>(program.quads, quads);
     int64_t needed = std::max<int64_t>(int64_t(program.rows) * program.quads, step.rows * quads);
-    if (program.count == MAX_STEPS || most_rows * most_quads > std::max(needed, FREE_QUADS)) return false;
+    if (program.count == MAX_STEPS || max_rows * max_quads > std::max(needed, FREE_QUADS)) return false;
     for (int s = 0; s < program.count; ++s) {
         if (!independent(program.steps[s], step)) return false;
     }
@@ -193,7 +193,7 @@ bool append(Program<MAX_STEPS>& program, Step step) {
         }
     }
     program.steps[program.count++] = step;
-    program.rows = unsigned(most_rows), program.quads = unsigned(most_quads);
+    program.rows = unsigned(max_rows), program.quads = unsigned(max_quads);
     return true;
 }
 

@@ -1,4 +1,5 @@
 // Parameter updates and the gradient norm, each over many tensors in one launch.
+#include <cfloat>
 #include <vector>
 
 #include "common/strided.cuh"
@@ -9,9 +10,9 @@ constexpr int PER_BLOCK = 8 * THREADS;
 
 // The tensors travel as kernel arguments, so a captured graph holds its own copy.
 struct Batch {
-    static constexpr int MOST = 64;  // Arguments are limited to 4 KiB.
-    Tensor tensors[MOST];
-    unsigned ends[MOST];  // Tensor k has the blocks from ends[k - 1] up to ends[k].
+    static constexpr int CAPACITY = 64;  // Arguments are limited to 4 KiB.
+    Tensor tensors[CAPACITY];
+    unsigned ends[CAPACITY];  // Tensor k has the blocks from ends[k - 1] up to ends[k].
     unsigned blocks;
 
     // Calls body(tensor, offset, count) for this thread's quads.
@@ -29,11 +30,11 @@ struct Batch {
 };
 
 std::vector<Batch> in_batches(const Tensor* tensors, int count) {
-    std::vector<Batch> batches(ceil_div(count, Batch::MOST));
+    std::vector<Batch> batches(ceil_div(count, Batch::CAPACITY));
     for (int k = 0; k < count; ++k) {
-        Batch& batch = batches[k / Batch::MOST];
-        batch.tensors[k % Batch::MOST] = tensors[k];
-        batch.ends[k % Batch::MOST] = batch.blocks += unsigned(ceil_div(tensors[k].size, PER_BLOCK));
+        Batch& batch = batches[k / Batch::CAPACITY];
+        batch.tensors[k % Batch::CAPACITY] = tensors[k];
+        batch.ends[k % Batch::CAPACITY] = batch.blocks += unsigned(ceil_div(tensors[k].size, PER_BLOCK));
     }
     return batches;
 }
@@ -43,23 +44,37 @@ __device__ Elements as_elements(void* data) {
     return {data, sizeof(T) == 4 ? FLOAT32 : FLOAT64};
 }
 
+// The squared norm is kept twice, as Σ g² and as DBL_MIN * Σ g². The second is finite wherever the norm itself is.
 template <typename T>
-__global__ void square_blocks(const __grid_constant__ Batch batch, double* partials) {
-    T total = 0;
-    batch.for_quads([&](const Tensor& tensor, int64_t at, int count) {
-        for (T g : as_elements<T>(tensor.gradient).template load<T>(at, 1, count).at) total += g * g;
-    });
-    total = sum_group<THREADS>(total);
-    if (threadIdx.x == 0) partials[blockIdx.x] = total;
+__global__ void square_blocks(const __grid_constant__ Batch batch, double2* partials) {
+    auto sum_of_squares = [&](auto factor) {  // in the type of `factor`
+        decltype(factor) total = 0;
+        batch.for_quads([&](const Tensor& tensor, int64_t at, int count) {
+            for (T g : as_elements<T>(tensor.gradient).template load<T>(at, 1, count).at) total += factor * g * g;
+        });
+        return sum_group<THREADS>(total);
+    };
+    double total = sum_of_squares(T(1));
+    double2 sums = {total, DBL_MIN * total};
+    // Most GPUs are slow at float64, so only a block that overflowed pays for it.
+    if (!isfinite(total)) sums = {sum_of_squares(1.0), sum_of_squares(DBL_MIN)};
+    if (threadIdx.x == 0) partials[blockIdx.x] = sums;
 }
 
 constexpr int SUMMING_THREADS = 1024;
 
-__global__ void sum_blocks(const double* partials, int64_t count, double* out) {
-    double total = 0;
-    for (int64_t i = threadIdx.x; i < count; i += SUMMING_THREADS) total += partials[i];
-    total = sum_group<SUMMING_THREADS>(total);
-    if (threadIdx.x == 0) *out = total;
+__global__ void sum_blocks(const double2* partials, int64_t count, double* out) {
+    double plain = 0, scaled = 0;
+    for (int64_t i = threadIdx.x; i < count; i += SUMMING_THREADS) plain += partials[i].x, scaled += partials[i].y;
+    plain = sum_group<SUMMING_THREADS>(plain);
+    scaled = sum_group<SUMMING_THREADS>(scaled);
+    if (threadIdx.x == 0) out[0] = plain, out[1] = scaled;
+}
+
+// A sparse gradient's sum of squares may round to less than 0.
+__device__ double norm_from(const double* squared_norm) {
+    auto root = [](double square) { return square < 0 && isfinite(square) ? 0 : sqrt(square); };
+    return isfinite(squared_norm[0]) ? root(squared_norm[0]) : root(squared_norm[1]) / sqrt(DBL_MIN);
 }
 
 // Both forms of Adam are p = decay * p - step_size * m / (sqrt(v + inner_epsilon) + outer_epsilon).
@@ -69,13 +84,15 @@ struct Coefficients {
 };
 
 // One thread works out what all share, and is the only one to read the host's flag over the bus.
-__global__ void prepare(UpdateRule rule, const double* settings, double* steps, double* applied_rate,
+__global__ void prepare(UpdateRule rule, const double* settings, double* steps, double* applied_learning_rate,
                         const double* squared_norm, const volatile BadIndex* report, Coefficients* out) {
-    double rate = settings[0];
-    Coefficients k = {1, rate, settings[1], 1 - rate * rule.weight_decay, rule.epsilon, 0, report->raised != 0};
+    double learning_rate = settings[0];
+    Coefficients k = {1, learning_rate,      settings[1], 1 - learning_rate * rule.weight_decay, rule.epsilon,
+                      0, report->raised != 0};
     if (rule.clip_norm > 0) {
-        k.skip |= !isfinite(*squared_norm);
-        k.gradient_scale = rule.clip_norm / fmax(sqrt(fmax(*squared_norm, 0.)), rule.clip_norm);
+        double norm = norm_from(squared_norm);
+        k.skip |= !isfinite(norm);
+        k.gradient_scale = rule.clip_norm / fmax(norm, rule.clip_norm);
     }
     double t = *steps + !k.skip;
     if (rule.optimizer == ADAM) {
@@ -84,7 +101,7 @@ __global__ void prepare(UpdateRule rule, const double* settings, double* steps, 
         if (!rule.epsilon_inside_root) k.inner_epsilon = 0, k.outer_epsilon = rule.epsilon * correction;
     }
     *steps = t;
-    *applied_rate = k.skip ? 0 : rate * k.gradient_scale;
+    *applied_learning_rate = k.skip ? 0 : learning_rate * k.gradient_scale;
     *out = k;
 }
 
@@ -125,8 +142,8 @@ int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Ten
     std::vector<Batch> batches = in_batches(tensors, count);
     int64_t blocks = 0;
     for (const Batch& batch : batches) blocks += batch.blocks;
-    RETURN_IF_FAILED(reserve(scratch, blocks * sizeof(double)));
-    double *partials = static_cast<double*>(scratch->data), *next = partials;
+    RETURN_IF_FAILED(reserve(scratch, blocks * sizeof(double2)));
+    double2 *partials = static_cast<double2*>(scratch->data), *next = partials;
     for (const Batch& batch : batches) {
         auto kernel = dtype == FLOAT64 ? square_blocks<double> : square_blocks<float>;
         RETURN_IF_FAILED(launch(kernel, batch.blocks, THREADS, stream, batch, next));
@@ -136,12 +153,12 @@ int quagga_sum_of_squares(void* stream, Scratch* scratch, double* out, const Ten
 }
 
 int quagga_update(void* stream, Scratch* scratch, const UpdateRule* rule, const Tensor* tensors, int32_t count,
-                  int32_t dtype, const double* settings, double* steps, double* applied_rate,
+                  int32_t dtype, const double* settings, double* steps, double* applied_learning_rate,
                   const double* squared_norm, const BadIndex* report) {
     RETURN_IF_FAILED(reserve(scratch, sizeof(Coefficients)));
     auto coefficients = static_cast<Coefficients*>(scratch->data);
-    RETURN_IF_FAILED(
-        launch(prepare, 1, 1, stream, *rule, settings, steps, applied_rate, squared_norm, report, coefficients));
+    RETURN_IF_FAILED(launch(prepare, 1, 1, stream, *rule, settings, steps, applied_learning_rate, squared_norm, report,
+                            coefficients));
     for (const Batch& batch : in_batches(tensors, count)) {
         auto kernel = dtype == FLOAT64 ? update<double> : update<float>;
         RETURN_IF_FAILED(launch(kernel, batch.blocks, THREADS, stream, batch, *rule, coefficients));

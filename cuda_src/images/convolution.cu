@@ -1,4 +1,4 @@
-// What turns a convolution into matrix products: moving the channels last, and laying windows out as rows and back.
+// What turns a convolution into matrix products: moving the channels last, im2col (unfold) and col2im (fold).
 #include "common/packs.cuh"
 #include "images/windows.cuh"
 
@@ -90,8 +90,8 @@ template <typename T>
 __global__ void repack(const __grid_constant__ Repacking args, int across, int64_t groups, int64_t blocks,
                        int64_t quads, T beta) {
     for (int64_t block = blockIdx.x; block < blocks; block += gridDim.x) {
-        int64_t band = divide(block, groups), quad = band * (THREADS / across) + threadIdx.x / across;
-        int64_t channel = ((block - band * groups) * across + threadIdx.x % across) * 4;
+        int64_t tile = divide(block, groups), quad = tile * (THREADS / across) + threadIdx.x / across;
+        int64_t channel = ((block - tile * groups) * across + threadIdx.x % across) * 4;
         if (quad >= quads || channel >= args.channels[OUT]) continue;
         auto place = args.walk.quad(quad);
         Patch<T> patch = Site(args, X, place, channel).load<T>();
@@ -180,9 +180,9 @@ int launch_fold(void* stream, const Windows& g, const View& image, const View& w
 // How many elements a thread moves at a time: 16 bytes of them where the channels allow it, which those of bfloat16
 // always do, or else one.
 int pack_length(const View& image, const View& windows) {
-    int most = windows.dtype == BFLOAT16 ? 8 : windows.dtype == FLOAT32 ? 4 : 1;
+    int pack = windows.dtype == BFLOAT16 ? 8 : windows.dtype == FLOAT32 ? 4 : 1;
     bool is_aligned = (uintptr_t(image.data) | uintptr_t(windows.data)) % 16 == 0;
-    return is_aligned && image.shape[image.rank - 1] % most == 0 ? most : 1;
+    return is_aligned && image.shape[image.rank - 1] % pack == 0 ? pack : 1;
 }
 
 }  // namespace

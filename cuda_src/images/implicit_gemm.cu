@@ -1,6 +1,6 @@
 // Convolution as a product on tensor cores that gathers the windows from the image while it loads them.
 //
-// A block's tile of results is 16 * BANDS outputs by SPAN of something else: positions for the convolution, and
+// A block's tile of results is 16 * FRAGMENTS outputs by SPAN of something else: positions for the convolution, and
 // elements of a window for the filters' gradient. Each warp has all the outputs of 32 of those. The factors pass
 // through a ring of stages in shared memory, each with 64 bytes of the summed axis, which is two MMAs deep.
 //
@@ -54,15 +54,15 @@ struct ByTerm {
     }
 };
 
-template <typename T, int BANDS, template <typename, int> class Factor>
+template <typename T, int FRAGMENTS, template <typename, int> class Factor>
 struct Product {
     struct Stage {
-        Factor<T, 16 * BANDS> left;
+        Factor<T, 16 * FRAGMENTS> left;
         Factor<T, SPAN> right;
     };
 
     // sums[i][j][2u + v] of lane 4g + t is output 16i + 8u + g by the warp's result 8j + 2t + v.
-    float sums[BANDS][4][4] = {};
+    float sums[FRAGMENTS][4][4] = {};
 
     // fetch(stage, s) starts the copies for stage number s.
     template <typename Fetch>
@@ -87,7 +87,7 @@ struct Product {
 #pragma unroll
             for (int j = 0; j < 2; ++j) right[j] = rounded(stage.right.fragment(first_of_warp() + 16 * j, step));
 #pragma unroll
-            for (int i = 0; i < BANDS; ++i) {
+            for (int i = 0; i < FRAGMENTS; ++i) {
                 uint4 left = rounded(stage.left.fragment(16 * i, step));
 #pragma unroll
                 for (int j = 0; j < 4; ++j) {
@@ -131,10 +131,10 @@ struct Delivery {
 };
 
 // A block takes SPAN / 4 quads of positions. Their order among a warp's results leaves each lane with whole quads.
-template <typename T, int BANDS>
+template <typename T, int FRAGMENTS>
 __global__ void __launch_bounds__(BLOCK, RESIDENT)
     convolve(const __grid_constant__ Arguments args, const __grid_constant__ Delivery delivery, int quads) {
-    int tile = blockIdx.x, first_output = args.output_tiles.split(tile) * 16 * BANDS;
+    int tile = blockIdx.x, first_output = args.output_tiles.split(tile) * 16 * FRAGMENTS;
     int first_quad = tile * (SPAN / 4), own = threadIdx.x / STAGE_PACKS, pack = threadIdx.x % STAGE_PACKS;
     int width = args.windows.width.value,
         first_row = int(delivery.positions.quad(smaller(first_quad + own, quads - 1)).position);
@@ -142,17 +142,17 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT)
 #pragma unroll
     for (int i = 0; i < 4; ++i) rows[i] = args.windows.row(first_row + i);
 
-    Product<T, BANDS, ByResult> product(int(ceil_div(width, STAGE_PACKS)), [&](auto& stage, int s) {
+    Product<T, FRAGMENTS, ByResult> product(int(ceil_div(width, STAGE_PACKS)), [&](auto& stage, int s) {
         int index = s * STAGE_PACKS + pack;
         Shift column = args.windows.column(index);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
             args.gather(stage.right.at(own / 4 * 16 + i / 2 * 8 + own % 4 * 2 + i % 2, pack), rows[i], column);
 #pragma unroll
-        for (int first = 0; first < 16 * BANDS; first += BLOCK / STAGE_PACKS) {
+        for (int first = 0; first < 16 * FRAGMENTS; first += BLOCK / STAGE_PACKS) {
             int line = first + own, output = first_output + line;
             bool exists = output < args.outputs && index < width;
-            if (BANDS > 1 || line < 16)
+            if (FRAGMENTS > 1 || line < 16)
                 copy_async(stage.left.at(line, pack), args.factor + (exists ? int64_t(output) * width + index : 0),
                            exists);
         }
@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT)
         if (quad >= quads) continue;
         auto place = delivery.positions.quad(quad);
 #pragma unroll
-        for (int k = 0; k < 2 * BANDS; ++k) {
+        for (int k = 0; k < 2 * FRAGMENTS; ++k) {
             int output = first_output + 8 * k + lane() / 4;
             if (output >= args.outputs) continue;
             float bias = delivery.bias ? delivery.bias[output * delivery.bias_step] : 0;
@@ -179,17 +179,17 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT)
 }
 
 // The blocks along y each sum a share of the rows, `stages` stages of them.
-template <typename T, int BANDS>
+template <typename T, int FRAGMENTS>
 __global__ void __launch_bounds__(BLOCK, RESIDENT) filter_gradient(const __grid_constant__ Arguments args, int stages) {
-    using Left = ByTerm<T, 16 * BANDS>;
+    using Left = ByTerm<T, 16 * FRAGMENTS>;
     constexpr int ACROSS = BLOCK / Left::TERMS;  // threads that fetch one line
-    int tile = blockIdx.x, first_output = args.output_tiles.split(tile) * 16 * BANDS;
+    int tile = blockIdx.x, first_output = args.output_tiles.split(tile) * 16 * FRAGMENTS;
     int line = threadIdx.x / ACROSS, pack = threadIdx.x % ACROSS, output_packs = args.outputs / PER_PACK<T>;
     Shift columns[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) columns[i] = args.windows.column((4 * tile + i) * ACROSS + pack);
 
-    Product<T, BANDS, ByTerm> product(stages, [&](auto& stage, int s) {
+    Product<T, FRAGMENTS, ByTerm> product(stages, [&](auto& stage, int s) {
         int index = (blockIdx.y * stages + s) * Left::TERMS + line;
         Shift row = args.windows.row(index);
 #pragma unroll
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT) filter_gradient(const __grid_
         for (int first = 0; first < Left::PACKS; first += ACROSS) {
             int own = first + pack, source = first_output / PER_PACK<T> + own;
             bool exists = index < args.windows.rows && source < output_packs;
-            if (BANDS > 1 || own < Left::PACKS)
+            if (FRAGMENTS > 1 || own < Left::PACKS)
                 copy_async(&stage.left.packs[line][own],
                            args.factor + (exists ? int64_t(index) * output_packs + source : 0), exists);
         }
@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT) filter_gradient(const __grid_
 
     int64_t width = int64_t(args.windows.width.value) * PER_PACK<T>;
 #pragma unroll
-    for (int k = 0; k < 2 * BANDS; ++k) {
+    for (int k = 0; k < 2 * FRAGMENTS; ++k) {
         int output = first_output + 8 * k + lane() / 4;
         float* row = args.out + (int64_t(blockIdx.y) * args.outputs + output) * width;
 #pragma unroll
@@ -219,25 +219,25 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT) filter_gradient(const __grid_
     }
 }
 
-// Describes the work, and calls body(arguments, T(), bands). `grid` is (N, *positions, O), and `taps` their counts.
+// Describes the work, and calls body(arguments, T(), fragments). `grid` is (N, *positions, O), and `taps` their counts.
 template <typename Body>
 int with_tiling(const View& out, const View& image, const View& factor, const View& grid, const int64_t* taps,
                 const Sliding& sliding, Body body) {
     int64_t outputs = grid.shape[grid.rank - 1];
-    auto with_bands = [&](auto zero, auto bands) {
+    auto with_fragments = [&](auto zero, auto fragments) {
         Arguments args = {{},
                           static_cast<const uint4*>(image.data),
                           static_cast<const uint4*>(factor.data),
                           static_cast<float*>(out.data),
                           int(outputs),
-                          ceil_div(outputs, 16 * bands)};
+                          ceil_div(outputs, 16 * fragments)};
         RETURN_IF_FAILED(args.windows.describe(image, grid.shape + 1, taps, sliding, PER_PACK<decltype(zero)>));
-        return body(args, zero, bands);
+        return body(args, zero, fragments);
     };
     auto with_type = [&](auto zero) {
-        if (outputs <= 16) return with_bands(zero, std::integral_constant<int, 1>());
-        if (outputs <= 32) return with_bands(zero, std::integral_constant<int, 2>());
-        return with_bands(zero, std::integral_constant<int, 4>());
+        if (outputs <= 16) return with_fragments(zero, std::integral_constant<int, 1>());
+        if (outputs <= 32) return with_fragments(zero, std::integral_constant<int, 2>());
+        return with_fragments(zero, std::integral_constant<int, 4>());
     };
     return image.dtype == BFLOAT16 ? with_type(bfloat16()) : with_type(float());
 }
@@ -251,20 +251,22 @@ int quagga_convolve(void* stream, const View* out, const View* image, const View
         {{out}, last}, out->strides[last], bias->strides[0], static_cast<const float*>(bias->data), float(beta)};
     int quads = int(delivery.positions.quads());
     return with_tiling(*out, *image, *filters, *out, filters->shape + 1, *sliding,
-                       [&](const Arguments& args, auto zero, auto bands) {
+                       [&](const Arguments& args, auto zero, auto fragments) {
                            unsigned blocks = unsigned(ceil_div(quads, SPAN / 4) * args.output_tiles.value);
-                           return launch(convolve<decltype(zero), bands>, blocks, BLOCK, stream, args, delivery, quads);
+                           return launch(convolve<decltype(zero), fragments>, blocks, BLOCK, stream, args, delivery,
+                                         quads);
                        });
 }
 
 int quagga_filter_gradient(void* stream, const View* parts, const View* grid, const View* image,
                            const Sliding* sliding) {
-    return with_tiling(
-        *parts, *image, *grid, *grid, parts->shape + 2, *sliding, [&](const Arguments& args, auto zero, auto bands) {
-            using T = decltype(zero);
-            int64_t shares = parts->shape[0], tiles = ceil_div(args.windows.width.value, SPAN / PER_PACK<T>);
-            int stages = int(ceil_div(args.windows.rows, shares * STAGE_PACKS * PER_PACK<T>));
-            dim3 blocks(unsigned(tiles * args.output_tiles.value), unsigned(shares));
-            return launch(filter_gradient<T, bands>, blocks, BLOCK, stream, args, stages);
-        });
+    return with_tiling(*parts, *image, *grid, *grid, parts->shape + 2, *sliding,
+                       [&](const Arguments& args, auto zero, auto fragments) {
+                           using T = decltype(zero);
+                           int64_t shares = parts->shape[0],
+                                   tiles = ceil_div(args.windows.width.value, SPAN / PER_PACK<T>);
+                           int stages = int(ceil_div(args.windows.rows, shares * STAGE_PACKS * PER_PACK<T>));
+                           dim3 blocks(unsigned(tiles * args.output_tiles.value), unsigned(shares));
+                           return launch(filter_gradient<T, fragments>, blocks, BLOCK, stream, args, stages);
+                       });
 }

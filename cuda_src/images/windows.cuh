@@ -11,9 +11,9 @@
 
 constexpr int AXES = 3;  // Fewer are filled up in front with axes of length 1.
 
-// A row's or a column's share of a place in the image.
+// What a row or a column of that matrix contributes to a position in the image: the two are added.
 struct Shift {
-    static constexpr int NOWHERE = INT_MIN / 2;  // No other share makes up for it.
+    static constexpr int NOWHERE = INT_MIN / 2;  // Whatever is added to it, the position stays outside.
 
     int along[AXES];
     uint32_t packs;  // It may wrap around, as long as the place is inside.

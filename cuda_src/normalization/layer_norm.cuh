@@ -6,7 +6,7 @@
 namespace normalization {
 
 // A `group` of threads has a row, and reads it only once if it fits their registers.
-// Going back, dx = scale * (g - mean(g) - z * mean(g * z)), where g = W * dy.
+// In the backward pass, dx = scale * (g - mean(g) - z * mean(g * z)), where g = W * dy.
 template <typename T, int V, bool BACKWARD>
 __global__ void __launch_bounds__(WIDEST_GROUP) normalize_rows(const __grid_constant__ Arguments args, int group) {
     int64_t rows = args.N * args.S, per_block = blockDim.x / group;

@@ -7,7 +7,7 @@ namespace {
 
 using namespace normalization;
 
-constexpr int ENOUGH_BLOCKS = 4096;  // to fill any card several times, so that the last wave is a small part
+constexpr int ENOUGH_BLOCKS = 4096;  // to fill any GPU several times, so that the last wave is a small part
 
 // A block is `across` threads with channels of their own by THREADS / across lanes, and the blocks along y share
 // out the channels' elements. A pack runs along the channels if `channel_step` is 1, and along S if it is 0.
@@ -22,8 +22,8 @@ struct Tiling {
         per_sample = std::max<int64_t>(along_channels ? x.shape[2] : x.shape[2] / V, 1);
         while (along_channels && across < std::min<int64_t>(columns, WARP)) across *= 2;
         int64_t lanes = THREADS / across, blocks = ceil_div(columns, across);
-        int64_t most = ceil_div(along_channels ? ENOUGH_BLOCKS / 2 : ENOUGH_BLOCKS, std::max<int64_t>(blocks, 1));
-        int64_t shares = std::clamp<int64_t>(x.shape[0] * per_sample / (lanes * 2 * DEPTH), 1, most);
+        int64_t max_shares = ceil_div(along_channels ? ENOUGH_BLOCKS / 2 : ENOUGH_BLOCKS, std::max<int64_t>(blocks, 1));
+        int64_t shares = std::clamp<int64_t>(x.shape[0] * per_sample / (lanes * 2 * DEPTH), 1, max_shares);
         grid = dim3(unsigned(blocks), unsigned(shares));
         n_step = shares * lanes / per_sample, s_step = shares * lanes % per_sample;
     }
@@ -119,7 +119,7 @@ __global__ void sum_channels(const __grid_constant__ Arguments args, const Tilin
     }
 }
 
-// A warp adds up a channel's partial sums. Going back, it leaves their means in place of the first.
+// A warp adds up a channel's partial sums. In the backward pass, it leaves their means in place of the first.
 template <typename T>
 __global__ void finish_channels(const __grid_constant__ Arguments args, Sums* partials, int shares, bool backward) {
     int64_t count = args.N * args.S;
@@ -144,7 +144,8 @@ __global__ void finish_channels(const __grid_constant__ Arguments args, Sums* pa
     }
 }
 
-// Going back, dx = W * scale * (dy - mean(dy) - z * mean(dy * z)). Without `means`, the statistics are constants.
+// In the backward pass, dx = W * scale * (dy - mean(dy) - z * mean(dy * z)). Without `means`, the statistics are
+// constants.
 template <typename T, int V, bool BACKWARD>
 __global__ void normalize_channels(const __grid_constant__ Arguments args, const Tiling tiling, const Sums* means) {
     int64_t c = tiling.channel<V>();

@@ -131,13 +131,17 @@ class Normalization(NamedTuple):
     running_var: BackendArray | None  # (C,), or ones
 
 
+# The squared norm is kept twice: as it is, and times this (C's DBL_MIN), in case float64 cannot hold it.
+NORM_SCALE = 2.0**-1022
+
+
 class UpdateRule(NamedTuple):
     """With the moments m and v, either of which 'descent' and 'nesterov' may lack::
 
     v = beta2 * v + (1 - beta2) * g²
-    descent:   q = rate * g / sqrt(v + epsilon);  m = momentum * m - q;  p += m
+    descent:   q = learning_rate * g / sqrt(v + epsilon);  m = momentum * m - q;  p += m
     nesterov:  the same q and m;  p += momentum * m - q
-    adam:      p *= 1 - rate * weight_decay, and then as AdamStep says
+    adam:      p *= 1 - learning_rate * weight_decay, and then as AdamStep says
     """
 
     name: str

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 from pyquagga._base import tracing
 from pyquagga._replay import Replayer
-from pyquagga.backends._arguments import UpdateRule
+from pyquagga.backends._arguments import NORM_SCALE, UpdateRule
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
@@ -47,10 +47,10 @@ class Step(Stateful):
         self.parameters = [] if isinstance(given, Connector) else list(dict.fromkeys(given))
         if not self.parameters or not all(getattr(p, "bpropagable", None) is True for p in self.parameters):
             raise ValueError(f"{name} needs Connectors with gradients, such as trainable_parameters.values()")
-        has_momentum = rule.name != "adam" and "m" in moments
-        for role, policy in [("rate", learning_rate_policy), ("momentum", momentum_policy)][
-            : 1 + has_momentum
-        ]:
+        policies: dict[str, Policy | None] = {"learning rate": learning_rate_policy}
+        if rule.name != "adam" and "m" in moments:
+            policies["momentum"] = momentum_policy
+        for role, policy in policies.items():
             if not hasattr(policy, "value"):
                 raise TypeError(
                     f"{name} takes its {role} from a policy, such as FixedValuePolicy({policy!r})"
@@ -99,8 +99,8 @@ class Step(Stateful):
     def _share_norm(self) -> None:
         first, *others = self._groups
         for group in others:
-            first.arrival.assign(first.context, group.squared_norm)
-            first.squared_norm.add(first.context, first.arrival)
+            first.received_norm.assign(first.context, group.squared_norm)
+            first.squared_norm.add(first.context, first.received_norm)
         for group in others:
             group.squared_norm.assign(group.context, first.squared_norm)
 
@@ -133,8 +133,8 @@ class _Member:
         dense._require("a parameter's gradient", self.values.dtype)
         if dense.device_id == self.values.device_id:
             return dense
-        self._arrival.assign(context, dense)
-        return self._arrival
+        self._received_gradient.assign(context, dense)
+        return self._received_gradient
 
     def erase(self, context: Context, gradient: SparseMatrix) -> None:
         for table, indexes, rows in gradient._as_rows_of(self.zeros):
@@ -146,7 +146,7 @@ class _Member:
             self.zeros.fill(self.zeros._context_for(None), 0)
 
     @cached_property
-    def _arrival(self) -> Matrix:
+    def _received_gradient(self) -> Matrix:
         return Matrix.empty_like(self.values)
 
 
@@ -165,10 +165,14 @@ class _Group:
         self._members = members
         like = members[0].values
         # What changes from step to step lives on the device, where a replayed graph finds it.
-        self._settings, self.steps, self.squared_norm, self.arrival, self._applied_rate = (
-            like._zeros((size,), "float64", like.device_id) for size in (2, 1, 1, 1, 1)
-        )
-        self.setting = self._settings[0], self._settings[1]  # the rate and the momentum
+        self._settings = like._zeros((2,), "float64", like.device_id)
+        self.setting = self._settings[0], self._settings[1]  # the learning rate and the momentum
+        self.steps = like._zeros((1,), "float64", like.device_id)
+        self._applied_learning_rate = Matrix.empty_like(self.steps)
+        self._product = Matrix.empty_like(self.steps)
+        self.squared_norm = like._zeros((2,), "float64", like.device_id)  # as `sum_of_squares` leaves it
+        self._plain_square, self._scaled_square = self.squared_norm[0:1], self.squared_norm[1:2]
+        self.received_norm = Matrix.empty_like(self.squared_norm)  # another device's
 
     @property
     def context(self) -> Context:
@@ -198,8 +202,19 @@ class _Group:
                 for table, indexes, rows in gradient._as_rows_of(member.zeros):
                     sums = rows._temporary("update")
                     table.slice_rows(context, indexes, sums)
-                    self.squared_norm._sum_of(context, rows, weights=sums, beta=1.0)
+                    self._add_to_squared_norm(rows, sums)
                 member.erase(context, gradient)
+
+    def _add_to_squared_norm(self, a: Matrix, b: Matrix) -> None:
+        """Add ``Σ a * b``, in both of the norm's forms. This overwrites b."""
+        context = self.context
+        self._product._sum_of(context, a, weights=b)
+        self._plain_square.add(context, self._product)
+        if a.dtype == "float64":  # Its products may have overflowed, which those of float32 never do.
+            b.scale(context, NORM_SCALE)
+            self._scaled_square._sum_of(context, a, weights=b, beta=1.0)
+        else:
+            self._scaled_square.add_scaled(context, NORM_SCALE, self._product)
 
     def update(self, rule: UpdateRule, dense: _Dense, sparse: _Sparse) -> None:
         context, tensors = self.context, []
@@ -208,7 +223,7 @@ class _Group:
             written = (member.values, member.moments.get("m"), member.moments.get("v"))
             values, m, v = (each and self._flat(each, Matrix._modify) for each in written)
             tensors.append((values, slope, m, v))
-        counts = self.steps._modify(context), self._applied_rate._write(context)
+        counts = self.steps._modify(context), self._applied_learning_rate._write(context)
         scalars = self._settings._read(context), *counts, self.squared_norm._read(context)
         context._launch(self.steps._backend.update, rule, tensors, *scalars)
         for member, additions in sparse.items():
@@ -217,7 +232,7 @@ class _Group:
                 continue
             for table, indexes, rows in additions._as_rows_of(member.values):
                 descent = rows._temporary("update")
-                descent._apply(context, "weigh", self._applied_rate, rows)
+                descent._apply(context, "weigh", self._applied_learning_rate, rows)
                 table.add_scaled_rows_slice(context, indexes, -1.0, descent)
 
     def _flat(self, matrix: Matrix, access: Any) -> Any:

@@ -331,6 +331,31 @@ def test_a_clipped_step_whose_norm_is_not_finite_changes_nothing(backend, rule, 
     assert_same(flat(net.parameters), flat(unspoiled.parameters), "the parameters after the next step")
 
 
+@pytest.mark.parametrize("rule", DEFAULT_RULES)
+@pytest.mark.parametrize("form", ["dense", "sparse", "in two dtypes"])
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [("float", 1.5e19), ("float", 1e20), ("float", 1e34), ("float64", 1e154), ("float64", 1e300)],
+)
+def test_a_finite_gradient_is_clipped_though_its_squares_overflow(backend, rule, form, dtype, size):
+    table, other = (
+        variable(np.zeros((3, 2)), dtype),
+        variable([[0]], "float" if form == "in two dtypes" else dtype),
+    )
+    lookup = RowSlicingBlock(table, constant([[1], [1]], "int"), dense=form != "sparse")
+    step = RULES[rule].make([table, other], FixedValuePolicy(1), FixedValuePolicy(0.5), clip_norm=1)
+    expected = State(np.zeros(7))
+    for _ in range(3):  # The third is replayed.
+        for each in (table, other, lookup):
+            each.fprop()
+        add_gradient(lookup.output, [[1.5 * size, size], [-0.5 * size, 0]])
+        add_gradient(other, [[0]])
+        lookup.bprop()
+        step.notify()
+        RULES[rule].formula(expected, np.array([0, 0, 1, 1, 0, 0, 0]) / math.sqrt(2), 1, 0.5)
+        assert_close(flat([table, other]), expected.p, bound="fp32")
+
+
 def test_a_gradient_may_be_consumed_on_another_device():
     parameter = Connector(matrix([[1, 2]], device_id=1), 0)
 

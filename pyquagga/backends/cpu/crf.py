@@ -20,8 +20,8 @@ from pyquagga.context._cpu import HostStream
 
 def crf_forward(
     stream: HostStream,
-    departures: HostArray,
-    arrivals: HostArray,
+    alphas: HostArray,
+    log_sums: HostArray,
     rows: HostArray | None,
     scores: HostArray,
     transitions: HostArray,
@@ -30,20 +30,21 @@ def crf_forward(
 ) -> None:
     """The forward algorithm. It fills the unmasked steps of two (T + 1, B, K + 1) arrays:
 
-    ``departures[t, b, i]`` is log Σ exp(score) over the paths that are at tag i before step t, less the
-    highest such. ``arrivals[t, b, j]`` is ``log Σ_i exp(departures[t, b, i] + transitions[i, j])``, or 0 for
-    -inf. Given labels, `rows` (B, 2) gets each row's negative log-likelihood and its number of tokens.
+    The forward variable ``alphas[t, b, i]`` is log Σ exp(score) over the paths that are at tag i before
+    step t, less the highest such.
+    ``log_sums[t, b, j]`` is ``log Σ_i exp(alphas[t, b, i] + transitions[i, j])``, or 0 for -inf.
+    Given labels, `rows` (B, 2) gets each row's negative log-likelihood and its number of tokens.
     """
     T, B, K = scores.shape
     live, moves, emissions = _live(mask, T, B), _moves(transitions), _emissions(scores)
     state, shifts = _origin(B, K, scores.dtype), np.zeros((T + 1, B), scores.dtype)
     for t, active in enumerate(map(np.flatnonzero, live)):
-        departure, shifts[t, active] = _shifted(state[active])
-        departures[t, active] = departure
-        terms = _terms(stream, departure, moves)
+        alpha, shifts[t, active] = _shifted(state[active])
+        alphas[t, active] = alpha
+        terms = _terms(stream, alpha, moves)
         peak = _finite(terms.max(0))
-        arrival = peak + np.log(np.exp(np.subtract(terms, peak, out=terms), out=terms).sum(0))
-        arrivals[t, active], state[active] = _finite(arrival), arrival + emissions[t, active]
+        log_sum = peak + np.log(np.exp(np.subtract(terms, peak, out=terms), out=terms).sum(0))
+        log_sums[t, active], state[active] = _finite(log_sum), log_sum + emissions[t, active]
     if rows is None or labels is None:
         return
     b, steps, previous, tag = _labelled_moves(labels, live, K)
@@ -57,8 +58,8 @@ def crf_backward(
     stream: HostStream,
     dx: HostArray | None,
     dtransitions: HostArray | None,
-    departures: HostArray,
-    arrivals: HostArray,
+    alphas: HostArray,
+    log_sums: HostArray,
     transitions: HostArray,
     labels: HostArray | None,
     mask: HostArray | None,
@@ -70,7 +71,7 @@ def crf_backward(
 
     Without labels or a divisor, `dx` therefore gets the marginals. A row that allows no path expects nothing.
     """
-    T, B, K = departures.shape[0] - 1, departures.shape[1], len(transitions) - 1
+    T, B, K = alphas.shape[0] - 1, alphas.shape[1], len(transitions) - 1
     live, moves = _live(mask, T, B), _moves(transitions)
     state = np.exp(_origin(B, K, moves.dtype))
     tag_counts, move_counts = np.zeros((T + 1, B, K + 1), moves.dtype), np.zeros(moves.shape)
@@ -78,9 +79,9 @@ def crf_backward(
         active = np.flatnonzero(live[t])
         total = state[active].sum(1, keepdims=True)  # It is 1 but for rounding, which must not build up.
         tag_counts[t, active] = marginals = state[active] / np.where(total == 0, 1, total)
-        # P(i before step t, j at it) = P(j at it) * exp(departures[i] + transitions[i, j] - arrivals[j])
-        flows = _terms(stream, departures[t, active], moves)
-        np.exp(np.subtract(flows, arrivals[t, active], out=flows), out=flows)
+        # P(i before step t, j at it) = P(j at it) * exp(alphas[i] + transitions[i, j] - log_sums[j])
+        flows = _terms(stream, alphas[t, active], moves)
+        np.exp(np.subtract(flows, log_sums[t, active], out=flows), out=flows)
         state[active] = np.einsum("ibj,bj->bi", flows, marginals)
         if dtransitions is not None:
             move_counts += np.einsum("ibj,bj->ij", flows, marginals)
@@ -155,10 +156,10 @@ def _shifted(state: HostArray) -> tuple[HostArray, HostArray]:
     return state - shift[:, None], shift
 
 
-def _terms(stream: HostStream, departure: HostArray, moves: HostArray) -> HostArray:
-    """``terms[i, b, j] = departure[b, i] + moves[i, j]``. numpy reduces a leading axis fastest."""
-    terms = temporary(stream, "crf", (len(moves), *departure.shape), moves.dtype)
-    np.add(departure.T[:, :, None], moves[:, None], out=terms)
+def _terms(stream: HostStream, alpha: HostArray, moves: HostArray) -> HostArray:
+    """``terms[i, b, j] = alpha[b, i] + moves[i, j]``. numpy reduces a leading axis fastest."""
+    terms = temporary(stream, "crf", (len(moves), *alpha.shape), moves.dtype)
+    np.add(alpha.T[:, :, None], moves[:, None], out=terms)
     return terms
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga.backends._arguments import UpdateRule
+from pyquagga.backends._arguments import NORM_SCALE, UpdateRule
 from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
@@ -22,7 +22,27 @@ def _chunks(*arrays: HostArray | None) -> Iterator[list[Any]]:
 
 
 def sum_of_squares(stream: HostStream, out: HostArray, arrays: Sequence[HostArray]) -> None:
-    out[...] = sum(float(np.dot(chunk, chunk)) for array in arrays for (chunk,) in _chunks(array))
+    """``out = [Σ g², NORM_SCALE * Σ g²]``. The second is finite wherever the norm itself is."""
+    plain = scaled = 0.0
+    for array in arrays:
+        for (chunk,) in _chunks(array):
+            total = float(np.dot(chunk, chunk))
+            if math.isfinite(total):
+                plain += total
+                scaled += NORM_SCALE * total
+            else:
+                wide = chunk.astype(np.float64)
+                plain += float(np.dot(wide, wide))
+                scaled += float(np.dot(NORM_SCALE * wide, wide))
+    out[...] = plain, scaled
+
+
+def _norm_from(squared_norm: HostArray) -> float:
+    plain, scaled = squared_norm.tolist()
+    square, scale = (plain, 1.0) if math.isfinite(plain) else (scaled, NORM_SCALE)
+    if not math.isfinite(square):
+        return math.nan
+    return math.sqrt(max(square, 0)) / math.sqrt(scale)  # A sparse gradient's square may round below 0.
 
 
 def update(
@@ -31,38 +51,40 @@ def update(
     tensors: Sequence[tuple[HostArray, HostArray, HostArray | None, HostArray | None]],
     settings: HostArray,
     steps: HostArray,
-    applied_rate: HostArray,
+    applied_learning_rate: HostArray,
     squared_norm: HostArray,
 ) -> None:
-    """Update each (parameter, gradient, m, v) with the `settings` [rate, momentum], and count the step.
+    """Update each (parameter, gradient, m, v), and count the step. `settings` is [learning rate, momentum].
 
     Under `rule.clip_norm` gradients are taken as scaled down to that global norm, and nothing
-    changes if their norm is not finite. `applied_rate` becomes the rate times that scale, or 0.
+    changes if their norm is not finite. `applied_learning_rate` becomes the learning rate times that
+    scale, or 0.
     """
-    (rate, momentum), scale = settings.tolist(), 1.0
+    (learning_rate, momentum), scale = settings.tolist(), 1.0
     if rule.clip_norm is not None:
-        if not math.isfinite(squared_norm.item()):
-            applied_rate[...] = 0
+        norm = _norm_from(squared_norm)
+        if not math.isfinite(norm):
+            applied_learning_rate[...] = 0
             return
-        scale = rule.clip_norm / max(math.sqrt(max(squared_norm.item(), 0)), rule.clip_norm)
+        scale = rule.clip_norm / max(norm, rule.clip_norm)
     # Memory comes first, so that a lack of it changes nothing.
-    rooms = [temporary(stream, "update", (_CHUNK,), tensor[0].dtype) for tensor in tensors]
+    workspaces = [temporary(stream, "update", (_CHUNK,), tensor[0].dtype) for tensor in tensors]
     steps += 1
-    applied_rate[...] = rate * scale
-    for tensor, room in zip(tensors, rooms, strict=True):
+    applied_learning_rate[...] = learning_rate * scale
+    for tensor, workspace in zip(tensors, workspaces, strict=True):
         for p, g, m, v in _chunks(*tensor):
-            work = room[: p.size]
+            work = workspace[: p.size]
             if v is not None:
                 v *= rule.beta2
                 v += np.square(np.multiply(g, scale * math.sqrt(1 - rule.beta2), out=work), out=work)
             if rule.name == "adam":
                 m *= rule.beta1
                 m += np.multiply(g, scale * (1 - rule.beta1), out=work)
-                _adam(rule, p, m, v, work, rate, steps.item())
+                _adam(rule, p, m, v, work, learning_rate, steps.item())
             else:
                 if v is not None:
                     g = np.divide(g, np.sqrt(np.add(v, rule.epsilon, out=work), out=work), out=work)
-                _descend(rule, p, m, np.multiply(g, rate * scale, out=work), momentum)
+                _descend(rule, p, m, np.multiply(g, learning_rate * scale, out=work), momentum)
 
 
 def _descend(rule: UpdateRule, p: HostArray, m: HostArray | None, q: HostArray, momentum: float) -> None:
@@ -75,7 +97,13 @@ def _descend(rule: UpdateRule, p: HostArray, m: HostArray | None, q: HostArray, 
 
 
 def _adam(
-    rule: UpdateRule, p: HostArray, m: HostArray, v: HostArray, work: HostArray, rate: float, t: float
+    rule: UpdateRule,
+    p: HostArray,
+    m: HostArray,
+    v: HostArray,
+    work: HostArray,
+    learning_rate: float,
+    t: float,
 ) -> None:
     correction = math.sqrt(1 - rule.beta2**t)
     if rule.epsilon_inside_root:
@@ -84,5 +112,5 @@ def _adam(
         np.add(np.sqrt(v, out=work), rule.epsilon * correction, out=work)
     np.divide(m, work, out=work)
     if rule.weight_decay:
-        p *= 1 - rate * rule.weight_decay
-    p -= np.multiply(work, rate * correction / (1 - rule.beta1**t), out=work)
+        p *= 1 - learning_rate * rule.weight_decay
+    p -= np.multiply(work, learning_rate * correction / (1 - rule.beta1**t), out=work)

@@ -9,15 +9,15 @@ from pyquagga.cuda._stream import Stream
 
 def crf_forward(
     stream: Stream,
-    departures: DeviceArray,
-    arrivals: DeviceArray,
+    alphas: DeviceArray,
+    log_sums: DeviceArray,
     rows: DeviceArray | None,
     scores: DeviceArray,
     transitions: DeviceArray,
     labels: DeviceArray | None,
     mask: DeviceArray | None,
 ) -> None:
-    arrays = map(as_c, (departures, arrivals, rows, scores, transitions, labels, mask))
+    arrays = map(as_c, (alphas, log_sums, rows, scores, transitions, labels, mask))
     call_with_scratch("crf_forward", stream, *arrays, stream.bad_index)
 
 
@@ -25,8 +25,8 @@ def crf_backward(
     stream: Stream,
     dx: DeviceArray | None,
     dtransitions: DeviceArray | None,
-    departures: DeviceArray,
-    arrivals: DeviceArray,
+    alphas: DeviceArray,
+    log_sums: DeviceArray,
     transitions: DeviceArray,
     labels: DeviceArray | None,
     mask: DeviceArray | None,
@@ -34,9 +34,9 @@ def crf_backward(
     beta: float,
     transitions_beta: float,
 ) -> None:
-    shape = (departures.shape[1], *transitions.shape)
+    shape = (alphas.shape[1], *transitions.shape)
     by_row = None if dtransitions is None else temporary(stream, "crf", shape, transitions.dtype)
-    arrays = map(as_c, (dx, by_row, departures, arrivals, transitions, labels, mask))
+    arrays = map(as_c, (dx, by_row, alphas, log_sums, transitions, labels, mask))
     address = None if divisor is None else divisor.address
     call_with_scratch("crf_backward", stream, *arrays, address, beta, stream.bad_index)
     if dtransitions is not None and by_row is not None:

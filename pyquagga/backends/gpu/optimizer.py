@@ -23,7 +23,7 @@ def update(
     tensors: Sequence[tuple[DeviceArray, DeviceArray, DeviceArray | None, DeviceArray | None]],
     settings: DeviceArray,
     steps: DeviceArray,
-    applied_rate: DeviceArray,
+    applied_learning_rate: DeviceArray,
     squared_norm: DeviceArray,
 ) -> None:
     """As on the CPU, and nothing changes while a bad index waits to be reported."""
@@ -38,5 +38,5 @@ def update(
     )
     rows = (Tensor(*(array and array.address for array in arrays), size=arrays[0].size) for arrays in tensors)
     table, dtype = (Tensor * len(tensors))(*rows), DTYPES[tensors[0][0].dtype if tensors else "float"]
-    scalars = settings.address, steps.address, applied_rate.address, squared_norm.address
+    scalars = settings.address, steps.address, applied_learning_rate.address, squared_norm.address
     call_with_scratch("update", stream, c_rule, table, len(table), dtype, *scalars, stream.bad_index)

@@ -34,7 +34,7 @@ class _Chain(ReadsSteps):
         self.transitions, self.dL_dtransitions = self._variable("transitions", transitions, self.x.dtype)
         self._check_chain()
         sizes = (self._length + 1, self._batch, self.x._sizes[2] + 1)
-        self._kept = [self._new_matrix(sizes, self.x.dtype) for _ in ("departures", "arrivals")]
+        self._kept = [self._new_matrix(sizes, self.x.dtype) for _ in ("alphas", "log_sums")]
 
     def _forward(self, context: Context, rows: Matrix | None = None, labels: Matrix | None = None) -> None:
         inputs = read_each(context, self.x, self.transitions, labels, self._mask)
