@@ -30,6 +30,7 @@ class Sentence(NamedTuple):
     line: int
     words: list[str]
     tags: list[str]
+    text: str | None = None  # the line that the words were split from, if they were
 
 
 def split_cells(line: str) -> list[str]:

@@ -81,7 +81,7 @@ def read_untagged(
     if format in _READERS:
         return list(_require_some(file, _READERS[format](file, word_column, None, tagged=False)))
     return [
-        Sentence(number, split_words(line, known_words) if format == "text" else line.split(), [])
+        Sentence(number, split_words(line, known_words) if format == "text" else line.split(), [], line)
         for number, line in enumerate(file.lines, 1)
     ]
 

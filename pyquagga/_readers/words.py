@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+import unicodedata
+from collections.abc import Container, Iterable
+
+import regex
 
 _OPENERS = "\"'`([{<*$£€¿¡«„\u201c\u2018"
 _CLOSERS = "\"')]}>*%.,;:!?…»\u201d\u2019"
@@ -25,6 +28,23 @@ def split_words(line: str, known: Container[str] | None = None) -> list[str]:
         else:
             words += _split_piece(piece, known)
     return words
+
+
+def word_offsets(text: str, words: Iterable[str]) -> list[tuple[int, int]]:
+    """The start and end in `text` of each of the words that its composed form (NFC) was split into."""
+    normal = unicodedata.normalize("NFC", text)
+    places = list(range(len(text) + 1))  # in `text`, of each character of `normal`
+    if normal != text:
+        places = []
+        for cluster in regex.finditer(r"\X", text):
+            places += range(cluster.start(), cluster.start() + len(unicodedata.normalize("NFC", cluster[0])))
+        places.append(len(text))
+    offsets, end = [], 0
+    for word in words:
+        start = normal.index(word, end)
+        end = start + len(word)
+        offsets.append((places[start], places[end]))
+    return offsets
 
 
 def _split_piece(piece: str, known: Container[str] | None) -> list[str]:

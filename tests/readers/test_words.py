@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyquagga._readers.words import split_words
+from pyquagga._readers.words import split_words, word_offsets
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,9 @@ def test_no_character_is_lost(line):
     words = split_words(line)
     assert all(words)
     assert "".join(words) == line.replace(" ", "")
+
+
+def test_offsets_point_into_the_text_as_it_was_typed():
+    text = " Zoe\u0308's  cafe\u0301, a cafe\u0301"
+    offsets = word_offsets(text, ["Zoë", "'s", "café", ",", "a", "café"])
+    assert offsets == [(1, 5), (5, 7), (9, 14), (14, 15), (16, 17), (18, 23)]
