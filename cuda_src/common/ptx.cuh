@@ -1,9 +1,7 @@
 // Inline PTX, for the instructions that CUDA C++ does not expose.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <stdint.h>
+#include "common/device.cuh"
 
 // For older architectures these compile to nothing, and the launchers never choose a kernel that needs them.
 #if __CUDA_ARCH__ >= 800

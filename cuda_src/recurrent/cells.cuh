@@ -6,7 +6,7 @@
 //            h_prev @ R.
 #pragma once
 
-#include "common/common.cuh"
+#include "common/device.cuh"
 
 struct ExactMath {
     template <typename T>

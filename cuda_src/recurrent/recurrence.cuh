@@ -7,6 +7,7 @@
 #include <climits>
 #include <type_traits>
 
+#include "common/common.cuh"
 #include "recurrent/cells.cuh"
 
 // The rows of a (T, B, width) array whose columns are adjacent.
