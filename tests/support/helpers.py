@@ -1,5 +1,7 @@
 """The one numerical comparison, and a rig that holds blocks against the formulas in `reference`."""
 
+import functools
+
 import numpy as np
 
 import pyquagga
@@ -13,6 +15,10 @@ from tests.support.reference import Value, lift, stack
 
 # The most that ‖actual - expected‖ / ‖expected‖ may be.
 BOUNDS = {"float64": 1e-12, "fp32": 1e-5, "tf32": 3e-3, "mixed": 2e-2}
+# One element's error, over its scale, may be this many times as much. Rounding errors are sums of many
+# small independent ones, and so nearly normal. The worst of 10⁹ is then 6 standard deviations, which leaves
+# room even for a result whose norm only just passes. A wrong element is off by about its whole scale.
+ELEMENT_FACTOR = 10
 NUMPY = {"float": np.float32, "float64": np.float64, "int": np.int32, "int64": np.int64, "bool": np.bool_}
 FLOATS = ["float", "float64"]
 
@@ -24,19 +30,39 @@ def host(x):
     return np.asarray(x.to_host() if isinstance(x, (Matrix, Connector, List)) else x)
 
 
+def element_scales(expected):
+    """The size to which each element's rounding error is proportional.
+
+    An element that is small by cancellation has the error of its terms, whose size its neighbours show. So
+    take the largest of the element, and the root mean squares of the array and of each line through it.
+    """
+    squares = np.square(expected, dtype=np.float64)
+    if not squares.size:
+        return squares
+    means = [squares.mean(axis, keepdims=True) for axis in (None, *range(squares.ndim))]
+    return np.sqrt(functools.reduce(np.maximum, means, squares))
+
+
 def assert_close(actual, expected, name="the result", bound=None):
-    """Compare by relative norm; `bound` is a key of BOUNDS, by default that of the actual dtype."""
+    """Bound the error's norm and each element. `bound` is a key of BOUNDS, by default the actual dtype's."""
     actual, expected = host(actual), host(expected)
     assert actual.shape == expected.shape, f"{name} has shape {actual.shape}, not {expected.shape}"
     limit = BOUNDS[bound or ("float64" if actual.dtype == np.float64 else "fp32")]
     gaps = np.abs(actual.astype(np.float64) - expected)
+
+    def worst(excess):
+        place = tuple(map(int, np.unravel_index(np.argmax(excess), gaps.shape)))
+        return f"at {place} of {gaps.shape} it is {actual[place]}, not {expected[place]}"
+
     error, norm = np.linalg.norm(gaps), np.linalg.norm(expected)
-    if not error <= limit * norm:
-        worst = tuple(map(int, np.unravel_index(np.argmax(gaps), gaps.shape)))
-        raise AssertionError(
-            f"{name} is off by {error:.3g} in a norm of {norm:.3g}, more than {limit:g} of it; "
-            f"at {worst} of {gaps.shape} it is {actual[worst]}, not {expected[worst]}"
-        )
+    assert error <= limit * norm, (
+        f"{name} is off by {error:.3g} in a norm of {norm:.3g}, more than {limit:g} of it; {worst(gaps)}"
+    )
+    excess = gaps - ELEMENT_FACTOR * limit * element_scales(expected)
+    assert np.all(excess <= 0), (
+        f"{name} has {np.sum(excess > 0)} elements that are off by more than {ELEMENT_FACTOR * limit:g} of "
+        f"their scale; {worst(excess)}"
+    )
 
 
 def assert_same(actual, expected, name="the result"):
