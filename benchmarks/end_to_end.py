@@ -37,7 +37,7 @@ class _BareStep:
             int(_RECIPE["length"]),
         )
         self._graph = Graph(
-            network, [(network.loss, "")], rows, length, training=True, stream=True, masked=False
+            network._state, [(network.loss, "")], rows, length, training=True, stream=True, masked=False
         )
         ids = np.random.default_rng(0).integers(vocabulary, size=rows * length)
         self._graph.feed(TrainingBatches(ids, rows, length)[0])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 from pyquagga._base import settings, tracing
 from pyquagga._base.tracing import Trace
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import GpuContext
+from pyquagga.context._context import ContextSet, current_contexts
 from pyquagga.matrix import Matrix
 
 # Enough for every length of ragged batches; the recording that has waited longest goes first.
@@ -23,14 +23,14 @@ class Replayer:
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = work
-        self._valid_for: tuple[object, threading.Thread] | None = None
+        self._valid_for: tuple[object, ContextSet] | None = None
         self._recordings: list[_Recording] = []  # the most recently used first
 
     def __call__(self) -> None:
         if tracing.thread.trace is not None or not settings.replay():
             self._work()
             return
-        circumstances = (tracing.wiring, threading.current_thread())
+        circumstances = (tracing.wiring, current_contexts())
         if circumstances != self._valid_for:
             self._valid_for = circumstances
             self._recordings.clear()

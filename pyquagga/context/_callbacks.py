@@ -68,6 +68,8 @@ def _run(goes_on: Callable[[deque[_Callback]], bool]) -> bool:
             _run_first(queue)
     finally:
         _busy.discard(thread)
+        if not queue:  # The thread may be about to end.
+            _queues.pop(thread, None)
     return True
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 import warnings
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol, SupportsIndex
 
@@ -15,17 +16,39 @@ from pyquagga.cuda import _devices
 class Stream(Protocol):
     """An ordered queue of primitives. Each takes the stream as its first argument."""
 
+    thread: int  # The one that is told of the errors that the device reports late.
+
     def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any: ...
     def follow(self, other: Any) -> None: ...
     def scratch(self, slot: str, nbytes: int) -> Any: ...
 
 
-class _Defaults(threading.local):
+class ContextSet:
+    """The default contexts, and the streams that other contexts share. One thread at a time has them."""
+
     def __init__(self) -> None:
-        self.contexts: dict[tuple[str, int], Context] = {}
+        self.defaults: dict[tuple[str, int], Context] = {}  # by processor type and device
+        self.shared_streams: defaultdict[int, deque[Any]] = defaultdict(deque)  # by device
 
 
-_defaults = _Defaults()
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.contexts = ContextSet()
+
+
+_thread = _ThreadState()
+
+
+def current_contexts() -> ContextSet:
+    return _thread.contexts
+
+
+def swap_contexts(contexts: ContextSet) -> ContextSet:
+    """Give the calling thread `contexts`, which no other may be using, and return those that it had."""
+    before, _thread.contexts = _thread.contexts, contexts
+    for context in contexts.defaults.values():
+        context._stream.thread = threading.get_ident()
+    return before
 
 
 def choose_processor_type() -> str:
@@ -94,12 +117,12 @@ class Context:
     @classmethod
     def _default(cls, device_id: int) -> Context:
         key = (cls._processor_type, device_id)
-        context = _defaults.contexts.get(key)
+        context = _thread.contexts.defaults.get(key)
         if context is None:
             context = object.__new__(cls._kinds[cls._processor_type])
             context.device_id = device_id
             context._stream = context._open_stream(shared=False)
-            _defaults.contexts[key] = context
+            _thread.contexts.defaults[key] = context
         return context
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,6 +37,7 @@ class HostMemory:
 
 class HostStream:
     def __init__(self) -> None:
+        self.thread = threading.get_ident()
         self._scratch: dict[str, HostMemory] = {}
 
     def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, SupportsIndex
@@ -12,21 +11,13 @@ from typing import Any, SupportsIndex
 from pyquagga import cublas, cudart
 from pyquagga._base import tracing
 from pyquagga.context import _callbacks
-from pyquagga.context._context import Context
+from pyquagga.context._context import Context, current_contexts
 from pyquagga.cuda import _devices
 from pyquagga.cuda._stream import Stream
 
 # Programs make a Context for every block, or even every call, and each stream that multiplies
 # holds a cuBLAS workspace. A card has 32 work queues at most, so more streams would gain nothing.
 _STREAMS_PER_DEVICE = 32
-
-
-class _Pools(threading.local):
-    def __init__(self) -> None:
-        self.streams: defaultdict[int, deque[Stream]] = defaultdict(deque)
-
-
-_pools = _Pools()
 
 
 class GpuContext(Context):
@@ -74,6 +65,6 @@ class GpuContext(Context):
         card = _devices.card(self.device_id)
         if not shared:
             return Stream(card)
-        pool = _pools.streams[self.device_id]
+        pool: deque[Stream] = current_contexts().shared_streams[self.device_id]
         pool.append(Stream(card) if len(pool) < _STREAMS_PER_DEVICE else pool.popleft())
         return pool[-1]

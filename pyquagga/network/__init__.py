@@ -1,7 +1,10 @@
-"""Declaring a model as a class. All of these names are also at the top of the package."""
+"""Declaring a model as a class. These names are also at the top of the package, but for Builder,
+OnnxBuilder and Value, which only a Field of one's own needs.
+"""
 
 from pyquagga.learning._checkpoint import CheckpointError
-from pyquagga.network._core.field import Option
+from pyquagga.network._core.builder import Builder, Value
+from pyquagga.network._core.field import Field, Option
 from pyquagga.network._fields.apply import Apply, Parameter
 from pyquagga.network._fields.inputs import Array, Label, Tokens, Vector, Vectors
 from pyquagga.network._fields.layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
@@ -9,11 +12,13 @@ from pyquagga.network._fields.losses import Crf, SigmoidCe, SoftmaxCe, SquaredEr
 from pyquagga.network._fields.part import Input, Part
 from pyquagga.network._fields.recurrent import Gru, Lstm, Rnn
 from pyquagga.network._network import Network
+from pyquagga.network._onnx.builder import OnnxBuilder
 from pyquagga.network._running.training import DivergenceError, History
 
 __all__ = [
     "Apply",
     "Array",
+    "Builder",
     "CheckpointError",
     "Concat",
     "Crf",
@@ -21,6 +26,7 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "Embedding",
+    "Field",
     "Flatten",
     "Gru",
     "History",
@@ -28,6 +34,7 @@ __all__ = [
     "Label",
     "Lstm",
     "Network",
+    "OnnxBuilder",
     "Option",
     "Parameter",
     "Part",
@@ -37,6 +44,7 @@ __all__ = [
     "SoftmaxCe",
     "SquaredError",
     "Tokens",
+    "Value",
     "Vector",
     "Vectors",
 ]

@@ -3,41 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
 from pyquagga.network._core.field import FieldError, Unsaved
-from pyquagga.network._core.store import WeightsError
-
-if TYPE_CHECKING:
-    from pyquagga.network._network import Network
+from pyquagga.network._core.schema import Schema
+from pyquagga.network._core.state import NetworkState
+from pyquagga.network._core.store import Arrays, WeightsError
 
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
 
-N = TypeVar("N", bound="Network")
+T = TypeVar("T")
 
 
-def save(network: Network, folder: str | os.PathLike[str]) -> None:
-    defaults, options, unsaved = network._defaults(), {}, []
-    for name, value in network._scope.options.items():
+def save(state: NetworkState, folder: str | os.PathLike[str]) -> None:
+    defaults, options, unsaved = state.scope.schema._defaults(), {}, []
+    for name, value in state.scope.options.items():
         try:
             options[name] = _plain(value)
         except TypeError:  # Such as a class or an initializer.
             unsaved += [] if value is defaults[name] else [name]
     config = {
         "model": "network",
-        "class": type(network).__name__,
+        "class": state.name,
         "options": options,
         "unsaved_options": unsaved,
-        "seed": network._seed,
-        "steps": network._steps_taken,
+        "seed": state.seed,
+        "steps": state.steps_taken,
     }
-    weights = network.state_dict()
+    weights = state.store.container.state_dict()
     if bad := [name for name, array in weights.items() if not np.isfinite(array).all()]:
         raise CheckpointError(
             f"{bad[0]} is not finite, so nothing was saved to {folder}; train with a lower lr"
@@ -54,8 +53,12 @@ def save(network: Network, folder: str | os.PathLike[str]) -> None:
 
 
 def load(
-    cls: type[N], folder: str | os.PathLike[str], device_id: int | None, options: Mapping[str, Any]
-) -> N:
+    schema: type[Schema],
+    folder: str | os.PathLike[str],
+    options: Mapping[str, Any],
+    restore: Callable[[Mapping[str, Any], Arrays, int, int], T],
+) -> T:
+    """``restore(options, weights, seed, steps_taken)`` makes the network. `options` replace saved ones."""
     checkpoint = Checkpoint(Path(folder))
     files = checkpoint.load([CONFIG, WEIGHTS])
     match files[CONFIG]:
@@ -73,9 +76,9 @@ def load(
         case _:
             raise checkpoint.damaged(CONFIG, "does not describe a network")
     saved |= {str(key): Unsaved(key) for key in unsaved}
-    known = {key: _from_plain(value) for key, value in saved.items() if key in cls._defaults()}
+    known = {key: _from_plain(value) for key, value in saved.items() if key in schema._defaults()}
     try:
-        network = cls._restored(known | dict(options), files[WEIGHTS], seed, device_id)
+        return restore(known | dict(options), files[WEIGHTS], seed, steps)
     except WeightsError as error:
         raise CheckpointError(
             f"{checkpoint.path / WEIGHTS} {error}; load it with the class that saved it, {name}, unchanged"
@@ -89,8 +92,6 @@ def load(
         ) from error
     except MemoryError as error:
         raise MemoryError(f"{checkpoint.path / CONFIG}: {error}") from None
-    network._steps_taken = steps
-    return network
 
 
 def _plain(value: Any) -> Any:

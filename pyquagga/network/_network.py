@@ -5,33 +5,34 @@ from __future__ import annotations
 import math
 import operator
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import ArrayLike
 
-from pyquagga._base import dtypes, settings
 from pyquagga._system import ranks as _ranks
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.connector import Connector
-from pyquagga.context import Context
 from pyquagga.network import _folder
-from pyquagga.network._core.builder import require_count, seed_of
-from pyquagga.network._core.data import Inputs, either
-from pyquagga.network._core.field import Declaration, Field, FieldError
-from pyquagga.network._core.graph import Graph, Target
-from pyquagga.network._core.node import Node, Scope
-from pyquagga.network._core.schema import Schema, suggestion
-from pyquagga.network._core.store import Arrays, Store
+from pyquagga.network._core.builder import require_count
+from pyquagga.network._core.data import either
+from pyquagga.network._core.field import Declaration, FieldError
+from pyquagga.network._core.graph import Graph
+from pyquagga.network._core.node import Node
+from pyquagga.network._core.schema import Schema
+from pyquagga.network._core.state import NetworkState
+from pyquagga.network._core.store import Arrays
 from pyquagga.network._core.wiring import Wiring
+from pyquagga.network._export import export
 from pyquagga.network._fields.apply import Parameter
-from pyquagga.network._fields.inputs import Data
-from pyquagga.network._fields.losses import Loss, classifies
+from pyquagga.network._fields.inputs import DataField
+from pyquagga.network._fields.losses import Loss, classifies, default_outputs
 from pyquagga.network._running import fitting
 from pyquagga.network._running.batches import ShuffledBatches
-from pyquagga.network._running.passes import Evaluation, Metrics, Pass
+from pyquagga.network._running.passes import Inference, Metrics
 from pyquagga.network._running.trainers import trainer_kind
 from pyquagga.network._running.training import History, Recipe
 from pyquagga.network._summary import summarise
@@ -51,10 +52,15 @@ class Network(Schema):
             hidden = Lstm(Embedding(words, 128), 256, bidirectional=True)
             loss = SoftmaxCe(Dense(hidden, 17), tags)
 
-    Instantiating it takes values for its Options, makes the parameters from `seed`, and builds the blocks,
-    which checks every field. The network keeps the processor type, dtype and precision of that moment.
+    Instantiating it makes the parameters and checks every field. The network keeps the processor type, dtype
+    and precision of that moment. Any number of threads may call its methods at once; they take turns.
 
-    Data is a dict of lists by input name, or a list of dicts, or of tuples in the order of the inputs.
+    Data is a dict of lists by input name, a list of dicts, or a list of tuples in the order of the inputs.
+
+    Args:
+        seed: Decides the initial weights, the order of the batches and every other random number.
+        device_id: The device to run on. By default the current one.
+        options: A value for each Option, by its name.
     """
 
     _reserved = (
@@ -67,8 +73,8 @@ class Network(Schema):
 
     @property
     def parameters(self) -> dict[str, Connector]:
-        """By ``<field>.<name>``. A tied parameter is there once, and a frozen one has no gradient."""
-        return dict(self._store.container.parameters)
+        """The parameters by ``<field>.<name>``. A tied one is there once; a frozen one has no gradient."""
+        return dict(self._state.parameters)
 
     def fit(
         self,
@@ -85,101 +91,159 @@ class Network(Schema):
         observers: Iterable[Any] = (),
         verbose: bool = True,
     ) -> History:
-        """Minimise the sum of the losses, going on from the present weights. `valid` is scored each epoch.
+        """Minimise the sum of the losses, going on from the present weights with a new optimizer.
 
-        `lr` falls to zero along a cosine, unless it is a policy. ``optimizer(parameters, policy)`` makes
-        the step, by default Adam with the gradient's norm clipped to 5. With `patience`, training ends
-        after that many epochs in which `monitor` did not improve, and the best weights are kept.
-        `observers` are notified after each step.
+        Args:
+            train: The data: a dict of lists by input name, or a list of dicts or tuples.
+            valid: Held-out data in the same form, which is scored after each epoch.
+            epochs: How many passes to make over `train`. It may be fractional.
+            batch: The number of examples in each step.
+            lr: The learning rate, which falls to zero along a cosine; or a policy, notified after each step.
+            optimizer: ``optimizer(parameters, policy)`` makes the step. By default Adam, with the
+                gradient's norm clipped to 5.
+            patience: Stop after this many epochs in which `monitor` did not improve, and keep the best
+                weights.
+            monitor: The score on `valid` that `patience` goes by, such as 'loss' or 'accuracy'.
+            shuffle: Whether to shuffle the examples, and batch those of like length together.
+            observers: Objects whose ``notify()`` is called after each step.
+            verbose: Whether to print a line to stderr for each epoch.
+
+        Returns:
+            The History of the losses and scores.
+
+        Raises:
+            DivergenceError: If the loss or a gradient is no longer finite.
         """
+        state, evaluation = self._state, self._inference.evaluation
         examples = self._examples(train, "train")
         held_out = None if valid is None else self._examples(valid, "valid")
         if patience is not None and held_out is None:
             raise ValueError("patience needs valid data to judge by")
-        fitting.require_metric(monitor, self._evaluation.scores)
-        seed = seed_of(self._seed, self._steps_taken)  # A second fit must not repeat the first's draws.
+        fitting.require_metric(monitor, evaluation.scores)
+        if optimizer is not None and not callable(optimizer):
+            raise TypeError("optimizer must make a step from the parameters and a policy, as SgdStep does")
         ranks = _ranks.join()
-        fewest = fitting.fewest_rows(self._scope.walk(), ranks.size)
-        batches = ShuffledBatches(
-            self._inputs, examples, require_count("batch", batch), seed if shuffle else None, fewest=fewest
-        )
-        recipe = Recipe(
-            steps=math.ceil(fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
-            rate=fitting.require_rate(lr),
-            validation_period=batches.steps_per_epoch,
-            seed=seed,
-            patience=None if patience is None else require_count("patience", patience),
-            monitor=monitor,
-        )
-        if optimizer is not None:
-            if not callable(optimizer):
-                raise TypeError(
-                    "optimizer must make a step from the parameters and a policy, as SgdStep does"
-                )
-            recipe = replace(recipe, optimizer=optimizer)
-        history = History()
-        score = self._evaluation.share if ranks.is_launched else self._evaluation.queue
+        min_rows = fitting.min_rows(state.scope.walk(), ranks.size)
+        score = evaluation.share if ranks.is_launched else evaluation.queue
         validation = None if held_out is None else partial(score, held_out)
         verbose = verbose and ranks.is_main_rank
-        lines = fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
-        try:
-            trainer_kind()(self, batches, recipe, history, validation).train(lines, observers)
-        finally:
-            self._steps_taken += history.step
+        with self._one_fit_at_a_time:
+            seed, rows = state.training_seed, require_count("batch", batch)
+            batches = ShuffledBatches(
+                state.inputs, examples, rows, seed if shuffle else None, min_rows=min_rows
+            )
+            recipe = Recipe(
+                steps=math.ceil(fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
+                rate=fitting.require_rate(lr),
+                validation_period=batches.steps_per_epoch,
+                seed=seed,
+                patience=None if patience is None else require_count("patience", patience),
+                monitor=monitor,
+            )
+            if optimizer is not None:
+                recipe = replace(recipe, optimizer=optimizer)
+            history = History()
+            lines = fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
+            with state.lock:
+                trainer = trainer_kind()(state, batches, recipe, history, validation)
+            try:
+                trainer.train(lines, observers)
+            finally:
+                state.steps_taken += history.step
         return history
 
     def evaluate(self, data: Any = None, /, **inputs: Any) -> Metrics:
-        """The `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`."""
-        results: list[Metrics] = []
-        self._evaluation.queue(self._examples(either(data, inputs), "the data"), results.append)
-        self._context.synchronize()
-        return results[0]
+        """Score the network on `data`, in any form that `fit` takes, or on `inputs` as lists by name.
+
+        Returns:
+            The mean `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`.
+            With several losses, `loss` is their sum, and each has ``<name>.loss`` and so on.
+        """
+        return self._inference.evaluate(self._examples(either(data, inputs), "the data"))
 
     def predict(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
         """For each example, in order, what the loss predicts or what `field` computes.
 
-        Sequences give a list of arrays, and anything else one array. Several losses give a dict by name.
-        Only the inputs that this depends on are needed.
+        Args:
+            field: A field, or its name. By default the losses or, if there is none, the last field.
+            inputs: By name, a list with an entry for each example. Only those that the result depends on
+                are needed.
+
+        Returns:
+            For a sequence, a list of (length, width) arrays, and otherwise one (N, *shape) array. Ids lack
+            the last axis. Several losses give a dict of such results by name.
         """
         return self._ask(field, "prediction", inputs)
 
     def probabilities(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
-        """Like `predict`, but the probability of each class."""
+        """For each example, in order, the probability of each of K classes.
+
+        Args:
+            field: A loss that classifies, or its name. By default all such losses.
+            inputs: By name, a list with an entry for each example.
+
+        Returns:
+            For a sequence, a list of (length, K) arrays, and otherwise one (N, K) array. Several losses give
+            a dict of such results by name.
+        """
         return self._ask(field, "probabilities", inputs)
 
     def build(self, batch: int, length: int = 1) -> Wiring:
-        """The network as a Model of ordinary blocks, for a loop of your own, with room for such batches."""
-        sizes = require_count("batch", batch), require_count("length", length)
-        targets = [(node, "") for node in self._scope.walk()]
-        return Wiring(
-            Graph(self, targets, *sizes, training=True, seed=seed_of(self._seed, self._steps_taken))
-        )
+        """The network as a Model of ordinary blocks, for a training loop of your own.
+
+        Args:
+            batch: The most examples that a batch will have.
+            length: The most steps that a sequence will have.
+
+        Returns:
+            A Wiring, with the `model`, the trainable `parameters`, and `feed` to upload a batch.
+        """
+        state, sizes = self._state, (require_count("batch", batch), require_count("length", length))
+        targets = [(node, "") for node in state.scope.walk()]
+        return Wiring(Graph(state, targets, *sizes, training=True, seed=state.training_seed))
 
     def summary(self) -> str:
         """A table of the fields, with their shapes and numbers of parameters."""
-        return summarise(self._scope)
+        return summarise(self._state.scope)
 
     def state_dict(self) -> Arrays:
-        return self._store.container.state_dict()
+        """Copies of all the weights, as numpy arrays named ``<field>.<parameter>``."""
+        with self._state.lock:
+            return self._state.store.container.state_dict()
 
     def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
-        """Take what `state_dict` returned. On any mismatch nothing changes."""
-        self._store.load(arrays)
+        """Take `arrays`, named and shaped as `state_dict` gives them. On any mismatch nothing changes."""
+        with self._state.lock:
+            self._state.store.load(arrays)
 
     def save(self, folder: _Path) -> None:
-        """Write the options and weights, replacing any network saved there, as a whole or not at all."""
-        _ranks.join().first_alone("saving", partial(_folder.save, self, folder))
+        """Write the options and weights to `folder`, replacing any network there, whole or not at all."""
+        with self._state.lock:
+            _ranks.join().first_alone("saving", partial(_folder.save, self._state, folder))
 
     @classmethod
     def load(cls, folder: _Path, /, *, device_id: int | None = None, **options: Any) -> Self:
-        """The saved network, on the current processor type. `options` replace the saved ones."""
-        return _folder.load(cls, folder, device_id, options)
+        """The network that `save` wrote, on the current processor type.
+
+        Args:
+            folder: Where it was saved, by this class.
+            device_id: The device to run on. By default the current one.
+            options: Values that replace the saved ones, or that could not be saved.
+
+        Raises:
+            CheckpointError: If the folder is damaged, or does not fit the class.
+        """
+        return _folder.load(cls, folder, options, partial(cls._restored, device_id=device_id))
 
     def export_onnx(self, path: _Path, *fields: str | Node) -> None:
-        """Write an ONNX model that computes `fields`, by default the scores of the losses."""
-        from pyquagga.network._onnx.export import export
+        """Write an ONNX model, whose inputs and outputs are batch-major and named as the fields are.
 
-        _ranks.current().first_alone("exporting", partial(export, self, path, [*map(self._node, fields)]))
+        Args:
+            path: The file, which is replaced as a whole or not at all.
+            fields: The outputs, or their names. By default the scores of the losses.
+        """
+        nodes = [self._state.node(field) for field in fields]
+        _ranks.current().first_alone("exporting", partial(export, self._state, path, nodes))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -189,77 +253,40 @@ class Network(Schema):
 
     @classmethod
     def _restored(
-        cls, options: Mapping[str, Any], weights: Arrays, seed: int = 0, device_id: int | None = None
+        cls,
+        options: Mapping[str, Any],
+        weights: Arrays,
+        seed: int = 0,
+        steps_taken: int = 0,
+        device_id: int | None = None,
     ) -> Self:
         network = object.__new__(cls)
         network._set_up(options, seed, device_id, weights)
+        network._state.steps_taken = steps_taken
         return network
 
     def _set_up(
         self, options: Mapping[str, Any], seed: int, device_id: int | None, weights: Arrays | None
     ) -> None:
-        self._scope = Scope(self, type(self), self._option_values(options))
-        dtype = dtypes.name_of(settings.dtype())
-        self._settings = {
-            "processor_type": settings.processor_type(),
-            "precision": settings.precision(),
-            "dtype": dtype if dtype in dtypes.FLOATS else "float",
-        }
-        self._seed, self._steps_taken = seed, 0
-        self._device_id = Context.default(device_id).device_id
-        self._store = Store(seed, self._settings["dtype"], self._device_id, weights)
-        self._inputs = Inputs(self._settings["dtype"])
-        self._passes: dict[tuple[Target, ...], Pass] = {}
-        if not self._fields(Data):
-            raise FieldError(f"{type(self).__name__} declares no input, such as Tokens or Vector")
+        self._state = state = NetworkState(type(self), options, seed, device_id, weights)
+        self._inference = Inference(state)
+        self._one_fit_at_a_time = threading.RLock()
+        if not self._fields(DataField):
+            raise FieldError(f"{state.name} declares no input, such as Tokens or Vector")
         # The inputs go first, since tuples of data follow their order.
-        fields = self._fields(Data) | self._fields()
-        graph = Graph(self, [(self._scope.node(field), "") for field in fields.values()], 2, 2)
-        self._store.close()
-        self._losses = [
-            node
-            for node in self._scope.walk()
-            if node._source is node and not isinstance(graph.value(node).output, Connector)
-        ]
+        fields = self._fields(DataField) | self._fields()
+        with state.lock:
+            Graph(state, [(state.scope.node(field), "") for field in fields.values()], 2, 2)
+        state.store.close()
 
     def _bound(self, member: Declaration) -> Any:
-        return self._scope.bound(member)
-
-    @property
-    def _context(self) -> Context:
-        return Context._kinds[self._settings["processor_type"]]._default(self._device_id)
-
-    @cached_property
-    def _evaluation(self) -> Evaluation:
-        return Evaluation(self)
-
-    def _require_losses(self) -> list[Node]:
-        if not self._losses:
-            raise FieldError(f"{type(self).__name__} declares no loss, such as SoftmaxCe")
-        return self._losses
-
-    def _node(self, field: str | Node) -> Node:
-        name = field.name if isinstance(field, Node) else field
-        if not isinstance(name, str):
-            first = next(iter(self._inputs.forms))
-            raise TypeError(f"a field's name comes first, and inputs go by theirs, as in {first}=...")
-        nodes = {node.name: node for node in self._scope.walk()}
-        nodes |= {key: self._scope.node(f) for key, f in self._members.items() if isinstance(f, Field)}
-        if name not in nodes:
-            raise ValueError(f"{type(self).__name__} has no field {name!r}{suggestion(name, nodes)}")
-        return nodes[name]
-
-    def _outputs(self) -> list[Node]:
-        """What the network is asked for by default: the losses that can predict, or else its last value."""
-        values = [node for node in self._scope.walk() if node._source not in self._losses]
-        named = [node for node in values if node._user is None and not isinstance(node._field, Data)]
-        return [node for node in self._losses if isinstance(node._field, Loss)] or (named or values)[-1:]
+        return self._state.scope.bound(member)
 
     def _examples(self, data: Any, name: str) -> Examples:
-        needs = self._evaluation.needs
+        inputs, needs = self._state.inputs, self._inference.evaluation.needs
         try:
-            examples = self._inputs.examples(data, needs)
-            self._inputs.check_targets(examples)
+            examples = inputs.examples(data, needs)
+            inputs.check_targets(examples)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
         if not examples.count:
@@ -267,7 +294,7 @@ class Network(Schema):
         return examples
 
     def _ask(self, field: str | Node | None, role: str, inputs: Mapping[str, Any]) -> Any:
-        nodes = self._outputs() if field is None else [self._node(field)]
+        nodes = default_outputs(self._state) if field is None else [self._state.node(field)]
         if role == "probabilities":
             nodes = [node for node in nodes if classifies(node._source._field)] or nodes
         targets = []
@@ -275,15 +302,11 @@ class Network(Schema):
             source = node._source
             if classifies(source._field) or (isinstance(source._field, Loss) and role == "prediction"):
                 targets.append((source, role))
-            elif role == "probabilities" or source in self._losses or isinstance(source._field, Parameter):
+            elif role == "probabilities" or source._is_loss or isinstance(source._field, Parameter):
                 raise ValueError(f"{node.name} gives no {role}; name another field")
             else:
                 targets.append((source, ""))
-        results = self._collect(targets, inputs)
-        return dict(zip((node.name for node in nodes), results, strict=True)) if nodes[1:] else results[0]
-
-    def _collect(self, targets: Iterable[Target], inputs: Any) -> list[Any]:
-        key = tuple(targets)
-        if key not in self._passes:
-            self._passes[key] = Pass(self, key)
-        return self._passes[key].collect(self._inputs.examples(inputs, self._passes[key].needs))
+        results = self._inference.collect(targets, inputs)
+        if len(nodes) == 1:
+            return results[0]
+        return dict(zip((node.name for node in nodes), results, strict=True))

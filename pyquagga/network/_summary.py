@@ -10,9 +10,9 @@ def summarise(scope: Scope) -> str:
     rows = [("field", "kind", "shape", "parameters")]
     for node in scope.walk():
         if node._source is node:
-            shape = "loss" if node in scope.network._losses else _shape_of(node)
+            shape = "loss" if node._is_loss else _shape_of(node)
             rows.append((node.name, type(node._field).__name__, shape, _parameters_of(node)))
-    parameters = scope.network.parameters.values()
+    parameters = scope.state.parameters.values()
     rows.append(("total", "", "", f"{sum(each.nelems for each in parameters):,}"))
     if frozen := sum(each.nelems for each in parameters if not each.bpropagable):
         rows.append(("frozen", "", "", f"{frozen:,}"))
@@ -25,12 +25,12 @@ def summarise(scope: Scope) -> str:
 
 def _shape_of(node: Node) -> str:
     sizes = node.parameters["W"].shape if isinstance(node._field, Parameter) else node._shape
-    return " × ".join(["T"] * node._is_sequence + [f"{size:,}" for size in sizes])
+    return ("T × " if node._is_sequence else "") + " × ".join(f"{size:,}" for size in sizes)
 
 
 def _parameters_of(node: Node) -> str:
     """A tied parameter counts for the field whose name it has."""
-    everyone = node._scope.network.parameters
+    everyone = node._scope.state.parameters
     own = [each for name, each in node.parameters.items() if f"{node.name}.{name}" in everyone]
     notes = ["tied"] if len(own) < len(node.parameters) else []
     if own:

@@ -84,14 +84,14 @@ class TextModel:
 
     def export_onnx(self, path: File) -> None:
         """Write the network that computes the scores, with the vocabulary in its metadata."""
-        from pyquagga.network._onnx.export import export
+        from pyquagga.network._export import export
 
         metadata = {
             "model": self._job,
             "tokens": self._run.reading.tokens,
             "vocabulary": json.dumps(self._run.vocabulary),
         }
-        export(self.network, path, [], metadata)
+        export(self.network._state, path, [], metadata)
 
     def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
         raise NotImplementedError

@@ -108,7 +108,7 @@ class _Session:
         self._model, self._run, self._checkpoint = model, model._run, checkpoint
         self._course = course = model._course(data)
         self._trainer = trainer_kind()(
-            model.network,
+            model.network._state,
             course.batches,
             self._recipe(course),
             self._run.history,

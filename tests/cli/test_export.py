@@ -85,7 +85,7 @@ def test_a_place_that_cannot_take_the_file_is_named(cli, trained, tmp_path):
 
 
 def test_a_model_too_large_for_onnx_is_refused(cli, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("pyquagga.network._onnx.export._MAX_BYTES", 100)
+    monkeypatch.setattr("pyquagga.network._export._MAX_BYTES", 100)
     assert "train a smaller model" in cli("export", trained("lm"), "--onnx", tmp_path / "a.onnx").error()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from pyquagga import Model, cudart
 from pyquagga.blocks import NonlinearityBlock, SoftmaxCeBlock
-from pyquagga.context import Context, _callbacks, _gpu
+from pyquagga.context import Context, _callbacks, _context, _gpu
 from pyquagga.cuda import _memory, _stream
 from pyquagga.matrix import Matrix
 from tests.support.cuda_helpers import run_python
@@ -130,7 +130,7 @@ def test_the_delayed_scenarios_go_wrong_without_ordering(delay, scenario, ordere
 
     # Contexts take their streams in turn. With a prime number of them, as many runs put each in every role.
     streams = 5
-    monkeypatch.setattr(_gpu, "_pools", _gpu._Pools())
+    monkeypatch.setattr(_context._thread, "contexts", _context.ContextSet())
     monkeypatch.setattr(_gpu, "_STREAMS_PER_DEVICE", streams)
     # These runs also do all that would synchronise by itself: allocating, starting cuBLAS, loading kernels.
     assert not any(goes_wrong() for _ in range(streams))
@@ -192,7 +192,8 @@ def test_an_error_in_a_callback_reaches_the_caller_once(backend):
 @pytest.mark.gpu
 def test_pending_callbacks_run_at_exit():
     code = """
-        from pyquagga.context import Context
+        from pyquagga.context import _context
+from pyquagga.context import Context
         from pyquagga.matrix import Matrix
         context, a, b = Context(), Matrix.empty(8192, 8192), Matrix.empty(8192, 8192)
         b.assign_dot(context, a, a)

@@ -8,7 +8,7 @@ import pytest
 import pyquagga as pq
 from pyquagga import blocks
 from pyquagga.blocks._layers.nonlinearity import OPTIONS
-from pyquagga.network._onnx import export
+from pyquagga.network import _export as export
 from tests.support.helpers import assert_close, assert_same, subclass
 
 onnx = pytest.importorskip("onnx")
@@ -199,7 +199,7 @@ def test_a_crf_adds_its_transitions_and_metadata_is_kept(tmp_path, rng):
 
     network, transitions = Chain(), rng.standard_normal((4, 4), np.float32)
     network.load_state_dict(network.state_dict() | {"loss.transitions": transitions})
-    export.export(network, tmp_path / "model.onnx", [], {"tags": "é"})
+    export.export(network._state, tmp_path / "model.onnx", [], {"tags": "é"})
     session = session_of(tmp_path / "model.onnx")
     assert names(session.get_outputs()) == ["scores", "loss.transitions"]
     assert_same(session.run(None, {"words": [[1]], "lengths": np.ones(1, np.int32)})[1], transitions)

@@ -37,6 +37,7 @@ class Block(Stateful):
     _recurrent_states: ClassVar[tuple[str, ...]] = ()
     _broadcasts: ClassVar[bool] = False  # Whether some of those arguments may lack the axis that others have.
     _takes_steps: ClassVar[bool] = False  # Whether it must be told the length, which no input may show.
+    _takes_lists: ClassVar[bool] = False  # Whether its inputs are whole sequences, and never single steps.
     _axis_of_a_step: ClassVar[int]  # The default of an option `axis`, which a leading time axis must shift.
     # A class whose bprop never reads the output says so in its own body; a consumer may then overwrite it.
     _forgets_output: ClassVar[bool]
@@ -162,6 +163,11 @@ def is_capturable(block: object) -> bool:
         return bool(vars(block)["capturable"])
     declared = "capturable" in vars(type(block)) and bool(getattr(block, "capturable"))  # noqa: B009
     return declared and not is_patched(block)
+
+
+def is_loss(block: Any) -> bool:
+    """What a block, or its class, says in `is_loss`, or else whether it has `calculate_loss`."""
+    return bool(getattr(block, "is_loss", hasattr(block, "calculate_loss")))
 
 
 def is_patched(block: object) -> bool:

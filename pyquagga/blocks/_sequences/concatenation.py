@@ -14,6 +14,8 @@ class SequentialHorizontalStackBlock(SequencerBlock):
     """``output[t] = [x_sequence[t], y_sequence[t]]``, as for the two directions of a recurrent layer."""
 
     capturable = True
+    is_loss = False  # It only inherits `calculate_loss`.
+    _takes_lists = True
 
     output: List
 

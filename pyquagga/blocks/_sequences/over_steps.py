@@ -21,6 +21,8 @@ class ReadsSteps(Block):
     The sequence is a List or one such Connector. The mask is a sequence too, or a (B, T) matrix.
     """
 
+    _takes_lists = True
+
     def __init__(
         self, matrices: Steps, mask: Steps | None, device_id: SupportsIndex | None, name: str = "the sequence"
     ) -> None:

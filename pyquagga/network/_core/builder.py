@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from pyquagga._base import dtypes
 from pyquagga.connector import Connector
-from pyquagga.network._core.field import Field, Unsaved
+from pyquagga.network._core.field import Field, Mask, Unsaved
 from pyquagga.network._core.node import Node
-from pyquagga.utils import NoGradientWrapper
+from pyquagga.utils import List, NoGradientWrapper
 
 if TYPE_CHECKING:
     from pyquagga.network._core.graph import Graph
@@ -26,150 +26,207 @@ Init = ArrayLike | Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
 
 @dataclass(frozen=True)
 class Value:
-    """(B, *shape), or for a sequence (T, B, D). A loss has its block instead of a Connector."""
+    """What a field gives to the fields that use it.
+
+    ``Value(connector)`` has a row for each example, and ``Value(loss_block)`` makes its field a loss. For a
+    sequence, call `with_output` on the sequence whose steps it has.
+
+    Attributes:
+        output: A Connector of shape (B, *shape), or (T, B, D) for a sequence. For a loss, its block.
+        timeline: For a sequence, the name of an input whose examples are as long. Otherwise None.
+        classes: For ids, how many there are. Otherwise None.
+    """
 
     output: Any
-    timeline: str | None = None  # for a sequence: an input that has its lengths
-    classes: int | None = None  # for ids: how many there are
+    timeline: str | None = None
+    classes: int | None = None
 
     @property
-    def width(self) -> int:
-        return int(self.output.shape[-1]) if isinstance(self.output, Connector) else 1
+    def is_sequence(self) -> bool:
+        """Whether it has steps."""
+        return self.timeline is not None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one example, or of one step of it."""
-        leading = 1 if self.timeline is None else 2
+        """The shape of one example, or of one step of it."""
+        leading = 2 if self.is_sequence else 1
         return tuple(self.output.shape[leading:]) if isinstance(self.output, Connector) else (1,)
 
     @property
-    def is_one_id(self) -> bool:
+    def width(self) -> int:
+        """The last size of `shape`."""
+        return int(self.output.shape[-1]) if isinstance(self.output, Connector) else 1
+
+    @property
+    def steps(self) -> List:
+        """A sequence as a List of (B, D) Connectors, which is the form that SequencerBlock takes."""
+        if not self.is_sequence:
+            raise ValueError("only a sequence has steps")
+        return List._of_steps(self.output)
+
+    def with_output(self, output: Connector | List) -> Value:
+        """Another value for the same examples and steps.
+
+        Args:
+            output: (B, ...) or, if this is a sequence, (T, B, D) or a List of (B, D).
+        """
+        return Value(output, self.timeline)
+
+    @property
+    def _is_one_id(self) -> bool:
         """Users give and get such a value without its last axis."""
         return self.classes is not None and self.width == 1
 
-    def holding(self, output: Any) -> Value:
-        """Another value for the same examples and steps."""
-        return Value(output, self.timeline)
-
 
 class Builder:
+    """What `Field.build` is given: the values of other fields, and a place for parameters and blocks.
+
+    A ValueError or TypeError that is raised meanwhile reaches the user with the field's name.
+
+    Attributes:
+        device_id: The network's device, to pass to blocks.
+        training: Whether this graph trains. If not, nothing in it has a gradient.
+    """
+
     def __init__(self, graph: Graph, node: Node) -> None:
-        self.graph, self.node = graph, node
-        self.device_id = graph.context.device_id
-
-    def add(self, block: T) -> T:
-        self.graph.blocks.append(block)
-        return block
-
-    def node_of(self, field: Field) -> Node:
-        return self.node._scope.node(field, self.node)
+        self._graph, self._node = graph, node
+        self.device_id, self.training = graph.state.device_id, graph.training
 
     def value(self, field: Field) -> Value:
-        return self.graph.value(self.node_of(field))
+        """The value of `field`, whatever its kind. Its blocks are added first, unless they are there."""
+        return self._graph.value(self._node_of(field))
 
-    def stand_for(self, node: Node) -> Value:
-        """Be another name for `node`, also to whatever is tied to this one."""
-        value = self.graph.value(node)
-        self.node._stands_for, self.node._home = node, node._home
-        return value
-
-    def floats(self, field: Field) -> Value:
-        value = self.arrays(field)
+    def vectors(self, field: Field) -> Value:
+        """The value of `field`, which must be floats of shape (B, D) or (T, B, D)."""
+        value = self._floats(field)
         if len(value.shape) != 1:
             raise ValueError(
-                f"it needs vectors, but {self.node_of(field).name} has the shape {value.shape}; "
+                f"it needs vectors, but {self._node_of(field).name} has the shape {value.shape}; "
                 "put a Flatten between"
             )
         return value
 
-    def arrays(self, field: Field) -> Value:
-        """Floats of any shape."""
-        value = self.value(field)
-        if getattr(value.output, "dtype", None) not in dtypes.FLOATS:
-            remedy = "a loss" if not isinstance(value.output, Connector) else "ids; put an Embedding between"
-            raise ValueError(f"it needs vectors, but {self.node_of(field).name} is {remedy}")
-        return value
-
     def ids(self, field: Field) -> Value:
+        """The value of `field`, which must be integers below its `classes`, (B, K) or (T, B, K)."""
         value = self.value(field)
         if value.classes is None:
-            raise ValueError(f"it needs Tokens or a Label, which {self.node_of(field).name} is not")
+            raise ValueError(f"it needs Tokens or a Label, which {self._node_of(field).name} is not")
         return value
 
     def sequence(self, field: Field) -> Value:
+        """The value of `field`, which must be a sequence, (T, B, D)."""
         value = self.value(field)
-        if value.timeline is None:
-            raise ValueError(f"it needs a sequence, but {self.node_of(field).name} has no steps")
+        if not value.is_sequence:
+            raise ValueError(f"it needs a sequence, but {self._node_of(field).name} has no steps")
         return value
 
     def align(self, *fields: Field) -> None:
-        """Require these to have the same steps, or all to have none."""
-        timelines = {self.node_of(field).name: self.value(field).timeline for field in fields}
+        """Require `fields` to be equally long in every example, or none of them to be a sequence."""
+        timelines = {self._node_of(field).name: self.value(field).timeline for field in fields}
         with_steps = {name: timeline for name, timeline in timelines.items() if timeline is not None}
         if with_steps and (without := timelines.keys() - with_steps):
             raise ValueError(
                 f"{next(iter(with_steps))} is a sequence, but {min(without)} has one value for each example; "
                 "a Pool makes one of a sequence"
             )
-        self.graph.network._inputs.align(with_steps.values())
-
-    def width_of(self, field: Field) -> int:
-        return self.learn_about(field).width
-
-    def learn_about(self, field: Field) -> Node:
-        """Its node, with its width and parameters, without making this graph compute it."""
-        node = self.node_of(field)
-        if "width" not in vars(node):
-            self.graph.value(node)
-        return node
+        self._graph.state.inputs.align(with_steps.values())
 
     def setting(self, value: Any) -> Any:
-        setting = self.node._scope.setting(value, self.width_of)
+        """`value`, with any Option or ``field.width`` in it replaced by what that is in this network."""
+        setting = self._node._scope.setting(value, self._width_of)
         if isinstance(setting, Unsaved):
             raise ValueError(repr(setting))
         return setting
 
     def size(self, name: str, value: Any) -> int:
+        """``setting(value)``, which must be a whole number of 1 or more. `name` is for the error."""
         return require_count(name, self.setting(value))
 
-    def shape(self, sizes: Sequence[Any]) -> tuple[int, ...]:
-        if not sizes:
-            raise ValueError("it needs a shape of one size or more")
-        return tuple(self.size("each size" if sizes[1:] else "width", size) for size in sizes)
+    def parameter(self, name: str, shape: Sequence[int], init: Init) -> Connector:
+        """The parameter ``<field>.<name>``, which all graphs share. It follows `tied` and `frozen`.
 
-    def chance(self, name: str, value: Any) -> float:
-        chance = self.setting(value)
-        if not isinstance(chance, numbers.Real) or not 0 <= float(chance) < 1:
-            raise ValueError(f"{name} must be a number from 0 to below 1, not {chance!r}")
-        return float(chance)
+        Args:
+            name: Its name within the field.
+            shape: Its sizes.
+            init: Its first values: a number, an array of that shape, or a function of (rng, shape).
+        """
+        return self._parameter(name, self._shape(shape), init)
+
+    def add(self, block: T) -> T:
+        """Run `block` after those added so far, and return it."""
+        self._graph.add(block, self._node)
+        return block
 
     def seed(self, label: object = "") -> int:
-        """For this field's random numbers in this graph. It depends on no other field."""
-        return seed_of(self.graph.seed, self.node.name, label)
+        """A seed for a block that draws random numbers, which differs by field, `label` and `fit`."""
+        return seed_of(self._graph.seed, self._node.name, label)
 
-    def parameter(
-        self,
-        name: str,
-        shape: tuple[int, ...],
-        default: Init,
-        init: Any = None,
-        *,
-        shared: bool = True,
-        frozen: bool = False,
+    def _node_of(self, field: Field) -> Node:
+        if not isinstance(field, Field):
+            raise TypeError(f"it takes fields, such as those declared above it, not {field!r}")
+        return self._node._scope.node(field, self._node)
+
+    def _floats(self, field: Field) -> Value:
+        """Floats of any shape."""
+        value = self.value(field)
+        if getattr(value.output, "dtype", None) not in dtypes.FLOATS:
+            remedy = "a loss" if not isinstance(value.output, Connector) else "ids; put an Embedding between"
+            raise ValueError(f"it needs vectors, but {self._node_of(field).name} is {remedy}")
+        return value
+
+    def _is_mask(self, argument: Any) -> bool:
+        """Whether it is the `mask` of some sequence."""
+        return isinstance(argument, Field) and isinstance(self._node_of(argument)._source._field, Mask)
+
+    def _alias(self, node: Node) -> Value:
+        """Be another name for `node`, also to whatever is tied to this one."""
+        value = self._graph.value(node)
+        self._node._stands_for, self._node._home = node, node._home
+        return value
+
+    def _built_node(self, field: Field) -> Node:
+        """Its node, with its width and parameters. If those are known, this graph need not compute it."""
+        node = self._node_of(field)
+        if not node._is_built:
+            self._graph.value(node)
+        return node
+
+    def _width_of(self, field: Field) -> int:
+        return self._built_node(field).width
+
+    def _shape(self, sizes: Sequence[Any]) -> tuple[int, ...]:
+        if not sizes:
+            raise ValueError("it needs a shape of one size or more")
+        name = "each size" if len(sizes) > 1 else "width"
+        return tuple(self.size(name, size) for size in sizes)
+
+    def _probability(self, name: str, value: Any) -> float:
+        probability = self.setting(value)
+        if not isinstance(probability, numbers.Real) or not 0 <= float(probability) < 1:
+            raise ValueError(f"{name} must be a number from 0 to below 1, not {probability!r}")
+        return float(probability)
+
+    def _init_or(self, given: Any, default: Init) -> Init:
+        """A field's argument `init`, or else `default`. Saved weights need none, so it may be Unsaved."""
+        init: Init | None = self._node._scope.setting(given, self._width_of)
+        return default if init is None else init
+
+    def _parameter(
+        self, name: str, shape: tuple[int, ...], init: Init, *, follows_tie: bool = True, frozen: bool = False
     ) -> Connector:
-        """The field's parameter, which the first graph makes. Only a `shared` one follows `tied`."""
-        node = self.node
+        """The network's first graph makes it."""
+        node, store = self._node, self._graph.state.store
         if name not in node.parameters:
-            home, store = node._home if shared else node._place, self.graph.network._store
+            home = node._home if follows_tie else node._place
             frozen = frozen or node._is_frozen
-            if home != node.name:
-                node.parameters[name] = store.borrow(f"{home}.{name}", shape, frozen)
-            else:
-                init = node._scope.setting(init, self.width_of)  # Saved weights need none, so it may be lost.
-                init = default if init is None else init
+            if home == node.name:
                 node.parameters[name] = store.create(f"{home}.{name}", shape, init, frozen)
+            else:
+                node.parameters[name] = store.share(f"{home}.{name}", shape, frozen)
         parameter = node.parameters[name]
-        return parameter if self.graph.training else NoGradientWrapper(parameter)
+        if parameter.shape != shape:
+            raise ValueError(f"its parameter {name} has the shape {parameter.shape}, and not also {shape}")
+        return parameter if self.training else NoGradientWrapper(parameter)
 
 
 def require_count(name: str, value: Any) -> int:

@@ -46,7 +46,7 @@ class Inputs:
     def __init__(self, dtype: str) -> None:
         self._largest = float(np.finfo(dtypes.NUMPY[dtype]).max)
         self.forms: dict[str, Form] = {}
-        self.chances: set[str] = set()  # targets that must lie in [0, 1]
+        self.probabilities: set[str] = set()  # targets that must lie in [0, 1]
         self.distributions: set[str] = set()  # those whose rows must also add up to 1
         self._timelines: dict[str, str] = {}
 
@@ -86,7 +86,7 @@ class Inputs:
         """Against anything but probabilities a cross-entropy has no minimum, or not that gradient."""
         for name, column in examples.columns.items():
             rows, subject = column.rows, f"as a target, {name}"
-            if name in self.chances:
+            if name in self.probabilities:
                 _refuse_any(subject, "numbers from 0 to 1", column, rows, (rows < 0) | (rows > 1))
             if name in self.distributions:
                 sums = rows.sum(1, keepdims=True, dtype=np.float64)
@@ -94,14 +94,14 @@ class Inputs:
                     subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SLACK_OF_A_SUM
                 )
 
-    def batch(self, examples: Examples, chosen: Indexes, most: int | None = None) -> Batch:
+    def batch(self, examples: Examples, chosen: Indexes, max_steps: int | None = None) -> Batch:
         batch = Batch({})
         for name, column in examples.columns.items():
             if column.lengths is None:
                 batch.arrays[name] = column.rows[chosen].reshape(len(chosen), *self.forms[name].shape)
             else:
                 steps = padded_length(int(column.lengths[chosen].max()))
-                steps = steps if most is None else min(steps, most)
+                steps = steps if max_steps is None else min(steps, max_steps)
                 batch.arrays[name], batch.masks[self.timeline(name)] = column.padded(chosen, steps)
         return batch
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 if TYPE_CHECKING:
     from pyquagga.network._core.builder import Builder, Value
+    from pyquagga.network._core.node import Node
+    from pyquagga.network._onnx.builder import OnnxBuilder
 
 REQUIRED: Any = object()
 _NO_VALUE = "an Option has no value in a class body; pass it to a field, or choose by subclassing"
@@ -63,7 +67,13 @@ class Deferred(Declaration):
 
 
 class Option(Deferred):
-    """A size or setting that is given at instantiation, under its name. Without a default it is required."""
+    """A size or setting that is given at instantiation, under its name: ``Tagger(size=64)``.
+
+    It takes ``+``, ``-``, ``*``, ``/`` and ``//``, and may be given to any field, alone or in a tuple.
+
+    Args:
+        default: Its value unless one is given. Without a default it is required.
+    """
 
     def __init__(self, default: Any = REQUIRED) -> None:
         self.default = default
@@ -79,25 +89,74 @@ class Width(Deferred):
         self.field = field
 
 
+class _Attribute:
+    """A read-only property, except that a subclass may keep an attribute of its own under the same name."""
+
+    def __init__(self, getter: Callable[[Any], Any]) -> None:
+        self._getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else self._getter(instance)
+
+
 class Field(Declaration):
-    """A value that a network takes in or computes, for each example or for each step of one."""
+    """A value that a network takes in or computes, for each example or for each step of one.
+
+    For a field of your own, derive from this class and write `build` and, to export it, `to_onnx`::
+
+        class Gate(Field):
+            def __init__(self, x, *, tied=None, frozen=False):
+                super().__init__(x, tied=tied, frozen=frozen)
+                self.x = x
+
+            def build(self, builder):
+                x = builder.vectors(self.x)
+                gain = builder.parameter("gain", (1, x.width), 1.0)
+                return x.with_output(builder.add(ScaleBlock(gain, x.output)).output)
+
+            def to_onnx(self, onnx):
+                return onnx.op("Mul", onnx.tensor(self.x), onnx.parameter("gain"))
+
+    All instances of a network share its fields, so a field keeps nothing but its arguments.
+
+    Args:
+        inputs: The fields that it computes from.
+        tied: A field of the same kind, whose parameters it uses in place of its own.
+        frozen: Whether training leaves its parameters as they are.
+    """
+
+    _node_class: ClassVar[type[Node] | None] = None  # If its nodes have methods of their own.
 
     def __init__(self, *inputs: Any, tied: Field | None = None, frozen: bool | Deferred = False) -> None:
         self._inputs, self._tied, self._frozen = inputs, tied, frozen
 
-    @property
+    @_Attribute
     def width(self) -> Any:
         """Its number of columns, or the last size of its shape, for sizing another field."""
         return Width(self)
 
-    @property
+    @_Attribute
     def mask(self) -> Any:
         """For a sequence: a field of one column, which is 1 on its steps and 0 on the padding."""
         return Mask(self)
 
-    def _build(self, builder: Builder) -> Value:
-        """Add its blocks to a graph. This runs once for each, and the first is made at instantiation."""
-        raise NotImplementedError
+    def build(self, builder: Builder) -> Value:
+        """Add the field's blocks to a graph with `builder`, and return its Value.
+
+        It is called once for each graph: at instantiation, for training, and for each size of batch.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must have a method build(builder)")
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        """Add the operators that compute the field outside training, and return the name of their result.
+
+        It is (B, *shape), or (T, B, D) for a sequence. NotImplementedError says what cannot be exported.
+        """
+        raise NotImplementedError(type(self).__name__)
+
+    def _build_for(self, builder: Builder, role: str) -> Value:
+        """Its value or, in a loss, whatever else `role` asks for."""
+        return self.build(builder)
 
     def _references(self) -> Iterator[Any]:
         """What it was given in place of a field."""
@@ -107,6 +166,12 @@ class Field(Declaration):
 
 
 class Mask(Field):
-    def _build(self, builder: Builder) -> Value:
-        steps = builder.sequence(self._inputs[0])
-        return steps.holding(builder.graph.mask_of(steps, even_if_full=True))
+    """What ``field.mask`` gives."""
+
+    def build(self, builder: Builder) -> Value:
+        sequence = builder.sequence(self._inputs[0])
+        return sequence.with_output(builder._graph.mask_of(sequence, even_if_full=True))
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        onnx.tensor(self._inputs[0])  # The file must take an input that has these lengths.
+        return onnx._graph.cast(onnx._graph.mask(onnx.value(self._inputs[0])), np.float32)

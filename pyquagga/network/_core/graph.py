@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pyquagga._base import dtypes, settings
-from pyquagga.blocks._core.block import call_each
+from pyquagga.blocks._core.block import call_each, is_loss
 from pyquagga.blocks._core.collecting import collecting
+from pyquagga.blocks._sequences.stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
@@ -18,11 +20,12 @@ from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.data import Batch, Form
 from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.node import Node
+from pyquagga.utils import List
 
 if TYPE_CHECKING:
-    from pyquagga.network._network import Network
+    from pyquagga.network._core.state import NetworkState
 
-# A node, and which of its field's methods builds what is wanted of it: `_build`, or `_build_<role>`.
+# A node, and what is wanted of it: '' for its value or, of a loss, a role such as 'prediction'.
 Target = tuple[Node, str]
 
 
@@ -34,7 +37,7 @@ class Graph:
 
     def __init__(
         self,
-        network: Network,
+        state: NetworkState,
         targets: Iterable[Target],
         rows: int,
         length: int,
@@ -44,20 +47,26 @@ class Graph:
         stream: bool = False,
         masked: bool = True,
     ) -> None:
-        self.network, self.rows, self.length = network, rows, length
+        self.state, self.rows, self.length = state, rows, length
         self.training, self.seed, self.stream, self._masked = training, seed, stream, masked
-        self.blocks: list[Any] = [network._store.container] if training else []
+        self.blocks: list[Any] = [state.store.container] if training else []
         self.inputs: dict[str, Connector] = {}
         self._rows = ShapeElement(rows)
         self._steps: dict[str, ShapeElement] = {}  # by timeline
         self._masks: dict[str, Connector] = {}
         self._values: dict[Target, Value | None] = {}
-        with settings.using(**network._settings), collecting():
-            self.context = Context.default(network._device_id)
+        with settings.using(**state.settings), collecting():
             self.results = [self.value(*target) for target in targets]
             self.model = Model(self.blocks)
         if not training:
             self.model.set_testing_mode()
+
+    @property
+    def context(self) -> Context:
+        return self.state.context
+
+    def add(self, block: Any, node: Node) -> None:
+        self.blocks.append(block)
 
     def value(self, node: Node, role: str = "") -> Value:
         if (node, role) in self._values:
@@ -70,14 +79,14 @@ class Graph:
         except FieldError:
             raise
         except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
-            raise FieldError(f"{type(self.network).__name__}.{node.name}: {error}") from error
+            raise FieldError(f"{self.state.name}.{node.name}: {error}") from error
         return value
 
     def input(self, name: str, form: Form) -> Value:
-        self.network._inputs.forms[name] = form
+        self.state.inputs.forms[name] = form
         steps = [self._steps_of(name)] if form.is_sequence else []
         self.inputs[name] = self._new(
-            (*steps, self._rows, *form.shape), "int" if form.classes else self.network._settings["dtype"]
+            (*steps, self._rows, *form.shape), "int" if form.classes else self.state.dtype
         )
         return Value(self.inputs[name], name if form.is_sequence else None, form.classes)
 
@@ -85,10 +94,10 @@ class Graph:
         """The (T, B, 1) mask of a sequence, or None where nothing is padding."""
         if value.timeline is None or not (self._masked or even_if_full):
             return None
-        timeline = self.network._inputs.timeline(value.timeline)
+        timeline = self.state.inputs.timeline(value.timeline)
         if timeline not in self._masks:
             sizes = (self._steps_of(timeline), self._rows, 1)
-            self._masks[timeline] = self._new(sizes, self.network._settings["dtype"])
+            self._masks[timeline] = self._new(sizes, self.state.dtype)
             self._masks[timeline].fill(self.context, 1.0)
         return self._masks[timeline]
 
@@ -101,21 +110,49 @@ class Graph:
 
     def _build(self, node: Node, role: str) -> Value:
         builder, field = Builder(self, node), node._field
-        is_first = not role and "width" not in vars(node)
+        is_first = not role and not node._is_built
         if is_first:
             node._is_frozen |= bool(builder.setting(field._frozen))
             if field._tied is not None:
-                node._home = builder.learn_about(field._tied)._home
-        value: Value = getattr(field, f"_build_{role}" if role else "_build")(builder)
+                node._home = builder._built_node(field._tied)._home
+        value = field._build_for(builder, role)
+        if not role:
+            value = self._checked(value, node)
         if is_first:
-            node.width, node._shape, node._is_sequence = value.width, value.shape, value.timeline is not None
+            node._width, node._shape, node._is_sequence = value.width, value.shape, value.is_sequence
+            node._is_built, node._is_loss = True, not isinstance(value.output, Connector)
+        return value
+
+    def _checked(self, value: Value, node: Node) -> Value:
+        """What a field has returned, with any List of steps as one (T, B, D) Connector."""
+        if not isinstance(value, Value):
+            raise TypeError(f"build must return a Value, such as x.with_output(y), not {value!r}")
+        output = value.output
+        if isinstance(output, List) and value.is_sequence:
+            if not can_stack(output.elements):
+                raise ValueError("each step of a sequence must be a vector, but the block gives other shapes")
+            if output._whole is not None:
+                return replace(value, output=output._whole)
+            self.add(stack := Stack(output, output.length, self.state.device_id), node)
+            return replace(value, output=stack.output)
+        if isinstance(output, Matrix):
+            value = replace(value, output=Connector(output))
+        elif isinstance(output, List) or not (isinstance(output, Connector) or is_loss(output)):
+            raise TypeError(
+                f"its value must be a Connector, a sequence's steps or a loss block, not {output!r}"
+            )
+        if isinstance(value.output, Connector) and value.is_sequence and value.output.ndim != 3:
+            raise ValueError(
+                f"a sequence has the shape (T, B, D), not {value.output.shape}; "
+                "Value(output) has one row for each example"
+            )
         return value
 
     def _steps_of(self, name: str) -> ShapeElement:
-        return self._steps.setdefault(self.network._inputs.timeline(name), ShapeElement(self.length))
+        return self._steps.setdefault(self.state.inputs.timeline(name), ShapeElement(self.length))
 
     def _new(self, sizes: tuple[Any, ...], dtype: str) -> Connector:
-        return Connector(Matrix._kind()._zeros(sizes, dtype, self.context.device_id))
+        return Connector(Matrix._kind()._zeros(sizes, dtype, self.state.device_id))
 
     def _upload(self, connectors: Mapping[str, Connector], arrays: Mapping[str, Any]) -> None:
         for name, connector in connectors.items():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,14 +12,14 @@ from pyquagga.network._core.field import Declaration, Deferred, Derived, Field, 
 from pyquagga.network._core.schema import Schema
 
 if TYPE_CHECKING:
-    from pyquagga.network._network import Network
+    from pyquagga.network._core.state import NetworkState
 
 
 @dataclass(eq=False)
 class Scope:
     """The network's class body, or that of a Part at one of its uses."""
 
-    network: Network
+    state: NetworkState
     schema: type[Schema]
     options: Mapping[str, Any]
     part: Node | None = None
@@ -68,10 +67,11 @@ class Scope:
                 raise ValueError(f"it uses {name}, which {self.schema.__name__} has replaced by {wanted!r}")
             owner, name = origins[wanted]
         if wanted not in self.nodes:
+            node_class = wanted._node_class or Node
             if user is None or members.get(name) is wanted:
-                self.nodes[wanted] = Node(wanted, self, owner, name)
+                self.nodes[wanted] = node_class(wanted, self, owner, name)
             else:
-                self.nodes[wanted] = Node(wanted, self, owner, self._name_for(wanted, name, user), user)
+                self.nodes[wanted] = node_class(wanted, self, owner, self._name_for(wanted, name, user), user)
         return self.nodes[wanted]
 
     def walk(self, user: Node | None = None) -> Iterator[Node]:
@@ -95,12 +95,14 @@ class Scope:
 
 
 class Node:
-    """A field of one network. It has a `name`, a `width` and its `parameters` by their short names."""
+    """A field of one network, as ``network.<field>`` gives it. A Part's members are its attributes."""
 
     # Known once the first graph has built it.
-    width: int
+    _is_built = False
+    _width: int
     _shape: tuple[int, ...]
     _is_sequence: bool
+    _is_loss: bool
 
     def __init__(
         self, field: Field, scope: Scope, owner: type, local_name: str, user: Node | None = None
@@ -108,15 +110,31 @@ class Node:
         self._field, self._scope, self._owner, self._local_name = field, scope, owner, local_name
         self._user = user  # If it has no name of its own: the node that it is written inside.
         part = scope.part
-        self.name: str = f"{part.name}.{local_name}" if part else local_name
-        self.parameters: dict[str, Connector] = {}
-        # Whose parameters it uses: by the ties of the Parts around it, and by its own too.
+        self._name = f"{part.name}.{local_name}" if part else local_name
+        self._parameters: dict[str, Connector] = {}
+        # The name of the node that owns its parameters: counting only the ties of the Parts around it, and
+        # counting its own tie too.
         self._place: str = f"{part._home}.{local_name}" if part else local_name
         self._home: str = self._place
         self._is_frozen: bool = part is not None and part._is_frozen
-        self._fewest_rows = 1  # that its blocks need in a batch
+        self._min_rows = 1  # that its blocks need in a batch
         self._inner: Scope | None = None  # a Part's
         self._stands_for: Node | None = None  # If it only passes on another's value.
+
+    @property
+    def name(self) -> str:
+        """Its name in the network, such as ``hidden``, ``left.hidden`` or ``loss.dense``."""
+        return self._name
+
+    @property
+    def width(self) -> int:
+        """Its number of columns, or the last size of its shape."""
+        return self._width
+
+    @property
+    def parameters(self) -> dict[str, Connector]:
+        """Its parameters by their names within the field, such as ``W``."""
+        return self._parameters
 
     @property
     def _source(self) -> Node:
@@ -124,13 +142,11 @@ class Node:
         return self if self._stands_for is None else self._stands_for._source
 
     def __getattr__(self, name: str) -> Any:
-        """The members of a Part, and what a kind of field offers besides."""
+        """The members of a Part, and the methods of the node that this one stands for."""
         if name.startswith("_"):
             raise AttributeError(name)
         if self._inner is not None and isinstance(self._inner.schema._members.get(name), Declaration):
             return self._inner.bound(self._inner.schema._members[name])
-        if offer := getattr(type(self._field), f"_offer_{name}", None):
-            return functools.update_wrapper(functools.partial(offer, self._field, self), offer, updated=())
         if self._stands_for is not None and hasattr(self._stands_for, name):
             return getattr(self._stands_for, name)
         raise AttributeError(f"the field {self.name} has no attribute {name!r}")

@@ -44,7 +44,7 @@ class Store:
             self.container.trainable_parameters[name] = parameter
         return parameter
 
-    def borrow(self, name: str, shape: tuple[int, ...], frozen: bool) -> Connector:
+    def share(self, name: str, shape: tuple[int, ...], frozen: bool) -> Connector:
         parameter = self.container.parameters.get(name)
         if parameter is None or parameter.shape != shape:
             found = "does not exist" if parameter is None else f"has shape {parameter.shape}"

@@ -11,22 +11,26 @@ from pyquagga.network._core.graph import Graph
 
 
 class Wiring:
-    """Has the `model`, and the trainable `parameters` for a step.
+    """A network as blocks on its own parameters, as `Network.build` gives it, for one thread at a time.
 
-    ``wiring[name]`` is a field's Connector, (T, B, D) for a sequence, or the block of a loss.
+    ``wiring[name]`` is a field's Connector, (B, *shape) or for a sequence (T, B, D), or the block of a loss.
+
+    Attributes:
+        model: The Model of all the blocks.
+        parameters: The trainable parameters, as a list of Connectors for an optimizer's step.
     """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.model = graph.model
-        self.parameters = list(graph.network._store.container.trainable_parameters.values())
+        self.parameters = list(graph.state.store.container.trainable_parameters.values())
 
     def __getitem__(self, name: str) -> Any:
-        return self._graph.value(self._graph.network._node(name)).output
+        return self._graph.value(self._graph.state.node(name)).output
 
     def feed(self, data: Any = None, /, **inputs: Any) -> None:
-        """Pad and upload one batch."""
-        graph, forms = self._graph, self._graph.network._inputs
+        """Pad and upload one batch: `data` in any form that `fit` takes, or `inputs` as lists by name."""
+        graph, forms = self._graph, self._graph.state.inputs
         examples = forms.examples(either(data, inputs), graph.inputs)
         forms.check_targets(examples)
         if not 0 < examples.count <= graph.rows or examples.lengths.max() > graph.length:

@@ -7,17 +7,17 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pyquagga.blocks import BatchNormBlock, SequencerBlock, SequentialHorizontalStackBlock
-from pyquagga.blocks._core.block import Block
+from pyquagga.blocks import BatchNormBlock, SequencerBlock
+from pyquagga.blocks._core.block import Block, is_loss
 from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.blocks._sequences.forms import takes_by_step
-from pyquagga.blocks._sequences.over_steps import ReadsSteps
-from pyquagga.blocks._sequences.stacked_list import Stack, can_stack
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._methods.random import watching_generators
 from pyquagga.network._core.builder import Builder, Init, Value, uniform
-from pyquagga.network._core.field import Deferred, Field, Mask
+from pyquagga.network._core.field import Deferred, Field
+from pyquagga.network._onnx.blocks import translate
+from pyquagga.network._onnx.builder import OnnxBuilder
 from pyquagga.utils import List
 
 
@@ -41,15 +41,13 @@ class Parameter(Field):
         self._shape = (nrows,) if ncols is None and not more_sizes else (nrows, ncols, *more_sizes)
         self._init = init
 
-    def _build(self, builder: Builder) -> Value:
-        shape = builder.shape(self._shape)
+    def build(self, builder: Builder) -> Value:
+        shape = builder._shape(self._shape)
         inputs = math.prod(shape[1:]) if len(shape) > 2 else shape[0]
-        return Value(builder.parameter("W", shape, uniform(inputs**-0.5), self._init))
+        return Value(builder.parameter("W", shape, builder._init_or(self._init, uniform(inputs**-0.5))))
 
-
-def is_mask(builder: Builder, argument: Any) -> bool:
-    """Whether it is the `mask` of some sequence."""
-    return isinstance(argument, Field) and isinstance(builder.node_of(argument)._source._field, Mask)
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        return onnx.parameter("W")
 
 
 def _check_batch_norms(block: Any, by_step: bool) -> None:
@@ -90,24 +88,21 @@ class Apply(Field):
         self._block_class, self._args, self._kwargs = block_class, args, kwargs
         self._states, self._reverse = dict(states or {}), reverse
         self._output = output or next(reversed(self._states), "output")
-        takes_lists = isinstance(block_class, type) and issubclass(
-            block_class, (ReadsSteps, SequentialHorizontalStackBlock)
-        )
+        takes_lists = getattr(block_class, "_takes_lists", False)
         self._stepwise = not takes_lists if stepwise is None else stepwise
 
-    def _build(self, builder: Builder) -> Value:
+    def build(self, builder: Builder) -> Value:
         if not callable(self._block_class):
             raise TypeError(f"the first argument must be a block's class, not {self._block_class!r}")
-        sequences = [each for each in self._inputs if builder.value(each).timeline is not None]
+        sequences = [each for each in self._inputs if builder.value(each).is_sequence]
         builder.align(*sequences)
         steps = builder.value(sequences[0]) if sequences else None
         args, kwargs = self._arguments(builder, steps)
         reverse = bool(builder.setting(self._reverse))
-        joins = self._block_class is SequentialHorizontalStackBlock  # It only inherits `calculate_loss`.
-        is_loss = hasattr(self._block_class, "calculate_loss") and not joins
+        scores = is_loss(self._block_class)
         with watching_generators() as generators:
             if steps and self._stepwise:
-                block = self._sequencer(builder, args, kwargs, [] if is_loss else [self._output], reverse)
+                block = self._sequencer(builder, args, kwargs, [] if scores else [self._output], reverse)
             elif self._states or reverse:
                 raise ValueError("states and reverse need a sequence to run over, step by step")
             else:
@@ -116,13 +111,19 @@ class Apply(Field):
             generator._branch(builder.seed())
         _check_batch_norms(block, by_step=bool(steps and self._stepwise))
         builder.add(block)
-        builder.node._fewest_rows = max(
+        builder._node._min_rows = max(
             each._fewest_rows if isinstance(each, Block) else 1 for each in with_inner_blocks(block)
         )
-        value = Value(block) if is_loss else self._result(builder, getattr(block, self._output, None), steps)
+        value = Value(block) if scores else self._result(builder, getattr(block, self._output, None), steps)
         if steps and (value.timeline is None or (reverse and self._states)):
             self._require_mask(builder)
         return value
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        kind = self._block_class
+        if self._states or self._output != "output":
+            raise NotImplementedError(f"the {self._output!r} of {getattr(kind, '__name__', kind)}")
+        return translate(onnx, kind, inspect.signature(kind).bind_partial(*self._args, **self._kwargs))
 
     def _arguments(self, builder: Builder, steps: Value | None) -> tuple[list[Any], dict[str, Any]]:
         def argument(given: Any) -> Any:
@@ -130,8 +131,8 @@ class Apply(Field):
                 return builder.setting(given)
             value = builder.value(given)
             if not isinstance(value.output, Connector):
-                raise ValueError(f"it needs values, but {builder.node_of(given).name} is a loss")
-            return value.output if value.timeline is None else List._of_steps(value.output)
+                raise ValueError(f"it needs values, but {builder._node_of(given).name} is a loss")
+            return value.steps if value.is_sequence else value.output
 
         args = [argument(each) for each in self._args]
         kwargs = {name: argument(each) for name, each in self._kwargs.items()}
@@ -143,7 +144,7 @@ class Apply(Field):
             args.append(kwargs.pop(name))
         missing = parameters.keys() - by_position[: len(args)] - kwargs.keys()
         if steps and "mask" in missing:
-            mask = List._of_steps(builder.graph.mask_of(steps, even_if_full=True))
+            mask = List._of_steps(builder._graph.mask_of(steps, even_if_full=True))
             if by_position[len(args) :][:1] == ["mask"]:  # So it comes before the states.
                 args.append(mask)
             else:
@@ -158,14 +159,14 @@ class Apply(Field):
         if self._block_class is not BatchNormBlock or not isinstance(x, Connector) or x.ndim < 2:
             return {}
         return {
-            name: builder.parameter(name, x.shape[1:2], start, frozen=True)
+            name: builder._parameter(name, x.shape[1:2], start, frozen=True)
             for name, start in (("running_mean", 0.0), ("running_var", 1.0))
             if kwargs.get(name) is None
         }
 
     def _require_mask(self, builder: Builder) -> None:
         """Otherwise a result would depend on how far its batch is padded."""
-        is_given = any(is_mask(builder, each) for each in self._inputs)
+        is_given = any(builder._is_mask(each) for each in self._inputs)
         if not is_given and "mask" not in inspect.signature(self._block_class).parameters:
             raise ValueError(
                 "the block would take the padding for steps; give it an argument named mask, "
@@ -197,13 +198,10 @@ class Apply(Field):
         return SequencerBlock(one_step, [], [given[key] for key in keys], *rest, builder.device_id)
 
     def _result(self, builder: Builder, output: Any, steps: Value | None) -> Value:
-        if isinstance(output, List) and steps and can_stack(output.elements):
-            whole = output._whole or builder.add(Stack(output, output.length, builder.device_id)).output
-            return steps.holding(whole)
-        if isinstance(output, List) and steps and getattr(output.elements[0], "ndim", 2) != 2:
-            raise ValueError("each step of a sequence must be a vector, but the block gives other shapes")
+        if isinstance(output, List) and steps:
+            return steps.with_output(output)
         if isinstance(output, (Connector, Matrix)) and output.ndim:
-            return Value(output if isinstance(output, Connector) else Connector(output))
+            return Value(output)
         raise ValueError(
             f"the block has no Connector or List of them named {self._output!r}; choose with output="
         )

@@ -8,25 +8,36 @@ from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.data import Form
 from pyquagga.network._core.field import Deferred
 from pyquagga.network._core.schema import Source
+from pyquagga.network._onnx.builder import OnnxBuilder
 
 
-class Data(Source):
+class DataField(Source):
+    """A field whose values are in the data."""
+
     _is_sequence: ClassVar[bool]
 
     def __init__(self, *shape: int | Deferred, classes: int | Deferred | None = None) -> None:
         super().__init__()
         self._shape, self._classes = shape, classes
 
-    def _build(self, builder: Builder) -> Value:
-        if builder.node._scope.part is not None:
+    def build(self, builder: Builder) -> Value:
+        if builder._node._scope.part is not None:
             raise ValueError("a Part gets its values through Input(), and data belongs to the Network")
-        shape = builder.shape(self._shape)
+        shape = builder._shape(self._shape)
         classes = None if self._classes is None else builder.size("the number of ids", self._classes)
-        return builder.graph.input(builder.node.name, Form(shape, classes, self._is_sequence))
+        return builder._graph.input(builder._node.name, Form(shape, classes, self._is_sequence))
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        return onnx._graph.input(onnx._node)
 
 
-class Tokens(Data):
-    """A sequence of ids below `vocabulary` for each example. With a `width`, each step has that many."""
+class Tokens(DataField):
+    """An input with a sequence of ids for each example: (length,), or (length, width) if `width` is above 1.
+
+    Args:
+        vocabulary: How many ids there are. Each lies in 0..vocabulary - 1.
+        width: How many ids each step has.
+    """
 
     _is_sequence = True
 
@@ -34,8 +45,8 @@ class Tokens(Data):
         super().__init__(width, classes=vocabulary)
 
 
-class Label(Data):
-    """One id below `classes` for each example."""
+class Label(DataField):
+    """An input with one id in 0..`classes` - 1 for each example."""
 
     _is_sequence = False
 
@@ -43,8 +54,8 @@ class Label(Data):
         super().__init__(1, classes=classes)
 
 
-class Vector(Data):
-    """`width` numbers for each example."""
+class Vector(DataField):
+    """An input with `width` numbers for each example."""
 
     _is_sequence = False
 
@@ -52,8 +63,8 @@ class Vector(Data):
         super().__init__(width)
 
 
-class Vectors(Data):
-    """A sequence for each example, with `width` numbers at each step."""
+class Vectors(DataField):
+    """An input with a sequence of vectors for each example: (length, `width`), of any length."""
 
     _is_sequence = True
 
@@ -61,8 +72,8 @@ class Vectors(Data):
         super().__init__(width)
 
 
-class Array(Data):
-    """An array of one `shape` for each example, such as an image of (channels, height, width)."""
+class Array(DataField):
+    """An input with an array of one `shape` for each example, such as an image: ``Array(3, 32, 32)``."""
 
     _is_sequence = False
 

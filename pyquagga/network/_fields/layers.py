@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pyquagga import blocks
 from pyquagga._base import settings
 from pyquagga.blocks._layers.bag import BagBlock
@@ -16,6 +18,8 @@ from pyquagga.connector import Connector
 from pyquagga.network._core.builder import Builder, Init, Value, normal, uniform
 from pyquagga.network._core.field import Deferred, Field
 from pyquagga.network._core.node import Node
+from pyquagga.network._onnx import operators
+from pyquagga.network._onnx.builder import OnnxBuilder
 
 _ACTIVATIONS = tuple(name for name in OPTIONS if name != "scale")
 _POOLS: dict[str, Any] = {
@@ -25,8 +29,47 @@ _POOLS: dict[str, Any] = {
 }
 
 
+class EmbeddingNode(Node):
+    """An Embedding of one network."""
+
+    def load_vectors(self, path: str | Path, words: Sequence[str], encoding: str | None = None) -> int:
+        """Take vectors from a word2vec or GloVe text file, and return how many of `words` it has.
+
+        Args:
+            path: The file. Its vectors must be as wide as the embedding.
+            words: The word of each id, in order. Those that the file lacks keep their vectors.
+            encoding: The file's encoding, if it is not UTF-8.
+        """
+        from pyquagga._readers.vectors import read_vectors
+
+        W, state = self.parameters["W"], self._scope.state
+        if isinstance(words, (str, Mapping, Set)) or len(words) != W.shape[0]:
+            raise ValueError(f"{self.name} needs a list of the words of its {W.shape[0]} ids, in that order")
+        vectors = read_vectors(Path(path), words, warnings.warn, encoding=encoding)
+        if vectors.width != W.shape[1]:
+            raise ValueError(f"{self.name} has a width of {W.shape[1]}, but {path} has {vectors.width}")
+        with state.lock:
+            table = W.to_host()
+            for number, word in enumerate(words):
+                table[number] = vectors.found.get(word, table[number])
+            W.assign_npa(state.context, table)
+        return len(vectors.found)
+
+
 class Embedding(Field):
-    """A learnt vector for each id, in the table `W`, standard normal at first. A step's ids add up."""
+    """A learnt vector for each id, from the table `W` of shape (ids, width). Those of one step add up.
+
+    On an instance it has `load_vectors`, which reads pretrained vectors.
+
+    Args:
+        ids: Tokens, which give a sequence, or a Label, which gives one vector for each example.
+        width: The length of each vector.
+        init: W at first: a number, an array, or a function of (rng, shape). By default standard normal.
+        tied: Another Embedding, whose table it uses.
+        frozen: Whether training leaves its parameters as they are.
+    """
+
+    _node_class = EmbeddingNode
 
     def __init__(
         self,
@@ -40,39 +83,33 @@ class Embedding(Field):
         super().__init__(ids, tied=tied, frozen=frozen)
         self._width, self._init = width, init
 
-    def _build(self, builder: Builder) -> Value:
+    def build(self, builder: Builder) -> Value:
         ids = builder.ids(self._inputs[0])
         shape = (ids.classes or 0, builder.size("width", self._width))
-        W = builder.parameter("W", shape, normal(1.0), self._init)
-        return ids.holding(builder.add(BagBlock(W, ids.output)).output)
+        W = builder.parameter("W", shape, builder._init_or(self._init, normal(1.0)))
+        return ids.with_output(builder.add(BagBlock(W, ids.output)).output)
 
-    def _offer_load_vectors(
-        self, node: Node, path: str | Path, words: Sequence[str], encoding: str | None = None
-    ) -> int:
-        """Take the vectors of `words`, listed by id, from a word2vec or GloVe text file.
-
-        Return how many of them it has. The others keep their vectors.
-        """
-        from pyquagga._readers.vectors import read_vectors
-
-        W = node.parameters["W"]
-        if isinstance(words, (str, Mapping, Set)) or len(words) != W.shape[0]:
-            raise ValueError(f"{node.name} needs a list of the words of its {W.shape[0]} ids, in that order")
-        vectors = read_vectors(Path(path), words, warnings.warn, encoding=encoding)
-        if vectors.width != W.shape[1]:
-            raise ValueError(f"{node.name} has a width of {W.shape[1]}, but {path} has {vectors.width}")
-        table = W.to_host()
-        for number, word in enumerate(words):
-            table[number] = vectors.found.get(word, table[number])
-        W.assign_npa(node._scope.network._context, table)
-        return len(vectors.found)
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        ids, value = onnx.tensor(self._inputs[0]), onnx.value(self._inputs[0])
+        # Gather would count a negative id from the table's end, so it is moved to where Gather refuses it.
+        is_negative = onnx.op("Less", ids, onnx.constant(0, np.int64))
+        ids = onnx.op("Where", is_negative, onnx.constant(value.classes or 0, np.int64), ids)
+        rows = onnx.op("Gather", onnx.parameter("W"), ids)
+        return onnx.op("ReduceSum", rows, onnx.constant([-2], np.int64), keepdims=0)
 
 
 class Dense(Field):
-    """``activation(x @ W + b)``, where `activation` is None, or 'relu' or another nonlinearity.
+    """``activation(x @ W + b)``, with W of shape (x.width, width) and b of shape (1, width).
 
-    Both start within ±1/√(x's width), unless `init` gives W. Tied to an Embedding, it uses that table's
-    transpose as W, and keeps a bias of its own.
+    Args:
+        x: Vectors: one for each example, or a sequence of them.
+        width: The length of each result.
+        activation: None, or the name of a nonlinearity, such as 'relu' or 'tanh'.
+        bias: Whether there is a b.
+        init: W at first: a number, an array, or a function of (rng, shape). By default W, like b, is
+            uniform within ±1/√x.width.
+        tied: Another Dense, whose parameters it uses; or an Embedding, whose table's transpose is then W.
+        frozen: Whether training leaves its parameters as they are.
     """
 
     def __init__(
@@ -89,29 +126,36 @@ class Dense(Field):
         super().__init__(x, tied=tied, frozen=frozen)
         self._width, self._activation, self._bias, self._init = width, activation, bias, init
 
-    def _build(self, builder: Builder) -> Value:
-        x, width = builder.floats(self._inputs[0]), builder.size("width", self._width)
+    def build(self, builder: Builder) -> Value:
+        x, width = builder.vectors(self._inputs[0]), builder.size("width", self._width)
         default, transposes = uniform(x.width**-0.5), self._transposes(builder)
         if transposes:
             W = _transposed(builder.parameter("W", (width, x.width), default))
         else:
-            W = builder.parameter("W", (x.width, width), default, self._init)
-        b = (
-            builder.parameter("b", (1, width), default, shared=not transposes)
-            if builder.setting(self._bias)
-            else None
-        )
+            W = builder.parameter("W", (x.width, width), builder._init_or(self._init, default))
+        b = None
+        if builder.setting(self._bias):
+            b = builder._parameter("b", (1, width), default, follows_tie=not transposes)
         y = builder.add(blocks.DotBlock(W, b, x.output, builder.device_id)).output
         if (activation := builder.setting(self._activation)) is not None:
             settings.one_of("activation", activation, _ACTIVATIONS)
             y = builder.add(blocks.NonlinearityBlock(y, activation, builder.device_id)).output
-        return x.holding(y)
+        return x.with_output(y)
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        W = onnx.parameter("W")
+        if self._transposes(onnx._builder):
+            W = onnx.op("Transpose", W)
+        b = onnx.parameter("b") if onnx.setting(self._bias) else None
+        y = operators.dot(onnx, onnx.tensor(self._inputs[0]), W, b)
+        activation = onnx.setting(self._activation)
+        return y if activation is None else operators.nonlinearity(onnx, y, activation, {})
 
     def _transposes(self, builder: Builder) -> bool:
         if self._tied is None:
             return False
-        home = builder.learn_about(self._tied)._home
-        return isinstance(builder.graph.network._node(home)._field, Embedding)
+        home = builder._built_node(self._tied)._home
+        return isinstance(builder._graph.state.node(home)._field, Embedding)
 
 
 def _transposed(table: Connector) -> Connector:
@@ -124,19 +168,27 @@ def _transposed(table: Connector) -> Connector:
 
 
 class Dropout(Field):
-    """In training, zeroes each element with the probability `rate` and scales the rest up to match."""
+    """In training, zeroes elements at random and divides the rest by ``1 - rate``. Otherwise it gives x.
+
+    Args:
+        x: Numbers of any shape.
+        rate: The probability of zeroing an element, from 0 to below 1.
+    """
 
     def __init__(self, x: Field, rate: float | Deferred) -> None:
         super().__init__(x)
         self._rate = rate
 
-    def _build(self, builder: Builder) -> Value:
-        x = builder.arrays(self._inputs[0])
-        return x.holding(drop(builder, x.output, builder.chance("rate", self._rate)))
+    def build(self, builder: Builder) -> Value:
+        x = builder._floats(self._inputs[0])
+        return x.with_output(drop(builder, x.output, builder._probability("rate", self._rate)))
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        return onnx.tensor(self._inputs[0])
 
 
 def drop(builder: Builder, x: Connector, rate: float, label: object = "") -> Connector:
-    if not (rate and builder.graph.training):
+    if not (rate and builder.training):
         return x
     return builder.add(
         blocks.DropoutBlock(rate, x, builder.seed(label), builder.device_id, inverted=True)
@@ -144,36 +196,54 @@ def drop(builder: Builder, x: Connector, rate: float, label: object = "") -> Con
 
 
 class Concat(Field):
-    """Its inputs side by side."""
+    """Vectors side by side, so that their widths add up.
+
+    Args:
+        inputs: Fields with one vector for each example, or sequences that are equally long.
+    """
 
     def __init__(self, *inputs: Field) -> None:
         super().__init__(*inputs)
 
-    def _build(self, builder: Builder) -> Value:
-        parts = [builder.floats(each) for each in self._inputs]
+    def build(self, builder: Builder) -> Value:
+        parts = [builder.vectors(each) for each in self._inputs]
         builder.align(*self._inputs)
         stack = blocks.HorizontalStackBlock(*(part.output for part in parts), device_id=builder.device_id)
-        return parts[0].holding(builder.add(stack).output)
+        return parts[0].with_output(builder.add(stack).output)
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        return onnx.op("Concat", *map(onnx.tensor, self._inputs), axis=-1)
 
 
 class Flatten(Field):
-    """One vector of all the numbers of an example, in row-major order."""
+    """One vector of all the numbers that `x` has for an example, in row-major order."""
 
     def __init__(self, x: Field) -> None:
         super().__init__(x)
 
-    def _build(self, builder: Builder) -> Value:
-        x = builder.arrays(self._inputs[0])
+    def build(self, builder: Builder) -> Value:
+        x = builder._floats(self._inputs[0])
         shape = (*x.output._matrix._sizes[: x.output.ndim - len(x.shape)], math.prod(x.shape))
-        return x.holding(
+        return x.with_output(
             builder.add(blocks.ReshapeBlock(x.output, shape, device_id=builder.device_id)).output
         )
 
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        x = onnx.value(self._inputs[0])
+        leading = [0, 0] if x.is_sequence else [0]  # A size of 0 stays as it is.
+        shape = onnx.constant([*leading, math.prod(x.shape)], np.int64)
+        return onnx.op("Reshape", onnx.tensor(self._inputs[0]), shape)
+
 
 class Pool(Field):
-    """One vector for a sequence: the 'max', 'mean', 'sum' or 'last' of its steps, or their 'attention'.
+    """One vector for each sequence. Padding counts for nothing, and an empty sequence gives zeros.
 
-    Padding counts for nothing, and an empty sequence gives zeros. Attention learns the column `u`.
+    Args:
+        x: A sequence of vectors, whose width the result has.
+        how: The 'max', 'mean', 'sum' or 'last' of the steps; or 'attention', their mean weighted by the
+            softmax of ``x @ u``, where the parameter `u` is (x.width, 1).
+        tied: Another Pool with attention, whose u it uses.
+        frozen: Whether training leaves its parameters as they are.
     """
 
     def __init__(
@@ -187,11 +257,11 @@ class Pool(Field):
         super().__init__(x, tied=tied, frozen=frozen)
         self._how = how
 
-    def _build(self, builder: Builder) -> Value:
-        builder.floats(self._inputs[0])
+    def build(self, builder: Builder) -> Value:
+        builder.vectors(self._inputs[0])
         x = builder.sequence(self._inputs[0])
         how = settings.one_of("how", builder.setting(self._how), (*_POOLS, "last", "attention"))
-        mask = builder.graph.mask_of(x)
+        mask = builder._graph.mask_of(x)
         block: Any
         if how == "attention":
             u = builder.parameter("u", (x.width, 1), uniform(x.width**-0.5))
@@ -201,3 +271,7 @@ class Pool(Field):
         else:
             block = _POOLS[how](x.output, builder.device_id, mask=mask)
         return Value(builder.add(block).output)
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        how = onnx.setting(self._how)
+        return operators.pool(onnx, how, self._inputs[0], onnx.parameter("u") if how == "attention" else None)

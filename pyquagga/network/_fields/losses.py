@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from pyquagga import blocks
 from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.field import Deferred, Field
+from pyquagga.network._core.node import Node
+from pyquagga.network._core.state import NetworkState
+from pyquagga.network._fields.inputs import DataField
 
 
 class Loss(Field):
@@ -21,6 +24,15 @@ class Loss(Field):
 
     def __init__(self, scores: Field, targets: Field) -> None:
         super().__init__(scores, targets)
+
+    def _build_for(self, builder: Builder, role: str) -> Value:
+        methods = {
+            "": self.build,
+            "prediction": self._build_prediction,
+            "probabilities": self._build_probabilities,
+            "targets": self._build_targets,
+        }
+        return methods[role](builder)
 
     def _build_prediction(self, builder: Builder) -> Value:
         raise NotImplementedError
@@ -36,11 +48,11 @@ class Loss(Field):
 
     def _operands(self, builder: Builder, *, classes: bool) -> tuple[Any, Any, Any]:
         """Scores, targets and the mask. With `classes`, a score stands for an id and not for a column."""
-        scores, targets = builder.floats(self._inputs[0]), builder.value(self._inputs[1])
+        scores, targets = builder.vectors(self._inputs[0]), builder.value(self._inputs[1])
         builder.align(*self._inputs)
-        names = [builder.node_of(each).name for each in self._inputs]
+        names = [builder._node_of(each).name for each in self._inputs]
         if targets.classes is None:
-            builder.floats(self._inputs[1])
+            builder.vectors(self._inputs[1])
         if classes and targets.classes is not None:
             if (targets.classes, targets.width) != (scores.width, 1):
                 raise ValueError(
@@ -49,15 +61,24 @@ class Loss(Field):
                 )
         elif scores.width != targets.width:
             raise ValueError(f"{names[0]} has a width of {scores.width}, but {names[1]} has {targets.width}")
-        return scores.output, targets.output, builder.graph.mask_of(scores)
+        return scores.output, targets.output, builder._graph.mask_of(scores)
 
-    def _expect_chances(self, builder: Builder, *, adding_up: bool) -> None:
+    def _expect_probabilities(self, builder: Builder, *, adding_up: bool) -> None:
         """Have the targets checked, if they are numbers that come straight from the data."""
-        name, inputs = builder.node_of(self._inputs[1])._source.name, builder.graph.network._inputs
+        name, inputs = builder._node_of(self._inputs[1])._source.name, builder._graph.state.inputs
         if name in inputs.forms and inputs.forms[name].classes is None:
-            inputs.chances.add(name)
+            inputs.probabilities.add(name)
             if adding_up:
                 inputs.distributions.add(name)
+
+
+def default_outputs(state: NetworkState) -> list[Node]:
+    """What a network is asked for by default: the losses that can predict, or else its last value."""
+    if predicting := [node for node in state.losses if isinstance(node._field, Loss)]:
+        return predicting
+    values = [node for node in state.scope.walk() if not node._is_loss]
+    named = [node for node in values if node._user is None and not isinstance(node._field, DataField)]
+    return (named or values)[-1:]
 
 
 def classifies(field: Field) -> bool:
@@ -65,11 +86,16 @@ def classifies(field: Field) -> bool:
 
 
 class SoftmaxCe(Loss):
-    """The cross-entropy of ``softmax(scores)``, against ids or probabilities. It predicts the best id."""
+    """The mean cross-entropy of ``softmax(scores)``. It predicts the best id.
 
-    def _build(self, builder: Builder) -> Value:
+    Args:
+        scores: K numbers for each example, or for each step.
+        targets: For each of those, one of K ids, or K probabilities that add up to 1.
+    """
+
+    def build(self, builder: Builder) -> Value:
         operands = self._operands(builder, classes=True)
-        self._expect_chances(builder, adding_up=True)
+        self._expect_probabilities(builder, adding_up=True)
         return Value(builder.add(blocks.SoftmaxCeBlock(*operands, builder.device_id, reduction="mean")))
 
     def _build_prediction(self, builder: Builder) -> Value:
@@ -79,25 +105,30 @@ class SoftmaxCe(Loss):
 
     def _build_probabilities(self, builder: Builder) -> Value:
         scores = builder.value(self._inputs[0])
-        return scores.holding(builder.add(blocks.SoftmaxBlock(scores.output, builder.device_id)).output)
+        return scores.with_output(builder.add(blocks.SoftmaxBlock(scores.output, builder.device_id)).output)
 
     def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> Any:
         return prediction == (targets.argmax(-1, keepdims=True) if targets.dtype.kind == "f" else targets)
 
 
 class SigmoidCe(Loss):
-    """The cross-entropy of ``sigmoid(scores)``, against targets in [0, 1]. It predicts those chances."""
+    """The mean binary cross-entropy of ``sigmoid(scores)``. It predicts those probabilities.
 
-    def _build(self, builder: Builder) -> Value:
+    Args:
+        scores: K numbers for each example, or for each step.
+        targets: A number from 0 to 1 for each score. If K is 1, a ``Label(2)`` or ``Tokens(2)`` will do.
+    """
+
+    def build(self, builder: Builder) -> Value:
         if (classes := builder.value(self._inputs[1]).classes) not in (None, 2):
             raise ValueError(f"its targets are 0 or 1, so {classes} ids need SoftmaxCe")
         operands = self._operands(builder, classes=False)
-        self._expect_chances(builder, adding_up=False)
+        self._expect_probabilities(builder, adding_up=False)
         return Value(builder.add(blocks.SigmoidCeBlock(*operands, builder.device_id, reduction="mean")))
 
     def _build_prediction(self, builder: Builder) -> Value:
         scores = builder.value(self._inputs[0])
-        return scores.holding(
+        return scores.with_output(
             builder.add(blocks.NonlinearityBlock(scores.output, "sigmoid", builder.device_id)).output
         )
 
@@ -108,11 +139,16 @@ class SigmoidCe(Loss):
 
 
 class SquaredError(Loss):
-    """The mean of ``(scores - targets)²``, over the columns too. It predicts the scores themselves."""
+    """The mean of ``(scores - targets)²``, over the columns too. It predicts the scores themselves.
+
+    Args:
+        scores: K numbers for each example, or for each step.
+        targets: A number for each score.
+    """
 
     _classifies = False
 
-    def _build(self, builder: Builder) -> Value:
+    def build(self, builder: Builder) -> Value:
         scores, targets, mask = self._operands(builder, classes=False)
         return Value(
             builder.add(blocks.SseBlock(scores, targets, builder.device_id, mask=mask, reduction="mean"))
@@ -123,9 +159,16 @@ class SquaredError(Loss):
 
 
 class Crf(Loss):
-    """A linear-chain conditional random field, which learns `transitions` between the ids of a sequence.
+    """The negative log-likelihood per step under a linear-chain conditional random field.
 
-    It predicts the best path, and its probabilities are each step's marginal ones.
+    It learns `transitions`, (K + 1, K + 1), from row to column, with K as the start and the end. It predicts
+    the best path, and its probabilities are each step's marginal ones.
+
+    Args:
+        scores: A sequence with K numbers at each step.
+        targets: Tokens of K ids, equally long.
+        tied: Another Crf, whose transitions it uses.
+        frozen: Whether training leaves its parameters as they are.
     """
 
     def __init__(
@@ -133,7 +176,7 @@ class Crf(Loss):
     ) -> None:
         Field.__init__(self, scores, targets, tied=tied, frozen=frozen)
 
-    def _build(self, builder: Builder) -> Value:
+    def build(self, builder: Builder) -> Value:
         builder.sequence(self._inputs[0])
         builder.ids(self._inputs[1])
         scores, targets, mask = self._operands(builder, classes=True)
@@ -141,20 +184,23 @@ class Crf(Loss):
             builder.add(blocks.CrfBlock(scores, self._transitions(builder), targets, mask, builder.device_id))
         )
 
+    def _build_for(self, builder: Builder, role: str) -> Value:
+        return self._build_decoder(builder) if role == "decoder" else super()._build_for(builder, role)
+
     def _build_decoder(self, builder: Builder) -> Value:
         scores = builder.value(self._inputs[0])
-        operands = scores.output, self._transitions(builder), builder.graph.mask_of(scores)
+        operands = scores.output, self._transitions(builder), builder._graph.mask_of(scores)
         return Value(
             builder.add(blocks.CrfDecodingBlock(*operands, builder.device_id)), scores.timeline, scores.width
         )
 
     def _build_prediction(self, builder: Builder) -> Value:
-        decoder = builder.graph.value(builder.node, "decoder")
+        decoder = builder._graph.value(builder._node, "decoder")
         return Value(decoder.output.output, decoder.timeline, decoder.classes)
 
     def _build_probabilities(self, builder: Builder) -> Value:
-        decoder = builder.graph.value(builder.node, "decoder")
-        return decoder.holding(decoder.output.probs)
+        decoder = builder._graph.value(builder._node, "decoder")
+        return decoder.with_output(decoder.output.probs)
 
     def _transitions(self, builder: Builder) -> Any:
         size = builder.value(self._inputs[0]).width + 1  # with the start and the end

@@ -11,27 +11,31 @@ from pyquagga.network._core.schema import Schema, Source
 
 
 class Input(Source):
-    """In a Part, stands for the field that each use gives it."""
+    """In a Part's class body, stands for the field that each use of the Part gives it."""
 
     def __init__(self) -> None:
         super().__init__()
 
-    def _build(self, builder: Builder) -> Value:
-        part = builder.node._scope.part
+    def build(self, builder: Builder) -> Value:
+        part = builder._node._scope.part
         if part is None or not isinstance(part._field, Part):
             raise ValueError(
                 "Input() belongs in a Part; a Network takes Tokens, Label, Vector, Vectors or Array"
             )
-        given = part._scope.node(part._field._bindings()[builder.node._local_name], part)
-        return builder.stand_for(given)
+        given = part._scope.node(part._field._bindings()[builder._node._local_name], part)
+        return builder._alias(given)
 
 
 class Part(Schema, Field):
     """A class body of fields that is itself a field: ``Encoder(words, width=64)``.
 
-    Each use gives fields for its Inputs, in order or by name, and values for its Options. It has
-    parameters of its own, unless `tied` to another use. Its value is that of its field `output`, or else
-    of its last; ``encoder.name`` is any other.
+    Its value is that of its field `output`, or else of its last; ``encoder.name`` is any other.
+
+    Args:
+        inputs: A field for each of its Inputs, in order.
+        tied: Another use of the Part, whose parameters this one uses in place of its own.
+        frozen: Whether training leaves its parameters as they are.
+        given: Values for its Options and, by name, fields for the remaining Inputs.
     """
 
     _reserved = ("tied", "frozen")
@@ -58,19 +62,20 @@ class Part(Schema, Field):
         in_order = self._inputs[: len(names) - len(self._named_inputs)]
         return dict(zip(names, in_order, strict=False)) | self._named_inputs
 
-    def _build(self, builder: Builder) -> Value:
-        node, fields = builder.node, list(self._fields().values())
+    def _build_for(self, builder: Builder, role: str) -> Value:
+        """In place of `build`, which may be the name of a member."""
+        node, fields = builder._node, list(self._fields().values())
         if not fields:
             raise ValueError(f"{type(self).__name__} has no fields")
         if node._inner is None:
             self._bindings()
-            given = {name: node._scope.setting(each, builder.width_of) for name, each in self._given.items()}
-            node._inner = Scope(node._scope.network, type(self), self._option_values(given), node)
+            given = {name: node._scope.setting(each, builder._width_of) for name, each in self._given.items()}
+            node._inner = Scope(node._scope.state, type(self), self._option_values(given), node)
             for member in [node._inner.node(field) for field in fields]:
-                builder.graph.value(member)
+                builder._graph.value(member)
         output = self._members.get("output")
         node._stands_for = node._inner.node(output if isinstance(output, Field) else fields[-1])
-        return builder.graph.value(node._stands_for)
+        return builder._graph.value(node._stands_for)
 
 
 class _Member(Field):
@@ -87,8 +92,8 @@ class _Member(Field):
             raise AttributeError(name)
         return _Member(self, name, inner._member)
 
-    def _build(self, builder: Builder) -> Value:
-        part = builder.learn_about(self._inputs[0])
+    def build(self, builder: Builder) -> Value:
+        part = builder._built_node(self._inputs[0])
         while part._inner is None and part._stands_for is not None:
             part = part._stands_for
         if part._inner is None:
@@ -97,4 +102,4 @@ class _Member(Field):
         member = part._inner.schema._members.get(self._name)
         if not isinstance(member, Field):
             raise ValueError(f"it uses {part.name}.{self._name}, which {part._inner.schema.__name__} lacks")
-        return builder.stand_for(part._inner.node(member))
+        return builder._alias(part._inner.node(member))

@@ -45,7 +45,7 @@ def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: st
         target = ours if ours in values else _first_bias(ours)
         values[target] += reordered(np.atleast_2d(array.T), np.argsort(_GATES[cell.name]).tolist())
     for name, parameter in node.parameters.items():
-        parameter.assign_npa(node._scope.network._context, values[name])
+        parameter.assign_npa(node._scope.state.context, values[name])
 
 
 def reordered(matrix: NDArray[Any], gates: list[int]) -> NDArray[Any]:

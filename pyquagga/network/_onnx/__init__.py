@@ -1,1 +1,1 @@
-"""Export to ONNX."""
+"""Building an ONNX graph, for the fields' `to_onnx`."""

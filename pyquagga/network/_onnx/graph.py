@@ -6,29 +6,27 @@ one more step of padding there, since runtimes fail on a sequence without steps.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pyquagga.connector import Connector
-from pyquagga.network._core.builder import Builder, Value
+from pyquagga.network._core.builder import Value
 from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.node import Node
-from pyquagga.network._fields.apply import Parameter
-from pyquagga.network._fields.inputs import Data
+from pyquagga.network._onnx.builder import OnnxBuilder
 
 _SWAP = [1, 0, 2]  # between batch-major and time-major
 
 
 class OnnxGraph:
-    """`blocks` is a graph of the network, which tells the shapes. `translate` adds a field's operators."""
+    """`blocks` is a graph of the network, which tells the shapes."""
 
-    def __init__(self, onnx: Any, blocks: Graph, translate: Callable[[OnnxGraph, Builder], str]) -> None:
+    def __init__(self, onnx: Any, blocks: Graph) -> None:
         self.blocks, self.weight_bytes = blocks, 0
-        self._onnx, self._translate, self._network = onnx, translate, blocks.network
+        self._onnx, self._state = onnx, blocks.state
         self._operators: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: dict[str, Value] = {}
@@ -45,10 +43,10 @@ class OnnxGraph:
         return self.op("Cast", x, to=self._type(dtype))
 
     def floats(self, values: ArrayLike) -> str:
-        return self._constant(values, np.float32)
+        return self.constant(values, np.float32)
 
     def ints(self, values: ArrayLike) -> str:
-        return self._constant(values, np.int64)
+        return self.constant(values, np.int64)
 
     def parameter(self, parameter: Connector) -> str:
         if parameter not in self._tensors:
@@ -60,14 +58,14 @@ class OnnxGraph:
         node = node._source
         if node not in self._tensors:
             try:
-                self._tensors[node] = self._translate(self, Builder(self.blocks, node))
+                self._tensors[node] = self._translate(node)
             except NotImplementedError as error:
-                raise self._error(node, f"{error} cannot be exported to ONNX") from None
+                raise self.error(node, f"{error} cannot be exported to ONNX") from None
         return self._tensors[node]
 
     def input(self, node: Node) -> str:
         self._inputs[node.name] = value = self.blocks.value(node)
-        x = self.op("Unsqueeze", node.name, self.ints([-1])) if value.is_one_id else node.name
+        x = self.op("Unsqueeze", node.name, self.ints([-1])) if value._is_one_id else node.name
         if value.timeline is None:
             return x
         x = self.op("Pad", self.op("Transpose", x, perm=_SWAP), self.ints([0, 0, 0, 1, 0, 0]))
@@ -92,12 +90,10 @@ class OnnxGraph:
         return self.op("Where", self.mask(sequence), x, zero)
 
     def output(self, node: Node) -> None:
-        if isinstance(node._source._field, (Data, Parameter)):
-            raise self._error(node, "it is not computed, so it cannot be an output")
         if node.name in self._outputs:
             return
         x, value = self.tensor(node), self.blocks.value(node)
-        if value.timeline is not None:
+        if value.is_sequence:
             x = self.op("Slice", self.without_padding(x, value), self.ints([0]), self.ints([-1]))
             x = self.op("Transpose", x, perm=_SWAP)
         self._outputs[self.op("Identity", x, output=node.name)] = value
@@ -109,36 +105,46 @@ class OnnxGraph:
     def finish(self) -> Any:
         """The inputs come in the network's order, and then the lengths."""
         helper = self._onnx.helper
-        names = [name for name in self._network._inputs.forms if name in self._inputs]
+        names = [name for name in self._state.inputs.forms if name in self._inputs]
         inputs = [self._describe(name, self._inputs[name]) for name in names]
         renamings = []
         for timeline in dict.fromkeys(self._timeline(self._inputs[name]) for name in names):
             if timeline:
                 name = self._per_timeline(timeline, "lengths")
                 if name in self._inputs or name in self._outputs:
-                    raise self._error(self._network._node(name), "the file needs this name for the lengths")
+                    raise self.error(self._state.node(name), "the file needs this name for the lengths")
                 inputs.append(self._info(name, np.int32, ["batch"]))
                 renamings.append(helper.make_node("Identity", [name], [f"{timeline}/lengths"]))
         outputs = [self._describe(*each) for each in self._outputs.items()]
         operators = renamings + self._operators
-        return helper.make_graph(operators, type(self._network).__name__, inputs, outputs, self._constants)
+        return helper.make_graph(operators, self._state.name, inputs, outputs, self._constants)
+
+    def _translate(self, node: Node) -> str:
+        field = node._field
+        latest = next(each for each in type(field).__mro__ if vars(each).keys() & {"build", "to_onnx"})
+        if "to_onnx" not in vars(latest):  # An inherited form would compute what the base class builds.
+            raise NotImplementedError(f"{type(field).__name__}, having no to_onnx of its own,")
+        tensor = field.to_onnx(OnnxBuilder(self, node))
+        if not isinstance(tensor, str):
+            raise self.error(node, f"to_onnx must return the name of a tensor, not {tensor!r}")
+        return tensor
 
     def _timeline(self, value: Value) -> str:
         """The same for equally long sequences, and empty for a value that is none."""
-        return self._network._inputs.timeline(value.timeline) if value.timeline else ""
+        return self._state.inputs.timeline(value.timeline) if value.timeline else ""
 
     def _per_timeline(self, timeline: str, word: str) -> str:
         """A group of sequences goes by the first of them that the file takes, if there are several groups."""
         if len(self._masks) == 1:
             return word
-        taken = (name for name in self._network._inputs.forms if name in self._inputs)
+        taken = (name for name in self._state.inputs.forms if name in self._inputs)
         return f"{next(name for name in taken if self._timeline(self._inputs[name]) == timeline)}_{word}"
 
     def _describe(self, name: str, value: Value | Connector) -> Any:
         if isinstance(value, Connector):
             return self._info(name, np.float32, list(value.shape))
         steps = [self._per_timeline(self._timeline(value), "steps")] if value.timeline else []
-        shape = ["batch", *steps] if value.is_one_id else ["batch", *steps, *value.shape]
+        shape = ["batch", *steps] if value._is_one_id else ["batch", *steps, *value.shape]
         return self._info(name, np.float32 if value.classes is None else np.int64, shape)
 
     def _info(self, name: str, dtype: DTypeLike, shape: list[Any]) -> Any:
@@ -147,11 +153,11 @@ class OnnxGraph:
     def _type(self, dtype: DTypeLike) -> int:
         return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def _constant(self, values: ArrayLike, dtype: DTypeLike) -> str:
+    def constant(self, values: ArrayLike, dtype: DTypeLike) -> str:
         array, name = np.asarray(values, dtype), f"constant/{len(self._constants)}"
         self.weight_bytes += array.nbytes
         self._constants.append(self._onnx.numpy_helper.from_array(array, name))
         return name
 
-    def _error(self, node: Node, message: str) -> FieldError:
-        return FieldError(f"{type(self._network).__name__}.{node.name}: {message}")
+    def error(self, node: Node, message: str) -> FieldError:
+        return FieldError(f"{self._state.name}.{node.name}: {message}")

@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 
 from pyquagga import blocks
-from pyquagga.network._core.builder import Builder
-from pyquagga.network._onnx.graph import OnnxGraph
+from pyquagga.network._onnx.builder import OnnxBuilder
 
 
 class ImageCall:
     """An Apply, with its arguments by name. `tensor` translates one that is a field."""
 
-    def __init__(
-        self, graph: OnnxGraph, builder: Builder, given: Mapping[str, Any], tensor: Callable[[Any], str]
-    ) -> None:
-        self._graph, self._builder, self._given, self._tensor = graph, builder, given, tensor
+    def __init__(self, onnx: OnnxBuilder, given: Mapping[str, Any], tensor: Callable[[Any], str]) -> None:
+        self._graph, self._builder, self._given, self._tensor = onnx._graph, onnx._builder, given, tensor
         self._x = tensor(given["x"])
-        self._shape = builder.value(given["x"]).shape  # of one example
+        self._shape = onnx.value(given["x"]).shape  # of one example
 
     def convolution(self) -> str:
         W = self._tensor(self._given["W"])
@@ -36,7 +33,7 @@ class ImageCall:
         stride = size if self._given["stride"] is None else self._per_axis("stride")
         # Runtimes differ on ceil_mode, so the padding at the end is whatever the last window needs.
         lengths = slice(None, -1) if self._given["channels_last"] else slice(1, None)
-        windows = self._graph.blocks.value(self._builder.node).shape[lengths]
+        windows = self._graph.blocks.value(self._builder._node).shape[lengths]
         after = [
             max((o - 1) * s + k - p - n, 0)
             for o, s, k, p, n in zip(windows, stride, size, before, self._shape[lengths], strict=True)
@@ -47,8 +44,8 @@ class ImageCall:
         def vector(name: str, default: float) -> str:
             if self._given[name] is not None:
                 return self._graph.op("Reshape", self._tensor(self._given[name]), self._graph.ints([-1]))
-            if name in self._builder.node.parameters:
-                return self._graph.parameter(self._builder.node.parameters[name])
+            if name in self._builder._node.parameters:
+                return self._graph.parameter(self._builder._node.parameters[name])
             return self._graph.floats(np.full(self._shape[0], default))
 
         vectors = vector("W", 1), vector("b", 0), vector("running_mean", 0), vector("running_var", 1)

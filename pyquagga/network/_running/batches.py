@@ -24,18 +24,18 @@ class Batches(Protocol):
 class ShuffledBatches:
     """Examples of like length together, in an order that follows from the seed and the epoch.
 
-    Examples that are left over join another batch if they are fewer than `fewest`.
+    Examples that are left over join another batch if they are fewer than `min_rows`.
     """
 
     is_stream = False
 
     def __init__(
-        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, fewest: int = 1
+        self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, min_rows: int = 1
     ) -> None:
         self._inputs, self._examples, self._seed = inputs, examples, seed
         self._size = min(rows, examples.count)
         left_over = examples.count % self._size
-        self._folded = left_over if left_over < fewest else 0
+        self._folded = left_over if left_over < min_rows else 0
         self.rows, self.length = self._size + self._folded, padded_length(int(examples.lengths.max()))
         self.steps_per_epoch = -(-(examples.count - self._folded) // self._size)
         self._epoch = -1

@@ -40,12 +40,12 @@ def require_metric(monitor: str, metrics: list[str]) -> None:
         raise ValueError(f"there is no score {monitor!r} to monitor{suggestion(monitor, metrics)}")
 
 
-def fewest_rows(nodes: Iterable[Node], ranks: int) -> int:
+def min_rows(nodes: Iterable[Node], ranks: int) -> int:
     """That a batch should have, so that every rank's share has what the blocks need.
 
     A hand-written block may take statistics over the batch without saying so, and gets two in all.
     """
-    needs = [node._fewest_rows for node in nodes if isinstance(node._field, Apply)]
+    needs = [node._min_rows for node in nodes if isinstance(node._field, Apply)]
     return max((need * ranks if need > 1 else 2 for need in needs), default=1)
 
 

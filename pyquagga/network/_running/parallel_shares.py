@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +18,13 @@ from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.data import Batch, Inputs
 from pyquagga.network._core.graph import Graph, Target
 from pyquagga.network._core.node import Node
+from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fields.apply import Parameter
-from pyquagga.network._fields.inputs import Data
+from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fields.losses import Loss
 from pyquagga.network._running.batches import Batches, ShuffledBatches
 from pyquagga.network._running.passes import total_and_count
 from pyquagga.parallel._model import ParallelModel, Scalar
-
-if TYPE_CHECKING:
-    from pyquagga.network._network import Network
 
 
 @dataclass
@@ -72,15 +70,17 @@ class SharedGraph(Graph):
     loss makes up the difference by a factor on the gradients that it passes back.
     """
 
-    def __init__(self, network: Network, losses: list[Target], rows: int, length: int, **kind: Any) -> None:
+    def __init__(
+        self, state: NetworkState, losses: list[Target], rows: int, length: int, **kind: Any
+    ) -> None:
         self._ranks, self._losses = ranks.current(), [node for node, _ in losses]
         self._is_simple = len(self._losses) == 1 and isinstance(self._losses[0]._field, Loss)
         self._factors: dict[Node, Scalar] = {}
         self._building: list[Node] = []
         self._follow_the_data: set[Node] = set()  # unlike a penalty on weights
         self.share = Share({})
-        super().__init__(network, losses, rows, length, **kind)
-        self.model = _NetworkModel(network, self.blocks, self._weight)
+        super().__init__(state, losses, rows, length, **kind)
+        self.model = _NetworkModel(state, self.blocks, self._weight)
 
     def feed(self, batch: Batch) -> None:
         assert isinstance(batch, Share)
@@ -97,7 +97,7 @@ class SharedGraph(Graph):
 
     def value(self, node: Node, role: str = "") -> Value:
         value = super().value(node, role)
-        if isinstance(node._field, Data) or node in self._follow_the_data:
+        if isinstance(node._field, DataField) or node in self._follow_the_data:
             self._follow_the_data.update(self._building)
         if self._building and self._needs_factor(user := self._building[-1]):
             return replace(value, output=self._scaled(user, value.output))
@@ -106,13 +106,13 @@ class SharedGraph(Graph):
     def _build(self, node: Node, role: str) -> Value:
         parameters = node.parameters
         if self._needs_factor(node):
-            node.parameters = {name: self._scaled(node, each) for name, each in parameters.items()}
+            node._parameters = {name: self._scaled(node, each) for name, each in parameters.items()}
         self._building.append(node)
         try:
             return super()._build(node, role)
         finally:
             self._building.pop()
-            node.parameters = parameters
+            node._parameters = parameters
 
     def _needs_factor(self, node: Node) -> bool:
         return not self._is_simple and node in self._losses
@@ -143,7 +143,7 @@ class SharedGraph(Graph):
             timeline = Builder(self, node).value(node._field._inputs[0]).timeline
             if timeline is None:
                 return rows
-            mask = self.share.masks.get(self.network._inputs.timeline(timeline))
+            mask = self.share.masks.get(self.state.inputs.timeline(timeline))
             return rows * len(self.share.arrays[timeline]) if mask is None else int(np.count_nonzero(mask))
         if _reduction(block) in ("batchmean", "sum"):
             return rows
@@ -157,14 +157,14 @@ class SharedGraph(Graph):
 
 
 class _NetworkModel(ParallelModel):
-    def __init__(self, network: Network, blocks: list[Any], count: Any) -> None:
-        self._network = network
+    def __init__(self, state: NetworkState, blocks: list[Any], count: Any) -> None:
+        self._scope = state.scope
         super().__init__(blocks, count)
 
     def _statistics(self) -> Iterator[Matrix]:
         """A frozen Parameter is there to hold them, whatever its shape."""
         yield from super()._statistics()
-        for node in self._network._scope.walk():
+        for node in self._scope.walk():
             if isinstance(node._field, Parameter) and not node.parameters["W"].bpropagable:
                 yield node.parameters["W"]._matrix
 

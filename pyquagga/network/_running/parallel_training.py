@@ -9,12 +9,13 @@ from __future__ import annotations
 import hashlib
 import signal
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pyquagga._system import ranks
 from pyquagga._system.signals import deferred_signals
+from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._running.batches import Batches
 from pyquagga.network._running.parallel_shares import SharedGraph, Shares
@@ -22,28 +23,25 @@ from pyquagga.network._running.passes import Metrics
 from pyquagga.network._running.training import History, Progress, Recipe, Scoring, Trainer
 from pyquagga.parallel._model import is_carried
 
-if TYPE_CHECKING:
-    from pyquagga.network._network import Network
-
 
 class ParallelTrainer(Trainer):
     _graph_kind = SharedGraph
-    _graph: SharedGraph
+    graph: SharedGraph
 
     def __init__(
         self,
-        network: Network,
+        state: NetworkState,
         batches: Batches,
         recipe: Recipe,
         history: History,
         validation: Scoring | None,
-        trial: Scoring | None = None,
+        sanity_check: Scoring | None = None,
     ) -> None:
         self._ranks = ranks.current()
         self._require_one_run(batches, recipe, history, validates=validation is not None)
-        self._shares, self._has_rows = Shares(batches, network._inputs), self._ranks.rank < batches.rows
+        self._shares, self._has_rows = Shares(batches, state.inputs), self._ranks.rank < batches.rows
         super().__init__(
-            network, self._shares, recipe, history, self._agreed(validation), self._agreed(trial)
+            state, self._shares, recipe, history, self._agreed(validation), self._agreed(sanity_check)
         )
 
     def train(
@@ -77,11 +75,11 @@ class ParallelTrainer(Trainer):
 
     def _report_loss(self, step: int) -> None:
         self._context.synchronize()
-        parts = self._ranks.gather("adding up the loss", self._graph.totals_and_counts())
+        parts = self._ranks.gather("adding up the loss", self.graph.totals_and_counts())
         self._record_loss(step, np.sum(parts, 0).tolist())
 
     def _agreed(self, scoring: Scoring | None) -> Scoring | None:
-        """Where every rank scores all of the data, cards may round differently. Rank 0's result counts."""
+        """Where every rank scores all of the data, GPUs may round differently. Rank 0's result counts."""
         if scoring is None:
             return None
 

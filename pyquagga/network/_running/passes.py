@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,8 @@ from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.builder import Value
 from pyquagga.network._core.data import Batch, Indexes, padded_length
 from pyquagga.network._core.graph import Graph, Target
+from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fields.losses import classifies
-
-if TYPE_CHECKING:
-    from pyquagga.network._network import Network
 
 Metrics = dict[str, float]
 _Totals = defaultdict[tuple[str, str], float]  # by loss and key
@@ -27,19 +25,19 @@ _Totals = defaultdict[tuple[str, str], float]  # by loss and key
 _MAX_ROWS = 256
 _MAX_STEPS = 1 << 13  # of all rows together
 _MAX_VALUES = 1 << 24  # in the widest field
-_SHORTEST = 32
+_MIN_LENGTH = 32
 _ALL = slice(None)
 
 
 class Pass:
     """Computes `targets` for examples of any length. The longer they are, the fewer make a batch."""
 
-    def __init__(self, network: Network, targets: Sequence[Target]) -> None:
-        self._network, self._targets = network, targets
-        widest = max(math.prod(node._shape) for node in network._scope.walk())
+    def __init__(self, state: NetworkState, targets: Sequence[Target]) -> None:
+        self._state, self._targets = state, targets
+        widest = max(math.prod(node._shape) for node in state.scope.walk())
         self._room = max(min(_MAX_STEPS, _MAX_VALUES // widest), 1)
         self._graphs: dict[int, Graph] = {}  # by length
-        smallest = Graph(network, targets, 1, 1)
+        smallest = Graph(state, targets, 1, 1)
         self.needs, self._values = list(smallest.inputs), smallest.results
         if not self.needs:
             raise _no_rows(targets[0])
@@ -50,7 +48,7 @@ class Pass:
         has_steps = any(column.lengths is not None for column in examples.columns.values())
         lengths = examples.lengths[order]
         # A graph serves lengths up to four times those of the one before.
-        capacities = _SHORTEST * 4 ** np.ceil(np.log2(np.maximum(lengths, _SHORTEST) / _SHORTEST) / 2)
+        capacities = _MIN_LENGTH * 4 ** np.ceil(np.log2(np.maximum(lengths, _MIN_LENGTH) / _MIN_LENGTH) / 2)
         self._graphs = {length: graph for length, graph in self._graphs.items() if length <= self._room}
         for capacity in np.unique(capacities):
             members = order[capacities == capacity]
@@ -60,10 +58,10 @@ class Pass:
             rows = min(max(self._room // (length if has_steps else 1), 1), _MAX_ROWS, len(members))
             graph = self._graphs.get(length)
             if graph is None or graph.rows < rows:
-                graph = self._graphs[length] = Graph(self._network, self._targets, rows, length)
+                graph = self._graphs[length] = Graph(self._state, self._targets, rows, length)
             for start in range(0, len(members), rows):
                 chosen = members[start : start + rows]
-                batch = self._network._inputs.batch(examples, chosen)
+                batch = self._state.inputs.batch(examples, chosen)
                 graph.feed(batch)
                 graph.model.fprop()
                 yield graph, batch, chosen
@@ -72,18 +70,20 @@ class Pass:
         """For each target, an array with a row for each example, or for a sequence a list of arrays."""
         results: list[list[Any]] = [[None] * examples.count for _ in self._targets]
 
-        def deal(result: list[Any], value: Value, array: NDArray[Any], batch: Batch, chosen: Indexes) -> None:
-            array = array[..., 0] if value.is_one_id else array
+        def store(
+            result: list[Any], value: Value, array: NDArray[Any], batch: Batch, chosen: Indexes
+        ) -> None:
+            array = array[..., 0] if value._is_one_id else array
             lengths = None if value.timeline is None else self._mask(batch, value).sum((0, 2))
             for row, example in enumerate(chosen):
                 result[example] = array[row] if lengths is None else array[: lengths[row], row].copy()
 
-        context = self._network._context
+        context = self._state.context
         for graph, batch, chosen in self.run(examples):
             for target, result, value in zip(self._targets, results, graph.results, strict=True):
-                if value.output.shape[value.timeline is not None] != len(chosen):
+                if value.output.shape[1 if value.is_sequence else 0] != len(chosen):
                     raise _no_rows(target)
-                context.add_callback(deal, result, value, value.output.to_host(context), batch, chosen)
+                context.add_callback(store, result, value, value.output.to_host(context), batch, chosen)
         context.synchronize()
         return [
             rows if value.timeline else _stacked(rows, value)
@@ -91,7 +91,7 @@ class Pass:
         ]
 
     def _mask(self, batch: Batch, value: Value) -> NDArray[np.bool_]:
-        return batch.masks[self._network._inputs.timeline(value.timeline or "")]
+        return batch.masks[self._state.inputs.timeline(value.timeline or "")]
 
 
 def _no_rows(target: Target) -> ValueError:
@@ -101,7 +101,7 @@ def _no_rows(target: Target) -> ValueError:
 def _stacked(rows: list[Any], value: Value) -> NDArray[Any]:
     """It has its shape and dtype even without rows."""
     array = np.array(rows, dtypes.NUMPY[value.output.dtype])
-    return array if value.is_one_id else array.reshape(len(rows), *value.shape)
+    return array if value._is_one_id else array.reshape(len(rows), *value.shape)
 
 
 def total_and_count(block: Any, rows: int) -> tuple[float, float]:
@@ -118,11 +118,11 @@ class Evaluation(Pass):
     With several losses, `loss` is their sum, and each has those keys after its name and a dot.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._losses = network._require_losses()
-        self._judged = [node for node in self._losses if classifies(node._field)]
-        judging = [(node, role) for node in self._judged for role in ("prediction", "targets")]
-        super().__init__(network, [*((node, "") for node in self._losses), *judging])
+    def __init__(self, state: NetworkState) -> None:
+        self._losses = state.require_losses()
+        self._classifying = [node for node in self._losses if classifies(node._field)]
+        for_accuracy = [(node, role) for node in self._classifying for role in ("prediction", "targets")]
+        super().__init__(state, [*((node, "") for node in self._losses), *for_accuracy])
         self.scores = [name for name in self._metrics(defaultdict(float)) if not name.endswith("count")]
 
     def queue(
@@ -133,13 +133,13 @@ class Evaluation(Pass):
     ) -> None:
         """Without waiting for the device: `report` is a callback."""
         totals = self._queue_totals(examples, _ALL, between)
-        self._network._context.add_callback(lambda: report(self._metrics(totals)))
+        self._state.context.add_callback(lambda: report(self._metrics(totals)))
 
     def share(self, examples: Examples, report: Callable[[Metrics], None], _: Callable[[], None]) -> None:
         """Like `queue`, with each rank scoring some of the examples. It waits, and cannot be stopped."""
         ranks = _ranks.current()
         own = self._queue_totals(examples, slice(ranks.rank, None, ranks.size), lambda: None)
-        self._network._context.synchronize()
+        self._state.context.synchronize()
         totals: _Totals = defaultdict(float)
         for each in ranks.gather("validating", own):
             for key, value in each.items():
@@ -159,12 +159,12 @@ class Evaluation(Pass):
                 np.sum(node._field._hits(*arrays).mean(-1, keepdims=True), where=mask)
             )
 
-        context = self._network._context
+        context = self._state.context
         for graph, batch, chosen in self.run(examples, part):
             for node in self._losses:
                 graph.value(node).output.calculate_loss(context)
                 context.add_callback(add_loss, node.name, graph.value(node).output, len(chosen))
-            for node in self._judged:
+            for node in self._classifying:
                 values = [graph.value(node, role) for role in ("prediction", "targets")]
                 mask = True if values[0].timeline is None else self._mask(batch, values[0])
                 context.add_callback(
@@ -176,11 +176,41 @@ class Evaluation(Pass):
     def _metrics(self, totals: _Totals) -> Metrics:
         metrics: Metrics = {"loss": 0.0}
         for node in self._losses:
-            count, prefix = totals[node.name, "count"], f"{node.name}." if self._losses[1:] else ""
-            own = {
-                key: totals[node.name, key] / (count or 1)
-                for key in ["loss", "accuracy"][: 1 + (node in self._judged)]
-            }
+            count, prefix = totals[node.name, "count"], f"{node.name}." if len(self._losses) > 1 else ""
+            keys = ["loss", "accuracy"] if node in self._classifying else ["loss"]
+            own = {key: totals[node.name, key] / (count or 1) for key in keys}
             metrics["loss"] += own["loss"]
             metrics |= {prefix + key: value for key, value in (own | {"count": round(count)}).items()}
         return metrics
+
+
+class Inference:
+    """A network's forward passes, each made when it is first needed. The methods take the network's lock."""
+
+    def __init__(self, state: NetworkState) -> None:
+        self._state = state
+        self._passes: dict[tuple[Target, ...], Pass] = {}
+        self._evaluation: Evaluation | None = None
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """Hold the lock while using it."""
+        with self._state.lock:
+            if self._evaluation is None:
+                self._evaluation = Evaluation(self._state)
+            return self._evaluation
+
+    def evaluate(self, examples: Examples) -> Metrics:
+        results: list[Metrics] = []
+        with self._state.lock:
+            self.evaluation.queue(examples, results.append)
+            self._state.context.synchronize()
+        return results[0]
+
+    def collect(self, targets: Iterable[Target], data: Any) -> list[Any]:
+        """What `Pass.collect` gives, for data in any of its forms."""
+        key = tuple(targets)
+        with self._state.lock:
+            if key not in self._passes:
+                self._passes[key] = Pass(self._state, key)
+            return self._passes[key].collect(self._state.inputs.examples(data, self._passes[key].needs))

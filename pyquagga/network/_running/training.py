@@ -6,23 +6,21 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from pyquagga.connector import Connector
+from pyquagga.context import Context
 from pyquagga.learning import RunLoop
-from pyquagga.learning.observers import Bproper, Fproper
 from pyquagga.learning.policies import CosineValuePolicy
 from pyquagga.learning.steps import AdamStep
 from pyquagga.matrix import Matrix
 from pyquagga.network._core.graph import Graph
+from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._fields.apply import Apply, Parameter
 from pyquagga.network._running.batches import Batches
 from pyquagga.network._running.gradient_watch import GradientWatch
 from pyquagga.network._running.passes import Metrics, total_and_count
-
-if TYPE_CHECKING:
-    from pyquagga.network._network import Network
 
 # Reading the loss is cheap beside a step on the CPU, but not beside one on the GPU.
 _GPU_LOSS_PERIOD = 10
@@ -33,24 +31,32 @@ Scoring = Callable[[Callable[[Metrics], None], Callable[[], None]], None]
 
 
 class DivergenceError(ArithmeticError):
-    """The loss has left the range from which training recovers, or a gradient is not finite."""
+    """Raised by `fit` when the loss or a gradient is no longer finite. A lower `lr` usually prevents it."""
 
 
 @dataclass
 class History:
-    """What a run has done. Each curve is a list of (step, value)."""
+    """What a run of training has done. Each curve is a list of (step, value).
+
+    Attributes:
+        step: How many steps were taken.
+        train: The loss on the batches of about 250 of those steps.
+        valid: The loss on the held-out data.
+        metrics: The other scores on the held-out data, by name, such as 'accuracy'.
+        best_step: With patience, the step whose weights were kept. Otherwise None.
+    """
 
     step: int = 0
-    train: list[tuple[int, float]] = field(default_factory=list)  # the loss on that step's batch
-    valid: list[tuple[int, float]] = field(default_factory=list)  # the loss on the held-out data
-    metrics: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # its other scores, by name
-    best_step: int | None = None  # With patience: the step whose weights are kept.
+    train: list[tuple[int, float]] = field(default_factory=list)
+    valid: list[tuple[int, float]] = field(default_factory=list)
+    metrics: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    best_step: int | None = None
 
 
 @dataclass(frozen=True)
 class Recipe:
     steps: int
-    rate: Any  # a number, which falls to zero along a cosine, or a policy
+    rate: Any  # the learning rate: a number, which falls to zero along a cosine, or a policy
     validation_period: int
     seed: int
     optimizer: Callable[[Any, Any], Any] = partial(AdamStep, epsilon_inside_root=False, clip_norm=5.0)  # noqa: RUF009
@@ -70,23 +76,29 @@ class _StoppedError(Exception):
 
 
 @dataclass(frozen=True)
-class Observer:
+class _Callback:
+    """A function as an observer."""
+
     notify: Callable[[], None]
 
 
-def _changing_parameters(network: Network) -> dict[str, Connector]:
+def _changing_parameters(state: NetworkState) -> dict[str, Connector]:
     """The trainable ones, and those that a block is handed, in which it may keep running statistics."""
     handed = {
         each
-        for node in network._scope.walk()
+        for node in state.scope.walk()
         if isinstance(node._field, (Parameter, Apply))
         for each in node.parameters.values()
     }
-    return {name: each for name, each in network.parameters.items() if each.bpropagable or each in handed}
+    return {name: each for name, each in state.parameters.items() if each.bpropagable or each in handed}
 
 
 class Trainer:
-    """Takes `history` from its step to the recipe's last. `trial` scores a little of the training data."""
+    """Takes `history` from its step to the recipe's last.
+
+    `sanity_check` scores a little of the training data. Each step holds the network's lock, so other threads
+    can use the network between steps.
+    """
 
     _graph_kind: ClassVar[type[Graph]] = Graph
 
@@ -97,35 +109,40 @@ class Trainer:
 
     def __init__(
         self,
-        network: Network,
+        state: NetworkState,
         batches: Batches,
         recipe: Recipe,
         history: History,
         validation: Scoring | None,
-        trial: Scoring | None = None,
+        sanity_check: Scoring | None = None,
     ) -> None:
         self._batches, self._recipe, self._history = batches, recipe, history
-        self._validation, self._trial = validation, trial
-        self._store, self._parameters = network._store, network._store.container
+        self._validation, self._sanity_check = validation, sanity_check
+        self._state, self._parameters = state, state.store.container
         if not self._parameters.trainable_parameters:
-            raise ValueError(f"{type(network).__name__} has no parameter that is not frozen")
-        losses = [(node, "") for node in network._require_losses()]
+            raise ValueError(f"{state.name} has no parameter that is not frozen")
+        losses = [(node, "") for node in state.require_losses()]
         kind = {"stream": batches.is_stream, "masked": not batches.is_stream}
-        self._graph = self._graph_kind(
-            network, losses, batches.rows, batches.length, training=True, seed=recipe.seed, **kind
+        self.graph = self._graph_kind(
+            state, losses, batches.rows, batches.length, training=True, seed=recipe.seed, **kind
         )
-        self._context = self._graph.context
         self._rate = (
             recipe.rate if hasattr(recipe.rate, "value") else CosineValuePolicy(recipe.rate, recipe.steps)
         )
         self._optimizer = recipe.optimizer(list(self._parameters.trainable_parameters.values()), self._rate)
-        kept = _changing_parameters(network) if recipe.patience and validation else {}
+        if not callable(getattr(self._optimizer, "notify", None)):
+            raise TypeError(f"optimizer must make a step, which has notify(), not {self._optimizer!r}")
+        kept = _changing_parameters(state) if recipe.patience and validation else {}
         self._best = {name: Matrix.empty_like(parameter) for name, parameter in kept.items()}
-        self._loss_period = _GPU_LOSS_PERIOD if network._settings["processor_type"] == "gpu" else 1
+        self._loss_period = _GPU_LOSS_PERIOD if state.processor_type == "gpu" else 1
         self._history_period = self._loss_period * math.ceil(
             recipe.steps / (self._loss_period * _HISTORY_POINTS)
         )
         self._divergence: str | None = None
+
+    @property
+    def _context(self) -> Context:
+        return self._state.context
 
     @property
     def is_finished(self) -> bool:
@@ -145,29 +162,42 @@ class Trainer:
     ) -> bool:
         """Return whether the run is finished, and not just stopped. `observers` follow each step."""
         self._progress, self._should_stop = progress, should_stop
-        self._gradients = GradientWatch(self._optimizer, self._history.step)
-        loop, model = RunLoop(), self._graph.model
-        step = [Observer(self._begin_step), Fproper(model), Bproper(model), self._optimizer, self._rate]
-        ending = Observer(lambda: loop.stop() if self.is_finished else None)
-        for observer in (*step, Observer(self._end_step), *observers, ending):
+        loop = RunLoop()
+        ending = _Callback(lambda: loop.stop() if self.is_finished else None)
+        for observer in (_Callback(self._take_step), *observers, ending):
             loop.add_observer(observer)
         try:
-            self._validate_if_due()  # An earlier process may have been stopped in the middle of it.
+            with self._state.lock:
+                self._gradients = GradientWatch(self._optimizer, self._history.step)
+                self._validate_if_due()  # An earlier process may have been stopped in the middle of it.
             if not self.is_finished:
                 loop.start()
         except _StoppedError:
             return False
+        with self._state.lock:
+            self._finish()
+        return True
+
+    def snapshot(self) -> tuple[Arrays, Arrays]:
+        """The weights to use, once they have passed the sanity check, and all else that going on needs."""
+        with self._state.lock:
+            return self._snapshot()
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go on from a snapshot whose weights the network has. KeyError or ValueError if it does not fit."""
+        with self._state.lock:
+            self._restore(state)
+
+    def _finish(self) -> None:
         self._context.synchronize()
         self._diverge(self._gradients.last_fault(self._parameters.trainable_parameters, self._history.step))
         self._raise_if_diverged()
         if self._history.best_step is not None:
             for name, best in self._best.items():
                 self._parameters[name].assign(self._context, best)
-        return True
 
-    def snapshot(self) -> tuple[Arrays, Arrays]:
-        """The weights to use, once they have passed the trial, and all else that going on would need."""
-        self._try_weights()
+    def _snapshot(self) -> tuple[Arrays, Arrays]:
+        self._check_weights()
         self._context.synchronize()
         self._raise_if_diverged()
         if self.is_finished and not self._is_validation_due():
@@ -182,8 +212,7 @@ class Trainer:
             weights |= {name: best.to_host() for name, best in self._best.items()}
         return weights, state
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        """Go on from a snapshot whose weights the network has. KeyError or ValueError if it does not fit."""
+    def _restore(self, state: Mapping[str, Any]) -> None:
         for name, best in self._best.items():
             best.assign(self._context, self._parameters[name])
         if not state and self.is_finished:
@@ -197,19 +226,28 @@ class Trainer:
             part.load_state_dict(states[owner])
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self._graph.model, "adam": self._optimizer, "rate": self._rate}
+        return {"model": self.graph.model, "adam": self._optimizer, "rate": self._rate}
+
+    def _take_step(self) -> None:
+        with self._state.lock:
+            self._begin_step()
+            self.graph.model.fprop()
+            self.graph.model.bprop()
+            self._optimizer.notify()
+            self._rate.notify()
+            self._end_step()
 
     def _begin_step(self) -> None:
         self._stop_if_requested()
         # Sampling and scoring start from a zero state, so training has to meet one now and then.
         if self._history.step % self._batches.steps_per_epoch == 0:
-            self._graph.reset_state()
-        self._graph.feed(self._batches[self._history.step])
+            self.graph.reset_state()
+        self.graph.feed(self._batches[self._history.step])
 
     def _end_step(self) -> None:
         self._history.step = step = self._history.step + 1
         if step % self._loss_period == 0 or step == self._recipe.steps:
-            for loss in self._graph.results:
+            for loss in self.graph.results:
                 loss.output.calculate_loss(self._context)
             self._gradients.queue(self._context, step)
             self._report_loss(step)
@@ -218,7 +256,7 @@ class Trainer:
 
     def _report_loss(self, step: int) -> None:
         """It is read once the device has caught up with `step`, by when the host may be many steps ahead."""
-        found = (total_and_count(each.output, 1) for each in self._graph.results)
+        found = (total_and_count(each.output, 1) for each in self.graph.results)
         self._context.add_callback(self._record_loss, step, found)
 
     def _record_loss(self, step: int, found: Iterable[tuple[float, float]]) -> None:
@@ -239,10 +277,10 @@ class Trainer:
     def _validate_if_due(self) -> None:
         if self._validation is None or not self._is_validation_due():
             return
-        self._try_weights()
+        self._check_weights()
         self._raise_if_diverged()
         self._validation(partial(self._record_validation, self._history.step), self._stop_if_requested)
-        self._store.forget_copies()  # Otherwise the next step would need a recording of its own.
+        self._state.store.forget_copies()  # Otherwise the next step would need a recording of its own.
         # Only a choice of weights needs the result now. Waiting gives up the host's lead over the device.
         if self._best:
             self._context.synchronize()
@@ -271,11 +309,11 @@ class Trainer:
         if self._should_stop():
             raise _StoppedError
 
-    def _try_weights(self) -> None:
-        """Queues a trial of the weights, which no loss has seen since the last step."""
+    def _check_weights(self) -> None:
+        """Queues a sanity check of the weights, which no loss has seen since the last step."""
         step = self._history.step
-        if self._trial is not None:
-            self._trial(
+        if self._sanity_check is not None:
+            self._sanity_check(
                 lambda metrics: self._watch(step, metrics["loss"], self._recipe.loss_limit), lambda: None
             )
 

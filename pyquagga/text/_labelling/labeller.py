@@ -193,7 +193,9 @@ class Labeller(TextModel):
         pieces = Labelled(self._pieces(data.train.tokens), self._pieces(data.train.labels))
         examples = self._numbered(pieces, table)
         word_counts = np.bincount(table[:, 0], pieces.tokens.uses())
-        batches = WordDropoutBatches(network._inputs, examples, settings.batch, settings.seed, word_counts)
+        batches = WordDropoutBatches(
+            network._state.inputs, examples, settings.batch, settings.seed, word_counts
+        )
         trial_pieces = self._count_pieces(data.train.tokens[:_TRIAL_EXAMPLES], settings.length).sum()
         scores = self._agreement([self.labels], [self.labels])
 
@@ -204,7 +206,7 @@ class Labeller(TextModel):
         return TrainingData(
             batches=batches,
             validation=validate if data.valid else None,
-            trial=partial(network._evaluation.queue, self._numbered(pieces[:trial_pieces], table)),
+            trial=partial(network._inference.evaluation.queue, self._numbered(pieces[:trial_pieces], table)),
             validation_period=batches.steps_per_epoch
             * math.ceil(_MIN_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch),
             monitor="f1" if "f1" in scores else "accuracy",
@@ -226,7 +228,7 @@ class Labeller(TextModel):
         tokens, labels = pieces.tokens, pieces.labels
         # A label without an id can only be one of the held-out examples'.
         ids = np.array([[self._vocabulary.label_ids.get(label, 0)] for label in labels.types])
-        is_sequence = self.network._inputs.forms["labels"].is_sequence
+        is_sequence = self.network._state.inputs.forms["labels"].is_sequence
         fields = {
             "words": column(table[:, :1], tokens),
             "spelling": column(table[:, 1:], tokens),
@@ -236,12 +238,12 @@ class Labeller(TextModel):
 
     def _outputs(self, texts: Iterable[list[str]]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """For each text in turn: the ids of its N labels, and every label's probability, (N, labels)."""
-        loss, texts = self.network._node("loss"), iter(texts)
+        loss, texts = self.network._state.node("loss"), iter(texts)
         targets = [(loss, "prediction"), (loss, "probabilities")]
         nothing = np.zeros(0, np.int32), np.zeros((0, len(self.labels)), np.float32)
         while group := Texts.of(itertools.islice(texts, _TEXTS_AT_ONCE)):
             inputs = self._vocabulary.encode(self._pieces(group))
-            results = zip(*self.network._collect(targets, inputs), strict=True)
+            results = zip(*self.network._inference.collect(targets, inputs), strict=True)
             for pieces in self._count_pieces(group, self._run.settings.length).tolist():
                 best, probabilities = zip(nothing, *itertools.islice(results, pieces), strict=True)
                 yield np.hstack(best), np.vstack(probabilities)

@@ -31,9 +31,9 @@ class Sampler:
 
     def continuation(self, network: Any, prompt: Ids, length: int) -> Iterator[int]:
         """The `length` ids that follow a non-empty `prompt`, each as soon as it has reached the host."""
-        graph = Graph(network, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
+        graph = Graph(network._state, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
         context, token, scores = graph.context, graph.inputs["tokens"]._matrix, graph.results[0].output
-        with settings.using(**network._settings):
+        with settings.using(**network._state.settings):
             generator = Matrix.get_random_generator(self.seed, context.device_id)
             drawn = Matrix.empty(1, _TOKENS_PER_GRAPH, "int", context.device_id)
 

@@ -36,7 +36,7 @@ class Scorer:
     def __init__(self, network: Any, token_count: int) -> None:
         self._types = network.types
         self._graph = Graph(
-            network, [(network.loss, "")], *scoring_shape(self._types, token_count), stream=True
+            network._state, [(network.loss, "")], *scoring_shape(self._types, token_count), stream=True
         )
 
     def score(self, ids: Ids) -> Metrics:
@@ -84,7 +84,7 @@ class Scorer:
 def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
     """The log-probability of each line, read from a zero state and `start`. A long one takes many windows."""
     rows = min(max(len(lines), 1), _MAX_ROWS)
-    graph = Graph(network, [(network.loss, "")], rows, _window(network.types, rows), stream=True)
+    graph = Graph(network._state, [(network.loss, "")], rows, _window(network.types, rows), stream=True)
     losses, totals = graph.results[0].output._losses, np.zeros(len(lines))
 
     def subtract(chosen: NDArray[np.intp], window: NDArray[Any]) -> None:

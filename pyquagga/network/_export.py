@@ -9,20 +9,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyquagga._base.version import VERSION
 from pyquagga._system import atomic
-from pyquagga.network._core.builder import Builder
 from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.node import Node
-from pyquagga.network._fields.losses import Crf, Loss
-from pyquagga.network._onnx.fields import translate
+from pyquagga.network._core.state import NetworkState
+from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.inputs import DataField
+from pyquagga.network._fields.losses import Crf, Loss, default_outputs
 from pyquagga.network._onnx.graph import OnnxGraph
-
-if TYPE_CHECKING:
-    from pyquagga.network._network import Network
 
 # Those of 2020, so that old runtimes load the file.
 _OPSET = 13
@@ -31,18 +29,19 @@ _MAX_BYTES = (1 << 31) - (1 << 24)  # of weights, since a protocol buffer ends a
 
 
 def export(
-    network: Network, path: str | os.PathLike[str], nodes: Iterable[Node], metadata: Mapping[str, str] = {}
+    state: NetworkState, path: str | os.PathLike[str], nodes: Iterable[Node], metadata: Mapping[str, str] = {}
 ) -> None:
     """Replace the file, as a whole or not at all. A loss stands for its scores, and no nodes for all losses.
 
     A Crf also gives ``<name>.transitions``, since finding the best path is left to the caller.
     """
     onnx = _import_onnx()
-    graph = OnnxGraph(onnx, Graph(network, [], 1, 1), translate)
-    for node in list(nodes) or network._outputs():
-        _add_outputs(graph, node)
+    graph = OnnxGraph(onnx, Graph(state, [], 1, 1))
+    with state.lock:
+        for node in list(nodes) or default_outputs(state):
+            _add_outputs(graph, node)
     if graph.weight_bytes > _MAX_BYTES:
-        raise FieldError(f"{type(network).__name__} has more weights than the 2 GiB that an ONNX file holds")
+        raise FieldError(f"{state.name} has more weights than the 2 GiB that an ONNX file holds")
     model = onnx.helper.make_model(
         graph.finish(),
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
@@ -56,10 +55,12 @@ def export(
 
 def _add_outputs(graph: OnnxGraph, node: Node) -> None:
     source = node._source
-    if not isinstance(source._field, Loss):
-        graph.output(node)
-        return
-    graph.output(Builder(graph.blocks, source).node_of(source._field._inputs[0]))
+    result = node
+    if isinstance(source._field, Loss):
+        result = source._scope.node(source._field._inputs[0], source)
+    if isinstance(result._source._field, (DataField, Parameter)):
+        raise graph.error(result, "it is not computed, so it cannot be an output")
+    graph.output(result)
     if isinstance(source._field, Crf):
         graph.output_parameter(f"{node.name}.transitions", source.parameters["transitions"])
 
