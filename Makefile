@@ -2,7 +2,7 @@
 # make demo    train a language model on TEXT=file, by default Python's language reference, and sample it
 # make test    run the tests; ARGS="-k lstm" goes to pytest
 # make lint    run ruff, mypy and import-linter
-# make wheel   build a wheel for all cards, and an sdist, into dist/; NVCC must be CUDA 12's
+# make wheel   build a wheel for all GPUs, and an sdist, into dist/; NVCC must be CUDA 12's
 # make clean   remove what was built, but neither .venv nor trained models
 #
 # demo, test, lint and wheel install into .venv. With PYTHON=/path/to/python they use that interpreter and
@@ -28,7 +28,7 @@ ON_GPU = $(PYTHON) -c 'import pyquagga, sys; sys.exit(pyquagga.processor_type !=
 .PHONY: kernels demo test lint wheel clean
 .DELETE_ON_ERROR:
 
-# Where no card will run the kernels, one architecture saves minutes.
+# Where no GPU will run the kernels, one architecture saves minutes.
 demo test lint wheel: export NO_GPU_ARCHS := 80
 
 kernels:

@@ -41,8 +41,8 @@ class _BareStep:
         )
         ids = np.random.default_rng(0).integers(vocabulary, size=rows * length)
         self._graph.feed(TrainingBatches(ids, rows, length)[0])
-        rate = FixedValuePolicy(_RECIPE["lr"])
-        self._adam = AdamStep(network.parameters, rate, epsilon_inside_root=False, clip_norm=5)
+        learning_rate = FixedValuePolicy(_RECIPE["lr"])
+        self._adam = AdamStep(network.parameters, learning_rate, epsilon_inside_root=False, clip_norm=5)
 
     def step(self) -> None:
         self._graph.model.fprop()

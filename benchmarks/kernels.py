@@ -65,14 +65,14 @@ def _profile(trainer: timing.Trainer) -> list[tuple[str, float]]:
     return [(event.name, event.time_range.elapsed_us()) for event in on_device]
 
 
-def summarize(launches: Iterable[tuple[str, float]], steps: int, most_rows: int) -> list[list[str]]:
+def summarize(launches: Iterable[tuple[str, float]], steps: int, max_rows: int) -> list[list[str]]:
     """A table of the costliest kernels, then the rest together, then the total."""
     by_name = defaultdict(list)
     for name, microseconds in launches:
         by_name[name].append(microseconds)
     ranked = sorted(by_name.items(), key=lambda item: -sum(item[1]))
-    groups = [(shorten(name), times) for name, times in ranked[:most_rows]]
-    if rest := ranked[most_rows:]:
+    groups = [(shorten(name), times) for name, times in ranked[:max_rows]]
+    if rest := ranked[max_rows:]:
         groups.append((f"{len(rest)} others", [time for _, times in rest for time in times]))
     everything = [time for times in by_name.values() for time in times]
     rows = [["kernel", "count", "µs a step", "µs each", "share"]]

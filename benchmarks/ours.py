@@ -142,11 +142,11 @@ def _softmax_at_every_step(p: ParameterContainer, x: List, problem: Problem) -> 
 def _mlp(spec: Mlp, p: ParameterContainer, problem: Problem) -> list[Any]:
     blocks: list[Any] = []
     x = _constant(problem.inputs)
-    for layer, chance in enumerate(spec.dropouts):
+    for layer, probability in enumerate(spec.dropouts):
         if layer:
             blocks.append(NonlinearityBlock(x, "relu"))
             x = blocks[-1].output
-        dropout = DropoutBlock(chance, x, inverted=True)
+        dropout = DropoutBlock(probability, x, inverted=True)
         blocks += [dropout, DotBlock(p[f"dense{layer}.W"], p[f"dense{layer}.b"], dropout.output)]
         x = blocks[-1].output
     return [*blocks, SoftmaxCeBlock(x, _constant(problem.labels), reduction="mean")]

@@ -101,8 +101,8 @@ def _gated_step(x: Any, h: Any, Wf: Any, bf: Any, Wn: Any, bn: Any) -> Any:
 
 def _mlp(spec: Mlp, weights: _Weights, split: bool) -> Any:
     modules = []
-    for layer, chance in enumerate(spec.dropouts):
-        modules += [nn.Dropout(chance), _linear(weights, f"dense{layer}"), nn.ReLU()]
+    for layer, probability in enumerate(spec.dropouts):
+        modules += [nn.Dropout(probability), _linear(weights, f"dense{layer}"), nn.ReLU()]
     return nn.Sequential(*modules[:-1])
 
 

@@ -73,12 +73,12 @@ def train(lines: list[list[str]], held_out: list[list[str]], epochs: int) -> Non
     loop.start()
 
     # The blocks still hold the last held-out batch.
-    for example, a, (chance,) in zip(
+    for example, a, (probability,) in zip(
         data.examples[:8], attention.a.to_host(), loss.probs.to_host(), strict=False
     ):
         label, *words = held_out[example]
         words[a.argmax()] = f"[{words[a.argmax()]}]"
-        log.info("label %s, predicted %.2f: %s", label, chance, " ".join(words))
+        log.info("label %s, predicted %.2f: %s", label, probability, " ".join(words))
 
 
 def read(path: Path) -> list[list[str]]:

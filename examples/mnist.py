@@ -80,13 +80,13 @@ def train(pixels: NDArray[Any], digits: NDArray[Any], epochs: int) -> None:
     validator = Validator(model, period)
     validator.add_fprop_observer(accuracy)
     validator.add_observer(accuracy)
-    rate = CosineValuePolicy(2e-3, epochs * period)
+    learning_rate = CosineValuePolicy(2e-3, epochs * period)
 
     loop.add_observer(Fproper(model))
     loop.add_observer(Bproper(model))
     loop.add_observer(TrainLossTracker(loss, period, log))
-    loop.add_observer(AdamStep(p.trainable_parameters, rate))
-    loop.add_observer(rate)
+    loop.add_observer(AdamStep(p.trainable_parameters, learning_rate))
+    loop.add_observer(learning_rate)
     loop.add_observer(validator)
     loop.start()
 

@@ -1,6 +1,6 @@
 """Multiply two arrays with nothing but the CUDA runtime and cuBLAS.
 
-Run ``python examples/raw_cuda.py`` on a machine with an NVIDIA card.
+Run ``python examples/raw_cuda.py`` on a machine with an NVIDIA GPU.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from pyquagga import cublas, cudart
 
 
 def multiply(a: NDArray[np.float32], b: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:
-    """``a @ b`` for C-contiguous arrays, and the milliseconds that the card spent on the product."""
+    """``a @ b`` for C-contiguous arrays, and the milliseconds that the GPU spent on the product."""
     (m, k), n = a.shape, b.shape[1]
     c = np.empty((m, n), np.float32)
     with ExitStack() as cleanup:  # Every failure raises, and nothing here is freed by itself.
@@ -50,7 +50,7 @@ def multiply(a: NDArray[np.float32], b: NDArray[np.float32]) -> tuple[NDArray[np
 
 def main() -> None:
     free, total = cudart.cuda_mem_get_info()
-    print(f"Card {cudart.cuda_get_device()} has {free / 2**30:.1f} of {total / 2**30:.1f} GiB free")
+    print(f"GPU {cudart.cuda_get_device()} has {free / 2**30:.1f} of {total / 2**30:.1f} GiB free")
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((1024, 512), np.float32), rng.standard_normal((512, 768), np.float32)
     c, milliseconds = multiply(a, b)

@@ -66,8 +66,8 @@ def distance(shift: Sequence[float], steps: int) -> float:
     ends, between = filled((2 * ROWS, 2), 0), filled((ROWS, 2), 0)
     critic = Critic(p, ends)
     model = pyquagga.Model([p, critic, GradientPenalty(p, between, weight=20)])
-    rate = CosineValuePolicy(0.01, steps)
-    step = AdamStep(p.trainable_parameters, rate)
+    learning_rate = CosineValuePolicy(0.01, steps)
+    step = AdamStep(p.trainable_parameters, learning_rate)
 
     # The loss is the mean score of the cloud, less that of its copy.
     shares = Matrix.from_npa(np.repeat([[1 / ROWS], [-1 / ROWS]], ROWS, axis=0), "float")
@@ -80,7 +80,7 @@ def distance(shift: Sequence[float], steps: int) -> float:
         dL_dscores.add(context, shares)
         model.bprop()
         step.notify()
-        rate.notify()
+        learning_rate.notify()
     return -float(np.sum(critic.output.to_host() * shares.to_host()))
 
 

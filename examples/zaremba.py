@@ -104,8 +104,8 @@ class Network:
         self.loss = add(SequencerBlock(SoftmaxCeBlock, [], [scores, *targets]))
         self.model = pyquagga.Model(blocks)
 
-        self.rate = FixedValuePolicy(1.0)
-        self.sgd = SgdStep(weights.trainable_parameters, self.rate, clip_norm=5.0)
+        self.learning_rate = FixedValuePolicy(1.0)
+        self.sgd = SgdStep(weights.trainable_parameters, self.learning_rate, clip_norm=5.0)
 
     def read(self, text: Text, rows: int) -> Iterator[None]:
         """Runs forward through `text` from a zero state, and yields after each batch."""
@@ -155,12 +155,13 @@ def main(argv: list[str] | None = None) -> None:
         network.train(train)
         perplexity = network.perplexity(valid, BATCH)
         print(
-            f"epoch {epoch:2}  rate {network.rate.value:.4f}  valid perplexity {perplexity:6.2f}  "
+            f"epoch {epoch:2}  learning rate {network.learning_rate.value:.4f}  "
+            f"valid perplexity {perplexity:6.2f}  "
             f"{time.perf_counter() - began:.2f} s",
             flush=True,
         )
         if epoch > 6:
-            network.rate.value /= 1.2
+            network.learning_rate.value /= 1.2
     # A single row, so that every word is predicted from all the text before it.
     perplexity = network.perplexity(test, rows=1)
     print(f"test perplexity {perplexity:.2f}  {time.perf_counter() - STARTED:.1f} s in all")

@@ -82,7 +82,7 @@ def check_status(status: int) -> None:
 
 
 def create(handle: ct_cublas_handle) -> None:
-    """Create a handle for the current card."""
+    """Create a handle for the current GPU."""
     check_status(_api.cublasCreate_v2(handle))
 
 
@@ -124,7 +124,7 @@ def set_math_mode(handle: ct_cublas_handle, mode: str) -> None:
 
 
 def set_workspace(handle: ct_cublas_handle, workspace: Pointer, nbytes: int) -> None:
-    """Lend device memory, aligned to 256 bytes, so that calls under graph capture allocate nothing."""
+    """Give cuBLAS device memory, aligned to 256 bytes, so that calls under graph capture allocate nothing."""
     check_status(_api.cublasSetWorkspace_v2(handle, workspace, check_size(nbytes)))
 
 

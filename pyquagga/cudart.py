@@ -176,7 +176,7 @@ def cuda_set_device(device: int) -> None:
 
 
 class device:
-    """``with device(i):`` makes card ``i`` current for the block. None leaves the current card alone."""
+    """``with device(i):`` makes GPU ``i`` current for the block. None leaves the current GPU alone."""
 
     __slots__ = ("_previous", "_wanted")
 
@@ -211,7 +211,7 @@ def cuda_device_synchronize() -> None:
 
 
 def cuda_device_reset() -> None:
-    """Destroy all that this process holds on the current card, other libraries' memory included."""
+    """Destroy all that this process holds on the current GPU, other libraries' memory included."""
     check_cuda_status(_api.cudaDeviceReset())
 
 
@@ -227,14 +227,14 @@ def cuda_device_enable_peer_access(peer_device: int, flags: int = 0) -> None:
 
 
 def cuda_mem_get_info() -> tuple[int, int]:
-    """Return the free and the total bytes of the current card."""
+    """Return the free and the total bytes of the current GPU."""
     free, total = c_size_t(), c_size_t()
     check_cuda_status(_api.cudaMemGetInfo(free, total))
     return free.value, total.value
 
 
 def cuda_malloc(size: int, ctype: type[Any] | None = None) -> Pointer:
-    """Allocate ``size`` bytes on the current card. Return a ``c_void_p``, or a ``POINTER(ctype)``."""
+    """Allocate ``size`` bytes on the current GPU. Return a ``c_void_p``, or a ``POINTER(ctype)``."""
     return _new_pointer(_api.cudaMalloc, ctype, check_size(size))
 
 

@@ -1,4 +1,4 @@
-"""One suite for both backends: the `backend` fixture, and skipping what needs a card."""
+"""One suite for both backends: the `backend` fixture, and skipping what needs a GPU."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def backend(request, _settings):
 
 @pytest.fixture(params=["fp32", "tf32", "mixed"])
 def precision(request, backend, monkeypatch):
-    """Every precision. The CPU is made to want padded or 16-bit operands too, as a card does."""
+    """Every precision. The CPU is made to want padded or 16-bit operands too, as a GPU does."""
     pyquagga.precision = request.param
     if backend == "cpu":
         forms = {("float", "tf32"): ("float", 4), ("float", "mixed"): ("bfloat16", 8)}

@@ -94,7 +94,7 @@ def test_models_of_many_sizes_that_are_built_and_dropped(held, monkeypatch, mode
     one_model = use(16_000) - scratch
     for module in (memory_tracker, _memory):
         monkeypatch.setattr(module, "SLACK", 0)
-    for _ in range(models // 20):  # A card's ring of pinned memory keeps its last 256 transfers.
+    for _ in range(models // 20):  # A GPU's ring of pinned memory keeps its last 256 transfers.
         use(2)
     before, thresholds = live_without_idle(), gc.get_threshold()
     gc.set_threshold(0)  # as in a process with so many objects that Python seldom looks at them all
@@ -102,7 +102,7 @@ def test_models_of_many_sizes_that_are_built_and_dropped(held, monkeypatch, mode
         most = max(map(use, np.random.default_rng(0).integers(4000, 16_000, models).tolist()))
     finally:
         gc.set_threshold(*thresholds)
-    # Garbage may match what is in use, and on a card idle memory may match both.
+    # Garbage may match what is in use, and on a GPU idle memory may match both.
     assert most < (2 if pq.processor_type == "cpu" else 5) * (scratch + 2 * one_model)
     assert live_without_idle() - before < 2000
 

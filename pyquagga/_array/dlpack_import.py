@@ -17,7 +17,7 @@ from pyquagga.context import Context, GpuContext
 from pyquagga.cuda import _devices
 from pyquagga.cuda._events import follow
 from pyquagga.matrix._core.shape_element import ShapeElement
-from pyquagga.matrix._core.storage import BorrowedStorage
+from pyquagga.matrix._core.storage import ImportedStorage
 from pyquagga.matrix._core.view import MAX_AXES
 from pyquagga.matrix._matrix import CpuMatrix, GpuMatrix, Matrix
 
@@ -44,7 +44,7 @@ def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Matrix:
             matrix = _zero_copy(GpuMatrix, context.device_id, _take(array, context.cuda_stream.value))
         else:
             raise BufferError(
-                f"the array is on DLPack device type {device_type}, neither a CPU nor a CUDA card"
+                f"the array is on DLPack device type {device_type}, neither a CPU nor a CUDA GPU"
             )
     return matrix.copy() if copy else matrix
 
@@ -57,16 +57,16 @@ def from_cuda_array_interface(array: Any, /) -> Matrix:
     if interface is None:
         raise TypeError(f"{type(array).__name__} has no __cuda_array_interface__; is it on a GPU?")
     shared, stream = _described(interface, array), interface.get("stream")
-    card = cudart.cuda_get_device()
+    gpu = cudart.cuda_get_device()
     if 0 not in shared.shape:
         place = cudart.cuda_pointer_get_attributes(shared.address)
         if place.device_pointer != shared.address:
-            raise BufferError(f"the array's address, {shared.address:#x}, is not one that a card can reach")
-        card = place.device
-    context = _context_on(card)
-    with cudart.device(card):
+            raise BufferError(f"the array's address, {shared.address:#x}, is not one that a GPU can reach")
+        gpu = place.device
+    context = _context_on(gpu)
+    with cudart.device(gpu):
         if stream is not None:
-            follow(context.cuda_stream, cudart.ct_cuda_stream(stream), card)
+            follow(context.cuda_stream, cudart.ct_cuda_stream(stream), gpu)
         elif "stream" not in interface:  # as before version 3, so any stream may still be at work
             cudart.cuda_device_synchronize()
     return _zero_copy(GpuMatrix, context.device_id, shared)
@@ -95,14 +95,14 @@ def _described(interface: dict[str, Any], owner: object) -> SharedArray:
     return SharedArray(address or 0, dtypes.name_of(dtype), shape, strides, bool(read_only), owner)
 
 
-def _context_on(card: int) -> GpuContext:
+def _context_on(gpu: int) -> GpuContext:
     GpuContext._resolve_device(None)  # Says why, if the GPU cannot be used.
     for device_id in range(_devices.count()):
-        if _devices.card(device_id) == card:
+        if _devices.gpu_of(device_id) == gpu:
             context = GpuContext.default(device_id)
             assert isinstance(context, GpuContext)
             return context
-    raise BufferError(f"the array is on card {card}, which PYQUAGGA_DEVICES leaves out")
+    raise BufferError(f"the array is on GPU {gpu}, which PYQUAGGA_DEVICES leaves out")
 
 
 def _zero_copy(kind: type[Matrix], device_id: int, shared: SharedArray) -> Matrix:
@@ -126,7 +126,7 @@ def _zero_copy(kind: type[Matrix], device_id: int, shared: SharedArray) -> Matri
     matrix = object.__new__(kind)
     matrix.dtype, matrix.device_id = shared.dtype, device_id
     # Where a stride is 0, many threads would write one element.
-    matrix._storage = BorrowedStorage(memory, size, context, shared.read_only or 0 in layout.strides)
+    matrix._storage = ImportedStorage(memory, size, context, shared.read_only or 0 in layout.strides)
     matrix._offset, matrix._sizes, matrix._strides = (
         offset,
         tuple(map(ShapeElement, shared.shape)),
@@ -152,10 +152,10 @@ class _DeviceMemory:
     def __init__(self, context: Context, address: int, nbytes: int, owner: object) -> None:
         self.address, self.nbytes = address, nbytes
         self.users = {context._stream}
-        weakref.finalize(self, _hand_back, self.users, owner).atexit = False
+        weakref.finalize(self, _finish_before_release, self.users, owner).atexit = False
 
 
-def _hand_back(users: set[Any], owner: object) -> None:
+def _finish_before_release(users: set[Any], owner: object) -> None:
     """The owner's library knows nothing of our streams, and may reuse the memory as soon as this returns."""
     if not libraries.forked():
         for stream in users:

@@ -151,12 +151,12 @@ class Convolution:
         return len(self.tiles) == 1 and math.prod(map(len, self.tiles[0].grid)) * self._width <= keep.nelems
 
     def _shares(self, rows: Matrix) -> int:
-        """Into how many equal parts to cut a sum over rows. One long sum with few results idles a card."""
+        """Into how many equal parts to cut a sum over rows. One long sum with few results idles a GPU."""
         if self._is_local:
             return 1
         count = rows.shape[0]
-        most = min(count // _MIN_TERMS, _TILE_ELEMENTS // 8 // (self._outputs * self._width))
-        return next((shares for shares in range(most, 1, -1) if count % shares == 0), 1)
+        max_shares = min(count // _MIN_TERMS, _TILE_ELEMENTS // 8 // (self._outputs * self._width))
+        return next((shares for shares in range(max_shares, 1, -1) if count % shares == 0), 1)
 
     def _cut(self, image: tuple[int, ...], grid: tuple[int, ...]) -> list[Tile]:
         """Halve the outermost axis until a tile fits. Filters of their own make positions the dearer."""

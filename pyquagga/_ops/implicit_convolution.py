@@ -14,7 +14,7 @@ from pyquagga.matrix._matrix import Matrix
 # cuBLAS multiplies faster. With more outputs than this, it gains more than writing the windows costs.
 _MAX_OUTPUTS = 128
 _MIN_TERMS = 512  # in one share of the sum that is the filters' gradient
-_PARTIAL_SUMS = 1 << 22  # from all shares together. So many keep a card busy.
+_PARTIAL_SUMS = 1 << 22  # from all shares together. So many keep a GPU busy.
 
 
 class ImplicitConvolution(Convolution):
@@ -55,8 +55,10 @@ class ImplicitConvolution(Convolution):
         self._convolve(part_of(image, tile.image), grid, self._turned_filters, bias, sliding, beta)
 
     def add_to_filters(self, tile: Tile, rows: Matrix, windows: Matrix, filters: Matrix) -> None:
-        most = min(rows.shape[0] // _MIN_TERMS, _PARTIAL_SUMS // (self._outputs * self._width))
-        parts = filters._temporary("product", (max(most, 1), self._outputs, *self._taps, self._channels))
+        max_shares = min(rows.shape[0] // _MIN_TERMS, _PARTIAL_SUMS // (self._outputs * self._width))
+        parts = filters._temporary(
+            "product", (max(max_shares, 1), self._outputs, *self._taps, self._channels)
+        )
         inputs = self._as_grid(rows, tile)._read(self._context), windows._read(self._context)
         out = parts._write(self._context)
         self._context._launch(self._backend.filter_gradient, out, *inputs, tile.sliding)

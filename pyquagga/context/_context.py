@@ -55,7 +55,7 @@ def choose_processor_type() -> str:
     problem = _devices.problem()
     if problem is None:
         return "gpu"
-    if _devices.card_present():
+    if _devices.gpu_present():
         warnings.warn(f"pyquagga is using the CPU: {problem}", RuntimeWarning, stacklevel=3)
     return "cpu"
 

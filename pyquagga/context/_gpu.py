@@ -16,7 +16,7 @@ from pyquagga.cuda import _devices
 from pyquagga.cuda._stream import Stream
 
 # Programs make a Context for every block, or even every call, and each stream that multiplies
-# holds a cuBLAS workspace. A card has 32 work queues at most, so more streams would gain nothing.
+# holds a cuBLAS workspace. A GPU has 32 work queues at most, so more streams would gain nothing.
 _STREAMS_PER_DEVICE = 32
 
 
@@ -38,8 +38,8 @@ class GpuContext(Context):
         return self._stream.user_blas
 
     def activate(self) -> None:
-        """Make this context's card the current one."""
-        cudart.cuda_set_device(self._stream.card)
+        """Make this context's GPU the current one."""
+        cudart.cuda_set_device(self._stream.gpu)
 
     def synchronize(self) -> None:
         tracing.forbid_replay()
@@ -58,13 +58,13 @@ class GpuContext(Context):
         if device_id is None:
             return _devices.current()
         resolved = operator.index(device_id)
-        _devices.card(resolved)  # Refuses an id that names no device.
+        _devices.gpu_of(resolved)  # Refuses an id that names no device.
         return resolved
 
     def _open_stream(self, *, shared: bool) -> Stream:
-        card = _devices.card(self.device_id)
+        gpu = _devices.gpu_of(self.device_id)
         if not shared:
-            return Stream(card)
+            return Stream(gpu)
         pool: deque[Stream] = current_contexts().shared_streams[self.device_id]
-        pool.append(Stream(card) if len(pool) < _STREAMS_PER_DEVICE else pool.popleft())
+        pool.append(Stream(gpu) if len(pool) < _STREAMS_PER_DEVICE else pool.popleft())
         return pool[-1]

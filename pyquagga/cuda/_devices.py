@@ -1,7 +1,7 @@
 """Which GPUs there are, whether they can be used, and why not.
 
-A *card* is a number of the CUDA runtime. A *device* is the number that programs use. They are the same
-unless ``PYQUAGGA_DEVICES`` lists a card for each device: ``0,0`` puts two devices on one card. A process
+A *GPU* goes by its number in the CUDA runtime, and a *device* by the id that programs use. They are the same
+unless ``PYQUAGGA_DEVICES`` lists a GPU for each device: ``0,0`` puts two devices on one GPU. A process
 that an MPI launcher started among others has one device, which its local rank picks from those.
 """
 
@@ -20,7 +20,7 @@ from pyquagga._native.libraries import LibraryError
 from pyquagga._system import ranks
 from pyquagga.cuda import _library
 
-__all__ = ["capability", "card", "card_present", "count", "current", "describe", "problem"]
+__all__ = ["capability", "count", "current", "describe", "gpu_of", "gpu_present", "problem"]
 
 _OLDEST_DRIVER = 12000
 _OLDEST_ARCHITECTURE = 75
@@ -37,45 +37,45 @@ def problem() -> str | None:
     return libraries.FORK_MESSAGE if libraries.forked() else _diagnosis()
 
 
-def card_present() -> bool:
-    """Tell whether this machine seems to offer an NVIDIA card, usable or not. This starts no CUDA."""
+def gpu_present() -> bool:
+    """Tell whether this machine seems to offer an NVIDIA GPU, usable or not. This starts no CUDA."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # Hidden on purpose.
         return False
-    return libraries.driver_version() is not None or _card_on_bus()
+    return libraries.driver_version() is not None or _gpu_on_bus()
 
 
 def count() -> int:
     """Return the number of logical devices."""
-    return len(_cards())
+    return len(_gpus())
 
 
-def card(device_id: int) -> int:
-    """Return the card that holds a logical device."""
-    cards = _cards()
-    if not 0 <= device_id < len(cards):
+def gpu_of(device_id: int) -> int:
+    """Return the GPU that holds a logical device."""
+    gpus = _gpus()
+    if not 0 <= device_id < len(gpus):
         raise ValueError(
-            f"there is no GPU device {device_id}: valid ids are 0 to {len(cards) - 1}; "
-            "to run several devices on one card, set PYQUAGGA_DEVICES=0,0"
+            f"there is no GPU device {device_id}: valid ids are 0 to {len(gpus) - 1}; "
+            "to run several devices on one GPU, set PYQUAGGA_DEVICES=0,0"
         )
-    return cards[device_id]
+    return gpus[device_id]
 
 
 def current() -> int:
-    """Return the first logical device on the current card, or 0 if that card holds none."""
-    cards, active = _cards(), cudart.cuda_get_device()
-    return cards.index(active) if active in cards else 0
+    """Return the first logical device on the current GPU, or 0 if that GPU holds none."""
+    gpus, active = _gpus(), cudart.cuda_get_device()
+    return gpus.index(active) if active in gpus else 0
 
 
 @functools.cache
 def capability(device_id: int) -> tuple[int, int]:
     """Return a logical device's compute capability, such as ``(9, 0)``."""
-    major = cudart.cuda_device_get_attribute("compute_capability_major", card(device_id))
-    minor = cudart.cuda_device_get_attribute("compute_capability_minor", card(device_id))
+    major = cudart.cuda_device_get_attribute("compute_capability_major", gpu_of(device_id))
+    minor = cudart.cuda_device_get_attribute("compute_capability_minor", gpu_of(device_id))
     return major, minor
 
 
 def describe() -> dict[str, str]:
-    """Return labelled lines on the cards, the driver, the libraries and the kernels. This never raises."""
+    """Return labelled lines on the GPUs, the driver, the libraries and the kernels. This never raises."""
     cause = problem()
     driver = libraries.driver_version()
     lines = {"GPU": "usable" if cause is None else f"not usable: {cause}"}
@@ -83,7 +83,7 @@ def describe() -> dict[str, str]:
         for device_id in range(count() if driver else 0):
             lines[f"Device {device_id}"] = _describe_device(device_id)
     except _FAILURES:
-        pass  # The first line says why there are no cards to list.
+        pass  # The first line says why there are no GPUs to list.
     lines["Driver"] = "not found" if driver is None else f"supports CUDA {_dotted(driver)}"
     lines["CUDA runtime"] = _or_why_not(lambda: libraries.location("cudart"))
     lines["cuBLAS"] = _or_why_not(lambda: libraries.location("cublas"))
@@ -92,16 +92,16 @@ def describe() -> dict[str, str]:
 
 
 @functools.cache
-def _cards() -> tuple[int, ...]:
-    cards, launch = _listed_cards(), ranks.launch()
-    if launch is None or launch.size == 1 or not cards:
-        return cards
-    own = cards[launch.local_rank % len(cards)]
-    cudart.cuda_set_device(own)  # Otherwise every rank would also start a context on card 0.
+def _gpus() -> tuple[int, ...]:
+    gpus, launch = _listed_gpus(), ranks.launch()
+    if launch is None or launch.size == 1 or not gpus:
+        return gpus
+    own = gpus[launch.local_rank % len(gpus)]
+    cudart.cuda_set_device(own)  # Otherwise every rank would also start a context on GPU 0.
     return (own,)
 
 
-def _listed_cards() -> tuple[int, ...]:
+def _listed_gpus() -> tuple[int, ...]:
     visible = cudart.cuda_get_device_count()
     setting = os.environ.get("PYQUAGGA_DEVICES", "").strip()
     if not setting:
@@ -109,7 +109,7 @@ def _listed_cards() -> tuple[int, ...]:
     words = [word.strip() for word in setting.split(",")]
     if not all(word.isdecimal() and int(word) < visible for word in words):
         raise ValueError(
-            f"PYQUAGGA_DEVICES={setting!r} must list cards from 0 to {visible - 1}, separated by commas"
+            f"PYQUAGGA_DEVICES={setting!r} must list GPUs from 0 to {visible - 1}, separated by commas"
         )
     return tuple(map(int, words))
 
@@ -118,12 +118,12 @@ def _listed_cards() -> tuple[int, ...]:
 def _diagnosis() -> str | None:
     # What can be checked without starting CUDA comes first, and cuBLAS, which is slow to load, last.
     try:
-        if cause := _driver_problem() or _card_problem():
+        if cause := _driver_problem() or _gpu_problem():
             return cause
         libraries.load("cublas")
     except cudart.CudaError as error:
         if error.status != NO_DEVICE:
-            return f"CUDA could not start: {error}; see whether `nvidia-smi` shows a working, free card"
+            return f"CUDA could not start: {error}; see whether `nvidia-smi` shows a working, free GPU"
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if visible is None:
             return "no CUDA device is visible; see whether `nvidia-smi` lists one (Docker needs --gpus all)"
@@ -136,7 +136,7 @@ def _diagnosis() -> str | None:
 def _driver_problem() -> str | None:
     driver = libraries.driver_version()
     if driver is None:
-        return "no NVIDIA driver was found (libcuda.so.1); install one if this machine has an NVIDIA card"
+        return "no NVIDIA driver was found (libcuda.so.1); install one if this machine has an NVIDIA GPU"
     too_old = f"the NVIDIA driver is too old: it supports CUDA {_dotted(driver)}"
     if driver < _OLDEST_DRIVER:
         return f"{too_old}, and {_dotted(_OLDEST_DRIVER)} is needed; update the driver"
@@ -150,19 +150,19 @@ def _driver_problem() -> str | None:
     return None
 
 
-def _card_problem() -> str | None:
+def _gpu_problem() -> str | None:
     device_id = current()
     major, minor = capability(device_id)
     architecture = 10 * major + minor
     if architecture < _OLDEST_ARCHITECTURE:
         return (
-            f"this card is sm_{architecture}, and the kernels need sm_{_OLDEST_ARCHITECTURE}; use a newer one"
+            f"this GPU is sm_{architecture}, and the kernels need sm_{_OLDEST_ARCHITECTURE}; use a newer one"
         )
-    with cudart.device(card(device_id)):
+    with cudart.device(gpu_of(device_id)):
         status = _library.load().quagga_probe()
     if status in _NO_CODE:
         return (
-            f"the kernels were built for {_architectures()} and have no code for this card, which is "
+            f"the kernels were built for {_architectures()} and have no code for this GPU, which is "
             f"sm_{architecture}; set ARCHS={architecture} and {_library.how_to_build()}"
         )
     if status:
@@ -170,7 +170,7 @@ def _card_problem() -> str | None:
     return None
 
 
-def _card_on_bus() -> bool:
+def _gpu_on_bus() -> bool:
     try:
         return any(
             (slot / "vendor").read_text().strip() == _NVIDIA_VENDOR
@@ -183,20 +183,20 @@ def _card_on_bus() -> bool:
 
 def _describe_device(device_id: int) -> str:
     major, minor = capability(device_id)
-    with cudart.device(card(device_id)):
+    with cudart.device(gpu_of(device_id)):
         free, total = cudart.cuda_mem_get_info()
     memory = f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"
-    return f"{_card_name(card(device_id))}, sm_{major}{minor}, {memory}"
+    return f"{_gpu_name(gpu_of(device_id))}, sm_{major}{minor}, {memory}"
 
 
-def _card_name(number: int) -> str:
+def _gpu_name(number: int) -> str:
     # The runtime gives the name only inside a struct whose layout differs between CUDA 12 and 13.
     driver = ctypes.CDLL("libcuda.so.1")
     driver.cuDeviceGet.argtypes = [ctypes.POINTER(ctypes.c_int), ctypes.c_int]
     driver.cuDeviceGetName.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
     handle, name = ctypes.c_int(), ctypes.create_string_buffer(256)
     failed = driver.cuDeviceGet(handle, number) or driver.cuDeviceGetName(name, len(name), handle)
-    return f"card {number}" if failed else name.value.decode(errors="replace")
+    return f"GPU {number}" if failed else name.value.decode(errors="replace")
 
 
 def _describe_kernels() -> str:

@@ -29,9 +29,9 @@ def _new_event() -> cudart.ct_cuda_event:
 class Mark:
     """Reached once everything queued on the stream so far has run."""
 
-    def __init__(self, card: int, stream: cudart.ct_cuda_stream) -> None:
-        spare = _spare[card]
-        with cudart.device(card):
+    def __init__(self, gpu: int, stream: cudart.ct_cuda_stream) -> None:
+        spare = _spare[gpu]
+        with cudart.device(gpu):
             self.event = take(spare) or _new_event()
             cudart.cuda_event_record(self.event, stream)
         self._spare = spare
@@ -47,8 +47,8 @@ class Mark:
             self._spare.append(self.event)
 
 
-def follow(follower: cudart.ct_cuda_stream, leader: cudart.ct_cuda_stream, leaders_card: int) -> None:
+def follow(follower: cudart.ct_cuda_stream, leader: cudart.ct_cuda_stream, leaders_gpu: int) -> None:
     """Make later work on `follower` wait for the work now queued on `leader`."""
     if follower is not leader:
-        mark = Mark(leaders_card, leader)
+        mark = Mark(leaders_gpu, leader)
         cudart.cuda_stream_wait_event(follower, mark.event)

@@ -1,6 +1,6 @@
 """A caching allocator for device memory.
 
-Dropping a `DeviceMemory` only files its block for reuse, with no CUDA call, so it is safe at any
+Dropping a `DeviceMemory` only puts its block on a free list, with no CUDA call, so it is safe at any
 moment, a graph capture included. Blocks go back to the driver when an allocation would fail, and when
 more lies idle than was ever in use at once, as happens when sizes never recur.
 """
@@ -24,9 +24,9 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 # Its address, and the streams that may still have work queued on it: bare, since their owners may be gone.
 # None stands for any stream at all.
 _Block = tuple[int, list[cudart.ct_cuda_stream] | None]
-_idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by card and size
+_idle: defaultdict[tuple[int, int], list[_Block]] = defaultdict(list)  # by GPU and size
 tracker = MemoryTracker()
-# Held while capturing, and by whatever may wait for the whole card, which would spoil the capture.
+# Held while capturing, and by whatever may wait for the whole GPU, which would spoil the capture.
 capture_lock = threading.RLock()
 
 
@@ -38,19 +38,19 @@ class DeviceMemory:
     def __init__(self, stream: Stream, nbytes: int) -> None:
         self.nbytes = _size_class(nbytes)
         tracker.make_room(self.nbytes)
-        shelf = _idle[stream.card, self.nbytes]
-        self.address, earlier_users = take(shelf) or (_allocate(stream.card, self.nbytes), [])
+        free_list = _idle[stream.gpu, self.nbytes]
+        self.address, earlier_users = take(free_list) or (_allocate(stream.gpu, self.nbytes), [])
         if earlier_users is None:
-            with capture_lock, cudart.device(stream.card):
+            with capture_lock, cudart.device(stream.gpu):
                 cudart.cuda_device_synchronize()
         for user in earlier_users or ():
-            follow(stream.handle, user, stream.card)
+            follow(stream.handle, user, stream.gpu)
         self.users = {stream}
-        self._shelf, self._entry = shelf, tracker.enter(self.nbytes)
+        self._free_list, self._entry = free_list, tracker.enter(self.nbytes)
 
     def __del__(self) -> None:
-        if hasattr(self, "_shelf"):
-            self._shelf.append(
+        if hasattr(self, "_free_list"):
+            self._free_list.append(
                 (self.address, None if self.is_shared else [user.handle for user in self.users])
             )
 
@@ -61,10 +61,10 @@ def _size_class(nbytes: int) -> int:
     return max(-(-nbytes // step), 1) * step
 
 
-def _allocate(card: int, nbytes: int) -> int:
-    if sum(size * len(shelf) for (_, size), shelf in list(_idle.items())) > tracker.peak + SLACK:
+def _allocate(gpu: int, nbytes: int) -> int:
+    if sum(size * len(free_list) for (_, size), free_list in list(_idle.items())) > tracker.peak + SLACK:
         release_idle_memory()
-    with cudart.device(card):
+    with cudart.device(gpu):
         address = _try_malloc(nbytes)
         if address is None:
             gc.collect()  # Graphs of blocks hold reference cycles.
@@ -93,7 +93,7 @@ def _try_malloc(nbytes: int) -> int | None:
 
 def release_idle_memory() -> None:
     """Return every unused block to the driver. cudaFree waits for the work queued on it."""
-    for (card, _), shelf in list(_idle.items()):
-        with capture_lock, cudart.device(card):
-            while block := take(shelf):
+    for (gpu, _), free_list in list(_idle.items()):
+        with capture_lock, cudart.device(gpu):
+            while block := take(free_list):
                 cudart.cuda_free(block[0])

@@ -30,10 +30,10 @@ _retired_handles: defaultdict[int, list[cudart.ct_cuda_stream]] = defaultdict(li
 
 
 class Stream:
-    def __init__(self, card: int) -> None:
-        self.card = card
+    def __init__(self, gpu: int) -> None:
+        self.gpu = gpu
         self.thread = threading.get_ident()
-        retired = _retired_handles[card]
+        retired = _retired_handles[gpu]
         self.handle = take(retired) or self._new_handle()
         _release_with(self, retired.append, self.handle)
         self.target = self.handle  # Where primitives launch: `handle`, except during a capture.
@@ -41,21 +41,21 @@ class Stream:
         self._cublas_setting: tuple[object, object] | None = None
 
     def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        with cudart.device(self.card):
+        with cudart.device(self.gpu):
             return primitive(self, *arguments)
 
     def mark(self) -> Mark:
-        return Mark(self.card, self.handle)
+        return Mark(self.gpu, self.handle)
 
     def follow(self, other: Stream) -> None:
         """Make later work here wait for the work now queued on `other`."""
-        follow(self.handle, other.handle, other.card)
+        follow(self.handle, other.handle, other.gpu)
 
     def synchronize(self) -> None:
         cudart.cuda_stream_synchronize(self.handle)
 
     def scratch(self, slot: str, nbytes: int) -> DeviceMemory:
-        """Memory whose contents last until the slot is next asked for. Work aside has slots of its own."""
+        """Memory whose contents last until the slot is next asked for. The side stream has its own slots."""
         key = (slot, tracing.thread.on_side_stream)
         memory = self._scratch.get(key)
         if memory is None or memory.nbytes < nbytes:
@@ -98,12 +98,12 @@ class Stream:
     def capture(self, calls: Sequence[Call], waits: Sequence[int | None]) -> Callable[[], None]:
         """Turn calls that have run once, and so allocate nothing, into one graph launch.
 
-        Calls made aside form a second branch. `waits` gives, for each call, the position of one on the
-        other branch that it must follow.
+        Calls on the side stream form a second branch. `waits` gives, for each call, the position of one on
+        the other branch that it must follow.
         """
         graph, executable = cudart.ct_cuda_graph(), cudart.ct_cuda_graph_exec()
         trunk, _ = self._branches
-        with cudart.device(self.card), capture_lock, _without_finalizers():
+        with cudart.device(self.gpu), capture_lock, _without_finalizers():
             try:
                 cudart.cuda_stream_begin_capture(trunk)
                 self._launch_on_branches(calls, waits)
@@ -126,7 +126,7 @@ class Stream:
         trunk, side = self._branches
         awaited = set(waits)
         marks: dict[int, Mark] = {}
-        follow(side, trunk, self.card)
+        follow(side, trunk, self.gpu)
         try:
             for position, (call, wait) in enumerate(zip(calls, waits, strict=True)):
                 self.target = side if call.on_side_stream else trunk
@@ -135,12 +135,12 @@ class Stream:
                 with tracing.side_stream(call.on_side_stream):
                     call.primitive(self, *call.arguments)
                 if position in awaited:
-                    marks[position] = Mark(self.card, self.target)
+                    marks[position] = Mark(self.gpu, self.target)
         except BaseException:
             with suppress(cudart.CudaError):
-                follow(trunk, side, self.card)
+                follow(trunk, side, self.gpu)
             raise
-        follow(trunk, side, self.card)
+        follow(trunk, side, self.gpu)
 
     @cached_property
     def _branches(self) -> list[cudart.ct_cuda_stream]:
@@ -156,13 +156,13 @@ class Stream:
 
     def _new_handle(self) -> cudart.ct_cuda_stream:
         handle = cudart.ct_cuda_stream()
-        with cudart.device(self.card):
+        with cudart.device(self.gpu):
             cudart.cuda_stream_create_with_flags(handle, "non_blocking")
         return handle
 
     def _new_cublas_handle(self) -> cublas.ct_cublas_handle:
         handle = cublas.ct_cublas_handle()
-        with cudart.device(self.card):
+        with cudart.device(self.gpu):
             cublas.create(handle)
         _release_with(self, cublas.destroy, handle)
         return handle
@@ -176,7 +176,7 @@ class _Graph:
         _release_with(self, cudart.cuda_graph_exec_destroy, executable)
 
     def __call__(self) -> None:
-        with cudart.device(self._stream.card):
+        with cudart.device(self._stream.gpu):
             cudart.cuda_graph_launch(self._executable, self._stream.handle)
 
 

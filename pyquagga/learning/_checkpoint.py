@@ -86,7 +86,7 @@ class Checkpoint:
             shutil.rmtree(draft, ignore_errors=True)
             raise CheckpointError(
                 f"cannot save to {self.path}: {error.strerror}; any earlier save there is intact, "
-                "so make room or mend the permissions and run again"
+                "so make room or fix the permissions and run again"
             ) from error
 
     def require_room(self, sizes: Sequence[int]) -> None:
@@ -164,7 +164,7 @@ class Checkpoint:
         except OSError as error:
             raise CheckpointError(
                 f"cannot save to {self.path}: {error.strerror}; any earlier save there is intact, so make "
-                f"room for {math.ceil(sum(sizes) / 2**20):,} MiB or mend the permissions, and run again"
+                f"room for {math.ceil(sum(sizes) / 2**20):,} MiB or fix the permissions, and run again"
             ) from error
 
     def _places(self) -> list[Path]:

@@ -23,7 +23,7 @@ from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._core.storage import Storage
 
-# Sending a bucket ends a graph, where the pass waits for its work aside. So it must be worth that.
+# Sending a bucket ends a graph, where the pass waits for its side stream. So it must be worth that.
 BUCKET_BYTES = 8 << 20
 _ALIGNMENT = 16  # elements, so that every part can be moved 16 bytes at a time
 

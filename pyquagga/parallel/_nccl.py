@@ -63,9 +63,9 @@ def unique_id() -> bytes:
 class Communicator:
     """Making it waits for every rank. It lasts as long as the process."""
 
-    def __init__(self, card: int, name: bytes, rank: int, size: int) -> None:
+    def __init__(self, gpu: int, name: bytes, rank: int, size: int) -> None:
         self._handle = c_void_p()
-        with cudart.device(card):
+        with cudart.device(gpu):
             _call("ncclCommInitRank", self._handle, size, UniqueId.from_buffer_copy(name), rank)
 
     def add_up(self, stream: Stream, array: DeviceArray) -> None:

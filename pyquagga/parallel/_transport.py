@@ -24,7 +24,7 @@ class Transport(Protocol):
 
 
 class ThroughMpi:
-    """The host waits for the sum. A card's vector goes to the host and back."""
+    """The host waits for the sum. A GPU's vector goes to the host and back."""
 
     name = "MPI"
 
@@ -39,7 +39,7 @@ class ThroughMpi:
 
 
 class ThroughNccl:
-    """The sum is queued on a stream of its own, beside whatever the card does next.
+    """The sum is queued on a stream of its own, beside whatever the GPU does next.
 
     It is never part of a graph. NCCL wants all ranks to capture a call together and to launch those very
     graphs together, whereas each rank records and replays by the sizes of its own share.
@@ -49,9 +49,9 @@ class ThroughNccl:
 
     def __init__(self, context: GpuContext) -> None:
         ranks = _ranks.current()
-        name = ranks.gather("connecting the cards", None if ranks.rank else _nccl.unique_id())[0]
+        name = ranks.gather("connecting the GPUs", None if ranks.rank else _nccl.unique_id())[0]
         assert name is not None
-        self._communicator = _nccl.Communicator(context._stream.card, name, ranks.rank, ranks.size)
+        self._communicator = _nccl.Communicator(context._stream.gpu, name, ranks.rank, ranks.size)
         self._context = GpuContext(context.device_id)
         atexit.register(self._context._stream.synchronize)  # Other ranks need this one's part of each sum.
 
@@ -61,13 +61,13 @@ class ThroughNccl:
 
 @functools.cache
 def transport_for(context: Context) -> Transport:
-    """NCCL if every rank has it and a card to itself, which it insists on."""
+    """NCCL if every rank has it and a GPU to itself, which it insists on."""
     if not isinstance(context, GpuContext):
         return ThroughMpi()
     ranks = _ranks.current()
-    parts = ("pci_domain_id", "pci_bus_id", "pci_device_id")  # A card's number depends on which are visible.
-    place = socket.gethostname(), *(cudart.cuda_device_get_attribute(x, context._stream.card) for x in parts)
-    if len(set(ranks.gather("comparing cards", place))) < ranks.size:
+    parts = ("pci_domain_id", "pci_bus_id", "pci_device_id")  # A GPU's number depends on which are visible.
+    place = socket.gethostname(), *(cudart.cuda_device_get_attribute(x, context._stream.gpu) for x in parts)
+    if len(set(ranks.gather("comparing GPUs", place))) < ranks.size:
         return ThroughMpi()
     try:
         _nccl.load()

@@ -34,8 +34,8 @@ class Stranger:
 
 
 def through_the_interface(m, **changes):
-    shown = SimpleNamespace(__cuda_array_interface__=m.__cuda_array_interface__ | changes, owner=m)
-    return pq.from_cuda_array_interface(shown)
+    exported = SimpleNamespace(__cuda_array_interface__=m.__cuda_array_interface__ | changes, owner=m)
+    return pq.from_cuda_array_interface(exported)
 
 
 @pytest.fixture
@@ -76,9 +76,9 @@ def test_pytorch_on_the_cpu_both_ways(rng, dtype):
     for key in KEYS:
         values = small(rng, (4, 5), dtype)
         m, tensor = Matrix.from_npa(values), torch.tensor(values)
-        shown, borrowed = torch.from_dlpack(m[key]), pq.from_dlpack(tensor[key])
-        assert_like(borrowed, shown.numpy())
-        shown[...] = borrowed[...] = values[key] = 1
+        exported, imported = torch.from_dlpack(m[key]), pq.from_dlpack(tensor[key])
+        assert_like(imported, exported.numpy())
+        exported[...] = imported[...] = values[key] = 1
         assert_like(m, values)
         assert_like(m, tensor.numpy())
     assert_like(m[:, ::-2], torch.from_dlpack(m[:, ::-2]).numpy())
@@ -88,9 +88,9 @@ def test_pytorch_on_the_cpu_both_ways(rng, dtype):
 
 def test_asarray_shares_host_memory_and_fetches_device_memory(backend):
     m = matrix([[1, 2, 3]])
-    shown, copied, converted = np.asarray(m[:, ::-1]), np.array(m), np.asarray(m, np.int64)
+    exported, copied, converted = np.asarray(m[:, ::-1]), np.array(m), np.asarray(m, np.int64)
     m += 1
-    assert shown.tolist() == ([[4, 3, 2]] if backend == "cpu" else [[3, 2, 1]])
+    assert exported.tolist() == ([[4, 3, 2]] if backend == "cpu" else [[3, 2, 1]])
     assert (copied.tolist(), converted.tolist(), converted.dtype) == ([[1, 2, 3]], [[1, 2, 3]], np.int64)
     with pytest.raises(ValueError, match="without a copy"):
         np.asarray(m, np.float64 if backend == "cpu" else None, copy=False)
@@ -126,12 +126,12 @@ def test_our_memory_lasts_as_long_as_the_other_side_holds_it_and_no_longer(backe
 def test_their_memory_lasts_as_long_as_any_view_of_it_and_no_longer():
     values = np.arange(4.0)
     source, m = weakref.ref(values), pq.from_dlpack(values)
-    shown = np.asarray(m[1:])
+    exported = np.asarray(m[1:])
     del values, m
     gc.collect()
     assert source() is not None
-    assert shown.tolist() == [1, 2, 3]
-    del shown
+    assert exported.tolist() == [1, 2, 3]
+    del exported
     assert source() is None
 
 
@@ -157,14 +157,14 @@ def test_read_only_and_broadcast_arrays_are_shared_but_never_written():
         for write in (lambda m: m.__iadd__(1), lambda m: m[0].fill(Context(), 0), lambda m: m.__imatmul__(m)):
             with pytest.raises(ValueError, match="read-only"):
                 write(m)
-        for shown in (np.asarray(m), m.npa, np.from_dlpack(m)):
-            assert np.shares_memory(shown, values)
-            assert not shown.flags.writeable
+        for exported in (np.asarray(m), m.npa, np.from_dlpack(m)):
+            assert np.shares_memory(exported, values)
+            assert not exported.flags.writeable
         pq.from_dlpack(Stranger(m, old=True))[...] = 0  # It could not be told, so it got a copy.
         assert values.all()
 
 
-def test_two_borrowings_of_one_memory_overlap_safely(backend, rng):
+def test_two_imports_of_one_memory_overlap_safely(backend, rng):
     values = small(rng, (70, 70))
     m = Matrix.from_npa(values)
     later, earlier, turned = (pq.from_dlpack(Stranger(each)) for each in (m[1:], m[:-1], m.T))
@@ -194,7 +194,7 @@ def test_a_gradient_that_was_just_reset_is_shown_as_zeros(backend):
     assert_like(pq.from_dlpack(Stranger(x.backward_matrix)), np.float32([[0, 0]]))
 
 
-def test_blocks_run_on_borrowed_memory_at_any_alignment(precision, rng):
+def test_blocks_run_on_imported_memory_at_any_alignment(precision, rng):
     values = small(rng, 200)
     W, x = (
         pq.connector.Connector(pq.from_dlpack(Stranger(Matrix.from_npa(values)[at : at + 64].reshape(8, 8))))
@@ -253,7 +253,7 @@ def test_the_cuda_array_interface_both_ways(gpu, rng):
 
 
 @pytest.mark.gpu
-def test_memory_that_was_lent_is_reused_only_once_the_whole_card_is_idle(gpu, monkeypatch):
+def test_exported_memory_is_reused_only_once_the_whole_gpu_is_idle(gpu, monkeypatch):
     m, waits = matrix(np.zeros(3333)), []
     address = m.__cuda_array_interface__["data"][0]
     del m

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu
 
 SIZE = 50_000
 BUSY_CYCLES = 60_000_000  # some tens of milliseconds
-# A kernel's first launch may wait for the whole card, and so hide a missing wait. Later rounds do not.
+# A kernel's first launch may wait for the whole GPU, and so hide a missing wait. Later rounds do not.
 ROUNDS = (1, 2, 3)
 
 
@@ -34,7 +34,7 @@ def torch():
 
 @pytest.fixture(scope="module")
 def jax():
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it would take most of the card
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it would take most of the GPU
     jax = pytest.importorskip("jax")
     pytest.importorskip("jax.dlpack")
     if jax.default_backend() != "gpu":
@@ -92,11 +92,11 @@ def protocol(request):
     return request.param
 
 
-def lend(m, other, protocol):
+def export_to(m, other, protocol):
     return other.from_dlpack(m) if protocol == "dlpack" else other.from_interface(m)
 
 
-def borrow(array, protocol):
+def import_from(array, protocol):
     return pq.from_dlpack(array) if protocol == "dlpack" else pq.from_cuda_array_interface(array)
 
 
@@ -112,29 +112,29 @@ def test_both_ways_share_memory(other, protocol, rng):
     for dtype in DTYPES:
         values = small(rng, (6, 10), dtype)
         m, array = Matrix.from_npa(values), other.upload(values)
-        shown, borrowed = lend(m, other, protocol), borrow(array, protocol)
-        assert isinstance(borrowed, GpuMatrix)
-        assert (other.address(shown), address_of(borrowed)) == (address_of(m), other.address(array))
-        assert_like(borrowed, values)
-        assert_like(m, other.download(shown))
+        exported, imported = export_to(m, other, protocol), import_from(array, protocol)
+        assert isinstance(imported, GpuMatrix)
+        assert (other.address(exported), address_of(imported)) == (address_of(m), other.address(array))
+        assert_like(imported, values)
+        assert_like(m, other.download(exported))
 
 
 def test_views_both_ways(other, protocol, rng):
     values = small(rng, (6, 10))
     m, array = Matrix.from_npa(values), other.upload(values)
-    shown, borrowed = lend(m[1:, ::2].T, other, protocol), borrow(array[1:, ::2].T, protocol)
-    assert (other.address(shown), address_of(borrowed)) == (address_of(m) + 40, other.address(array) + 40)
-    assert_like(borrowed, values[1:, ::2].T)
-    assert_like(borrowed, other.download(shown))
-    assert_like(m[:, ::-2], other.download(lend(m[:, ::-2], other, protocol)))
+    exported, imported = export_to(m[1:, ::2].T, other, protocol), import_from(array[1:, ::2].T, protocol)
+    assert (other.address(exported), address_of(imported)) == (address_of(m) + 40, other.address(array) + 40)
+    assert_like(imported, values[1:, ::2].T)
+    assert_like(imported, other.download(exported))
+    assert_like(m[:, ::-2], other.download(export_to(m[:, ::-2], other, protocol)))
 
 
 def test_cupys_negative_strides_are_shared(rng):
     values = small(rng, (6, 10))
     array = pytest.importorskip("cupy").array(values)
-    borrowed = pq.from_cuda_array_interface(array[:, ::-2])
-    assert address_of(borrowed) == array.data.ptr + 36
-    assert_like(borrowed, values[:, ::-2])
+    imported = pq.from_cuda_array_interface(array[:, ::-2])
+    assert address_of(imported) == array.data.ptr + 36
+    assert_like(imported, values[:, ::-2])
 
 
 def test_they_wait_for_our_busy_stream(other, protocol, occupy):
@@ -142,7 +142,7 @@ def test_they_wait_for_our_busy_stream(other, protocol, occupy):
     for value in ROUNDS:
         occupy(context.cuda_stream.value)
         m.fill(context, value)
-        np.testing.assert_array_equal(other.download(other.copy(lend(m, other, protocol))), full(value))
+        np.testing.assert_array_equal(other.download(other.copy(export_to(m, other, protocol))), full(value))
 
 
 def test_their_writes_wait_for_our_busy_reader(other, protocol, occupy, torch):
@@ -150,7 +150,7 @@ def test_their_writes_wait_for_our_busy_reader(other, protocol, occupy, torch):
     for value in ROUNDS:
         occupy(context.cuda_stream.value)
         kept.assign(context, m)
-        other.fill(lend(m, other, protocol), value)
+        other.fill(export_to(m, other, protocol), value)
         torch.cuda.synchronize()
         assert_like(kept, full(value - 1))
         assert_like(m, full(value))
@@ -161,15 +161,15 @@ def test_we_wait_for_their_busy_stream(other, protocol, occupy):
     for value in ROUNDS:
         occupy(other.handle)
         other.fill(array, value)
-        assert_like(borrow(array, protocol) * 2, full(2 * value))
+        assert_like(import_from(array, protocol) * 2, full(2 * value))
 
 
 def test_our_memory_outlasts_their_queued_work(other, protocol, occupy):
     for value in ROUNDS:
-        shown = lend(matrix(full(value)), other, protocol)
+        exported = export_to(matrix(full(value)), other, protocol)
         occupy(other.handle)
-        copied = other.copy(shown)
-        del shown
+        copied = other.copy(exported)
+        del exported
         successor = matrix(full(-1))
         np.testing.assert_array_equal(other.download(copied), full(value))
         assert_like(successor, full(-1))
@@ -177,10 +177,10 @@ def test_our_memory_outlasts_their_queued_work(other, protocol, occupy):
 
 def test_their_memory_outlasts_our_queued_work(other, protocol, occupy):
     for value in ROUNDS:
-        borrowed = borrow(other.upload(full(value)), protocol)
+        imported = import_from(other.upload(full(value)), protocol)
         occupy(Context.default().cuda_stream.value)
-        copied = borrowed.copy()
-        del borrowed
+        copied = imported.copy()
+        del imported
         successor = other.upload(full(-1))
         assert_like(copied, full(value))
         np.testing.assert_array_equal(other.download(successor), full(-1))
@@ -190,15 +190,15 @@ def test_jax_shares_memory_both_ways(jax, rng):
     for dtype in (np.float32, np.int32, np.bool_):
         values = small(rng, (6, 10), dtype)
         m, array = Matrix.from_npa(values), jax.device_put(values)
-        shown, borrowed = jax.dlpack.from_dlpack(m), pq.from_dlpack(array)
-        assert shown.unsafe_buffer_pointer() == address_of(m)
-        assert address_of(borrowed) == array.unsafe_buffer_pointer()
+        exported, imported = jax.dlpack.from_dlpack(m), pq.from_dlpack(array)
+        assert exported.unsafe_buffer_pointer() == address_of(m)
+        assert address_of(imported) == array.unsafe_buffer_pointer()
         assert_like(m[:, ::-2], jax.dlpack.from_dlpack(m[:, ::-2]))
         assert_like(pq.from_cuda_array_interface(array.block_until_ready()), values)
         del m, array
         successors = Matrix.from_npa(values[::-1]), jax.device_put(values[::-1].copy())
-        assert_like(borrowed, values)
-        assert_like(borrowed, shown)
+        assert_like(imported, values)
+        assert_like(imported, exported)
         assert_like(*successors)
 
 

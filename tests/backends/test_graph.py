@@ -68,7 +68,7 @@ def test_random_programs_on_overlapping_views(backend, seed):
     assert_same(results[2], results[0])
 
 
-def test_a_run_is_fused_across_calls_aside_that_do_not_need_it():
+def test_a_run_is_fused_across_side_stream_calls_that_do_not_need_it():
     calls = [
         call("", "a", fusable=True),
         call("", "w", on_side_stream=True, fusable=True),

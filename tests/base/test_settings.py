@@ -34,15 +34,15 @@ def test_the_processor_type_is_read_whenever_something_is_made():
 @pytest.mark.parametrize(("problem", "chosen"), [(None, "gpu"), ("no driver", "cpu")])
 def test_unless_assigned_it_is_the_gpu_where_one_is_usable(monkeypatch, recwarn, problem, chosen):
     monkeypatch.setattr(_devices, "problem", lambda: problem)
-    monkeypatch.setattr(_devices, "card_present", lambda: problem is None)
+    monkeypatch.setattr(_devices, "gpu_present", lambda: problem is None)
     monkeypatch.delattr(pyquagga, "processor_type")
     assert pyquagga.processor_type == chosen
     assert not recwarn
 
 
-def test_an_unusable_card_gets_one_warning_and_asking_for_it_raises(monkeypatch):
+def test_an_unusable_gpu_gets_one_warning_and_asking_for_it_raises(monkeypatch):
     monkeypatch.setattr(_devices, "problem", lambda: "the driver is too old")
-    monkeypatch.setattr(_devices, "card_present", lambda: True)
+    monkeypatch.setattr(_devices, "gpu_present", lambda: True)
     monkeypatch.delattr(pyquagga, "processor_type")
     with pytest.warns(RuntimeWarning, match="using the CPU: the driver is too old") as warnings:
         assert [type(Context()), type(Context())] == [CpuContext] * 2

@@ -164,7 +164,7 @@ def test_the_chart_shows_wins_losses_and_failures_and_is_the_same_twice(tmp_path
         "sweep": {"a": result(4, 3, hidden=96, batch=1), "b": result(4, 5, hidden=96, batch=7)},
     }
     for name, results in runs.items():
-        (tmp_path / name).write_text(json.dumps({"facts": {"device": "A card"}, "results": results}))
+        (tmp_path / name).write_text(json.dumps({"facts": {"device": "A GPU"}, "results": results}))
     paths = [tmp_path / "first.svg", tmp_path / "second.svg"]
     for path in paths:
         assert chart.main([str(tmp_path / "step"), str(tmp_path / "sweep"), "--out", str(path)]) == 0
@@ -183,7 +183,7 @@ def test_sweep_prints_a_grid(capsys):
 def test_kernels_are_ranked_by_their_time_a_step():
     cell = "void quagga::(anonymous namespace)::cell<float, (quagga::Kind)1>(quagga::Layer<float>, long)"
     launches = [("Memset (Device)", 3.0), (cell, 3.0), (cell, 3.0), ("sum(float*)", 1.0)] * 2
-    assert kernels.summarize(launches, steps=2, most_rows=2)[1:] == [
+    assert kernels.summarize(launches, steps=2, max_rows=2)[1:] == [
         ["cell<float,(Kind)1>", "2", "6.0", "3.0", "60%"],
         ["Memset (Device)", "1", "3.0", "3.0", "30%"],
         ["1 others", "1", "1.0", "1.0", "10%"],

@@ -87,8 +87,8 @@ CASES = {
     "row slicing by column": partial(cases.row_slicing_by_column, dense=True),
     "sparse row slicing by column": partial(cases.row_slicing_by_column, dense=False),
     "col slicing": cases.col_slicing,
-    "sampling the truth": partial(cases.scheduled_sampling, chance=1),
-    "sampling the prediction": partial(cases.scheduled_sampling, chance=0),
+    "sampling the truth": partial(cases.scheduled_sampling, probability=1),
+    "sampling the prediction": partial(cases.scheduled_sampling, probability=0),
     "sigmoid ce": cases.sigmoid_ce,
     "masked sigmoid ce": partial(cases.sigmoid_ce, labels="int", mask="fractional"),
     "sse": cases.sse,
@@ -129,7 +129,7 @@ def built_blocks():
 
 def test_every_public_block_has_a_case():
     built = set(map(type, built_blocks()))
-    # A subclass does not vouch for its base, except for the one that exists to be derived from.
+    # A subclass does not count as a test of its base, except for the one that exists to be derived from.
     built |= {blocks.CompositeBlock for each in built if issubclass(each, blocks.CompositeBlock)}
     assert [name for name in blocks.__all__ if getattr(blocks, name) not in built] == []
 

@@ -21,7 +21,7 @@ UNUSED_NUMBERS = itertools.count(7001)
 def delay(backend):
     """Queues about a tenth of a second of work on a context, so that an unordered one would overtake it.
 
-    It is many products, since another stream's kernel may get no room on the card until one ends.
+    It is many products, since another stream's kernel may get no room on the GPU until one ends.
     """
     side = 4096 if backend == "gpu" else 2
     a = Matrix.empty(side, side)

@@ -1,4 +1,4 @@
-"""Graphs that span two logical devices. On the GPU they run in a process that maps both onto one card."""
+"""Graphs that span two logical devices. On the GPU they run in a process that maps both onto one GPU."""
 
 import numpy as np
 import pytest
@@ -156,7 +156,7 @@ def test_clipping_takes_the_norm_over_both_devices():
 
 
 @pytest.mark.gpu
-def test_all_of_these_on_one_card():
+def test_all_of_these_on_one_gpu():
     code = f"""
         import pytest, pyquagga
 

@@ -10,14 +10,14 @@ from tests.support.cuda_helpers import require_no_driver, run_python
 
 
 def forget_answers():
-    for cached in (_devices._diagnosis, _devices._cards, _devices.capability):
+    for cached in (_devices._diagnosis, _devices._gpus, _devices.capability):
         cached.cache_clear()
 
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """A machine with one working H100, for a test to damage."""
-    state = SimpleNamespace(driver=13000, cards=[(9, 0)], active=0, missing=(), start=0, probe=0, loaded=[])
+    state = SimpleNamespace(driver=13000, gpus=[(9, 0)], active=0, missing=(), start=0, probe=0, loaded=[])
 
     def load(name):
         if name in state.missing:
@@ -34,19 +34,19 @@ def machine(monkeypatch, tmp_path):
     def device_count():
         if state.start:
             raise cudart.CudaError(state.start, "unknown error")
-        return len(state.cards)
+        return len(state.gpus)
 
     monkeypatch.setattr(libraries, "driver_version", lambda: state.driver)
     monkeypatch.setattr(libraries, "load", load)
     monkeypatch.setattr(_library, "load", lambda: load("kernels"))
-    monkeypatch.setattr(_devices, "_card_name", lambda number: "H100")
+    monkeypatch.setattr(_devices, "_gpu_name", lambda number: "H100")
     monkeypatch.setattr(_devices, "_PCI_DEVICES", tmp_path)
     monkeypatch.setattr(cudart, "cuda_get_device_count", device_count)
     monkeypatch.setattr(cudart, "cuda_get_device", lambda: state.active)
-    monkeypatch.setattr(cudart, "cuda_set_device", lambda card: setattr(state, "active", card))
+    monkeypatch.setattr(cudart, "cuda_set_device", lambda gpu: setattr(state, "active", gpu))
     monkeypatch.setattr(cudart, "cuda_mem_get_info", lambda: (2**30, 80 * 2**30))
     monkeypatch.setattr(
-        cudart, "cuda_device_get_attribute", lambda name, card: state.cards[card][name.endswith("minor")]
+        cudart, "cuda_device_get_attribute", lambda name, gpu: state.gpus[gpu][name.endswith("minor")]
     )
     monkeypatch.delenv("PYQUAGGA_DEVICES", raising=False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -57,7 +57,7 @@ def machine(monkeypatch, tmp_path):
 
 def test_working_machine(machine):
     assert _devices.problem() is None
-    assert _devices.card_present()
+    assert _devices.gpu_present()
     assert _devices.describe() == {
         "GPU": "usable",
         "Device 0": "H100, sm_90, 1.0 of 80.0 GiB free",
@@ -79,8 +79,8 @@ def test_working_machine(machine):
         ({"missing": ["kernels"]}, ["kernels is missing"]),
         ({"start": 100}, ["no CUDA device is visible", "nvidia-smi"]),
         ({"start": 999}, ["could not start", "unknown error"]),
-        ({"cards": [(7, 5)], "probe": 209}, ["sm_80, sm_90", "sm_75", "ARCHS=75"]),
-        ({"cards": [(6, 1)]}, ["sm_61", "sm_75"]),
+        ({"gpus": [(7, 5)], "probe": 209}, ["sm_80, sm_90", "sm_75", "ARCHS=75"]),
+        ({"gpus": [(6, 1)]}, ["sm_61", "sm_75"]),
         ({"probe": 2}, ["could not start", "out of memory"]),
     ],
 )
@@ -106,46 +106,46 @@ def test_no_library_is_loaded_without_a_driver(machine):
     assert machine.loaded == []
 
 
-def test_cards_hidden_on_purpose_are_not_present(machine, monkeypatch):
+def test_gpus_hidden_on_purpose_are_not_present(machine, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     machine.start = 100
     assert "CUDA_VISIBLE_DEVICES=''" in _devices.problem()
-    assert not _devices.card_present()
+    assert not _devices.gpu_present()
 
 
 @pytest.mark.parametrize(
     ("vendor", "kind", "present"),
     [("0x10de", "0x030200", True), ("0x10de", "0x040300", False), ("0x8086", "0x030000", False)],
 )
-def test_card_without_a_driver_is_seen_on_the_bus(machine, tmp_path, vendor, kind, present):
+def test_gpu_without_a_driver_is_seen_on_the_bus(machine, tmp_path, vendor, kind, present):
     machine.driver = None
     slot = tmp_path / "0000:01:00.0"
     slot.mkdir()
     (slot / "vendor").write_text(vendor + "\n")
     (slot / "class").write_text(kind + "\n")
-    assert _devices.card_present() == present
+    assert _devices.gpu_present() == present
 
 
-def test_devices_are_cards_by_default(machine):
-    machine.cards, machine.active = [(9, 0), (8, 6)], 1
-    assert (_devices.count(), _devices.card(1), _devices.current()) == (2, 1, 1)
+def test_devices_are_gpus_by_default(machine):
+    machine.gpus, machine.active = [(9, 0), (8, 6)], 1
+    assert (_devices.count(), _devices.gpu_of(1), _devices.current()) == (2, 1, 1)
     assert _devices.capability(1) == (8, 6)
     for missing in (-1, 2):
         with pytest.raises(ValueError, match="valid ids are 0 to 1"):
-            _devices.card(missing)
+            _devices.gpu_of(missing)
 
 
-def test_devices_can_be_mapped_onto_cards(machine, monkeypatch):
+def test_devices_can_be_mapped_onto_gpus(machine, monkeypatch):
     monkeypatch.setenv("PYQUAGGA_DEVICES", "1, 1,0")
-    machine.cards = [(9, 0), (8, 6)]
-    assert [_devices.card(device) for device in range(_devices.count())] == [1, 1, 0]
+    machine.gpus = [(9, 0), (8, 6)]
+    assert [_devices.gpu_of(device) for device in range(_devices.count())] == [1, 1, 0]
     assert (_devices.current(), _devices.capability(0)) == (2, (8, 6))
 
 
 @pytest.mark.parametrize("setting", ["0,1", "-1", "gpu", "0,"])
 def test_bad_mapping_is_the_problem(machine, monkeypatch, setting):
     monkeypatch.setenv("PYQUAGGA_DEVICES", setting)
-    assert f"PYQUAGGA_DEVICES={setting!r} must list cards from 0 to 0" in _devices.problem()
+    assert f"PYQUAGGA_DEVICES={setting!r} must list GPUs from 0 to 0" in _devices.problem()
 
 
 def test_real_machine_without_a_driver():
@@ -156,14 +156,14 @@ def test_real_machine_without_a_driver():
 
 
 @pytest.mark.gpu
-def test_real_card_is_described():
+def test_real_gpu_is_described():
     lines = _devices.describe()
     assert lines["GPU"] == "usable"
     assert "sm_{}{}".format(*_devices.capability(0)) in lines["Device 0"]
-    assert not lines["Device 0"].startswith("card ")
+    assert not lines["Device 0"].startswith("GPU ")
 
 
 @pytest.mark.gpu
-def test_real_card_can_be_hidden():
+def test_real_gpu_can_be_hidden():
     code = "from pyquagga.cuda import _devices; print(_devices.problem())"
     assert "no CUDA device is visible" in run_python(code, CUDA_VISIBLE_DEVICES="")

@@ -117,9 +117,9 @@ def test_a_generator_serves_any_device(device_id):
 
 def test_impossible_distributions_are_refused(backend):
     generator, m = Matrix.get_random_generator(5), matrix([[1]])
-    for chance in (-0.1, 1.1, np.nan):
+    for probability in (-0.1, 1.1, np.nan):
         with pytest.raises(ValueError, match="lies between 0 and 1"):
-            m.dropout(Context(), generator, chance, m)
+            m.dropout(Context(), generator, probability, m)
     for mean, std in [(0, -1), (np.nan, 1), (0, np.inf)]:
         with pytest.raises(ValueError, match="a finite mean and a std of 0 or more"):
             m.add_gaussian_noise(Context(), generator, mean, std, m)

@@ -131,7 +131,7 @@ def test_alpha_arrives_in_the_compute_type(monkeypatch, alpha, compute_type, lay
 
 
 @pytest.mark.gpu
-class TestOnACard:
+class TestOnAGpu:
     def test_handle_keeps_its_settings(self, stream, handle):
         assert cublas.get_version(handle) // 10000 in (12, 13)
         assert cublas.get_pointer_mode(handle) == "host"

@@ -52,7 +52,7 @@ def test_error_can_be_sent_to_another_process():
     assert (type(error), error.status, str(error)) == (cudart.CudaError, 2, "out of memory")
 
 
-def test_runtime_version_needs_no_card(runtime):
+def test_runtime_version_needs_no_gpu(runtime):
     assert cudart.cuda_runtime_get_version() // 1000 in (12, 13)
 
 
@@ -111,25 +111,25 @@ def test_device_switches_only_when_needed_and_switches_back(monkeypatch):
 
 
 @pytest.mark.gpu
-class TestOnACard:
+class TestOnAGpu:
     def test_queries(self):
-        card = cudart.cuda_get_device()
-        assert 0 <= card < cudart.cuda_get_device_count()
+        gpu = cudart.cuda_get_device()
+        assert 0 <= gpu < cudart.cuda_get_device_count()
         assert cudart.cuda_driver_get_version() >= 12000
-        assert cudart.cuda_device_get_attribute("warp_size", card) == 32
-        assert cudart.cuda_device_get_attribute("compute_capability_major", card) >= 7
+        assert cudart.cuda_device_get_attribute("warp_size", gpu) == 32
+        assert cudart.cuda_device_get_attribute("compute_capability_major", gpu) >= 7
         free, total = cudart.cuda_mem_get_info()
         assert 0 < free <= total
 
-    def test_missing_card_is_refused_and_changes_nothing(self):
-        card, missing = cudart.cuda_get_device(), cudart.cuda_get_device_count()
+    def test_missing_gpu_is_refused_and_changes_nothing(self):
+        gpu, missing = cudart.cuda_get_device(), cudart.cuda_get_device_count()
         with pytest.raises(cudart.CudaError, match="cudaErrorInvalidDevice"):
             cudart.cuda_set_device(missing)
         with pytest.raises(cudart.CudaError):
-            cudart.cuda_device_can_access_peer(card, missing)
+            cudart.cuda_device_can_access_peer(gpu, missing)
         with pytest.raises(cudart.CudaError):
             cudart.cuda_device_enable_peer_access(missing)
-        assert cudart.cuda_get_device() == card
+        assert cudart.cuda_get_device() == gpu
 
     def test_failure_leaves_no_error_behind(self):
         with pytest.raises(cudart.CudaError) as caught:
@@ -163,10 +163,10 @@ class TestOnACard:
         np.testing.assert_array_equal(arrays.get(target), VALUES[:3, 1:3])
 
     def test_peer_copies(self, arrays, stream):
-        card = cudart.cuda_get_device()
+        gpu = cudart.cuda_get_device()
         source, first, second = arrays.put(VALUES), arrays.put(ZEROS), arrays.put(ZEROS)
-        cudart.cuda_memcpy_peer(first, card, source, card, VALUES.nbytes)
-        cudart.cuda_memcpy_peer_async(second, card, source, card, VALUES.nbytes, stream)
+        cudart.cuda_memcpy_peer(first, gpu, source, gpu, VALUES.nbytes)
+        cudart.cuda_memcpy_peer_async(second, gpu, source, gpu, VALUES.nbytes, stream)
         np.testing.assert_array_equal(arrays.get(first), VALUES)
         np.testing.assert_array_equal(arrays.get(second), VALUES)
 

@@ -1,4 +1,4 @@
-"""Every ctypes declaration agrees with its C header and resolves in its library. No card is needed."""
+"""Every ctypes declaration agrees with its C header and resolves in its library. No GPU is needed."""
 
 import ctypes
 import enum

@@ -21,13 +21,13 @@ OTHERS = [
 JOBS = {
     "two CPU ranks": ("cpu", 2),
     "three CPU ranks": ("cpu", 3),
-    "two GPU ranks": ("gpu", 2),  # On one card they go through the host, and on two through NCCL.
+    "two GPU ranks": ("gpu", 2),  # On one GPU they go through the host, and on two through NCCL.
     "one rank over NCCL": ("gpu", 1),
 }
 
 
-def has_a_card_each(device, size):
-    return device == "gpu" and len({*map(_devices.card, range(_devices.count()))}) >= size
+def has_a_gpu_each(device, size):
+    return device == "gpu" and len({*map(_devices.gpu_of, range(_devices.count()))}) >= size
 
 
 class Job:
@@ -41,7 +41,7 @@ class Job:
     params=[pytest.param(name, marks=[pytest.mark.gpu] * (JOBS[name][0] == "gpu")) for name in JOBS],
 )
 def job(request, tmp_path_factory):
-    if has_a_card_each(*JOBS[request.param]):
+    if has_a_gpu_each(*JOBS[request.param]):
         try:
             _nccl.load()
         except OSError as error:
@@ -121,5 +121,5 @@ def test_only_rank_0_prints_and_saves(job):
     assert others == [""] * (job.size - 1)
 
 
-def test_ranks_with_a_card_each_use_nccl(job):
-    assert job.results["transport"] == ["NCCL" if has_a_card_each(job.device, job.size) else "MPI"] * job.size
+def test_ranks_with_a_gpu_each_use_nccl(job):
+    assert job.results["transport"] == ["NCCL" if has_a_gpu_each(job.device, job.size) else "MPI"] * job.size

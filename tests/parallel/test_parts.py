@@ -1,4 +1,4 @@
-"""What can be checked in one process: shares, the places of buckets, the choice of a card, NCCL's ABI."""
+"""What can be checked in one process: shares, the places of buckets, the choice of a GPU, NCCL's ABI."""
 
 import ctypes
 import re
@@ -61,7 +61,7 @@ def test_nothing_is_sent_before_a_hand_written_block_that_could_add_to_it(monkey
 
 
 @pytest.mark.parametrize(
-    ("environment", "cards"),
+    ("environment", "gpus"),
     [
         ({}, (0, 1, 2, 3)),
         ({"OMPI_COMM_WORLD_RANK": "6", "OMPI_COMM_WORLD_LOCAL_RANK": "1"}, (1,)),
@@ -71,7 +71,7 @@ def test_nothing_is_sent_before_a_hand_written_block_that_could_add_to_it(monkey
         ({"PMI_RANK": "1", "PYQUAGGA_PARALLEL": "0"}, (0, 1, 2, 3)),
     ],
 )
-def test_a_rank_has_the_card_of_its_local_rank(monkeypatch, environment, cards):
+def test_a_rank_has_the_gpu_of_its_local_rank(monkeypatch, environment, gpus):
     chosen = []
     monkeypatch.delenv("PYQUAGGA_DEVICES", raising=False)
     for name, value in environment.items():
@@ -79,8 +79,8 @@ def test_a_rank_has_the_card_of_its_local_rank(monkeypatch, environment, cards):
     monkeypatch.setattr(_ranks, "launch", _ranks.launch.__wrapped__)
     monkeypatch.setattr(cudart, "cuda_get_device_count", lambda: 4)
     monkeypatch.setattr(cudart, "cuda_set_device", chosen.append)
-    assert _devices._cards.__wrapped__() == cards
-    assert chosen == ([] if cards[1:] else list(cards))
+    assert _devices._gpus.__wrapped__() == gpus
+    assert chosen == ([] if gpus[1:] else list(gpus))
 
 
 def test_bad_arguments_are_refused():

@@ -96,7 +96,7 @@ def test_training_and_scoring_match_pytorch(backend):
     network = zaremba.Network(VOCABULARY, HIDDEN, dropout=0.0)
     twin = Twin(network.weights.state_dict())
     for rate in (0.2, 0.1):
-        network.rate.value = rate
+        network.learning_rate.value = rate
         network.train(train)
         twin.train(train, rate)
         for rows in (20, 1):

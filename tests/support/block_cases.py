@@ -97,13 +97,13 @@ def repeat(rig, axis):
     return unary(rig, blocks.RepeatBlock, formula, repeats=3, axis=axis)
 
 
-def scheduled_sampling(rig, chance):
+def scheduled_sampling(rig, probability):
     data = [rig.data("probs", 5, gradient=False), rig.data("labels", 1, draw=below(5), dtype="int")]
-    schedule = FixedValuePolicy(chance)
+    schedule = FixedValuePolicy(probability)
     rig.block = rig.apply(blocks.ScheduledSamplingBlock, [], data, ["output"], schedule=schedule, seed=1)
 
     def formula(v):
-        return {"y": v["labels"] if chance else v["probs"].array.argmax(-1, keepdims=True)}
+        return {"y": v["labels"] if probability else v["probs"].array.argmax(-1, keepdims=True)}
 
     return rig.expect([rig.block], formula, y=rig.block.output)
 

@@ -43,7 +43,7 @@ def run_python(code, **environment):
 
 
 class DeviceArrays:
-    """Copies of numpy arrays on the card, freed together. Transfers wait for every stream."""
+    """Copies of numpy arrays on the GPU, freed together. Transfers wait for every stream."""
 
     def __init__(self):
         self._templates = {}

@@ -37,12 +37,12 @@ def mutated_document(rng, document):
     document = copy.copy(document)
     keys = list(document) if isinstance(document, dict) else range(len(document))
     weights = [len(part) + 1 if isinstance(part := document[key], dict) else 1 for key in keys]
-    [key], chance = rng.choices(keys, weights), rng.random()
-    if chance < 0.05:
+    [key], draw = rng.choices(keys, weights), rng.random()
+    if draw < 0.05:
         del document[key]
-    elif chance < 0.1 and isinstance(document, dict):
+    elif draw < 0.1 and isinstance(document, dict):
         document[f"{key}s"] = document[key]
-    elif chance < 0.1:
+    elif draw < 0.1:
         document.append(document[key])
     else:
         document[key] = mutated_document(rng, document[key])
@@ -51,12 +51,12 @@ def mutated_document(rng, document):
 
 def mutated_file(rng, name, data):
     """Mostly it still parses, so that the damage reaches whatever uses it."""
-    chance = rng.random()
-    if chance < 0.15:
+    draw = rng.random()
+    if draw < 0.15:
         return mutated_bytes(rng, data)
     if name.endswith(".json"):
         return json.dumps(mutated_document(rng, json.loads(data))).encode()
-    if chance < 0.5 or not (arrays := safetensors.numpy.load(data)):
+    if draw < 0.5 or not (arrays := safetensors.numpy.load(data)):
         end = 8 + int.from_bytes(data[:8], "little")
         header = json.dumps(mutated_document(rng, json.loads(data[8:end]))).encode()
         return len(header).to_bytes(8, "little") + header + data[end:]

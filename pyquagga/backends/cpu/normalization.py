@@ -24,9 +24,9 @@ def normalize(stream: HostStream, layer: Normalization, y: HostArray) -> None:
         np.subtract(x, mean, out=y)
         variance = _mean(layer, y * y)
     if layer.over == "batch" and layer.running_mean is not None and layer.running_var is not None:
-        count, rate = x.size // x.shape[1], layer.momentum
-        blend(layer.running_mean, mean.ravel(), rate, 1 - rate)
-        blend(layer.running_var, variance.ravel(), rate * count / (count - 1), 1 - rate)
+        count, momentum = x.size // x.shape[1], layer.momentum
+        blend(layer.running_mean, mean.ravel(), momentum, 1 - momentum)
+        blend(layer.running_var, variance.ravel(), momentum * count / (count - 1), 1 - momentum)
     scale[...] = 1 / np.sqrt(variance + layer.epsilon)
     y *= scale
     y *= _by_channel(layer.W, 1)

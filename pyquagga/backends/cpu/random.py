@@ -34,12 +34,12 @@ def dropout(
     x: HostArray,
     key: int,
     draws: HostArray,
-    chance: float,
+    probability: float,
     alpha: float,
     beta: float,
 ) -> None:
     """``out = alpha * (x where kept, else 0) + beta * out``. The mask depends on key, draws and position."""
-    keep = (_bits(key, draws, x.shape) >> np.uint64(32)) >= np.uint64(round(chance * 2**32))
+    keep = (_bits(key, draws, x.shape) >> np.uint64(32)) >= np.uint64(round(probability * 2**32))
     blend(out, np.where(keep, x, 0), alpha, beta)
 
 

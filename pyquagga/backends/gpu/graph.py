@@ -22,7 +22,7 @@ _FUSABLE: dict[object, Callable[..., Elementwise]] = {
     elementwise: describe_elementwise,
     dropout: describe_dropout,
 }
-_PROCESSORS = object()  # Stands for the card's SMs among the things that calls touch.
+_PROCESSORS = object()  # Stands for the GPU's SMs among the things that calls touch.
 _SHARED = object()  # All memory that other libraries have too, which can come back as a new array.
 
 

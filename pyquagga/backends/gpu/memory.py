@@ -90,7 +90,7 @@ def copy(stream: Stream, out: DeviceArray, x: DeviceArray) -> None:
 
 
 # A small transfer is a kernel that reads or writes pinned memory. That takes any strides, and spares the
-# stream a handover to the copy engine and back. A large one is a plain copy, which CUDA stages.
+# stream a switch to the copy engine and back. A large one is a plain copy, which CUDA stages.
 
 
 def upload(stream: Stream, out: DeviceArray, host: NDArray[Any]) -> None:

@@ -14,18 +14,24 @@ def dropout(
     x: DeviceArray,
     key: int,
     draws: DeviceArray,
-    chance: float,
+    probability: float,
     alpha: float,
     beta: float,
 ) -> None:
-    run_fused(stream, [describe_dropout(out, x, key, draws, chance, alpha, beta)])
+    run_fused(stream, [describe_dropout(out, x, key, draws, probability, alpha, beta)])
 
 
 def describe_dropout(
-    out: DeviceArray, x: DeviceArray, key: int, draws: DeviceArray, chance: float, alpha: float, beta: float
+    out: DeviceArray,
+    x: DeviceArray,
+    key: int,
+    draws: DeviceArray,
+    probability: float,
+    alpha: float,
+    beta: float,
 ) -> _kernels.Elementwise:
     call = describe_elementwise("copy", out, [x], alpha, beta)
-    call.dropout = _kernels.Dropout(draws.address, key, round(chance * 2**32))
+    call.dropout = _kernels.Dropout(draws.address, key, round(probability * 2**32))
     return call
 
 

@@ -15,7 +15,7 @@ from pyquagga.cuda._stream import Stream
 _MIN_STEPS = 3
 _PATHS = {
     Fit.FITS: Path("persistent", "R fits on chip, so one launch runs every step"),
-    Fit.GPU_TOO_OLD: Path("per-step", "the persistent kernels need a card and a build of sm_80 or later"),
+    Fit.GPU_TOO_OLD: Path("per-step", "the persistent kernels need a GPU and a build of sm_80 or later"),
     Fit.TOO_WIDE: Path("per-step", "at this hidden size and precision, R does not fit on chip"),
     Fit.TOO_MANY_ROWS: Path("per-step", "the batch is large enough for cuBLAS to do better"),
 }
@@ -35,7 +35,7 @@ def recurrence_path(
 def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
     """The fraction of the SMs that a persistent layer occupies."""
     _, blocks = _plan(layer.cell, layer.history.dtype, layer.h.shape)
-    return blocks / cudart.cuda_device_get_attribute("multiprocessor_count", stream.card)
+    return blocks / cudart.cuda_device_get_attribute("multiprocessor_count", stream.gpu)
 
 
 def recurrence_forward(stream: Stream, layer: Recurrence) -> None:

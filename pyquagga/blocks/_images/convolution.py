@@ -200,7 +200,7 @@ class TransposedConvolutionBlock(_Filtering):
         device_id: SupportsIndex | None = None,
     ) -> None:
         super().__init__(W, b, x, (stride, padding, dilation), False, device_id)
-        self._extra = self._per_axis("output_padding", output_padding, self._rank, least=0)
+        self._extra = self._per_axis("output_padding", output_padding, self._rank, minimum=0)
         if any(map(operator.ge, self._extra, map(max, self._sliding.stride, self._sliding.dilation))):
             raise self._error(
                 f"output_padding {self._extra} must be below stride {self._sliding.stride} "

@@ -22,14 +22,14 @@ _LARGEST_OPTION = (1 << 31) - 1
 
 
 class SpatialBlock(Block):
-    def _per_axis(self, name: str, given: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    def _per_axis(self, name: str, given: Any, rank: int, minimum: int = 1) -> tuple[int, ...]:
         try:
             values = tuple(map(operator.index, given if isinstance(given, (tuple, list)) else [given] * rank))
         except TypeError:
             values = ()
-        if len(values) != rank or not all(least <= value <= _LARGEST_OPTION for value in values):
+        if len(values) != rank or not all(minimum <= value <= _LARGEST_OPTION for value in values):
             raise self._error(
-                f"{name} must be a whole number from {least} to below 2³¹, "
+                f"{name} must be a whole number from {minimum} to below 2³¹, "
                 f"or one for each of the {rank} dimensions, not {given!r}"
             )
         return values
@@ -61,7 +61,7 @@ class WindowedBlock(SpatialBlock):
         rank = self._rank_of(x, kernel_size, stride, padding)
         size = self._per_axis("kernel_size", kernel_size, rank)
         steps = size if stride is None else self._per_axis("stride", stride, rank)
-        margins = self._per_axis("padding", padding, rank, least=0)
+        margins = self._per_axis("padding", padding, rank, minimum=0)
         if any(2 * p > k for p, k in zip(margins, size, strict=True)):
             raise self._error(f"padding {margins} must be at most half of kernel_size {size}")
         self._windows = Windows(rule, "sliding", size, steps, margins, **more)

@@ -19,9 +19,9 @@ _MAX_FACTORS = 3  # of one launch
 class _Arithmetic(Block):
     _broadcasts = True
 
-    def __init__(self, inputs: Sequence[Input], fewest: int, device_id: SupportsIndex | None) -> None:
-        if len(inputs) < fewest:
-            raise self._error(f"there must be {fewest} or more inputs, not {len(inputs)}")
+    def __init__(self, inputs: Sequence[Input], min_inputs: int, device_id: SupportsIndex | None) -> None:
+        if len(inputs) < min_inputs:
+            raise self._error(f"there must be {min_inputs} or more inputs, not {len(inputs)}")
         super().__init__(inputs[0], device_id)
         self._arguments = inputs
         dtype = self._variable("an input", inputs[0])[0].dtype

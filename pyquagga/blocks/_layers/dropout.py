@@ -38,16 +38,16 @@ class DropoutBlock(Block, Modes):
         self.output = self._new_output(self.x._sizes, self.x.dtype)
         self.generator = self._new_generator(seed)
         self._inverted = inverted
-        self._chance_and_scale = Tracked((0.0, 1.0))  # of the latest fprop
+        self._probability_and_scale = Tracked((0.0, 1.0))  # of the latest fprop
         self.set_training_mode()
 
     def fprop(self) -> None:
         p = probability(self.dropout_prob)
         if self.training_mode:
             self.generator._advance(self.context)
-            self._chance_and_scale._set((p, 1 / (1 - p) if self._inverted and p < 1 else 1.0))
+            self._probability_and_scale._set((p, 1 / (1 - p) if self._inverted and p < 1 else 1.0))
         else:
-            self._chance_and_scale._set((0.0, 1.0 if self._inverted else 1 - p))
+            self._probability_and_scale._set((0.0, 1.0 if self._inverted else 1 - p))
         self._pass(self.x, self.output._matrix, beta=0.0)
         self.output.fprop()
 
@@ -57,8 +57,8 @@ class DropoutBlock(Block, Modes):
 
     def _pass(self, source: Matrix, target: Matrix, beta: float) -> None:
         """Both directions apply the same mask, which is cheaper to draw again than to keep."""
-        chance, scale = self._chance_and_scale._get()
-        if chance:
-            target._drop(self.context, source, self.generator, chance, scale, beta)
+        p, scale = self._probability_and_scale._get()
+        if p:
+            target._drop(self.context, source, self.generator, p, scale, beta)
         else:
             target._apply(self.context, "copy", source, alpha=scale, beta=beta)

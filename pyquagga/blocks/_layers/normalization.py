@@ -15,15 +15,15 @@ from pyquagga.matrix._stateful import State
 
 
 class _Normalizing(Block):
-    def __init__(self, x: Input, fewest_axes: int, device_id: SupportsIndex | None) -> None:
+    def __init__(self, x: Input, min_axes: int, device_id: SupportsIndex | None) -> None:
         super().__init__(x, device_id)
         self.x, self.dL_dx = self._variable("x", x)
-        if self.x.ndim < fewest_axes:
-            raise self._error(f"x must have {fewest_axes} or more axes, not shape {self.x.shape}")
+        if self.x.ndim < min_axes:
+            raise self._error(f"x must have {min_axes} or more axes, not shape {self.x.shape}")
 
-    def _number(self, name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
-        if not (isinstance(value, numbers.Real) and math.isfinite(value) and least <= float(value) <= most):
-            raise self._error(f"{name} must be a finite number in [{least}, {most}], not {value!r}")
+    def _number(self, name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+        if not (isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high):
+            raise self._error(f"{name} must be a finite number in [{low}, {high}], not {value!r}")
         return float(value)
 
 
@@ -79,7 +79,7 @@ class BatchNormBlock(_Standardizing, Modes):
         device_id: SupportsIndex | None = None,
     ) -> None:
         super().__init__(W, b, x, 1, device_id)
-        self.momentum = self._number("momentum", momentum, most=1)
+        self.momentum = self._number("momentum", momentum, high=1)
         self._kept: State = {}
         self.running_mean = self._running("running_mean", running_mean, 0.0)
         self.running_var = self._running("running_var", running_var, 1.0)
@@ -102,7 +102,7 @@ class BatchNormBlock(_Standardizing, Modes):
         self._over._set("batch" if self.training_mode else "history")
         running, momentum = (
             (self.running_mean, self.running_var),
-            self._number("momentum", self.momentum, most=1),
+            self._number("momentum", self.momentum, high=1),
         )
         self._latest().forward(self.context, self.output._matrix, running, momentum)
         self.output.fprop()

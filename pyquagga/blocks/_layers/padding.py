@@ -82,8 +82,8 @@ class PaddingBlock(Block):
 
     def _length(self, before: int, after: int, n: int) -> int:
         """0 while n is too short."""
-        least = {"constant": 0, "replicate": 1, "reflect": max(before, after) + 1}[self._mode]
-        return max(before + n + after, 0) if n >= least else 0
+        min_length = {"constant": 0, "replicate": 1, "reflect": max(before, after) + 1}[self._mode]
+        return max(before + n + after, 0) if n >= min_length else 0
 
     def _boxes(self) -> Iterator[tuple[tuple[slice, ...], ...]]:
         """Parts of the output, the middle first, each with the part of x that broadcasts to it."""

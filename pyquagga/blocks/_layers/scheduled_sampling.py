@@ -39,7 +39,7 @@ class ScheduledSamplingBlock(Block, Modes):
         self.output = self._new_constant((*self.probs._sizes[:-1], 1), self.true_labels.dtype)
         self.generator = self._new_generator(seed)
         self._coins = self._new_matrix((*self.probs._sizes[:-2], 1, 1), "float")
-        self._chance, self._chance_there = self._new_matrix((1,), "float"), 0.0
+        self._probability, self._uploaded_probability = self._new_matrix((1,), "float"), 0.0
         self._guesses_in_testing = guess_in_testing
         self.set_training_mode()
 
@@ -49,7 +49,7 @@ class ScheduledSamplingBlock(Block, Modes):
         if tosses:
             tracing.pre_replay_hook(self._read_schedule)
             self._coins._draw(self.context, self.generator, "uniform")
-            self._coins._apply(self.context, "less", self._coins, self._chance)
+            self._coins._apply(self.context, "less", self._coins, self._probability)
         self.probs.argmax(self.context, self.output, -1)
         if tosses:
             self.output.assign_masked_addition(self.context, self._coins, self.true_labels, self.output)
@@ -59,12 +59,12 @@ class ScheduledSamplingBlock(Block, Modes):
         """There is no gradient."""
 
     def _read_schedule(self) -> None:
-        chance = number(self.schedule.value)
-        if not 0 <= chance <= 1:
-            raise self._error(f"the schedule's value is a probability, so it cannot be {chance}")
-        if chance != self._chance_there:
-            self._chance.fill(self.context, chance)
-            self._chance_there = chance
+        probability = number(self.schedule.value)
+        if not 0 <= probability <= 1:
+            raise self._error(f"the schedule's value is a probability, so it cannot be {probability}")
+        if probability != self._uploaded_probability:
+            self._probability.fill(self.context, probability)
+            self._uploaded_probability = probability
 
     def _check_shapes(self) -> None:
         self._expect("true_labels", self.true_labels, (*self.probs.shape[:-1], 1))

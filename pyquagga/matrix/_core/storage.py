@@ -101,7 +101,7 @@ class Storage:
         return True
 
 
-class BorrowedStorage(Storage):
+class ImportedStorage(Storage):
     """The memory of another library's array."""
 
     def __init__(self, memory: Any, size: int, context: Context, read_only: bool) -> None:

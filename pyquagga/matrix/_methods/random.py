@@ -89,9 +89,9 @@ def normal_parameters(mean: Scalar, std: Scalar) -> tuple[float, float]:
 class Random(Access):
     def dropout(self, context: Context, generator: Generator, dropout_prob: Scalar, out: Operand) -> None:
         """``out = self``, with each element zeroed with that probability. Nothing is rescaled."""
-        chance = probability(dropout_prob)
+        dropout_prob = probability(dropout_prob)
         generator._advance(context)
-        matrix_of(out)._drop(context, self._matrix, generator, chance)
+        matrix_of(out)._drop(context, self._matrix, generator, dropout_prob)
 
     def assign_gaussian_noise(
         self, context: Context, generator: Generator, mean: Scalar, std: Scalar
@@ -129,7 +129,7 @@ class Random(Access):
         context: Context,
         x: Matrix,
         generator: Generator,
-        chance: float,
+        dropout_prob: float,
         alpha: float = 1.0,
         beta: float = 0.0,
     ) -> None:
@@ -139,7 +139,9 @@ class Random(Access):
         (source,) = self._broadcast_inputs(context, [x])
         draws = generator._read_beside(context, self)
         out, beta = self._blend(context, beta)
-        context._launch(self._backend.dropout, out, source, generator._key._get(), draws, chance, alpha, beta)
+        context._launch(
+            self._backend.dropout, out, source, generator._key._get(), draws, dropout_prob, alpha, beta
+        )
 
     def _sample_rows(
         self, context: Context, scores: Operand, generator: Generator, temperature: float, top_k: int = 0

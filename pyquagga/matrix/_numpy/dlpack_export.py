@@ -81,7 +81,7 @@ class DlpackExport(Axes):
 
 class DeviceDlpackExport(DlpackExport):
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, _devices.card(self.device_id)
+        return dlpack.CUDA, _devices.gpu_of(self.device_id)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class DeviceDlpackExport(DlpackExport):
         self._storage.order_write(context)  # The consumer may write, so it follows the readers too.
         self._storage.memory.is_shared = True
         if stream != _NO_WAIT:
-            card = _devices.card(self.device_id)
-            with cudart.device(card):  # The default streams are those of the current card.
-                follow(cudart.ct_cuda_stream(stream or _LEGACY_STREAM), context.cuda_stream, card)
+            gpu = _devices.gpu_of(self.device_id)
+            with cudart.device(gpu):  # The default streams are those of the current GPU.
+                follow(cudart.ct_cuda_stream(stream or _LEGACY_STREAM), context.cuda_stream, gpu)
         return shared

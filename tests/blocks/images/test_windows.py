@@ -28,7 +28,7 @@ DRAWS = 8
 
 @pytest.fixture(params=FLOATS)
 def check(request, backend):
-    """On a card, the two dtypes also have different kernels for their indexes."""
+    """On a GPU, the two dtypes also have different kernels for their indexes."""
     return partial(compare, dtypes=[request.param])
 
 
@@ -89,7 +89,7 @@ def test_one_number_serves_every_length_and_the_stride_is_the_kernel(check, rng,
 
 
 def test_windows_that_halve_rows_of_quads(backend, rng, rank):
-    """On a card these have kernels of their own, in float32. Each gradient is assigned, then added to."""
+    """On a GPU these have kernels of their own, in float32. Each gradient is assigned, then added to."""
 
     def check(build, function, x):
         block = compare(build, function, x, dtypes=["float"])

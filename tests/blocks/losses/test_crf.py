@@ -107,7 +107,7 @@ def test_lengths_around_the_kernels_fetch(backend, rng, T):
     check(*problem(rng, T, 3, 4), MASKS["binary"](rng, (T, 3, 1)))
 
 
-def test_more_rows_than_a_card_runs_at_once(backend, rng):
+def test_more_rows_than_a_gpu_runs_at_once(backend, rng):
     check(*problem(rng, 2, 5000, 2))
 
 
