@@ -6,7 +6,11 @@ by the number of objects and knows nothing of their buffers, so it would let doz
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import math
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 # Less memory than this is not worth a collection, which takes tens of milliseconds.
 SLACK = 128 << 20
@@ -17,11 +21,28 @@ class MemoryTracker:
 
     def __init__(self) -> None:
         self.used = self.peak = self._kept = 0
+        self._limit = ContextVar[float]("limit", default=math.inf)
 
     def make_room(self, nbytes: int) -> None:
         if self.used + nbytes > 2 * self._kept + SLACK and gc.isenabled():
             gc.collect()
             self._kept = self.used
+        if self.used + nbytes > (limit := self._limit.get()):
+            gc.collect()
+            if self.used + nbytes > limit:
+                raise MemoryError(
+                    f"the buffers take over {(self.used + nbytes) / 2**30:,.1f} GiB, "
+                    f"and there is room for {limit / 2**30:,.1f} GiB"
+                )
+
+    @contextlib.contextmanager
+    def limited(self, nbytes: int) -> Iterator[None]:
+        """Meanwhile, the calling thread gets MemoryError if the bytes in use would grow by over `nbytes`."""
+        token = self._limit.set(self.used + nbytes)
+        try:
+            yield
+        finally:
+            self._limit.reset(token)
 
     def enter(self, nbytes: int) -> _Entry:
         """The bytes count for as long as the result is kept."""

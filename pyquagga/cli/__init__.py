@@ -19,7 +19,15 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command and returns its exit status. A usage error raises SystemExit, as argparse does."""
+    """Run a `pyquagga` command in this process.
+
+    Args:
+        argv: The arguments after the program's name, as in ``["eval", "model", "test.csv"]``. By default
+            those of ``sys.argv``.
+
+    Returns:
+        The exit status. A usage error raises SystemExit instead, as argparse does.
+    """
     args = build_parser().parse_args(argv)
     try:
         # Each command imports only what it needs.

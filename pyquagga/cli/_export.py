@@ -5,17 +5,17 @@ from __future__ import annotations
 import argparse
 
 from pyquagga._readers.errors import InputError
-from pyquagga.cli._models import model_for
 from pyquagga.cli._outputs import check_output
 from pyquagga.network._core.field import FieldError
-from pyquagga.text._messages import say
+from pyquagga.text._loading import open_model
+from pyquagga.text._messages import say, warn
 
 
 def run(args: argparse.Namespace) -> int:
-    model = model_for(args)
-    check_output(args.onnx, args.folder)
+    model = open_model(args.folder, "cpu", warn)
+    check_output(args.onnx, "--onnx", args.folder)
     try:
-        model.export_onnx(args.onnx)
+        model.export_onnx(args.onnx, overwrite=args.overwrite)
     except FieldError as error:
         raise InputError(f"{error}; train a smaller model") from error
     except OSError as error:

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import argparse
+import io
 from typing import Any
 
 from pyquagga._readers.errors import InputError
+from pyquagga._system import atomic
 from pyquagga.cli._outputs import check_output
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import History
-from pyquagga.text._run import Run
+from pyquagga.text._loading import load_run
+from pyquagga.text._overwriting import is_picture, require_replaceable
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def run(args: argparse.Namespace) -> int:
-    history, path = Run.load(Checkpoint(args.folder)).history, args.out or args.folder / "curves.png"
+    history, path = load_run(Checkpoint(args.folder)).history, args.out or args.folder / "curves.png"
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path} must end in one of {', '.join(_SUFFIXES)}")
-    check_output(path, args.folder)
+    check_output(path, "--out", args.folder)
+    if not args.overwrite:
+        require_replaceable(path, is_picture, "a picture")
     if not history.train and not history.valid:
         raise InputError(f"the run in {args.folder} has no losses yet; go on with it by --resume")
-    figure = _draw(history, args.folder.resolve().name)
+    picture = io.BytesIO()
+    _draw(history, args.folder.resolve().name).savefig(picture, format=path.suffix[1:].lower(), dpi=150)
     try:
-        figure.savefig(path, dpi=150)
+        atomic.write(path, picture.getvalue(), "the picture")
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another --out") from error
+        raise InputError(f"{error.strerror}; choose another --out") from error
     print(path)
     return 0
 
@@ -36,8 +42,9 @@ def _draw(history: History, title: str) -> Any:
     except ImportError:
         raise ImportError("plotting needs matplotlib: pip install 'pyquagga[plot]'") from None
 
-    panels = {"loss in nats": {"training batch": history.train, "held out": history.valid}}
-    panels |= {"held-out score": history.metrics} if history.metrics else {}
+    panels = {"loss": {"training batch": history.train, "held out": history.valid}}
+    if history.metrics:
+        panels["held-out score"] = history.metrics
     figure = Figure((5.5 * len(panels), 4), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for place, (quantity, curves) in enumerate(panels.items(), 1):

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import itertools
-import os
 import sys
 
-from pyquagga.cli._models import model_for
+from pyquagga.cli._models import model_and_flags
 
 
 def run(args: argparse.Namespace) -> int:
-    model = model_for(args, "lm")
-    pieces = model._pieces(args.prompt, args.length, args.temperature, args.top_k, args.seed)
-    if model._run.reading.tokens == "byte":
-        sys.stdout.buffer.write(os.fsencode(args.prompt))
-        for piece in itertools.chain(pieces, ["\n"]):
-            sys.stdout.buffer.write(piece.encode("latin-1"))
+    model, flags = model_and_flags(args)
+    for piece in model._stream_sample(flags):
+        if isinstance(piece, bytes):
+            sys.stdout.buffer.write(piece)
             sys.stdout.buffer.flush()
-        return 0
-    for piece in itertools.chain([args.prompt], pieces, ["\n"]):
-        print(piece, end="", flush=True)
+        else:
+            print(piece, end="", flush=True)
+    print()
     return 0

@@ -35,7 +35,7 @@ def export(
 
     A Crf also gives ``<name>.transitions``, since finding the best path is left to the caller.
     """
-    onnx = _import_onnx()
+    onnx = import_onnx()
     graph = OnnxGraph(onnx, Graph(state, [], 1, 1))
     with state.lock:
         for node in list(nodes) or default_outputs(state):
@@ -65,7 +65,7 @@ def _add_outputs(graph: OnnxGraph, node: Node) -> None:
         graph.output_parameter(f"{node.name}.transitions", source.parameters["transitions"])
 
 
-def _import_onnx() -> Any:
+def import_onnx() -> Any:
     try:
         import onnx
     except ImportError as error:

@@ -71,7 +71,7 @@ def load(
             "steps": int(steps),
         }:
             pass
-        case {"model": "lm" | "tagger" | "classifier" as job}:
+        case {"model": str(job), "reading": _}:
             raise CheckpointError(f"{folder} holds a ready-made {job}; open it with pyquagga.text.load")
         case _:
             raise checkpoint.damaged(CONFIG, "does not describe a network")

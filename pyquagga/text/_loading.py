@@ -1,4 +1,4 @@
-"""From a run to its model."""
+"""From a folder to its run, and from a run to its model."""
 
 from __future__ import annotations
 
@@ -8,48 +8,103 @@ from typing import Any
 
 from pyquagga._base import settings
 from pyquagga._readers.lines import Warn
-from pyquagga.learning._checkpoint import Checkpoint
+from pyquagga.learning._checkpoint import Checkpoint, CheckpointError, finite
+from pyquagga.network import History
 from pyquagga.network._core.store import WeightsError
 from pyquagga.network._folder import CONFIG, WEIGHTS
 from pyquagga.text._device import usable_device
-from pyquagga.text._labelling.classifier import Classifier
-from pyquagga.text._labelling.tagger import Tagger
-from pyquagga.text._lm.model import LanguageModel
+from pyquagga.text._jobs import JOBS
 from pyquagga.text._model import File, TextModel
-from pyquagga.text._run import VOCABULARY, Run
-
-MODELS: dict[str, type[TextModel]] = {model._job: model for model in (LanguageModel, Tagger, Classifier)}
+from pyquagga.text._run import FILES, HISTORY, TRAINING, VOCABULARY, Run
+from pyquagga.text._settings import DEVICE
 
 
 def load(folder: File, *, device: str | None = None) -> Any:
-    """The LanguageModel, Tagger or Classifier in `folder`. It computes in 'fp32', so that devices agree."""
+    """Open a model that `train` or `pyquagga train` has saved, even if its run is unfinished.
+
+    Args:
+        folder: The folder that was given as `out`.
+        device: 'gpu' or 'cpu'. By default `pyquagga.processor_type`.
+
+    Returns:
+        The `LanguageModel`, `Tagger` or `Classifier`. It computes in 'fp32', so that the devices agree.
+
+    Raises:
+        pyquagga.CheckpointError: The folder holds no such model, or is damaged.
+    """
     return open_model(folder, device, warnings.warn)
 
 
-def open_model(folder: File, device: str | None, warn: Warn) -> Any:
+def open_model(folder: File, device: str | None, warn: Warn) -> TextModel:
     checkpoint = Checkpoint(Path(folder))
-    run = Run.load(checkpoint)
+    run = load_run(checkpoint)
     return saved_model(run, checkpoint, usable_device(device), "fp32", warn)
 
 
-def _saved_vocabulary(run: Run, checkpoint: Checkpoint) -> Any:
-    vocabulary = MODELS[run.job]._parse_vocabulary(run.vocabulary, run.reading)
-    if vocabulary is None:
-        raise checkpoint.damaged(VOCABULARY, "does not list distinct tokens for this kind of model")
-    return vocabulary
+def load_run(checkpoint: Checkpoint, *, for_training: bool = False) -> Run:
+    """Reads a folder. Digests catch accidents; these checks catch files that do not belong together."""
+    config = checkpoint.load([CONFIG])[CONFIG]
+    if isinstance(config, dict) and config.get("model") == "network":
+        raise CheckpointError(
+            f"{checkpoint.path} holds a network of your own; open it with its class's load()"
+        )
+    files = checkpoint.load(name for name in FILES if for_training or name != TRAINING)
+    try:
+        run = _parse_config(files[CONFIG], files[VOCABULARY])
+    except (KeyError, TypeError, ValueError) as error:
+        raise checkpoint.damaged(CONFIG, f"does not describe a trained model ({error})") from error
+    history = _parse_history(files[HISTORY], run.settings.steps)
+    if history is None:
+        raise checkpoint.damaged(HISTORY, f"is not the history of a run of {run.settings.steps} steps")
+    run.history, run.weights, run.training_state = history, files[WEIGHTS], files.get(TRAINING, {})
+    return run
 
 
 def saved_model(run: Run, checkpoint: Checkpoint, device: str, precision: str, warn: Warn) -> TextModel:
+    vocabulary = JOBS[run.job]._parse_vocabulary(run.vocabulary, run.reading)
+    if vocabulary is None:
+        raise checkpoint.damaged(VOCABULARY, "does not list distinct tokens for this kind of model")
+    misfit = checkpoint.damaged(WEIGHTS, f"lacks finite weights of the sizes in {CONFIG} and {VOCABULARY}")
+    if not run.weights:  # They would be made anew.
+        raise misfit
     try:
-        if not run.weights:
-            raise WeightsError
-        return new_model(run, _saved_vocabulary(run, checkpoint), device, precision, warn)
+        return new_model(run, vocabulary, device, precision, warn)
     except WeightsError:
-        raise checkpoint.damaged(
-            WEIGHTS, f"lacks finite weights of the sizes in {CONFIG} and {VOCABULARY}"
-        ) from None
+        raise misfit from None
 
 
 def new_model(run: Run, vocabulary: Any, device: str, precision: str, warn: Warn) -> TextModel:
     with settings.using(processor_type=device, precision=precision, dtype="float"):
-        return MODELS[run.job](run, vocabulary, warn)
+        return JOBS[run.job](run, vocabulary, warn)
+
+
+def _parse_config(config: Any, vocabulary: Any) -> Run:
+    if config["model"] not in JOBS:
+        raise ValueError(f"its model is {config['model']!r}")
+    job = JOBS[config["model"]]
+    return Run(
+        job=config["model"],
+        settings=job._settings_class.from_saved(config["settings"]),
+        reading=job._reading_class.from_saved(config["reading"]),
+        vocabulary=vocabulary,
+        device=DEVICE.values.check("device", config["device"]),
+        digest=config["text_sha256"],
+        valid_digest=config["valid_sha256"],
+        start=config.get("start"),
+    )
+
+
+def _parse_history(document: Any, steps: int) -> History | None:
+    def curve(points: Any) -> list[tuple[int, float]]:
+        return [(int(step), finite(value)) for step, value in points]
+
+    try:
+        metrics = {name: curve(points) for name, points in document["metrics"].items()}
+        best = None if document["best_step"] is None else int(document["best_step"])
+        history = History(
+            int(document["step"]), curve(document["train"]), curve(document["valid"]), metrics, best
+        )
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        return None
+    is_even = all(len(points) == len(history.valid) for points in metrics.values())
+    return history if 0 <= history.step <= steps and is_even else None

@@ -1,12 +1,11 @@
-"""What the three ready-made models have in common, and what each tells the training command."""
+"""The base of the ready-made models, which lists what a job has to define."""
 
 from __future__ import annotations
 
 import json
-import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -19,16 +18,16 @@ from pyquagga.network import History, Network
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._running.batches import Batches
 from pyquagga.network._running.training import Scoring
-from pyquagga.text._arguments import checked_flags
-from pyquagga.text._run import JOBS, Run
-from pyquagga.text._settings import Flags, Reading, Settings
+from pyquagga.text._flags import SWITCH, Flag, Flags, checked_flags
+from pyquagga.text._overwriting import is_onnx, require_replaceable
+from pyquagga.text._results import Report, Result, TabularResult
+from pyquagga.text._run import Run
+from pyquagga.text._settings import RUN_FLAGS, Reading, Settings
 
 File = str | os.PathLike[str]
 
-_LARGEST_EXPONENT = 709.0  # Beyond it the perplexity would overflow, and JSON has no infinity.
 
-
-class Data(Protocol):
+class RunFiles(Protocol):
     """A run's files, as read. The digests identify what they say, however it was saved."""
 
     @property
@@ -41,27 +40,35 @@ class Data(Protocol):
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The data in the form that a Trainer takes."""
+    """A run's data in the form that a Trainer takes, and how the job wants training judged."""
 
     batches: Batches
     validation: Scoring | None
-    trial: Scoring
+    sanity_check: Scoring | None  # Scores a little of the training data before each save.
     validation_period: int
-    monitor: str
-    keeps_best: bool
-    classes: int
+    monitor: str  # The validation score to go by. A name that ends in "loss" should fall, and others rise.
+    keeps_best: bool  # even without --patience
+    loss_limit: float  # A training loss above it counts as divergence.
     tokens_per_step: float
     description: str
+    monitor_unit: str = ""
 
 
 class TextModel:
-    """A trained model, from `train` or `load`. It has its `network`, and the `history` of its training."""
+    """A trained model, from `train` or `load`. Several threads may call its methods at once.
 
-    _job: ClassVar[str]
-    _default_reading: ClassVar[Reading]
-    _reading_flags: ClassVar[tuple[str, ...]] = ("encoding",)
-    _own_flags: ClassVar[tuple[str, ...]] = ()  # for training, beyond those that every job takes
-    _table: ClassVar[str]  # the Embedding of the words
+    Attributes:
+        network: The `pyquagga.Network` that computes its scores.
+    """
+
+    # A job is a subclass that sets these, defines the methods that raise NotImplementedError, and is in JOBS.
+    _noun: ClassVar[str]  # as in "a language model"
+    _training_file: ClassVar[str]  # what FILE holds, for --help
+    _settings_class: ClassVar[type[Settings]] = Settings
+    _reading_class: ClassVar[type[Reading]] = Reading
+    _commands: ClassVar[Mapping[str, Mapping[str, Flag]]]  # those that run the model, with their flags
+    _first_use: ClassVar[str]  # a command to try after training, with "{folder}" in it
+    _embedding: ClassVar[str]  # the field of the network that --vectors fills
 
     network: Network
 
@@ -69,47 +76,75 @@ class TextModel:
         self._run, self._vocabulary, self._warn = run, vocabulary, warn
         schema, options = self._schema()
         seed = run.settings.seed
-        self.network = (
-            schema._restored(options, run.weights, seed) if run.weights else schema(seed=seed, **options)
-        )
+        if run.weights:
+            self.network = schema._restored(options, run.weights, seed)
+        else:
+            self.network = schema(seed=seed, **options)
 
     @property
     def history(self) -> History:
+        """The losses and validation scores of the run that trained it, as a `pyquagga.History`."""
         return self._run.history
 
     def evaluate(self, file: File, **flags: Any) -> dict[str, Any]:
-        """What `pyquagga eval --json` prints, with that command's flags for reading as keywords."""
-        action = f"evaluating a {JOBS[self._job]}"
-        return self._evaluate(Path(file), checked_flags(flags, self._reading_flags, action))
+        """Measure the model on a file like those of training.
 
-    def export_onnx(self, path: File) -> None:
-        """Write the network that computes the scores, with the vocabulary in its metadata."""
+        Args:
+            file: The file's path.
+            **flags: Those of `pyquagga eval`, such as ``encoding="cp1252"``. A tagger or a classifier also
+                takes `format`, `text_column`, `label_column`, and ``by_label=True`` for each label's scores.
+
+        Returns:
+            The scores by name, as `pyquagga eval --json` prints them: the `loss`, the `count` of what was
+            scored, and the job's own, such as `perplexity`, `accuracy` and `f1`.
+
+        Raises:
+            InputError: The file cannot be used.
+        """
+        flags = checked_flags(flags, self._commands["eval"], f"evaluating a {self._noun}")
+        return self._evaluate(Path(file), flags).scores
+
+    def export_onnx(self, path: File, *, overwrite: bool = False) -> None:
+        """Write the network that computes the scores as ONNX, with the vocabulary in its metadata.
+
+        Args:
+            path: The file to write. `encode` gives the inputs that it takes.
+            overwrite: Whether to replace a file that is not ONNX. An ONNX file is always replaced.
+
+        Raises:
+            InputError: Some other file is there, and `overwrite` is false.
+        """
         from pyquagga.network._export import export
 
+        if not SWITCH.check("overwrite", overwrite):
+            require_replaceable(Path(path), is_onnx, "an ONNX model")
         metadata = {
-            "model": self._job,
+            "model": self._run.job,
             "tokens": self._run.reading.tokens,
             "vocabulary": json.dumps(self._run.vocabulary),
         }
         export(self.network._state, path, [], metadata)
 
-    def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
-        raise NotImplementedError
+    # Reading and training.
 
     @classmethod
-    def _parse_vocabulary(cls, document: Any, reading: Reading) -> Any:
+    def _training_flags(cls) -> dict[str, Flag]:
+        return cls._reading_class.flags() | cls._settings_class.flags() | RUN_FLAGS
+
+    @classmethod
+    def _parse_vocabulary(cls, document: Any, reading: Any) -> Any:
         """The vocabulary whose `as_json` that is, or None."""
         raise NotImplementedError
 
     @classmethod
     def _read(
-        cls, file: File, reading: Reading, warn: Warn, known: Any = None, *, extend: bool = True
-    ) -> Data:
+        cls, file: File, reading: Any, warn: Warn, known: Any = None, *, extend: bool = True
+    ) -> RunFiles:
         """With a `known` vocabulary, its ids stay, and if `extend` the file's other tokens follow them."""
         raise NotImplementedError
 
     @classmethod
-    def _knows_labels(cls, data: Any) -> bool:
+    def _knows_targets(cls, data: Any) -> bool:
         """Whether the vocabulary has an id for everything that is to be predicted in training."""
         return True
 
@@ -119,26 +154,27 @@ class TextModel:
 
     @classmethod
     def _apply_flags(cls, base: Settings, flags: Flags, data: Any, warn: Warn | None = None) -> Settings:
-        raise NotImplementedError
-
-    @classmethod
-    def _footprint(cls, settings: Settings, data: Any) -> tuple[int, int]:
-        """Roughly: the parameters, and the floats that training keeps of a batch."""
+        """`base` with the `flags` in place. Only the job knows how many steps `epochs` make."""
         raise NotImplementedError
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
+        """The network's class and options."""
         raise NotImplementedError
 
-    def _course(self, data: Any) -> TrainingData:
+    def _training_data(self, data: Any) -> TrainingData:
         raise NotImplementedError
+
+    def _review(self, score: float) -> None:
+        """May warn about the monitored validation `score` with which a run has ended."""
 
     def _adopt(self, vectors: Mapping[str, NDArray[np.float32]]) -> int:
         """Start from pretrained word vectors, at the scale of those that they replace. Returns how many."""
-        state, words = self.network.state_dict(), self._vocabulary.words
-        table = state[f"{self._table}.W"]
-        matches = ([each for each in spellings(word) if each in vectors] for word in words)
-        found = {number: vectors[each[0]] for number, each in enumerate(matches) if each}
-        values = np.array(list(found.values()), np.float64)
+        found = {}
+        for number, word in enumerate(self._vocabulary.words):
+            if spelling := next(filter(vectors.__contains__, spellings(word)), None):
+                found[number] = vectors[spelling]
+        state, values = self.network.state_dict(), np.array(list(found.values()), np.float64)
+        table = state[f"{self._embedding}.W"]
         table[list(found)] = values * (table.std() / (values.std() or 1))
         self.network.load_state_dict(state)
         return len(found)
@@ -151,11 +187,21 @@ class TextModel:
             state[name][:rows, :columns] = weights[name]
         self.network.load_state_dict(state)
 
+    # One for each of the `_commands` that the job has.
+
+    def _evaluate(self, path: Path, flags: Flags) -> Report:
+        raise NotImplementedError
+
+    def _predict_file(self, path: Path, flags: Flags) -> Iterator[TabularResult]:
+        raise NotImplementedError
+
+    def _score_file(self, path: Path, flags: Flags) -> Iterator[Result]:
+        raise NotImplementedError
+
+    def _stream_sample(self, flags: Flags) -> Iterator[str | bytes]:
+        raise NotImplementedError
+
 
 def spellings(word: str) -> tuple[str, ...]:
     """Under which a pretrained vector may stand for `word`, the best first."""
     return word, word.lower(), word.capitalize(), word.upper()
-
-
-def perplexity(loss: float) -> float:
-    return math.exp(min(loss, _LARGEST_EXPONENT))

@@ -9,11 +9,11 @@ from typing import Any
 from pyquagga._readers.errors import InputError
 from pyquagga._system import ranks as _ranks
 from pyquagga.learning._checkpoint import Checkpoint
+from pyquagga.text._flags import Flags
 from pyquagga.text._model import File
-from pyquagga.text._settings import Flags
 
 
-class _Watched(Checkpoint):
+class _ReadOnlyCheckpoint(Checkpoint):
     """A folder that rank 0 checks, locks and writes, and this rank only reads."""
 
     def entries(self) -> list[str]:
@@ -32,9 +32,10 @@ def join_run(file: File, checkpoint: Checkpoint, flags: Flags) -> Checkpoint:
     ranks = _ranks.join()
     if ranks.size > 1 and "-" in map(str, (file, flags.get("valid"), flags.get("vectors"))):
         raise InputError("every rank reads the data, but only one has the standard input; give a file")
-    return _Watched(checkpoint.path) if ranks.rank else checkpoint
+    return _ReadOnlyCheckpoint(checkpoint.path) if ranks.rank else checkpoint
 
 
 def agree_on(signals: list[int]) -> None:
     """Give every rank the signals of all. It also keeps them from going on before rank 0 has saved."""
-    signals += [number for each in _ranks.current().gather("ending", list(signals)) for number in each]
+    for theirs in _ranks.current().gather("ending", list(signals)):
+        signals.extend(theirs)

@@ -13,29 +13,29 @@ from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Warn
 from pyquagga._readers.vectors import Vectors, read_vectors
-from pyquagga._system.memory import available_bytes, format_bytes
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network._folder import CONFIG
+from pyquagga.text import _memory
 from pyquagga.text._device import GPU_PRECISION, load_products, usable_device
-from pyquagga.text._loading import MODELS, new_model, saved_model
-from pyquagga.text._model import Data, File, TextModel, spellings
-from pyquagga.text._run import JOBS, VOCABULARY, Run
-from pyquagga.text._settings import Flags, Reading, with_flags
+from pyquagga.text._flags import Flags, Record, option, with_flags
+from pyquagga.text._jobs import JOBS
+from pyquagga.text._loading import load_run, new_model, saved_model
+from pyquagga.text._model import File, RunFiles, TextModel, spellings
+from pyquagga.text._run import VOCABULARY, Run
+from pyquagga.text._settings import Reading
 
-_SHAPING_FLAGS = ("hidden", "layers", "embed")
-_FILE_FLAGS = ("valid", "encoding", "format", "text_column", "label_column")
-_FINE_TUNING_SHARE = 1 / 3  # of the usual rate
+_FINE_TUNING_SHARE = 1 / 3  # of the usual learning rate
 _AFRESH = "or start a new run with another --out"
 
 
-def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tuple[TextModel, Data]:
-    kind, device = MODELS[job], usable_device(flags.get("device"))
+def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tuple[TextModel, RunFiles]:
+    kind, device = JOBS[job], usable_device(flags.get("device"))
     if device == "gpu":
         load_products(flags.get("precision", GPU_PRECISION))
     base = None if "init" not in flags else _base_model(job, flags, warn)
     if base is not None:
         flags = _fine_tuning_flags(base._run, flags)
-    reading = _reading(kind._default_reading, flags)
+    reading = _reading(kind._reading_class(), flags)
     data = kind._read(file, reading, warn, base and base._vocabulary)
     vectors = _vectors(data, reading, flags, warn) if "vectors" in flags else None
     if vectors is not None:
@@ -44,10 +44,10 @@ def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tup
     if base is not None:
         defaults = replace(defaults, lr=defaults.lr * _FINE_TUNING_SHARE)
     settings = kind._apply_flags(defaults, flags, data, warn)
-    origin = device, data.digest, data.valid_digest, _start(flags)
-    run = Run(job, settings, reading, data.vocabulary.as_json(), *origin)
-    _check_host_memory(run, data)
-    model = new_model(run, data.vocabulary, device, settings.precision, warn)
+    vocabulary = data.vocabulary.as_json()
+    run = Run(job, settings, reading, vocabulary, device, data.digest, data.valid_digest, _start(flags))
+    with _memory.bounded(_memory.fewest_parameters(settings)):
+        model = new_model(run, data.vocabulary, device, settings.precision, warn)
     if base is not None:
         model._inherit(base._run.weights, base._vocabulary)
     if vectors is not None:
@@ -58,11 +58,11 @@ def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tup
 
 def resumed_run(
     job: str, file: File, checkpoint: Checkpoint, flags: Flags, warn: Warn
-) -> tuple[TextModel, Data]:
-    saved, folder = Run.load(checkpoint, for_training=True), checkpoint.path
+) -> tuple[TextModel, RunFiles]:
+    saved, folder = load_run(checkpoint, for_training=True), checkpoint.path
     if saved.job != job:
         raise InputError(
-            f"the run in {folder} is a {JOBS[saved.job]}; resume it by `train {saved.job}`, {_AFRESH}"
+            f"the run in {folder} is a {JOBS[saved.job]._noun}; resume it by `train {saved.job}`, {_AFRESH}"
         )
     if (start := _start(flags)) not in (None, saved.start):
         raise InputError(f"the run in {folder} was started without --{start}; leave that out, {_AFRESH}")
@@ -71,10 +71,10 @@ def resumed_run(
 
     # The files may have moved or changed their encoding; the digests tell whether their text is the same.
     reading = _reading(saved.reading, flags)
-    asked = {"tokens": reading.tokens, "vocabulary": reading.vocabulary}
+    asked = {name: getattr(reading, name) for name, flag in reading.flags().items() if not flag.locates_data}
     _require_same(asked, asdict(saved.reading), f"the run in {folder}", flags, _AFRESH)
     with _blaming_saved_flags(reading, flags, folder):
-        data = MODELS[job]._read(file, reading, warn, vocabulary, extend=False)
+        data = JOBS[job]._read(file, reading, warn, vocabulary, extend=False)
     if data.digest != saved.digest:
         read_as = f", read as {reading.encoding}," if reading.encoding else ""
         raise InputError(
@@ -82,30 +82,27 @@ def resumed_run(
             f"give that text, {_AFRESH}"
         )
     if data.valid_digest != saved.valid_digest:
-        mend = "give that text" if saved.valid_digest else "leave out --valid"
+        remedy = "give that text" if saved.valid_digest else "leave out --valid"
         raise InputError(
-            f"{reading.valid} is not the validation text of the run in {folder}; {mend}, {_AFRESH}"
+            f"{reading.valid} is not the validation text of the run in {folder}; {remedy}, {_AFRESH}"
         )
-    if not MODELS[job]._knows_labels(data):
+    if not JOBS[job]._knows_targets(data):
         raise checkpoint.damaged(VOCABULARY, "lacks labels that the run was trained on")
-    settings = MODELS[job]._apply_flags(saved.settings, flags, data)
+    settings = JOBS[job]._apply_flags(saved.settings, flags, data)
     _require_same(asdict(settings), asdict(saved.settings), f"the run in {folder}", flags, _AFRESH)
 
     device = usable_device(flags.get("device", "cpu" if saved.device == "cpu" else None))
     if device != saved.device:
         warn(f"the run moves from the {saved.device} to the {device}, which rounds differently")
     run = replace(saved, reading=reading, device=device)
-    try:
-        _check_host_memory(run, data)
-    except MemoryError as error:
-        raise MemoryError(f"{folder / CONFIG}: {error}") from None
     return saved_model(run, checkpoint, device, settings.precision, warn), data
 
 
 @contextlib.contextmanager
 def _blaming_saved_flags(reading: Reading, flags: Flags, folder: Path) -> Iterator[None]:
     """An error may be about a flag that the user did not give this time."""
-    saved = [name for name in _FILE_FLAGS if name not in flags and getattr(reading, name) is not None]
+    unasked = (name for name, flag in reading.flags().items() if flag.locates_data and name not in flags)
+    saved = [name for name in unasked if getattr(reading, name) is not None]
     try:
         if "valid" in saved and os.path.exists(valid := str(reading.valid)) and not os.path.isfile(valid):
             raise InputError(f"{valid} is not a regular file; give --valid again")  # It might never end.
@@ -113,7 +110,7 @@ def _blaming_saved_flags(reading: Reading, flags: Flags, folder: Path) -> Iterat
     except InputError as error:
         if not saved:
             raise
-        names = ", ".join(f"--{name.replace('_', '-')}" for name in saved)
+        names = ", ".join(map(option, saved))
         raise InputError(f"{error} ({folder / CONFIG} gives {names})") from None
 
 
@@ -121,24 +118,29 @@ def _base_model(job: str, flags: Flags, warn: Warn) -> TextModel:
     if "vectors" in flags:
         raise InputError("--vectors would replace what the model of --init has learnt; leave out one of them")
     checkpoint = Checkpoint(Path(flags["init"]))
-    run = Run.load(checkpoint)
+    run = load_run(checkpoint)
     if run.job != job:
-        raise InputError(f"{checkpoint.path} holds a {JOBS[run.job]}; give --init a {JOBS[job]}")
+        raise InputError(f"{checkpoint.path} holds a {JOBS[run.job]._noun}; give --init a {JOBS[job]._noun}")
     return saved_model(run, checkpoint, "cpu", "fp32", warn)
 
 
 def _fine_tuning_flags(base: Run, flags: Flags) -> Flags:
-    kept = {name: getattr(base.settings, name) for name in _SHAPING_FLAGS} | {"tokens": base.reading.tokens}
-    asked = {name: flags[name] for name in kept if name in flags}
-    _require_same(asked, kept, f"the model in {flags['init']}", flags, "or train without --init")
-    return {"crf": base.settings.crf, **flags, **kept}
+    required = _from_base(base.settings, "required") | _from_base(base.reading, "required")
+    defaults = _from_base(base.settings, "default") | _from_base(base.reading, "default")
+    asked = {name: flags[name] for name in required if name in flags}
+    _require_same(asked, required, f"the model in {flags['init']}", flags, "or train without --init")
+    return {**defaults, **flags, **required}
+
+
+def _from_base(record: Record, how: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name, flag in record.flags().items() if flag.from_base == how}
 
 
 def _start(flags: Flags) -> str | None:
     return next((name for name in ("init", "vectors") if name in flags), None)
 
 
-def _vectors(data: Data, reading: Reading, flags: Flags, warn: Warn) -> Vectors:
+def _vectors(data: RunFiles, reading: Reading, flags: Flags, warn: Warn) -> Vectors:
     if reading.tokens != "word":
         raise InputError("--vectors are for words; add --tokens word, or leave it out")
     path = Path(flags["vectors"])
@@ -171,21 +173,11 @@ def _require_same(
 ) -> None:
     for name, value in asked.items():
         if value != kept[name]:
-            flag = "--epochs" if name == "steps" and "epochs" in flags else f"--{name}"
-            has = f"--{name} {kept[name]}, not {value}"
-            if kept[name] is None or isinstance(kept[name], bool):
-                has = f"--{name}" if kept[name] else f"no --{name}"
-            raise InputError(f"{holder} has {has}; leave out {flag}, {otherwise}")
-
-
-def _check_host_memory(run: Run, data: Data) -> None:
-    """Refuses, on a generous estimate, a run that would get the process killed."""
-    settings = run.settings
-    parameters, activations = MODELS[run.job]._footprint(settings, data)
-    # A save holds the weights and Adam's two moments three times: the last save's, its own, and as bytes.
-    floats = 9 * parameters + (5 * parameters + activations if run.device == "cpu" else 0)
-    if (needed := 4 * floats) > (available := available_bytes()):
-        raise MemoryError(
-            f"training {parameters:,} parameters on batches of {settings.batch:,} x {settings.length:,} "
-            f"takes about {format_bytes(needed)} of host memory, and {format_bytes(available)} is free"
-        )
+            given = "epochs" if name == "steps" and "epochs" in flags else name
+            if kept[name] is None or kept[name] is False:
+                has = f"no {option(name)}"
+            elif kept[name] is True:
+                has = option(name)
+            else:
+                has = f"{option(name)} {kept[name]}, not {value}"
+            raise InputError(f"{holder} has {has}; leave out {option(given)}, {otherwise}")

@@ -54,7 +54,7 @@ class Meter:
         self._say(f"step {step:,}/{self._steps:,}  valid {scores}")
 
     def overall(self, step: int) -> str:
-        """The time and the rate of everything since the meter was made."""
+        """The time and the throughput of everything since the meter was made."""
         seconds = time.monotonic() - self._started
         tokens = (step - self._first_step) * self._tokens_per_step
         return f"{seconds:.2f} s, {tokens / seconds:,.0f} tokens/s overall"

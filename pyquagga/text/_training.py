@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 import signal
 import time
@@ -16,28 +15,24 @@ from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn
 from pyquagga._system import ranks
 from pyquagga._system.signals import deferred_signals
+from pyquagga.blocks import SequencerBlock
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import DivergenceError
+from pyquagga.network._folder import CONFIG
 from pyquagga.network._running.trainers import trainer_kind
 from pyquagga.network._running.training import Recipe
-from pyquagga.text import _parallel, _planning
-from pyquagga.text._arguments import checked_flags
-from pyquagga.text._loading import MODELS, open_model
+from pyquagga.text import _memory, _parallel, _planning
+from pyquagga.text._flags import Flags, checked_flags
+from pyquagga.text._jobs import JOBS
+from pyquagga.text._loading import open_model
 from pyquagga.text._messages import say, tell
-from pyquagga.text._model import Data, File, TextModel, TrainingData
+from pyquagga.text._model import File, RunFiles, TextModel
 from pyquagga.text._progress import show_progress
-from pyquagga.text._run import FILES, JOBS, TRAINING
-from pyquagga.text._settings import Flags
+from pyquagga.text._run import FILES, TRAINING
 
 SAVE_SECONDS = 10.0
 # A slow disk or a large model lengthens the time between saves, so that they take at most this share.
 _SAVING_SHARE = 0.03
-
-_SHARED_FLAGS = (
-    *("resume", "overwrite", "init", "device", "valid", "tokens", "vocabulary", "vectors"),
-    *("hidden", "layers", "embed", "batch", "length", "dropout", "lr", "steps", "epochs", "patience"),
-    *("seed", "precision"),
-)
 
 
 @dataclass
@@ -49,13 +44,26 @@ class StoppedError(Exception):
 
 
 def train(job: str, file: File, out: File, *, verbose: bool = True, **flags: Any) -> Any:
-    """Do what `pyquagga train JOB FILE --out OUT` does, with its flags as keywords, and return the model.
+    """Train a ready-made model on a file and save it, as `pyquagga train JOB FILE --out OUT` does.
 
-    `job` is 'lm', 'tagger' or 'classifier'. Ctrl-C saves before it raises KeyboardInterrupt.
+    Args:
+        job: 'lm' for a language model, 'tagger' or 'classifier'.
+        file: The path of the training data: plain text, tagged sentences or labelled texts.
+        out: The folder to save to. Ctrl-C saves there before it raises KeyboardInterrupt.
+        verbose: Whether to write progress to stderr. Warnings go through `warnings` either way.
+        **flags: The command's flags, as in ``hidden=256``, ``valid="dev.txt"``, ``label_column=2`` or
+            ``resume=True``. `pyquagga train JOB --help` lists them, and None leaves one out.
+
+    Returns:
+        The trained `LanguageModel`, `Tagger` or `Classifier`, as `load` gives it.
+
+    Raises:
+        TypeError, ValueError: A flag is unknown, or cannot have that value.
+        InputError: A file cannot be used, or `out` holds something else.
+        pyquagga.DivergenceError: The loss has diverged. The folder keeps the last good save.
     """
-    kind = MODELS[_settings.one_of("job", job, tuple(MODELS))]
-    known = (*_SHARED_FLAGS, *kind._reading_flags, *kind._own_flags)
-    flags = checked_flags(flags, known, f"training a {JOBS[job]}")
+    kind = JOBS[_settings.one_of("job", job, tuple(JOBS))]
+    flags = checked_flags(flags, kind._training_flags(), f"training a {kind._noun}")
     try:
         device = train_into(job, file, Checkpoint(Path(out)), flags, warnings.warn, verbose)
     except StoppedError as stop:
@@ -76,13 +84,24 @@ def train_into(
     if not ranks.current().is_main_rank:
         warn, verbose = lambda _: None, False
     with checkpoint.writing():
-        if flags.get("resume") and checkpoint.exists():
+        resumes = flags.get("resume") and checkpoint.exists()
+        if resumes:
             model, data = _planning.resumed_run(job, file, checkpoint, flags, warn)
         else:
             _check_folder_is_free(checkpoint, may_share=bool(flags.get("resume") or flags.get("overwrite")))
             model, data = _planning.new_run(job, file, flags, warn, say if verbose else lambda _: None)
-        _Session(model, data, checkpoint).train(verbose, overwrites=bool(flags.get("overwrite")))
+        try:
+            with _memory.bounded(_count_parameters(model)):
+                _Session(model, data, checkpoint).train(verbose, overwrites=bool(flags.get("overwrite")))
+        except MemoryError as error:
+            if not resumes:
+                raise
+            raise MemoryError(f"{checkpoint.path / CONFIG}: {error}") from None  # The sizes came from there.
     return model._run.device
+
+
+def _count_parameters(model: TextModel) -> int:
+    return sum(parameter.nelems for parameter in model.network.parameters.values())
 
 
 def _check_folder_is_free(checkpoint: Checkpoint, *, may_share: bool) -> None:
@@ -104,16 +123,12 @@ def _check_folder_is_free(checkpoint: Checkpoint, *, may_share: bool) -> None:
 class _Session:
     """One process's share of a run. As an observer of the training loop, it saves when a save is due."""
 
-    def __init__(self, model: TextModel, data: Data, checkpoint: Checkpoint) -> None:
+    def __init__(self, model: TextModel, files: RunFiles, checkpoint: Checkpoint) -> None:
         self._model, self._run, self._checkpoint = model, model._run, checkpoint
-        self._course = course = model._course(data)
+        self._data = data = model._training_data(files)
+        recipe = self._recipe()
         self._trainer = trainer_kind()(
-            model.network._state,
-            course.batches,
-            self._recipe(course),
-            self._run.history,
-            course.validation,
-            course.trial,
+            model.network._state, data.batches, recipe, self._run.history, data.validation, data.sanity_check
         )
         self._saved_step: int | None = None
         self._next_save = time.monotonic() + SAVE_SECONDS
@@ -123,17 +138,19 @@ class _Session:
             except (KeyError, ValueError) as error:
                 raise checkpoint.damaged(TRAINING, f"does not fit the model ({error})") from error
             self._saved_step = self._run.history.step
+        weight_bytes = 4 * _count_parameters(model)
         # The training state is Adam's two moments and, beside the best weights, the latest.
-        weights = 4 * sum(parameter.nelems for parameter in model.network.parameters.values())
-        copies = 0 if self._trainer.is_finished else 2 + bool(self._recipe(course).patience)
-        checkpoint.require_room([weights, copies * weights])
+        state_bytes = 3 * weight_bytes if recipe.patience else 2 * weight_bytes
+        checkpoint.require_room([weight_bytes, 0 if self._trainer.is_finished else state_bytes])
 
     def train(self, verbose: bool, *, overwrites: bool) -> None:
         history, steps = self._run.history, self._run.settings.steps
         with deferred_signals() as signals:
             if verbose:
                 say(self._description())
-            with show_progress(history.step, steps, self._course.tokens_per_step, verbose) as progress:
+                for path in self._recurrent_paths():
+                    say(f"recurrent path: {path.name} ({path.reason})")
+            with show_progress(history.step, steps, self._data.tokens_per_step, verbose) as progress:
                 try:
                     is_finished = self._trainer.train(progress, [self], should_stop=lambda: bool(signals))
                     self._save()
@@ -144,10 +161,8 @@ class _Session:
             where = f"stopped and saved at step {history.step:,} of {steps:,}"
             flag = "--resume in place of --overwrite" if overwrites else "--resume"
             raise StoppedError(signals[0], f"{where}; run the same command with {flag} to go on")
-        if self._course.monitor == "loss" and self._kept("loss", 0) > math.log(self._course.classes):
-            self._model._warn(
-                "the model does worse than guessing on the held-out text; try a lower --lr or more text"
-            )
+        if (score := self._kept_score()) is not None:
+            self._model._review(score)
         if verbose:
             say(f"finished {history.step:,} steps ({progress.overall(history.step)}){self._outcome()}")
         if signals:  # It came too late to stop the run, but whatever started that has to stop too.
@@ -158,19 +173,18 @@ class _Session:
         if is_due and not self._trainer.is_finished:
             self._save()
 
-    def _recipe(self, course: TrainingData) -> Recipe:
-        settings = self._run.settings
-        if settings.patience and course.validation is None:
+    def _recipe(self) -> Recipe:
+        settings, data = self._run.settings, self._data
+        if settings.patience and data.validation is None:
             raise InputError("--patience needs held-out data to judge by; give --valid")
         return Recipe(
             steps=settings.steps,
             rate=settings.lr,
-            validation_period=course.validation_period,
+            validation_period=data.validation_period,
             seed=settings.seed,
-            patience=settings.patience or (settings.steps if course.keeps_best else None),
-            monitor=course.monitor,
-            # Guessing costs log(classes) nats. Training does not come back from several times that.
-            loss_limit=max(20.0, 3 * math.log(course.classes)),
+            patience=settings.patience or (settings.steps if data.keeps_best else None),
+            monitor=data.monitor,
+            loss_limit=data.loss_limit,
         )
 
     def _save(self) -> None:
@@ -181,35 +195,36 @@ class _Session:
         finished = time.monotonic()
         self._next_save = finished + max(SAVE_SECONDS, (finished - started) / _SAVING_SHARE)
 
-    def _kept(self, name: str, default: float = math.nan) -> float:
-        """A held-out score of the weights that the folder keeps."""
+    def _kept_score(self) -> float | None:
+        """The monitored validation score of the weights that the folder keeps, if they have one."""
         history = self._run.history
-        curve = dict(history.metrics.get(name, history.valid))
-        return curve.get(history.best_step or history.step, default)
+        curve = dict(history.metrics.get(self._data.monitor, history.valid))
+        return curve.get(history.best_step or history.step)
+
+    def _recurrent_paths(self) -> list[Any]:
+        """The distinct ways in which the recurrent layers run on a full batch."""
+        layers = (block for block in self._trainer.graph.blocks if isinstance(block, SequencerBlock))
+        paths = (getattr(layer.blocks[0], "path", None) for layer in layers)
+        return list(dict.fromkeys(filter(None, paths)))
 
     def _description(self) -> str:
         run, settings = self._run, self._run.settings
         start = f"resuming at step {run.history.step:,}" if run.history.step else "training"
         precision = settings.precision if run.device == "gpu" else "fp32"
-        count = sum(parameter.nelems for parameter in self._model.network.parameters.values())
+        count = _count_parameters(self._model)
         return (
             f"{start} on the {run.device} in {precision}: a {settings.layers} x {settings.hidden} LSTM of "
-            f"{count:,} parameters, {self._course.description}"
+            f"{count:,} parameters, {self._data.description}"
         )
 
     def _outcome(self) -> str:
-        history, monitor, folder = (
-            self._run.history,
-            self._course.monitor,
-            shlex.quote(str(self._checkpoint.path)),
-        )
-        kept = (
-            f", keeping step {history.best_step:,}" if history.best_step not in (None, history.step) else ""
-        )
-        unit = " nats a token" if monitor == "loss" else ""
-        score = f", with a valid {monitor} of {self._kept(monitor):.4f}{unit}" if history.valid else ""
-        command = f"sample {folder}" if self._run.job == "lm" else f"predict {folder} FILE"
-        return f"{kept}{score}; try: pyquagga {command}"
+        history, data, outcome = self._run.history, self._data, ""
+        if history.best_step not in (None, history.step):
+            outcome += f", keeping step {history.best_step:,}"
+        if (score := self._kept_score()) is not None:
+            outcome += f", with a valid {data.monitor} of {score:.4f} {data.monitor_unit}".rstrip()
+        command = self._model._first_use.format(folder=shlex.quote(str(self._checkpoint.path)))
+        return f"{outcome}; try: pyquagga {command}"
 
     def _remedy(self) -> str:
         kept = "nothing was saved"

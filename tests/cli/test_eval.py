@@ -122,7 +122,7 @@ def test_a_taggers_scores_match_counting(device, cli, trained, write, rng, kind)
     chances = [
         row[t] for row, t in zip(probabilities(trained(kind), words_of(gold)), tags, strict=True) if t in row
     ]
-    loss = -np.log(chances).mean()
+    loss = -np.log(np.maximum(chances, 2.0**-126)).mean()  # A CRF rules out some of these tags.
 
     result = cli("eval", trained(kind), file, "--json")
     shares = {"f1": 2 * right / (wanted + found), "precision": right / found, "recall": right / wanted}
@@ -169,14 +169,15 @@ def test_parts_of_speech_have_no_entity_score(cli, learn, write, folder):
     file = write(content("tagger").replace("B-", "").replace("I-", ""))
     learn("tagger", "--steps", 1, file=file)
     assert cli("eval", folder, file, "--json").objects()[0]["f1"] is None
-    assert "f1" not in cli("eval", folder, file).out
+    assert "of entities" not in cli("eval", folder, file).out
 
 
 @pytest.mark.parametrize("kind", LABELLERS)
 def test_a_labellers_plain_report_has_the_same_figures(cli, trained, write, kind):
     file = write(content(kind, 10, 1))
     [scores] = cli("eval", trained(kind), file, "--json").objects()
-    report = dict(line.split()[:2] for line in cli("eval", trained(kind), file).out.splitlines())
+    summary, _ = cli("eval", trained(kind), file).out.split("\n\n")
+    report = dict(line.split()[:2] for line in summary.splitlines())
     figures = {name: score for name, score in scores.items() if score is not None}
     assert {name: float(figure) for name, figure in report.items()} == pytest.approx(figures, abs=1e-3)
 
@@ -189,7 +190,10 @@ def test_a_file_with_none_of_the_labels_is_refused(cli, trained, write):
 
 
 def test_a_language_model_takes_no_columns(cli, trained, text):
-    assert "leave out --format" in cli("eval", trained("lm"), text, "--label-column", 2).error()
+    assert (
+        "language model; leave out --label-column"
+        in cli("eval", trained("lm"), text, "--label-column", 2).error()
+    )
 
 
 @pytest.mark.parametrize(
@@ -212,3 +216,35 @@ def test_a_taggers_damaged_folder_is_named(cli, trained, folder, name, edit):
     edit(files[name])
     checkpoint.save(files)
     assert name in cli("eval", folder, "-", stdin="Ann\tB-PER\n").error()
+
+
+@pytest.mark.parametrize(
+    ("kind", "examples", "expected"),
+    [
+        (
+            "classifier",
+            table([("fine", "good"), ("dull", "bad"), ("dull plot", "good"), ("fine film", "very odd")]),
+            [
+                ["label"],
+                ["bad", 1 / 2, 1, 2 / 3, 1],
+                ["good", 1 / 2, 1 / 2, 1 / 2, 2],
+                ["very odd", 0, 0, 0, 1],
+            ],
+        ),
+        (
+            "tagger",
+            "Zoë\tB-PER\nLee\tO\nmet\tO\nAnn\tB-PER\n\nOslo\tB-LOC\nin\tO\nOslo\tO\n",
+            [["entity"], ["LOC", 1 / 2, 1, 2 / 3, 1], ["PER", 1 / 2, 1 / 2, 1 / 2, 2]],
+        ),
+    ],
+    ids=["classifier", "tagger"],
+)
+@pytest.mark.filterwarnings("ignore:.*count as misses")
+def test_each_label_has_its_precision_recall_and_f1(cli, trained, write, kind, examples, expected):
+    _, printed = cli("eval", trained(kind), write(examples)).out.split("\n\n")
+    header, *lines = (line.rsplit(maxsplit=4) for line in printed.splitlines())
+    assert header == [*expected[0], "precision", "recall", "f1", "count"]
+    labels = pyquagga.text.load(trained(kind)).evaluate(write(examples), by_label=True)["labels"]
+    for (name, *figures), line, (key, scores) in zip(expected[1:], lines, labels.items(), strict=True):
+        assert (line[0], list(map(float, line[1:]))) == (name, pytest.approx(figures, abs=1e-4))
+        assert (key, [scores[each] for each in header[1:]]) == (name, pytest.approx(figures))

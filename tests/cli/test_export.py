@@ -93,3 +93,23 @@ def test_a_missing_extra_is_named(cli, trained, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "pyquagga[onnx]" in cli("export", trained("lm"), "--onnx", tmp_path / "a.onnx").error()
     assert not (tmp_path / "a.onnx").exists()
+
+
+def test_only_an_onnx_file_is_replaced_unasked(cli, trained, tmp_path):
+    folder, path = trained("tagger"), tmp_path / "precious.onnx"
+    other_weights = (trained("lm") / "weights.safetensors").read_bytes()
+    for precious in (b"a\tb\n", b"\x08\x07", other_weights):
+        path.write_bytes(precious)
+        assert "is not an ONNX model" in cli("export", folder, "--onnx", path).error()
+        with pytest.raises(pyquagga.text.InputError, match="overwrite"):
+            pyquagga.text.load(folder).export_onnx(path)
+        assert path.read_bytes() == precious
+    assert cli("export", folder, "--onnx", path, "--overwrite").status == 0
+    assert cli("export", trained("lm"), "--onnx", path).status == 0
+    assert onnxruntime.InferenceSession(str(path)).get_modelmeta().custom_metadata_map["model"] == "lm"
+    path.write_bytes(b"")
+    assert cli("export", folder, "--onnx", path).status == 0
+    assert (
+        "a part of the model"
+        in cli("export", folder, "--onnx", folder / "config.json", "--overwrite").error()
+    )

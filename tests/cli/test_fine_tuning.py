@@ -54,7 +54,7 @@ def test_new_words_and_labels_are_learnt_on_top_of_a_model_left_as_it_was(
     assert {name: array.shape[1] for name, array in weights(folder).items() if "lstm" in name} == {
         name: array.shape[1] for name, array in weights(trained(kind)).items() if "lstm" in name
     }
-    assert read_json(folder / "config.json")["settings"]["crf"] == (kind == "crf")
+    assert ("loss.transitions" in weights(folder)) == (kind == "crf")
     assert files(trained(kind)) == before
 
 
@@ -75,9 +75,12 @@ def test_a_crf_can_be_added_or_dropped(learn, trained, write, folder):
     def confidences(folder):
         return [each.confidence for each in pyquagga.text.load(folder).predict(["Lee met Nobody"])[0]]
 
-    assert learn("crf", "--init", trained("tagger"), *STANDING_STILL).status == 0
+    # With tags that mark no entities, a new CRF forbids nothing.
+    file, base = write(content("crf").replace("-", "")), folder.with_name("base")
+    learn("tagger", file=file, out=base)
+    assert learn("crf", "--init", base, *STANDING_STILL, file=file).status == 0
     assert "loss.transitions" in weights(folder)
-    assert confidences(folder) == pytest.approx(confidences(trained("tagger")), rel=1e-4)
+    assert confidences(folder) == pytest.approx(confidences(base), rel=1e-4)
     pyquagga.text.train(
         "tagger", write(content("crf")), folder, init=folder, overwrite=True, crf=False, steps=1
     )

@@ -15,7 +15,7 @@ import pytest
 import pyquagga.text
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.text import _training
-from pyquagga.text._run import Run
+from pyquagga.text._loading import load_run
 from tests.support.cuda_helpers import ROOT
 from tests.support.labelled import JOBS, content, files, flags, read_json
 
@@ -37,7 +37,7 @@ def saving_every_step(monkeypatch):
 
 def step_of(folder):
     checkpoint = Checkpoint(folder)
-    return Run.load(checkpoint, for_training=True).history.step if checkpoint.exists() else 0
+    return load_run(checkpoint, for_training=True).history.step if checkpoint.exists() else 0
 
 
 @pytest.mark.parametrize(

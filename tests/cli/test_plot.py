@@ -39,3 +39,15 @@ def test_a_place_that_cannot_take_the_picture_is_named(cli, trained, tmp_path):
 def test_a_missing_extra_is_named(cli, trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "pyquagga[plot]" in cli("plot", trained("lm")).error()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.svg", "a.pdf"])
+def test_only_a_picture_is_replaced_unasked(cli, trained, tmp_path, name):
+    path, thesis = tmp_path / name, b"%PDF-1.5\nA thesis, with figures by Matplotlib"
+    path.write_bytes(thesis)
+    assert "is not a picture" in cli("plot", trained("lm"), "--out", path).error()
+    assert path.read_bytes() == thesis
+    assert cli("plot", trained("lm"), "--out", path, "--overwrite").status == 0
+    first = path.read_bytes()
+    assert cli("plot", trained("tagger"), "--out", path).status == 0
+    assert path.read_bytes() not in (first, thesis)

@@ -1,7 +1,9 @@
 """The same jobs through `pyquagga.text`."""
 
 import signal
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -133,3 +135,24 @@ def test_training_works_off_the_main_thread(write, folder):
     thread.start()
     thread.join()
     assert load(folder).history.step == 2
+
+
+def test_threads_that_share_models_get_the_answers_that_they_would_alone(backend, trained, write):
+    tagger, classifier, model = (load(trained(kind)) for kind in ("crf", "classifier", "lm"))
+    tagged, text = write(content("crf", 5, 1), "tagged"), write(content("lm", 5, 1), "text")
+    calls = [
+        lambda n: tagger.predict(["Ann met Zoë Lee in " * n, "Oslo"]),
+        lambda n: tagger.evaluate(tagged),
+        lambda n: classifier.predict(["a dull plot"] * n + ["fine " * n]),
+        lambda n: model.sample("a", 20 * n, seed=n),
+        lambda n: model.score(["a fine film " * n]),
+        lambda n: model.evaluate(text),
+    ]
+    tasks = [(call, n) for call in calls for n in range(1, 5)]
+    alone, interval = [call(n) for call, n in tasks], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(lambda task: task[0](task[1]), tasks * 3)) == alone * 3
+    finally:
+        sys.setswitchinterval(interval)

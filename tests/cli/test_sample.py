@@ -44,8 +44,9 @@ def test_words_are_written_with_spaces(cli, train, text, folder):
     assert len(sample.split()) + sample.count("\n") == 2 + 30 + 1
 
 
-@pytest.mark.parametrize(("kind", "start"), [("char", rb"caf\xe9"), ("byte", "café".encode())])
-def test_output_survives_an_ascii_stdout(cli, train, folder, monkeypatch, kind, start):
+@pytest.mark.parametrize("kind", ["char", "byte"])
+def test_a_pipe_gets_utf_8_in_any_locale(cli, train, folder, monkeypatch, kind):
+    start = "café".encode()
     train("--tokens", kind)
     stdout = io.TextIOWrapper(io.BytesIO(), "ascii")
     with monkeypatch.context() as patch:

@@ -20,6 +20,8 @@ def test_training_learns_and_reports(device, train, text, folder, reference):
     assert (result.status, result.out) == (0, "")
     assert "warning" not in result.err
     assert f"training on the {device}" in result.err
+    [path] = re.findall(r"^recurrent path: (\S+) \(.+\)$", result.err, re.MULTILINE)
+    assert path in {"cpu": ["per-step"], "gpu": ["persistent", "per-step"]}[device]
     assert re.search(r"step 150/150  loss \d\.\d+  [\d,]+ tokens/s  0:00:00 left", result.err)
     assert re.match(r"finished 150 steps \([\d.]+ s, [\d,]+ tokens/s overall\)", result.err.splitlines()[-1])
 
@@ -129,6 +131,14 @@ def test_a_model_worse_than_guessing_gets_a_warning(train, text):
 def test_a_model_too_large_for_memory_is_refused(device, train, folder, flag):
     assert re.search(f"out of memory.*GiB.*lower .*{flag}", train(flag, 10**12).error())
     assert not folder.exists()
+
+
+def test_batches_too_large_for_memory_are_refused_by_their_real_size(train, text, folder, monkeypatch):
+    monkeypatch.setattr("pyquagga.text._memory.available_bytes", lambda: 10_000_000)
+    text.write_text("abc" * 100_000)
+    assert re.search("out of memory: the buffers take .*--batch", train("--batch", 20_000).error())
+    assert not folder.exists()
+    assert train("--steps", 1).status == 0
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_a_token_takes_a_few_bytes(tmp_path, monkeypatch, form):
     def peak(path):
         tracemalloc.start()
         try:
-            model._course(model._read(path, model._run.reading, pytest.fail)).batches[0]
+            model._training_data(model._read(path, model._run.reading, pytest.fail)).batches[0]
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -2,7 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyquagga.text._labelling.entities import find_entities, is_entity_scheme, score_entities
+from pyquagga.text._labelling.entities import find_entities, is_entity_scheme, tags_outside_the_scheme
+from pyquagga.text._labelling.scores import LabelCounts
+
+
+def score_entities(gold, predicted):
+    counts = LabelCounts()
+    for pair in zip(gold, predicted, strict=True):
+        counts.add_entities(*pair)
+    return counts.total()
 
 
 @pytest.mark.parametrize(
@@ -15,6 +23,7 @@ from pyquagga.text._labelling.entities import find_entities, is_entity_scheme, s
         ("B-A S-A", [(0, 1, "A"), (1, 2, "A")]),
         ("B-creative-work I-creative-work", [(0, 2, "creative-work")]),
         ("B I O I", [(0, 2, ""), (3, 4, "")]),
+        ("B_A I_A o B_A-B", [(0, 2, "A"), (3, 4, "A-B")]),
         ("", []),
     ],
 )
@@ -25,7 +34,7 @@ def test_a_tag_that_cannot_continue_an_entity_starts_one(tags, entities):
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(
     st.lists(st.tuples(st.integers(0, 1), st.integers(1, 3), st.sampled_from("AB")), max_size=6),
-    st.sampled_from(["BIIB", "BIES", "BILU", "IIEE", "IIII"]),
+    st.sampled_from(["BIIB", "BIES", "BILU", "BMES", "BMEW", "bmes", "IIEE", "IIII"]),
 )
 def test_every_scheme_gives_back_its_entities(spans, scheme):
     first, middle, last, only = scheme
@@ -55,16 +64,34 @@ def test_no_entities_score_zero():
     assert (scores.precision, scores.recall, scores.f1) == (0, 0, 0)
 
 
-def test_lengths_must_agree():
-    with pytest.raises(ValueError, match="1 gold tags but 2"):
-        score_entities([["O"]], [["O", "O"]])
+@pytest.mark.parametrize(
+    ("tags", "odd"),
+    [("B-A I-A 0", ["0"]), ("A_B A_I -", ["A_B", "A_I", "-"]), ("B-A I-A o", []), ("NN VB B-X", [])],
+)
+def test_what_keeps_tags_from_being_read_as_entities_is_found(tags, odd):
+    assert tags_outside_the_scheme(tags.split()) == odd
 
 
-@pytest.mark.parametrize("tags", ["O B-PER I-PER", "I-LOC O", "U-A L-A", "B I O", "B-NP I-NP"])
+@pytest.mark.parametrize(
+    "tags",
+    [
+        "O B-PER I-PER",
+        "I-LOC O",
+        "U-A L-A",
+        "B I O",
+        "B-NP I-NP",
+        "B-A M-A E-A O S-B",
+        "B_A I_A",
+        "B-A o",
+        "B M E S",
+    ],
+)
 def test_entity_schemes_are_recognised(tags):
     assert is_entity_scheme(tags.split())
 
 
-@pytest.mark.parametrize("tags", ["NOUN VERB", "O", "", "O PER", "O S E L U", "NN -LRB- B-X", "NN-TL"])
+@pytest.mark.parametrize(
+    "tags", ["NOUN VERB", "O", "", "O PER", "O S E L U", "NN -LRB- B-X", "NN-TL", "N_NN V_VM", "b e m o s n"]
+)
 def test_other_tag_sets_are_not(tags):
     assert not is_entity_scheme(tags.split())

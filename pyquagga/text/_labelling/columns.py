@@ -10,15 +10,16 @@ from typing import TypeVar
 from pyquagga._readers.columns import column_name, column_number
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Source, Warn, read_file
-from pyquagga.text._settings import Flags, Reading, with_flags
+from pyquagga.text._flags import Flags, with_flags
+from pyquagga.text._labelling.settings import ColumnReading
 
 T = TypeVar("T")
 
 
 def read_as_trained(
-    read: Callable[[Source, Reading, Warn], T],
+    read: Callable[[Source, ColumnReading, Warn], T],
     path: Path,
-    trained: Reading,
+    trained: ColumnReading,
     flags: Flags,
     warn: Warn,
     *,
@@ -28,7 +29,7 @@ def read_as_trained(
 
     Numbers fit nearly any file, even prose with commas, so they are tried only where labels bear them out.
     """
-    asked = with_flags(Reading(trained.tokens, trained.vocabulary), flags)
+    asked = with_flags(type(trained)(trained.tokens, trained.vocabulary), flags)
     file = read_file(path, asked.encoding, warn)  # just once, since it may be a pipe
     usual = asked
     if asked.text_column is None and (labelled or column_name(trained.text_column)):

@@ -21,12 +21,11 @@ from pyquagga.text._labelling.texts import Texts, TextsBuilder
 
 _MIN_HELD_OUT = 2
 _MAX_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
-_FORGETTING = 1.0
+_WORD_DROPOUT_ALPHA = 1.0
 # Roughly, at the peak of training.
 _BYTES_A_TOKEN = 6
 _BYTES_AN_EXAMPLE = 100  # where it lies, and its place in an epoch's order
 _BYTES_A_TYPE = 400  # with its features, while those are counted
-_BYTES_A_SCORED_TOKEN = 120  # Scoring holds lists of the true and the predicted labels.
 
 
 class Example(NamedTuple):
@@ -49,6 +48,9 @@ class Labelled:
     def __getitem__(self, chosen: slice | NDArray[Any]) -> Labelled:
         return Labelled(self.tokens[chosen], self.labels[chosen])
 
+    def __iter__(self) -> Iterator[Example]:
+        return map(Example, self.tokens, self.labels)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -59,16 +61,16 @@ class Dataset:
     valid_digest: str | None
 
 
-def collect(examples: Iterator[Example], source: str, *, scored: bool) -> tuple[Labelled, str]:
+def collect(examples: Iterator[Example], source: str) -> tuple[Labelled, str]:
     """The examples, if they fit in memory, and the digest of their list as JSON."""
     tokens, labels, digest = TextsBuilder(), TextsBuilder(), hashlib.sha256(b"[")
-    room, bytes_a_token = available_bytes(), _BYTES_A_SCORED_TOKEN if scored else _BYTES_A_TOKEN
+    room = available_bytes()
     for position, example in enumerate(examples):
         tokens.append(example.tokens)
         labels.append(example.labels)
         digest.update(f"{', ' if position else ''}{json.dumps(example)}".encode())
         types = len(tokens.numbers) + len(labels.numbers)
-        if bytes_a_token * len(tokens.ids) + _BYTES_AN_EXAMPLE * position + _BYTES_A_TYPE * types > room:
+        if _BYTES_A_TOKEN * len(tokens.ids) + _BYTES_AN_EXAMPLE * position + _BYTES_A_TYPE * types > room:
             count = len(tokens.ids) + sum(len(each.tokens) for each in examples)
             raise InputError(
                 f"the {count:,} tokens of {source} do not fit in the {format_bytes(room)} of free memory; "
@@ -91,19 +93,18 @@ def hold_out(examples: Labelled) -> tuple[Labelled, Labelled]:
 class WordDropoutBatches(ShuffledBatches):
     """Shows a word as unknown now and then, a rare one often, so that the model learns to do without it.
 
-    The chance is a / (a + count), after Kiperwasser and Goldberg (2016).
+    The probability is α / (α + count), after Kiperwasser and Goldberg (2016).
     """
 
     def __init__(
         self, inputs: Inputs, examples: Examples, rows: int, seed: int, word_counts: NDArray[Any]
     ) -> None:
         super().__init__(inputs, examples, rows, seed)
-        self._chances = _FORGETTING / (_FORGETTING + word_counts)
+        self._probabilities = _WORD_DROPOUT_ALPHA / (_WORD_DROPOUT_ALPHA + word_counts)
 
     def __getitem__(self, step: int) -> Batch:
         batch = super().__getitem__(step)
         words = batch.arrays["words"]
-        words[
-            np.random.default_rng([self._seed or 0, step, 1]).random(words.shape) < self._chances[words]
-        ] = 0
+        draws = np.random.default_rng([self._seed or 0, step, 1]).random(words.shape)
+        words[draws < self._probabilities[words]] = 0
         return batch

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,60 +21,57 @@ from pyquagga._readers.lines import Source, Warn
 from pyquagga.blocks._data.examples import CodedColumn, Examples
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._running.passes import Metrics
+from pyquagga.text._cross_entropy import loss_limit, loss_report
 from pyquagga.text._device import GPU_PRECISION
+from pyquagga.text._flags import Flags, with_flags
 from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, Labelled, WordDropoutBatches, collect, hold_out
+from pyquagga.text._labelling.inference import Labels, in_groups, run_network
 from pyquagga.text._labelling.lexicon import Lexicon
-from pyquagga.text._labelling.networks import SPELLING_WIDTH
+from pyquagga.text._labelling.networks import TRANSITIONS
+from pyquagga.text._labelling.scores import Tally, table_lines
+from pyquagga.text._labelling.settings import ColumnReading
 from pyquagga.text._labelling.texts import Texts
-from pyquagga.text._model import File, TextModel, TrainingData, perplexity
-from pyquagga.text._settings import Flags, Reading, Settings, steps_for, with_flags
+from pyquagga.text._model import File, TextModel, TrainingData
+from pyquagga.text._results import Report, score_line
+from pyquagga.text._settings import Reading, Settings, steps_for
+
+T = TypeVar("T")
 
 _MIN_STEPS = 200
 _MAX_EPOCHS = 40
 _MIN_STEPS_BETWEEN_VALIDATIONS = 25
-_TRIAL_EXAMPLES = 4
+_SANITY_CHECK_EXAMPLES = 4
 _LABELS_NAMED = 5
 _FEW_LABELS = 20
-_TEXTS_AT_ONCE = 20_000  # which bounds the memory that their scores take
-_LEAST_CHANCE = float(np.finfo(np.float32).tiny)  # Below it a probability underflows.
-
-
-class Prediction(NamedTuple):
-    """A word or a text, its label, and the probability that the model gives to that label."""
-
-    text: str
-    label: str | None
-    confidence: float | None
+_SCORE_UNITS = {
+    "f1": "of entities",
+    "precision": "of entities",
+    "recall": "of entities",
+    "macro_f1": "the mean over labels",
+}
 
 
 class Labeller(TextModel):
-    _table = "word_vectors"
-    _reading_flags = ("encoding", "format", "text_column", "label_column")
+    _first_use = "predict {folder} FILE"
+    _embedding = "word_vectors"
     _recipe: ClassVar[Settings]  # Its `steps` are the most that a run takes unasked, beyond one epoch.
     _epochs: ClassVar[int]
     _enough_steps: ClassVar[int]  # On little data, it takes more epochs to get there.
-    _nouns: ClassVar[tuple[str, str]]  # for the examples and the labels
+    _example_noun: ClassVar[str]
+    _label_noun: ClassVar[str]
+    _labelled_noun: ClassVar[str]  # what gets one label
 
     _vocabulary: Lexicon
 
     @property
     def labels(self) -> list[str]:
-        """In the order of the network's scores."""
+        """The labels that the model can give, in the order of the network's scores."""
         return list(self._vocabulary.labels)
-
-    def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
-        def read(file: Source, reading: Reading, warn: Warn) -> Labelled:
-            examples = self._read_examples(file, reading, warn, self._vocabulary)
-            return self._collect_for_scoring(path, examples, self._vocabulary, warn)[0]
-
-        scores = self._judge(read_as_trained(read, path, self._run.reading, flags, self._warn, labelled=True))
-        shared = {"loss": scores["loss"], "perplexity": perplexity(scores["loss"])}
-        return shared | dict.fromkeys(("count", "accuracy", "f1")) | scores
 
     @classmethod
     def _read_examples(
-        cls, path: Source, reading: Reading, warn: Warn, known: Lexicon | None
+        cls, path: Source, reading: ColumnReading, warn: Warn, known: Lexicon | None
     ) -> Iterator[Example]:
         raise NotImplementedError
 
@@ -86,8 +84,11 @@ class Labeller(TextModel):
         length = self._run.settings.length
         return texts.cut(length, self._count_pieces(texts, length))
 
-    def _agreement(self, gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> Metrics:
-        """The scores beyond accuracy."""
+    def _new_tally(self) -> Tally:
+        return Tally(counts_entities=False)
+
+    def _own_scores(self, tally: Tally) -> Metrics:
+        """Those beyond the loss and the accuracy."""
         raise NotImplementedError
 
     @classmethod
@@ -96,20 +97,19 @@ class Labeller(TextModel):
 
     @classmethod
     def _read(
-        cls, file: File, reading: Reading, warn: Warn, known: Any = None, *, extend: bool = True
+        cls, file: File, reading: ColumnReading, warn: Warn, known: Any = None, *, extend: bool = True
     ) -> Dataset:
         path = Path(file)
-        examples, digest = collect(
-            cls._read_examples(path, reading, warn, known), name_of(path), scored=False
-        )
+        examples, digest = collect(cls._read_examples(path, reading, warn, known), name_of(path))
         labels = set(examples.labels.types)
         if len(labels) < 2 and (known is None or labels.isdisjoint(known.labels)):
             raise InputError(
-                f"{name_of(path)} has only the {cls._nouns[1][:-1]} {min(labels)!r}; check --label-column"
+                f"{name_of(path)} has only the {cls._label_noun} {min(labels)!r}; check --label-column"
             )
         if len(labels) > max(examples.labels.total // 2, _FEW_LABELS):
             warn(
-                f"{name_of(path)} has {len(labels):,} {cls._nouns[1]} that hardly recur; check --label-column"
+                f"{name_of(path)} has {len(labels):,} {cls._label_noun}s that hardly recur; "
+                "check --label-column"
             )
         train, valid = (examples, examples[:0]) if reading.valid else hold_out(examples)
         lexicon, valid_digest = known, None
@@ -117,33 +117,32 @@ class Labeller(TextModel):
             lexicon = Lexicon.build(train.tokens.counts(), labels, reading.vocabulary)
             lexicon = lexicon if known is None else known.extended(lexicon)
         if reading.valid:
-            given = cls._read_examples(Path(reading.valid), reading, warn, lexicon)
-            valid, valid_digest = cls._collect_for_scoring(Path(reading.valid), given, lexicon, warn)
+            valid_path = Path(reading.valid)
+            given = cls._read_examples(valid_path, reading, warn, lexicon)
+            valid, valid_digest = collect(given, name_of(valid_path))
+            cls._check_labels(valid_path, valid.labels.counts(), lexicon, warn)
         elif not valid:
             warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
         return Dataset(lexicon, train, valid, digest, valid_digest)
 
     @classmethod
-    def _collect_for_scoring(
-        cls, path: Path, given: Iterator[Example], lexicon: Lexicon, warn: Warn
-    ) -> tuple[Labelled, str]:
-        examples, digest = collect(given, name_of(path), scored=True)
-        counts = examples.labels.counts()
+    def _check_labels(cls, path: Path, counts: Counter[str], lexicon: Lexicon, warn: Warn) -> None:
+        """`counts` has the true labels of a file to be scored."""
         new = Counter({label: count for label, count in counts.items() if label not in lexicon.label_ids})
         names = ", ".join(repr(label[:30]) for label, _ in new.most_common(_LABELS_NAMED))
         if new == counts:
             raise InputError(
-                f"{name_of(path)} has none of the model's {cls._nouns[1]}, but {names}; check --label-column"
+                f"{name_of(path)} has none of the model's {cls._label_noun}s, but {names}; "
+                "check --label-column"
             )
         if new:
             warn(
-                f"{name_of(path)}: {new.total():,} of {counts.total():,} {cls._nouns[1]} were not in "
+                f"{name_of(path)}: {new.total():,} of {counts.total():,} {cls._label_noun}s were not in "
                 f"training, and count as misses: {names}"
             )
-        return examples, digest
 
     @classmethod
-    def _knows_labels(cls, data: Dataset) -> bool:
+    def _knows_targets(cls, data: Dataset) -> bool:
         return data.train.labels.counts().keys() <= data.vocabulary.label_ids.keys()
 
     @classmethod
@@ -161,23 +160,6 @@ class Labeller(TextModel):
             return replace(settings, steps=steps_for(flags["epochs"], epoch))
         return settings
 
-    @classmethod
-    def _footprint(cls, settings: Settings, data: Dataset) -> tuple[int, int]:
-        lexicon, embed, hidden, layers = (
-            data.vocabulary,
-            settings.embed + SPELLING_WIDTH,
-            settings.hidden,
-            settings.layers,
-        )
-        tables = settings.embed * len(lexicon.words) + SPELLING_WIDTH * len(lexicon.features)
-        parameters = tables + 8 * hidden * (embed + 3 * layers * hidden) + 2 * hidden * len(lexicon.labels)
-        longest = min(int(data.train.tokens.lengths.max()), settings.length)
-        rows = min(settings.batch, int(cls._count_pieces(data.train.tokens, settings.length).sum()))
-        tokens = rows * longest + (1 << 15)  # with those of validation
-        return parameters + settings.crf * len(lexicon.labels) ** 2, tokens * (
-            12 * embed + 50 * layers * hidden
-        )
-
     def _options(self) -> dict[str, Any]:
         lexicon, settings = self._vocabulary, self._run.settings
         sizes = {
@@ -187,35 +169,41 @@ class Labeller(TextModel):
         }
         return sizes | {name: getattr(settings, name) for name in ("embed", "hidden", "layers", "dropout")}
 
-    def _course(self, data: Dataset) -> TrainingData:
+    def _training_pieces(self, examples: Labelled) -> Labelled:
+        return Labelled(self._pieces(examples.tokens), self._pieces(examples.labels))
+
+    def _training_data(self, data: Dataset) -> TrainingData:
         settings, network = self._run.settings, self.network
         table = self._vocabulary.look_up(data.train.tokens.types)
-        pieces = Labelled(self._pieces(data.train.tokens), self._pieces(data.train.labels))
+        pieces = self._training_pieces(data.train)
         examples = self._numbered(pieces, table)
         word_counts = np.bincount(table[:, 0], pieces.tokens.uses())
         batches = WordDropoutBatches(
             network._state.inputs, examples, settings.batch, settings.seed, word_counts
         )
-        trial_pieces = self._count_pieces(data.train.tokens[:_TRIAL_EXAMPLES], settings.length).sum()
-        scores = self._agreement([self.labels], [self.labels])
+        first_pieces = self._count_pieces(data.train.tokens[:_SANITY_CHECK_EXAMPLES], settings.length).sum()
+        epochs_between_validations = math.ceil(_MIN_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch)
+        # A resumed run keeps to the scores that it began with, or its curves would have gaps.
+        tracked = set(self.history.metrics or self._scores(self._new_tally())) | {"loss"}
 
         def validate(report: Callable[[Metrics], None], between: Callable[[], None]) -> None:
-            between()
-            report(self._judge(data.valid))
+            scores = self._scores(self._tally(data.valid, between))
+            report({name: score for name, score in scores.items() if name in tracked})
 
         return TrainingData(
             batches=batches,
             validation=validate if data.valid else None,
-            trial=partial(network._inference.evaluation.queue, self._numbered(pieces[:trial_pieces], table)),
-            validation_period=batches.steps_per_epoch
-            * math.ceil(_MIN_STEPS_BETWEEN_VALIDATIONS / batches.steps_per_epoch),
-            monitor="f1" if "f1" in scores else "accuracy",
+            sanity_check=partial(
+                network._inference.evaluation.queue, self._numbered(pieces[:first_pieces], table)
+            ),
+            validation_period=epochs_between_validations * batches.steps_per_epoch,
+            monitor="f1" if "f1" in tracked else "accuracy",
             keeps_best=True,
-            classes=len(self.labels),
+            loss_limit=loss_limit(len(self.labels)),
             tokens_per_step=examples.lengths.sum() / batches.steps_per_epoch,
             description=(
-                f"{len(data.train):,} {self._nouns[0]} of {examples.lengths.sum():,} tokens, "
-                f"{len(self.labels):,} {self._nouns[1]}, {settings.steps:,} steps of {batches.rows}"
+                f"{len(data.train):,} {self._example_noun}s of {examples.lengths.sum():,} tokens, "
+                f"{len(self.labels):,} {self._label_noun}s, {settings.steps:,} steps of {batches.rows}"
             ),
         )
 
@@ -236,35 +224,66 @@ class Labeller(TextModel):
         }
         return Examples(fields, ())
 
-    def _outputs(self, texts: Iterable[list[str]]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """For each text in turn: the ids of its N labels, and every label's probability, (N, labels)."""
-        loss, texts = self.network._state.node("loss"), iter(texts)
-        targets = [(loss, "prediction"), (loss, "probabilities")]
-        nothing = np.zeros(0, np.int32), np.zeros((0, len(self.labels)), np.float32)
-        while group := Texts.of(itertools.islice(texts, _TEXTS_AT_ONCE)):
-            inputs = self._vocabulary.encode(self._pieces(group))
-            results = zip(*self.network._inference.collect(targets, inputs), strict=True)
-            for pieces in self._count_pieces(group, self._run.settings.length).tolist():
-                best, probabilities = zip(nothing, *itertools.islice(results, pieces), strict=True)
-                yield np.hstack(best), np.vstack(probabilities)
+    def _infer(self, texts: Iterable[list[str]], true_ids: NDArray[Any] | None = None) -> Labels:
+        """The labels of all the `texts`, one after another."""
+        return run_network(self.network, self._vocabulary.encode(self._pieces(Texts.of(texts))), true_ids)
 
-    def _label(self, texts: Iterable[list[str]]) -> Iterator[tuple[list[str], list[float]]]:
-        """For each text in turn, its labels and their probabilities."""
-        names = self._vocabulary.labels
-        for ids, probabilities in self._outputs(texts):
-            yield [names[each] for each in ids.tolist()], probabilities[np.arange(len(ids)), ids].tolist()
+    def _count_labels(self, tokens: list[str]) -> int:
+        """How many labels an example gets."""
+        raise NotImplementedError
 
-    def _judge(self, examples: Labelled) -> Metrics:
-        """The loss is the mean surprise at each true label. An unknown one has none, and is just a miss."""
-        names, known = self._vocabulary.labels, self._vocabulary.label_ids
-        gold, predicted, chances = list(examples.labels), [], []
-        for labels, (ids, probabilities) in zip(gold, self._outputs(examples.tokens), strict=True):
-            predicted.append([names[each] for each in ids.tolist()])
-            chances += [probabilities.item(i, known[each]) for i, each in enumerate(labels) if each in known]
-        hits = [a == b for pair in zip(gold, predicted, strict=True) for a, b in zip(*pair, strict=True)]
-        loss = float(np.log(1 / np.maximum(chances, _LEAST_CHANCE)).mean())
-        scores = {"loss": loss, "count": len(hits), "accuracy": sum(hits) / len(hits)}
-        return scores | self._agreement(gold, predicted)
+    def _label(
+        self, examples: Iterable[T], tokens_of: Callable[[T], list[str]]
+    ) -> Iterator[tuple[T, list[str], list[float]]]:
+        """Each example in turn, with its labels and their probabilities."""
+        for group in in_groups(examples, tokens_of):
+            found = self._infer(map(tokens_of, group))
+            labels, confidences = self._names(found.ids), iter(found.confidences.tolist())
+            for example in group:
+                count = self._count_labels(tokens_of(example))
+                yield example, list(islice(labels, count)), list(islice(confidences, count))
+
+    def _names(self, ids: NDArray[Any]) -> Iterator[str]:
+        return map(self._vocabulary.labels.__getitem__, ids.tolist())
+
+    def _tally(self, examples: Iterable[Example], between: Callable[[], None] = lambda: None) -> Tally:
+        """A true label that the model does not know has no loss, and is just a miss."""
+        tally, known = self._new_tally(), self._vocabulary.label_ids
+        for group in in_groups(examples, attrgetter("tokens")):
+            between()
+            true_ids = np.array([known.get(label, -1) for example in group for label in example.labels])
+            found = self._infer((example.tokens for example in group), true_ids)
+            tally.add_losses(found.true_probabilities[true_ids >= 0])
+            predicted = self._names(found.ids)
+            for example in group:
+                tally.add_example(example.labels, list(islice(predicted, len(example.labels))))
+        return tally
+
+    def _scores(self, tally: Tally) -> Metrics:
+        total = tally.labels.total()
+        return {"loss": tally.loss, "accuracy": total.correct / max(total.gold, 1)} | self._own_scores(tally)
+
+    def _evaluate(self, path: Path, flags: Flags) -> Report:
+        def read(file: Source, reading: ColumnReading, warn: Warn) -> Tally:
+            tally = self._tally(self._read_examples(file, reading, warn, self._vocabulary))
+            self._check_labels(path, tally.labels.gold, self._vocabulary, warn)
+            return tally
+
+        tally = read_as_trained(read, path, self._run.reading, flags, self._warn, labelled=True)
+        return self._report(tally, by_label=flags.get("by_label", False))
+
+    def _report(self, tally: Tally, *, by_label: bool) -> Report:
+        noun, own = self._labelled_noun, self._scores(tally)
+        unit = "token" if noun == "word" else noun
+        scores, lines = loss_report(own.pop("loss"), tally.labels.gold.total(), unit, f"{noun}s")
+        scores |= {"accuracy": None, "f1": None} | own
+        for name, score in own.items():
+            lines.append(score_line(name, f"{score:.4f}", _SCORE_UNITS.get(name, f"of {noun}s")))
+        heading = self._label_noun if tally.entities is None else "entity"
+        table = (tally.entities or tally.labels).by_label()
+        if by_label:
+            scores["labels"] = {label: each.shares() | {"count": each.gold} for label, each in table.items()}
+        return Report(scores, [*lines, "", *table_lines(heading, table)])
 
     def _padded(self, texts: Sequence[list[str]]) -> dict[str, Any]:
         """The inputs of the exported model."""
@@ -278,13 +297,15 @@ class Labeller(TextModel):
         return inputs
 
     def _inherit(self, weights: Arrays, vocabulary: Lexicon) -> None:
-        weights, transitions = dict(weights), "loss.transitions"
         old, new = len(vocabulary.labels), len(self.labels)
-        if vocabulary.labels != self.labels[:old]:
+        if vocabulary.labels != self.labels[:old]:  # They are another task's.
             weights = {
-                name: w for name, w in weights.items() if not name.startswith(("scores.", transitions))
+                name: w for name, w in weights.items() if not name.startswith(("scores.", TRANSITIONS))
             }
-        elif transitions in weights:  # The start and the end come after the labels.
+        elif (
+            TRANSITIONS in weights
+        ):  # The new labels go before the last row and column, the start and the end.
             places = [old] * (new - old)
-            weights[transitions] = np.insert(np.insert(weights[transitions], places, 0, 0), places, 0, 1)
+            with_rows = np.insert(weights[TRANSITIONS], places, 0, axis=0)
+            weights = weights | {TRANSITIONS: np.insert(with_rows, places, 0, axis=1)}
         super()._inherit(weights, vocabulary)

@@ -18,6 +18,7 @@ from pyquagga.network._core.builder import normal
 from pyquagga.text._labelling.lexicon import FEATURES_PER_WORD
 
 SPELLING_WIDTH = 64
+TRANSITIONS = "loss.transitions"  # the CRF's parameter
 
 
 class Encoder(Network):

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from pyquagga.text._device import GPU_PRECISION
+from pyquagga.text._flags import with_flags
 from pyquagga.text._lm.batches import steps_per_epoch
-from pyquagga.text._settings import Kind, Settings, steps_for, with_flags
+from pyquagga.text._settings import Kind, Settings, steps_for
 
 # Here `steps` is the most that a run takes unasked; smaller texts stop after their kind's `_EPOCHS`.
 _GPU_CHARACTERS = Settings(512, 2, 128, batch=64, length=128, dropout=0.4, lr=3e-3, steps=20_000)

@@ -2,75 +2,119 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Warn
 from pyquagga.network import Network
-from pyquagga.text._arguments import not_negative, string, strings, whole
+from pyquagga.text._arguments import strings
+from pyquagga.text._cross_entropy import loss_limit, loss_report
+from pyquagga.text._flags import Flag, Flags
 from pyquagga.text._lm import defaults
 from pyquagga.text._lm.batches import TrainingBatches
 from pyquagga.text._lm.corpus import Corpus, read_corpus, require_scorable
 from pyquagga.text._lm.network import NextToken
 from pyquagga.text._lm.sampling import Sampler
-from pyquagga.text._lm.scoring import Scorer, score_lines, scoring_shape
+from pyquagga.text._lm.scoring import Scorer, score_lines
+from pyquagga.text._lm.settings import CorpusReading, Sampling
 from pyquagga.text._lm.tokens import Ids, Tokens, read_tokens, split_prompt
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
-from pyquagga.text._model import File, TextModel, TrainingData, perplexity
-from pyquagga.text._settings import Flags, Reading, Settings
+from pyquagga.text._model import File, TextModel, TrainingData
+from pyquagga.text._results import Report
+from pyquagga.text._settings import Reading, Settings
 
 _MAX_VALIDATIONS = 8
 _MIN_STEPS_BETWEEN_VALIDATIONS = 100
 
 
-class LanguageModel(TextModel):
-    """Predicts the next character, byte or word."""
+class ScoredLine(NamedTuple):
+    line: int
+    log_probability: float
+    tokens: int
 
-    _job = "lm"
-    _default_reading = Reading("char", 10_000)
-    _table = "embedding"
+    def as_text(self) -> str:
+        return f"{self.log_probability:.4f}\n"
+
+    def as_json(self) -> dict[str, Any]:
+        return {"line": self.line, "log_probability": self.log_probability, "count": self.tokens}
+
+
+class LanguageModel(TextModel):
+    """Predicts the next character, byte or word of a text: it can `sample` text and `score` lines.
+
+    Get one from ``train("lm", ...)`` or `load`. Several threads may call its methods at once.
+    """
+
+    _noun = "language model"
+    _training_file = "the text, plain or gzip"
+    _reading_class = CorpusReading
+    _commands: ClassVar[Mapping[str, Mapping[str, Flag]]] = {
+        "sample": Sampling.flags(),
+        "score": CorpusReading.file_flags(),
+        "eval": CorpusReading.file_flags(),
+    }
+    _first_use = "sample {folder}"
+    _embedding = "embedding"
 
     _vocabulary: Vocabulary
 
     def score(self, lines: Iterable[str]) -> list[float]:
-        """The natural logarithm of each line's probability, its end included, whatever the others are."""
+        """How likely the model finds each line, on its own.
+
+        Args:
+            lines: Strings without line breaks, but for one at the end.
+
+        Returns:
+            For each line, the natural logarithm of the probability of its tokens and its end.
+        """
         lines = [line.removesuffix("\n").removesuffix("\r") for line in strings("lines", lines)]
         if any("\n" in line or "\r" in line for line in lines):
             raise ValueError("a line cannot hold a line break; split it first")
         if not lines:
             return []
         tokens = split_prompt("\n".join(lines) + "\n", self._vocabulary.kind)
-        return [log_probability for log_probability, _ in self._score(tokens, "the lines")]
+        return [each.log_probability for each in self._score(tokens, "the lines")]
 
     def sample(
         self,
         prompt: str = "",
-        length: int = 500,
+        length: int = Sampling.length,
         *,
-        temperature: float = 0.8,
+        temperature: float = Sampling.temperature,
         top_k: int | None = None,
         seed: int | None = None,
     ) -> str:
-        """The text of `length` tokens that go on from `prompt`, as `pyquagga sample` draws them."""
-        pieces = self._pieces(
-            string("prompt", prompt),
-            whole("length", length, 0),
-            not_negative("temperature", temperature),
-            None if top_k is None else whole("top_k", top_k),
-            None if seed is None else whole("seed", seed, 0),
-        )
-        text = "".join(pieces)
+        """Draw text from the model, as `pyquagga sample` does.
+
+        Args:
+            prompt: The text to go on from.
+            length: How many tokens to draw.
+            temperature: Divides the scores. 0 takes the likeliest token, and 1 follows the probabilities.
+            top_k: Draw among so many of the likeliest tokens only. By default among all.
+            seed: Makes the text repeatable. By default each call gives another.
+
+        Returns:
+            The text that follows the prompt.
+        """
+        text = "".join(self._draw(Sampling(prompt, length, temperature, top_k, seed)))
         return text.encode("latin-1").decode(errors="replace") if self._vocabulary.kind == "byte" else text
 
     def encode(self, texts: Iterable[str]) -> dict[str, Any]:
-        """The inputs of the exported model for a batch. A line end comes before each text."""
+        """Turn B texts into the inputs of the model that `export_onnx` writes.
+
+        Returns:
+            `tokens`, int64 of shape (B, T), each row starting with a line end and padded with zeros,
+            and `lengths`, int32 of shape (B,).
+        """
         rows = [self._ids(text, f"texts[{i}]") for i, text in enumerate(strings("texts", texts))]
         lengths = np.array([len(row) for row in rows], np.int32)
         tokens = np.zeros((len(rows), lengths.max(initial=1)), np.int64)
@@ -78,22 +122,34 @@ class LanguageModel(TextModel):
             padded[: len(row)] = row
         return {"tokens": tokens, "lengths": lengths}
 
-    def _evaluate(self, path: Path, flags: Flags) -> dict[str, Any]:
-        """The mean `loss` in nats, the `perplexity`, and the `count` of tokens: all but the first."""
+    def _evaluate(self, path: Path, flags: Flags) -> Report:
+        """Every token but the first is scored."""
         kind = self._vocabulary.kind
-        ids = self._vocabulary.encode(
-            read_tokens(path, kind, flags.get("encoding")), name_of(path), self._warn
-        )
-        score = Scorer(self.network, len(require_scorable(ids, path, kind))).score(ids)
-        return {"loss": score["loss"], "perplexity": perplexity(score["loss"]), "count": score["count"]}
+        tokens = read_tokens(path, kind, flags.get("encoding"))
+        ids = require_scorable(self._vocabulary.encode(tokens, name_of(path), self._warn), path, kind)
+        with self.network._state.lock:
+            score = Scorer(self.network, len(ids)).score(ids)
+        return loss_report(score["loss"], int(score["count"]), "token", NOUNS[kind])
 
-    def _pieces(
-        self, prompt: str, length: int, temperature: float, top_k: int | None, seed: int | None
-    ) -> Iterator[str]:
-        sampler = Sampler(secrets.randbits(64) if seed is None else seed, temperature, top_k or 0)
-        return self._vocabulary.spell(
-            sampler.continuation(self.network, self._ids(prompt, "--prompt"), length), prompt
-        )
+    def _score_file(self, path: Path, flags: Flags) -> Iterator[ScoredLine]:
+        return self._score(read_tokens(path, self._vocabulary.kind, flags.get("encoding")), name_of(path))
+
+    def _stream_sample(self, flags: Flags) -> Iterator[str | bytes]:
+        sampling = Sampling(**flags)
+        tokens = self._draw(sampling)
+        if self._vocabulary.kind == "byte":
+            yield os.fsencode(sampling.prompt)
+            yield from (token.encode("latin-1") for token in tokens)
+        else:
+            yield sampling.prompt
+            yield from tokens
+
+    def _draw(self, sampling: Sampling) -> Iterator[str]:
+        """Each token as it arrives, with the space that goes before it."""
+        seed = secrets.randbits(64) if sampling.seed is None else sampling.seed
+        sampler = Sampler(seed, sampling.temperature, sampling.top_k or 0)
+        ids = sampler.continuation(self.network, self._ids(sampling.prompt, "--prompt"), sampling.length)
+        return self._vocabulary.spell(ids, sampling.prompt)
 
     def _ids(self, text: str, source: str) -> Ids:
         vocabulary = self._vocabulary
@@ -101,12 +157,11 @@ class LanguageModel(TextModel):
             vocabulary.start, vocabulary.encode(split_prompt(text, vocabulary.kind), source, self._warn)
         )
 
-    def _score(self, tokens: Tokens, source: object) -> list[tuple[float, int]]:
-        """For each line, its log-probability and the tokens behind that."""
+    def _score(self, tokens: Tokens, source: object) -> Iterator[ScoredLine]:
         lines = self._vocabulary.encode_lines(tokens, source, self._warn)
-        return list(
-            zip(score_lines(self.network, lines, self._vocabulary.start), map(len, lines), strict=True)
-        )
+        with self.network._state.lock:
+            log_probabilities = score_lines(self.network, lines, self._vocabulary.start)
+        return map(ScoredLine, itertools.count(1), log_probabilities, map(len, lines))
 
     @classmethod
     def _parse_vocabulary(cls, document: Any, reading: Reading) -> Vocabulary | None:
@@ -126,18 +181,17 @@ class LanguageModel(TextModel):
     def _apply_flags(cls, base: Settings, flags: Flags, data: Corpus, warn: Warn | None = None) -> Settings:
         return defaults.apply_flags(base, flags, len(data.train), warn)
 
-    @classmethod
-    def _footprint(cls, settings: Settings, data: Corpus) -> tuple[int, int]:
-        types, embed, hidden, layers = len(data.vocabulary), settings.embed, settings.hidden, settings.layers
-        parameters = 4 * hidden * (embed + (2 * layers - 1) * hidden + layers) + types * (embed + hidden + 1)
-        tokens = settings.batch * settings.length + math.prod(scoring_shape(types, len(data.valid)))
-        return parameters, tokens * (5 * embed + 22 * layers * hidden + 4 * types)
+    def _review(self, score: float) -> None:
+        if score > math.log(len(self._vocabulary)):
+            self._warn(
+                "the model does worse than guessing on the held-out text; try a lower --lr or more text"
+            )
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
         sizes = {name: getattr(self._run.settings, name) for name in ("embed", "hidden", "layers", "dropout")}
         return NextToken, sizes | {"types": len(self._vocabulary)}
 
-    def _course(self, data: Corpus) -> TrainingData:
+    def _training_data(self, data: Corpus) -> TrainingData:
         settings, types = self._run.settings, len(self._vocabulary)
         scorer, tokens_per_step = Scorer(self.network, len(data.valid)), settings.batch * settings.length
         # Scoring a token costs a third of training on it, so this keeps validation to a tenth of the run.
@@ -145,13 +199,14 @@ class LanguageModel(TextModel):
         return TrainingData(
             batches=TrainingBatches(data.train, settings.batch, settings.length),
             validation=partial(scorer.queue, data.valid) if len(data.valid) else None,
-            trial=partial(scorer.queue_start, data.train),
+            sanity_check=partial(scorer.queue_start, data.train),
             validation_period=max(
                 math.ceil(settings.steps / _MAX_VALIDATIONS), affordable, _MIN_STEPS_BETWEEN_VALIDATIONS
             ),
             monitor="loss",
+            monitor_unit="nats a token",
             keeps_best=False,
-            classes=types,
+            loss_limit=loss_limit(types),
             tokens_per_step=tokens_per_step,
             description=(
                 f"{len(data.train):,} {NOUNS[self._vocabulary.kind]} of {types:,} types, "

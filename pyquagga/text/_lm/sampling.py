@@ -31,11 +31,13 @@ class Sampler:
 
     def continuation(self, network: Any, prompt: Ids, length: int) -> Iterator[int]:
         """The `length` ids that follow a non-empty `prompt`, each as soon as it has reached the host."""
-        graph = Graph(network._state, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
-        context, token, scores = graph.context, graph.inputs["tokens"]._matrix, graph.results[0].output
-        with settings.using(**network._state.settings):
+        state = network._state
+        with state.lock, settings.using(**state.settings):
+            graph = Graph(state, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
+            context, token, scores = graph.context, graph.inputs["tokens"]._matrix, graph.results[0].output
             generator = Matrix.get_random_generator(self.seed, context.device_id)
             drawn = Matrix.empty(1, _TOKENS_PER_GRAPH, "int", context.device_id)
+            _read(graph, prompt)
 
         @Replayer
         def draw() -> None:
@@ -44,14 +46,15 @@ class Sampler:
                 token._sample_rows(context, scores, generator, self.temperature, self.top_k)
                 drawn[:, t].assign(context, token[0])
 
-        _read(graph, prompt)
         arrived: deque[int] = deque()
         for start in range(0, length, _TOKENS_PER_GRAPH):
-            draw()
-            context.add_callback(arrived.extend, drawn.to_host(context)[0, : length - start])
+            with state.lock:  # Other threads may use the network in between.
+                draw()
+                context.add_callback(arrived.extend, drawn.to_host(context)[0, : length - start])
             while arrived:
                 yield int(arrived.popleft())
-        context.synchronize()
+        with state.lock:
+            context.synchronize()
         yield from map(int, arrived)
 
 

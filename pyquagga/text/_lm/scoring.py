@@ -31,7 +31,7 @@ def _window(types: int, rows: int) -> int:
 
 
 class Scorer:
-    """Scores texts of up to `token_count` tokens with the network's present weights."""
+    """Scores texts of up to `token_count` tokens with the present weights, under the network's lock."""
 
     def __init__(self, network: Any, token_count: int) -> None:
         self._types = network.types
