@@ -25,16 +25,19 @@ endif
 
 ON_GPU = $(PYTHON) -c 'import pyquagga, sys; sys.exit(pyquagga.processor_type != "gpu")' 2>/dev/null
 
+# A Jetson may have no nvidia-smi.
+HAS_GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep ^GPU)$(wildcard /dev/nvidia[0-9]* /dev/nvhost-gpu /dev/nvgpu)
+
 .PHONY: kernels demo test lint wheel clean
 .DELETE_ON_ERROR:
 
-# Where no GPU will run the kernels, one architecture saves minutes.
-demo test lint wheel: export NO_GPU_ARCHS := 80
+# With no GPU the tests only load the kernels, so one architecture saves minutes.
+test: export NO_GPU_ARCHS := 80
 
 kernels:
 	@$(MAKE) --no-print-directory -C cuda_src $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-demo: kernels $(FOR_DEMO) $(filter build/python-reference.txt,$(TEXT))
+demo: $(if $(HAS_GPU),kernels) $(FOR_DEMO) $(filter build/python-reference.txt,$(TEXT))
 	$(PYTHON) -m pyquagga train lm "$(TEXT)" --out $(DEMO_DIR) $(shell $(ON_GPU) || echo --steps $(CPU_STEPS))
 	$(PYTHON) -m pyquagga sample $(DEMO_DIR)
 
@@ -65,11 +68,11 @@ build/python-reference.txt: | $(FOR_DEMO)
 .venv/bin/pip:
 	$(BASE_PYTHON) -m venv .venv
 
-# Installing builds the kernels too; waiting for them keeps two builds from running at once.
-.venv/.installed: pyproject.toml | .venv/bin/pip kernels
-	$(PYTHON) -m pip install --quiet --editable .
+# With no NVCC, installing leaves the kernels to the targets that need them.
+.venv/.installed: pyproject.toml | .venv/bin/pip
+	NVCC= $(PYTHON) -m pip install --quiet --editable .
 	@touch $@
 
 .venv/.installed-%: pyproject.toml | .venv/.installed
-	$(PYTHON) -m pip install --quiet --editable '.[$*]'
+	NVCC= $(PYTHON) -m pip install --quiet --editable '.[$*]'
 	@touch $@

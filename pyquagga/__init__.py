@@ -59,6 +59,7 @@ from pyquagga._array.elementwise import (
 from pyquagga._array.images import convolve2d, extract_patches
 from pyquagga._array.shapes import expand_dims, specify_shape
 from pyquagga._array.softmax import softmax_cross_entropy
+from pyquagga._base import class_modules as _class_modules
 from pyquagga._base.version import VERSION as _VERSION
 from pyquagga.context._context import choose_processor_type as _choose_processor_type
 from pyquagga.matrix._numpy.matmul import matmul
@@ -177,6 +178,10 @@ __all__ = [
     "tanh",
     "utils",
 ]
+
+_class_modules.add(__name__, Model)
+_class_modules.register(blocks, connector, context, matrix, utils, learning)
+_class_modules.register(learning.observers, learning.policies, learning.steps, learning.stopping_criteria)
 
 processor_type: str
 dtype: str = "float"

@@ -67,7 +67,7 @@ _api = _libraries.Binding(
     _c.PROTOTYPES,
     functools.partial(CublasError, _c.NOT_INITIALIZED),
     returning_text=_c.RETURNING_TEXT,
-    inert=_c.RETURNING_TEXT,
+    inert=(*_c.RETURNING_TEXT, "cublasGetProperty"),
 )
 
 
@@ -76,6 +76,14 @@ def check_status(status: int) -> None:
     if status:
         text, name = _api.cublasGetStatusString(status).decode(), _api.cublasGetStatusName(status).decode()
         raise CublasError(status, f"{text} ({name}, status {status})")
+
+
+def _library_version() -> tuple[int, ...]:
+    """The major, minor and patch numbers, which need no handle and no GPU."""
+    parts = c_int(), c_int(), c_int()
+    for property_type, part in enumerate(parts):
+        check_status(_api.cublasGetProperty(property_type, part))
+    return tuple(part.value for part in parts)
 
 
 # Handles
@@ -96,8 +104,9 @@ def get_version(handle: ct_cublas_handle) -> int:
     return version.value
 
 
-def get_stream(handle: ct_cublas_handle) -> ct_cuda_stream:
-    stream = ct_cuda_stream()
+def get_stream(handle: ct_cublas_handle, stream: ct_cuda_stream | None = None) -> ct_cuda_stream:
+    """Return the stream on which `handle` queues its work. Given a `stream`, fill it in place, as C does."""
+    stream = ct_cuda_stream() if stream is None else stream
     check_status(_api.cublasGetStream_v2(handle, stream))
     return stream
 

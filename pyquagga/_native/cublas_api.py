@@ -52,6 +52,7 @@ RETURNING_TEXT = ("cublasGetStatusName", "cublasGetStatusString")
 PROTOTYPES: dict[str, list[Any]] = {
     "cublasGetStatusName": [c_int],
     "cublasGetStatusString": [c_int],
+    "cublasGetProperty": [c_int, POINTER(c_int)],
     "cublasCreate_v2": [POINTER(c_void_p)],
     "cublasDestroy_v2": [_handle],
     "cublasGetVersion_v2": [_handle, POINTER(c_int)],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -141,11 +142,20 @@ def _search(name: str) -> ctypes.CDLL:
         except OSError as error:
             if os.path.isabs(candidate):
                 refusals.append(f"; {candidate} would not load ({error})")
+    if _is_jetson():
+        wheels, remedy = "", "NVIDIA's CUDA 12 wheels do not run on a Jetson, so install JetPack's CUDA"
+    else:
+        wheels, remedy = "in NVIDIA's wheels on sys.path, ", f"run `pip install {_CU12_WHEELS[name][1]}`"
     raise LibraryError(
-        f"lib{name} for CUDA 12 or 13 was not found in this process, in NVIDIA's wheels on sys.path, "
+        f"lib{name} for CUDA 12 or 13 was not found in this process, {wheels}"
         f"under {', '.join(map(str, _toolkits()))} or on the loader's path{''.join(refusals)}; "
-        f"run `pip install {_CU12_WHEELS[name][1]}`, or set CUDA_HOME to a toolkit"
+        f"{remedy}, or set CUDA_HOME to a toolkit"
     )
+
+
+def _is_jetson() -> bool:
+    """The CUDA 12 wheels for aarch64 are built for servers, and a Jetson needs builds of its own."""
+    return "tegra" in platform.release()
 
 
 def _candidates(name: str) -> Iterator[str]:
@@ -153,7 +163,7 @@ def _candidates(name: str) -> Iterator[str]:
     # Sharing PyTorch's copy saves hundreds of megabytes and keeps two versions from meeting.
     yield from _mapped(name)
     sonames = [f"lib{name}.so.{major}" for major in _MAJORS]
-    wheels = (_CU12_WHEELS[name][0], "cu13")
+    wheels = () if _is_jetson() else (_CU12_WHEELS[name][0], "cu13")
     folders = [Path(entry, "nvidia", wheel, "lib") for wheel in wheels for entry in sys.path]
     folders += [toolkit / lib for toolkit in _toolkits() for lib in ("lib64", "lib")]
     for folder in folders:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._base.errors import missing_extra
 from pyquagga._system import atomic
 from pyquagga._system.atomic import FilePath
 
@@ -51,7 +52,7 @@ def _import_h5py() -> Any:
     try:
         import h5py
     except ImportError as error:
-        raise ImportError("HDF5 files need h5py; install it with: pip install 'pyquagga[hdf5]'") from error
+        raise missing_extra("using HDF5 files", "h5py", "hdf5") from error
     return h5py
 
 

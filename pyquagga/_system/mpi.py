@@ -1,8 +1,8 @@
 """The ranks of a job, over mpi4py.
 
-Whatever the ranks do together starts with a *meeting*, at which each gets a small note from every other.
-Failing and exiting are meetings too. So a rank never waits for one that has left or is doing something
-else: it reads that in the notes, and the job ends with a message.
+Every collective operation starts with a handshake: an all-gather of a small header that says what each rank
+is doing. A rank that fails or exits sends a header too. So a rank never waits for one that has left or is
+doing something else: it reads that in the headers, and the job ends with a message.
 """
 
 from __future__ import annotations
@@ -17,12 +17,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._base.errors import missing_extra
 from pyquagga._system.process_group import Ranks, flush_output
 
 T = TypeVar("T")
 
-_NOTE = np.dtype([("topic", "S40"), ("value", np.float64)])
+_HEADER = np.dtype([("topic", "S40"), ("value", np.float64)])
 _FAILING, _EXITING = "failing", "exiting"
+_MAX_MESSAGE_BYTES = 1 << 30  # Counts are C ints before MPI 4, and in Open MPI 5.
 _SECONDS_FOR_FAILING = 3.0  # The others may be busy for long, and are then ended by force.
 _SECONDS_OF_SPINNING = 0.005  # A longer wait leaves the core to whoever is being waited for.
 
@@ -31,14 +33,7 @@ class MpiRanks(Ranks):
     is_launched = True
 
     def __init__(self, launched: int | None) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:
-            raise ImportError(
-                f"an MPI launcher started this process, and training together needs mpi4py and an MPI "
-                f"library ({str(error).splitlines()[0]}); install them with: pip install "
-                "'pyquagga[parallel]', or set PYQUAGGA_PARALLEL=0 for independent runs"
-            ) from None
+        MPI = _import_mpi()
         if launched not in (None, MPI.COMM_WORLD.size):
             raise ImportError(
                 f"the launcher started {launched} processes, but MPI sees {MPI.COMM_WORLD.size}; use the "
@@ -48,16 +43,18 @@ class MpiRanks(Ranks):
         self.rank, self.size = self._world.rank, self._world.size
         self.is_main_rank = self.rank == 0
         self._process = os.getpid()
-        self._unfinished: object = None  # The buffers of a meeting that this rank has left halfway.
+        self._unfinished: object = None  # The buffers of a handshake that this rank has left halfway.
         self._status: int | None = None  # set once the job is over
         atexit.register(self._exit)
 
     def total(self, topic: str, value: float) -> float:
-        return float(self._meet(topic, value).sum())
+        return float(self._handshake(topic, value).sum())
 
     def gather(self, topic: str, value: T) -> list[T]:
-        self._meet(topic)
-        return list(self._world.allgather(value))
+        from mpi4py.util import pkl5  # Unlike the plain allgather, this takes pickles of any size.
+
+        self._handshake(topic)
+        return list(pkl5.Intracomm(self._world).allgather(value))
 
     def first_alone(self, topic: str, work: Callable[[], None]) -> None:
         failure = None
@@ -70,21 +67,23 @@ class MpiRanks(Ranks):
             raise failure or shared
 
     def add_up(self, array: NDArray[Any]) -> None:
-        self._world.Allreduce(self._mpi.IN_PLACE, array)
+        for piece in _pieces(array):
+            self._world.Allreduce(self._mpi.IN_PLACE, piece)
 
     def spread(self, array: NDArray[Any]) -> None:
-        self._world.Bcast(array.reshape(-1).view(np.uint8))
+        for piece in _pieces(array):
+            self._world.Bcast(piece.view(np.uint8))
 
     def fail(self, status: int, report: Callable[[], None]) -> None:
         if self._status is not None:
             self._report(report)
             return
-        notes = self._exchange(_FAILING, status, _SECONDS_FOR_FAILING)
-        if notes is None:
+        headers = self._exchange(_FAILING, status, _SECONDS_FOR_FAILING)
+        if headers is None:
             self.abort(report, status)
             return
         self._status = status
-        if _topics(notes).index(_FAILING) == self.rank:
+        if _topics(headers).index(_FAILING) == self.rank:
             self._report(report)
 
     def abort(self, report: Callable[[], None], status: int = 1) -> None:
@@ -99,19 +98,19 @@ class MpiRanks(Ranks):
         report()
         flush_output()
 
-    def _meet(self, topic: str, value: float = 0.0) -> NDArray[np.float64]:
+    def _handshake(self, topic: str, value: float = 0.0) -> NDArray[np.float64]:
         """Every rank's value. SystemExit if the job is over, since whoever ended it has said why."""
         if self._status is not None:
             raise SystemExit(self._status)
-        notes = self._exchange(topic, value)
-        if notes is None:
-            self.abort(lambda: _say("the ranks were interrupted as they met, and cannot go on together"))
+        headers = self._exchange(topic, value)
+        if headers is None:
+            self.abort(lambda: _say("the ranks were interrupted in a handshake, and cannot go on"))
             raise SystemExit(1)
-        topics = _topics(notes)
+        topics = _topics(headers)
         if topics.count(topic) == self.size:
-            return notes["value"]
+            return headers["value"]
         if _FAILING in topics:
-            self._status = int(notes["value"][topics.index(_FAILING)])
+            self._status = int(headers["value"][topics.index(_FAILING)])
         else:
             self._status = 1
             if self.rank == 0:
@@ -122,36 +121,59 @@ class MpiRanks(Ranks):
                 )
         raise SystemExit(self._status)
 
-    def _exchange(self, topic: str, value: float, patience: float = np.inf) -> NDArray[Any] | None:
-        """Every rank's note, or None if they cannot be had within `patience` seconds."""
+    def _exchange(self, topic: str, value: float, timeout: float = np.inf) -> NDArray[Any] | None:
+        """Every rank's header, or None if they cannot be had within `timeout` seconds."""
         if self._unfinished is not None:
             return None
-        notes = np.zeros(self.size, _NOTE)
-        notes[self.rank] = topic, value
-        self._unfinished = notes
-        request = self._world.Iallgather(self._mpi.IN_PLACE, notes.view(np.uint8))
+        headers = np.zeros(self.size, _HEADER)
+        headers[self.rank] = topic, value
+        self._unfinished = headers
+        request = self._world.Iallgather(self._mpi.IN_PLACE, headers.view(np.uint8))
         started = time.monotonic()
         while not request.Test():
             waited = time.monotonic() - started
-            if waited > patience:
+            if waited > timeout:
                 return None
             if waited < _SECONDS_OF_SPINNING:
                 os.sched_yield()
             else:
                 time.sleep(min(waited / 50, 0.01))
         self._unfinished = None
-        return notes
+        return headers
 
     def _exit(self) -> None:
         if os.getpid() == self._process and self._status is None and not self._mpi.Is_finalized():
             try:
-                self._meet(_EXITING)
+                self._handshake(_EXITING)
             except SystemExit:
                 return  # The ranks that were not exiting give the job its status.
 
 
-def _topics(notes: NDArray[Any]) -> list[str]:
-    return [topic.decode() for topic in notes["topic"].tolist()]
+def _import_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except ModuleNotFoundError:
+        problem = str(missing_extra("training together", "mpi4py", "parallel"))
+    except (ImportError, RuntimeError) as error:
+        problem = (
+            f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]}); put the folder of the "
+            "launcher's libmpi on LD_LIBRARY_PATH, or run `pip install mpich` and use its mpirun"
+        )
+    else:
+        return MPI
+    raise ImportError(
+        f"an MPI launcher started this process, but {problem}; for independent runs, set PYQUAGGA_PARALLEL=0"
+    )
+
+
+def _pieces(array: NDArray[Any]) -> list[NDArray[Any]]:
+    """Views that cover a contiguous array, each small enough for one call."""
+    flat, length = array.reshape(-1), _MAX_MESSAGE_BYTES // array.itemsize
+    return [flat[start : start + length] for start in range(0, flat.size, length)]
+
+
+def _topics(headers: NDArray[Any]) -> list[str]:
+    return [topic.decode() for topic in headers["topic"].tolist()]
 
 
 def _say(problem: str) -> None:

@@ -47,10 +47,10 @@ class Ranks:
         work()
 
     def add_up(self, array: NDArray[Any]) -> None:
-        """Replace a contiguous array by its sum over the ranks, which must have just met."""
+        """Replace a contiguous array by its sum over the ranks. A call with a topic must come first."""
 
     def spread(self, array: NDArray[Any]) -> None:
-        """Replace a contiguous array by that of rank 0. The ranks must have just met."""
+        """Replace a contiguous array by that of rank 0. A call with a topic must come first."""
 
     def fail(self, status: int, report: Callable[[], None]) -> None:
         """End the job, after which this process must exit. Of the ranks that fail together, one reports."""

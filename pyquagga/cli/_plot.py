@@ -6,6 +6,7 @@ import argparse
 import io
 from typing import Any
 
+from pyquagga._base.errors import missing_extra
 from pyquagga._readers.errors import InputError
 from pyquagga._system import atomic
 from pyquagga.cli._outputs import check_output
@@ -40,7 +41,7 @@ def _draw(history: History, title: str) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise ImportError("plotting needs matplotlib: pip install 'pyquagga[plot]'") from None
+        raise missing_extra("plotting", "matplotlib", "plot") from None
 
     panels = {"loss": {"training batch": history.train, "held out": history.valid}}
     if history.metrics:

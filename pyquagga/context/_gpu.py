@@ -6,7 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 from pyquagga import cublas, cudart
 from pyquagga._base import tracing
@@ -65,6 +65,8 @@ class GpuContext(Context):
         gpu = _devices.gpu_of(self.device_id)
         if not shared:
             return Stream(gpu)
+        if not _devices.may_overlap_gemms(gpu):
+            return cast(Stream, self._default(self.device_id)._stream)
         pool: deque[Stream] = current_contexts().shared_streams[self.device_id]
         pool.append(Stream(gpu) if len(pool) < _STREAMS_PER_DEVICE else pool.popleft())
         return pool[-1]

@@ -13,14 +13,23 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from pyquagga import cudart
+from pyquagga import cublas, cudart
 from pyquagga._native import libraries
 from pyquagga._native.cudart_api import NO_DEVICE
 from pyquagga._native.libraries import LibraryError
 from pyquagga._system import ranks
 from pyquagga.cuda import _library
 
-__all__ = ["capability", "count", "current", "describe", "gpu_of", "gpu_present", "problem"]
+__all__ = [
+    "capability",
+    "count",
+    "current",
+    "describe",
+    "gpu_of",
+    "gpu_present",
+    "may_overlap_gemms",
+    "problem",
+]
 
 _OLDEST_DRIVER = 12000
 _OLDEST_ARCHITECTURE = 75
@@ -29,7 +38,7 @@ _NO_CODE = (98, 209, 218, 221, 222)
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
-_FAILURES = (LibraryError, cudart.CudaError, ValueError)
+_FAILURES = (LibraryError, cudart.CudaError, cublas.CublasError, ValueError)
 
 
 def problem() -> str | None:
@@ -74,6 +83,17 @@ def capability(device_id: int) -> tuple[int, int]:
     return major, minor
 
 
+@functools.cache
+def may_overlap_gemms(gpu: int) -> bool:
+    """Tell whether two of cuBLAS's products may run on that GPU at the same time.
+
+    On compute capability 10.x and 11.x, cuBLAS 12.8 to 13.2 can give wrong results beside another kernel that
+    uses tensor memory (NVIDIA's bug 5807900). CUDA 13.2, whose cuBLAS is 13.3, has the fix.
+    """
+    has_tensor_memory = cudart.cuda_device_get_attribute("compute_capability_major", gpu) in (10, 11)
+    return not (has_tensor_memory and (12, 8) <= cublas._library_version() < (13, 3))
+
+
 def describe() -> dict[str, str]:
     """Return labelled lines on the GPUs, the driver, the libraries and the kernels. This never raises."""
     cause = problem()
@@ -86,7 +106,7 @@ def describe() -> dict[str, str]:
         pass  # The first line says why there are no GPUs to list.
     lines["Driver"] = "not found" if driver is None else f"supports CUDA {_dotted(driver)}"
     lines["CUDA runtime"] = _or_why_not(lambda: libraries.location("cudart"))
-    lines["cuBLAS"] = _or_why_not(lambda: libraries.location("cublas"))
+    lines["cuBLAS"] = _or_why_not(_describe_cublas)
     lines["Kernels"] = _or_why_not(_describe_kernels)
     return lines
 
@@ -197,6 +217,13 @@ def _gpu_name(number: int) -> str:
     handle, name = ctypes.c_int(), ctypes.create_string_buffer(256)
     failed = driver.cuDeviceGet(handle, number) or driver.cuDeviceGetName(name, len(name), handle)
     return f"GPU {number}" if failed else name.value.decode(errors="replace")
+
+
+def _describe_cublas() -> str:
+    path, version = libraries.location("cublas"), ".".join(map(str, cublas._library_version()))
+    if problem() is None and not all(map(may_overlap_gemms, _gpus())):
+        return f"{path}, version {version}; on this GPU, products run one at a time before version 13.3"
+    return f"{path}, version {version}"
 
 
 def _describe_kernels() -> str:

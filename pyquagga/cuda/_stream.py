@@ -16,6 +16,7 @@ from pyquagga import cublas, cudart
 from pyquagga._base import tracing
 from pyquagga._base.tracing import Call
 from pyquagga._native import libraries
+from pyquagga.cuda import _devices
 from pyquagga.cuda._events import Mark, follow, take
 from pyquagga.cuda._kernels import BadIndex
 from pyquagga.cuda._memory import DeviceMemory, capture_lock
@@ -145,10 +146,14 @@ class Stream:
     @cached_property
     def _branches(self) -> list[cudart.ct_cuda_stream]:
         """Captures have streams of their own, so that other threads can go on waiting for `handle`."""
-        handles = [self._new_handle(), self._new_handle()]
-        for handle in handles:
-            _release_with(self, cudart.cuda_stream_destroy, handle)
-        return handles
+        trunk = self._new_capture_handle()
+        side = self._new_capture_handle() if _devices.may_overlap_gemms(self.gpu) else trunk
+        return [trunk, side]
+
+    def _new_capture_handle(self) -> cudart.ct_cuda_stream:
+        handle = self._new_handle()
+        _release_with(self, cudart.cuda_stream_destroy, handle)
+        return handle
 
     @cached_property
     def _cublas_handle(self) -> cublas.ct_cublas_handle:

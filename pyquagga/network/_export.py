@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pyquagga._base.errors import missing_extra
 from pyquagga._base.version import VERSION
 from pyquagga._system import atomic
 from pyquagga.network._core.field import FieldError
@@ -69,5 +70,5 @@ def import_onnx() -> Any:
     try:
         import onnx
     except ImportError as error:
-        raise ImportError("exporting needs onnx; install it with: pip install 'pyquagga[onnx]'") from error
+        raise missing_extra("exporting", "onnx", "onnx") from error
     return onnx

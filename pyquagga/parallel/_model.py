@@ -63,7 +63,7 @@ class ParallelModel(Model):
             self._weight.set(count / total if total else 1 / self._ranks.size)
             super().bprop()
         except BaseException:
-            # The others are waiting for a bucket, inside MPI or on their GPUs, where no note reaches them.
+            # The others are waiting for a bucket, inside MPI or on their GPUs, and so hear no handshake.
             self._ranks.abort(traceback.print_exc)
             raise
 

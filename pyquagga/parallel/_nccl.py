@@ -28,10 +28,12 @@ PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "ncclGetUniqueId": (c_int, [POINTER(UniqueId)]),
     "ncclCommInitRank": (c_int, [POINTER(c_void_p), c_int, UniqueId, c_int]),
     "ncclAllReduce": (c_int, [c_void_p, c_void_p, c_size_t, c_int, c_int, c_void_p, c_void_p]),
+    "ncclCommGetAsyncError": (c_int, [c_void_p, POINTER(c_int)]),
     "ncclGetErrorString": (c_char_p, [c_int]),
 }
 DATA_TYPES = {"float": 7, "float64": 8, "bfloat16": 9}
 SUM = 0
+IN_PROGRESS = 7
 
 
 @functools.cache
@@ -75,9 +77,19 @@ class Communicator:
             "ncclAllReduce", array.address, array.address, array.size, kind, SUM, self._handle, stream.handle
         )
 
+    def check(self) -> None:
+        """Raise if an operation has failed since it was queued, as when a link goes down."""
+        status = c_int()
+        _call("ncclCommGetAsyncError", self._handle, status)
+        if status.value != IN_PROGRESS:
+            _check("adding up gradients through NCCL", status.value)
+
 
 def _call(name: str, *arguments: Any) -> None:
-    library = load()
-    if status := getattr(library, name)(*arguments):
-        cause = library.ncclGetErrorString(status).decode(errors="replace")
-        raise StatusError(status, f"{name} failed: {cause}; NCCL_DEBUG=WARN makes it say more")
+    _check(name, getattr(load(), name)(*arguments))
+
+
+def _check(operation: str, status: int) -> None:
+    if status:
+        cause = load().ncclGetErrorString(status).decode(errors="replace")
+        raise StatusError(status, f"{operation} failed: {cause}; NCCL_DEBUG=WARN makes it say more")

@@ -5,15 +5,20 @@ from __future__ import annotations
 import atexit
 import functools
 import socket
+import sys
+import threading
 import warnings
 from typing import Protocol
 
 from pyquagga import cudart
+from pyquagga._native.ffi import StatusError
 from pyquagga._native.libraries import LibraryError
 from pyquagga._system import ranks as _ranks
 from pyquagga.context import Context, CpuContext, GpuContext
 from pyquagga.matrix import Matrix
 from pyquagga.parallel import _nccl
+
+_SECONDS_BETWEEN_POLLS = 1.0
 
 
 class Transport(Protocol):
@@ -38,6 +43,28 @@ class ThroughMpi:
             vector.assign_npa(context, staged)
 
 
+class Watchdog:
+    """A thread that polls NCCL, and ends the job at an error.
+
+    After a network error, queued operations never complete. The training thread then blocks in its next wait
+    for the GPU, and so cannot be the one to ask.
+    """
+
+    def __init__(self, communicator: _nccl.Communicator) -> None:
+        self._communicator, self._stopped = communicator, threading.Event()
+        threading.Thread(target=self._poll, name="pyquagga NCCL watchdog", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _poll(self) -> None:
+        try:
+            while not self._stopped.wait(_SECONDS_BETWEEN_POLLS):
+                self._communicator.check()
+        except StatusError as error:
+            _ranks.current().abort(functools.partial(print, f"pyquagga: error: {error}", file=sys.stderr))
+
+
 class ThroughNccl:
     """The sum is queued on a stream of its own, beside whatever the GPU does next.
 
@@ -53,10 +80,15 @@ class ThroughNccl:
         assert name is not None
         self._communicator = _nccl.Communicator(context._stream.gpu, name, ranks.rank, ranks.size)
         self._context = GpuContext(context.device_id)
-        atexit.register(self._context._stream.synchronize)  # Other ranks need this one's part of each sum.
+        self._watchdog = Watchdog(self._communicator)
+        atexit.register(self._finish)
 
     def add_up(self, vector: Matrix) -> None:
         self._context._launch(self._communicator.add_up, vector._modify(self._context))
+
+    def _finish(self) -> None:
+        self._context._stream.synchronize()  # Other ranks need this one's part of each sum.
+        self._watchdog.stop()
 
 
 @functools.cache

@@ -91,7 +91,7 @@ def test_a_model_too_large_for_onnx_is_refused(cli, trained, tmp_path, monkeypat
 
 def test_a_missing_extra_is_named(cli, trained, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert "pyquagga[onnx]" in cli("export", trained("lm"), "--onnx", tmp_path / "a.onnx").error()
+    assert ".[onnx]" in cli("export", trained("lm"), "--onnx", tmp_path / "a.onnx").error()
     assert not (tmp_path / "a.onnx").exists()
 
 

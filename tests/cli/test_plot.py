@@ -38,7 +38,7 @@ def test_a_place_that_cannot_take_the_picture_is_named(cli, trained, tmp_path):
 
 def test_a_missing_extra_is_named(cli, trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    assert "pyquagga[plot]" in cli("plot", trained("lm")).error()
+    assert ".[plot]" in cli("plot", trained("lm")).error()
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.svg", "a.pdf"])

@@ -2,15 +2,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from pyquagga import cudart
+from pyquagga import cublas, cudart
 from pyquagga._native import libraries
 from pyquagga._native.libraries import LibraryError
 from pyquagga.cuda import _devices, _library
-from tests.support.cuda_helpers import require_no_driver, run_python
+from tests.support.cuda_helpers import require_library, require_no_driver, run_python
 
 
 def forget_answers():
-    for cached in (_devices._diagnosis, _devices._gpus, _devices.capability):
+    for cached in (_devices._diagnosis, _devices._gpus, _devices.capability, _devices.may_overlap_gemms):
         cached.cache_clear()
 
 
@@ -40,6 +40,7 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.setattr(libraries, "load", load)
     monkeypatch.setattr(_library, "load", lambda: load("kernels"))
     monkeypatch.setattr(_devices, "_gpu_name", lambda number: "H100")
+    monkeypatch.setattr(cublas, "_library_version", lambda: (13, 1, 0))
     monkeypatch.setattr(_devices, "_PCI_DEVICES", tmp_path)
     monkeypatch.setattr(cudart, "cuda_get_device_count", device_count)
     monkeypatch.setattr(cudart, "cuda_get_device", lambda: state.active)
@@ -63,7 +64,7 @@ def test_working_machine(machine):
         "Device 0": "H100, sm_90, 1.0 of 80.0 GiB free",
         "Driver": "supports CUDA 13.0",
         "CUDA runtime": "/lib/cudart.so",
-        "cuBLAS": "/lib/cublas.so",
+        "cuBLAS": "/lib/cublas.so, version 13.1.0",
         "Kernels": f"{_library.PATH}, built with CUDA 13.0 for sm_80, sm_90",
     }
 
@@ -146,6 +147,53 @@ def test_devices_can_be_mapped_onto_gpus(machine, monkeypatch):
 def test_bad_mapping_is_the_problem(machine, monkeypatch, setting):
     monkeypatch.setenv("PYQUAGGA_DEVICES", setting)
     assert f"PYQUAGGA_DEVICES={setting!r} must list GPUs from 0 to 0" in _devices.problem()
+
+
+@pytest.mark.parametrize(
+    ("capability", "version", "overlaps"),
+    [
+        ((9, 0), (12, 9, 1), True),
+        ((10, 0), (12, 8, 0), False),
+        ((10, 3), (13, 2, 1), False),
+        ((11, 0), (13, 0, 0), False),
+        ((10, 0), (13, 3, 0), True),
+        ((12, 0), (12, 9, 1), True),
+    ],
+)
+def test_products_overlap_only_where_that_is_safe(machine, monkeypatch, capability, version, overlaps):
+    machine.gpus = [capability]
+    monkeypatch.setattr(cublas, "_library_version", lambda: version)
+    assert _devices.may_overlap_gemms(0) == overlaps
+    line = _devices.describe()["cuBLAS"]
+    assert "version {}.{}.{}".format(*version) in line
+    assert ("one at a time" in line) != overlaps
+
+
+def test_the_version_of_the_real_cublas_needs_no_gpu():
+    require_library("cublas")
+    major = cublas._library_version()[0]
+    assert f"libcublas.so.{major}" in libraries.location("cublas")
+
+
+@pytest.mark.gpu
+def test_where_products_may_not_overlap_there_is_one_stream_and_the_same_bits():
+    program = """
+        import hashlib
+        import pyquagga
+        from pyquagga.context import Context
+        from pyquagga.cuda import _devices
+        from tests.support.training import LanguageModel
+
+        pyquagga.processor_type, _devices.may_overlap_gemms = "gpu", lambda gpu: {}
+        net = LanguageModel()
+        net.train(range(4))
+        stream = Context.default()._stream
+        print(len(set(map(id, stream._branches))), Context()._stream is stream)
+        print(hashlib.sha256(b"".join(x.tobytes() for x in net.model.state_dict().values())).hexdigest())
+    """
+    overlapping, serial = (run_python(program.format(overlaps)).split() for overlaps in (True, False))
+    assert (overlapping[:2], serial[:2]) == (["2", "False"], ["1", "True"])
+    assert overlapping[2] == serial[2]
 
 
 def test_real_machine_without_a_driver():

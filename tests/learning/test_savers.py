@@ -50,9 +50,9 @@ def test_fault_23_every_observer_imports_even_without_h5py():
 
 def test_missing_h5py_is_named_at_construction(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(ImportError, match=r"pip install 'pyquagga\[hdf5\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[hdf5\]'"):
         Hdf5Saver({}, 1, tmp_path / "parameters.hdf5", Log())
-    with pytest.raises(ImportError, match=r"pip install 'pyquagga\[hdf5\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[hdf5\]'"):
         H5pyInitializer(tmp_path / "parameters.hdf5", "W")
 
 

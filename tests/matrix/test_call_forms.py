@@ -1,6 +1,8 @@
 """The ways in which programs written for Quagga use matrices and connectors."""
 
 import inspect
+import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ import pyquagga
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import CpuMatrix, GpuMatrix, Matrix, SparseMatrix
-from tests.support.helpers import assert_same, matrix, variable
+from tests.support.cuda_helpers import run_python
+from tests.support.helpers import assert_close, assert_same, matrix, variable
 
 
 @pytest.mark.parametrize(
@@ -73,3 +76,54 @@ def test_products_with_orthogonal_weights_pass_allclose(backend, rng, side):
         factors = (matrix(a.T if op == "T" else a) for a, op in zip((x, W), operations, strict=True))
         y.assign_dot(Context(), *factors, *operations)
         assert np.allclose(y.to_host(), expected, atol=1e-5), operations
+
+
+def test_each_class_can_be_imported_from_a_module_of_its_own_name():
+    paths = [
+        "Model",
+        "blocks.DotBlock",
+        "connector.Connector",
+        "context.GpuContext",
+        "learning.RunLoop",
+        "learning.observers.Validator",
+        "learning.policies.FixedValuePolicy",
+        "learning.steps.NagStep",
+        "learning.stopping_criteria.MaxIterCriterion",
+        "matrix.ShapeElement",
+        "utils.List",
+    ]
+    lines = [
+        f"from pyquagga.{path} import {path.split('.')[-1]} as cls; import pyquagga.{path}; "
+        f"print(isinstance(cls, type) and cls is pyquagga.{path})"
+        for path in paths
+    ]
+    assert run_python("\n".join(lines)).split() == ["True"] * len(paths)
+
+
+def test_those_modules_do_not_hide_their_classes():
+    DotBlock = pyquagga.blocks.DotBlock
+    assert pickle.loads(pickle.dumps(DotBlock)) is DotBlock
+    before = dict(vars(DotBlock))
+    for name in ("fprop", "state_dict"):  # its own, and an inherited one
+        with mock.patch(f"pyquagga.blocks.DotBlock.{name}") as method:
+            assert getattr(DotBlock, name) is method
+    assert vars(DotBlock) == before
+
+
+@pytest.mark.parametrize(("width", "quarter"), [(3, 0), (6, 1), (9, 2)])
+def test_tanh_sigm_rounds_its_quarter_down(backend, rng, width, quarter):
+    x = rng.standard_normal((2, width), np.float32)
+    result = matrix(x)
+    result.tanh_sigm(Context(), result, axis=1)
+    assert_close(result, np.hstack([np.tanh(x[:, :quarter]), 1 / (1 + np.exp(-x[:, quarter:]))]))
+
+
+def test_weights_may_have_spare_columns_but_not_too_few(backend):
+    steps, w, total = [matrix([[1, 2]]), matrix([[10, 20]])], matrix([[2, 3, np.nan]]), matrix([[0, 0]])
+    total.assign_sequential_weighted_sum(Context(), w, steps)
+    assert_same(total, [[32, 64]])
+    dL_du = matrix([[0], [0]])
+    dL_du.add_attention_derivative(Context(), w, steps)
+    assert_same(dL_du, [[32], [64]])
+    with pytest.raises(ValueError, match=r"w must have shape \(1, 2\)"):
+        total.assign_sequential_weighted_sum(Context(), w[:, :1], steps)

@@ -139,6 +139,8 @@ class TestOnAGpu:
         assert cublas.get_pointer_mode(handle) == "device"
         cublas.set_stream(handle, stream)
         assert cublas.get_stream(handle).value == stream.value
+        cublas.get_stream(handle, in_place := cudart.ct_cuda_stream())
+        assert in_place.value == stream.value
 
     def test_transfers_with_increments(self, arrays, stream):
         x, back = np.arange(8, dtype=np.float32), np.zeros(4, np.float32)

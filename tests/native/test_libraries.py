@@ -72,6 +72,16 @@ def test_failure_says_what_was_tried_and_what_to_do(machine, tmp_path):
     assert "\n" not in str(caught.value)
 
 
+def test_a_jetson_takes_jetpacks_libraries_and_is_not_sent_to_the_wheels(machine, monkeypatch):
+    monkeypatch.setattr(libraries.platform, "release", lambda: "5.15.148-tegra")
+    machine("site/nvidia/cublas/lib/libcublas.so.12")
+    with pytest.raises(libraries.LibraryError, match="install JetPack's CUDA") as caught:
+        libraries.load("cublas")
+    assert "pip install" not in str(caught.value)
+    jetpack = machine("cuda/lib64/libcublas.so.12")
+    assert libraries.location("cublas") == jetpack
+
+
 def test_missing_library_raises_the_bindings_own_error(machine):
     cudart._api._forget()
     cublas._api._forget()

@@ -244,6 +244,6 @@ def test_a_bad_place_too_many_weights_and_a_missing_package_are_explained(tmp_pa
     with pytest.raises(ValueError, match="2 GiB"):
         Tagger().export_onnx(tmp_path / "model.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r"pip install 'pyquagga\[onnx\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[onnx\]'"):
         Tagger().export_onnx(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

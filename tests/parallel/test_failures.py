@@ -59,6 +59,60 @@ def test_an_exception_ends_the_job_and_is_shown_once(fault):
     assert job.stderr.count("RuntimeError: the disk is on fire") == 1
 
 
+def test_a_failed_link_ends_a_job_that_is_waiting_for_the_gpu():
+    job = run("""
+        from pyquagga.parallel import _nccl, _transport
+
+        # Busy at first, and then with ncclRemoteError on rank 1.
+        answers = iter([0, _nccl.IN_PROGRESS, 6] if parallel.rank() else [])
+
+        def poll(communicator, status):
+            status.value = next(answers, 0)
+
+        def name_of(status):
+            return {6: b"remote process exited or there was a network error"}[status]
+
+        _nccl.load = lambda: types.SimpleNamespace(ncclCommGetAsyncError=poll, ncclGetErrorString=name_of)
+        _transport._SECONDS_BETWEEN_POLLS = 0.01
+        communicator = object.__new__(_nccl.Communicator)
+        communicator._handle = None
+        _transport.Watchdog(communicator)
+        time.sleep(600)
+    """)
+    assert job.returncode != 0
+    assert "rank 1 of 2 has failed" in job.stderr
+    assert "through NCCL failed: remote process exited or there was a network error" in job.stderr
+
+
+def test_arrays_beyond_the_largest_count_go_in_pieces():
+    job = run("""
+        import numpy as np
+        from pyquagga._system import mpi, ranks
+
+        class Limited:
+            def __init__(self, world):
+                self.world = world
+
+            def __getattr__(self, name):
+                def call(*arguments):
+                    assert arguments[-1].nbytes <= 100
+                    getattr(self.world, name)(*arguments)
+
+                return call
+
+        assert mpi._MAX_MESSAGE_BYTES < 2**31
+        mpi._MAX_MESSAGE_BYTES, job = 100, ranks.join()
+        world, job._world = job._world, Limited(job._world)
+        table = np.arange(91.0).reshape(7, 13)
+        spread, summed = table + job.rank, table.astype(np.float32) + job.rank
+        job.spread(spread)
+        job.add_up(summed)
+        job._world = world
+        assert (spread == table).all() and (summed == 2 * table + 1).all()
+    """)
+    assert job.returncode == 0, job.stderr
+
+
 def test_a_rank_that_leaves_early_is_named():
     job = run("fit(lambda: parallel.rank() and sys.exit())")
     assert job.returncode == 1
@@ -116,8 +170,17 @@ def test_ranks_without_mpi4py_do_not_train_apart(command, without_mpi4py, tmp_pa
     job = as_if_launched([*without_mpi4py, *command[2:]], PMI_RANK="1", PMI_SIZE="2")
     assert job.returncode == 1
     assert job.stderr.startswith("pyquagga: error: an MPI launcher started this process")
-    assert "pyquagga[parallel]" in job.stderr
+    assert ".[parallel]" in job.stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_a_missing_mpi_library_is_told_from_a_missing_mpi4py(command, tmp_path):
+    pytest.importorskip("mpi4py", "4.1")  # From that version, its wheels look for the library at run time.
+    job = as_if_launched(command, PMI_RANK="1", PMI_SIZE="2", MPI4PY_LIBMPI=str(tmp_path / "libmpi.so"))
+    assert job.returncode == 1
+    assert "mpi4py cannot load an MPI library" in job.stderr
+    assert "pip install mpich" in job.stderr
+    assert ".[parallel]" not in job.stderr
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,7 @@ def test_nccl_matches_its_header(nccl, tmp_path):
     """
     names = {"float": "ncclFloat32", "float64": "ncclFloat64", "bfloat16": "ncclBfloat16"}
     constants = {names[dtype]: code for dtype, code in _nccl.DATA_TYPES.items()} | {"ncclSum": _nccl.SUM}
+    constants["ncclInProgress"] = _nccl.IN_PROGRESS
     assert (
         mismatches(tmp_path, source, [], _nccl.PROTOTYPES, {"ncclUniqueId": _nccl.UniqueId}, constants) == []
     )

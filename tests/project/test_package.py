@@ -3,11 +3,13 @@
 import importlib.metadata
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
@@ -100,6 +102,23 @@ def test_kernels_from_other_sources_stay_out_of_the_wheel(source):
     (source / "pyquagga/cuda/libquagga.so").write_bytes(b"stale")
     with zipfile.ZipFile(wheel(source)) as archive:
         assert "pyquagga/cuda/libquagga.so" not in archive.namelist()
+
+
+@pytest.mark.parametrize(("listing", "compiles"), [("echo 'GPU 0: H100'", True), ("exit 9", False)])
+def test_the_demo_compiles_the_kernels_only_for_a_gpu(listing, compiles, tmp_path):
+    if not compiles and list(Path("/dev").glob("nv[igh]*")):
+        pytest.skip("needs a machine without a GPU")
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{listing}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    plan = run("make", "--dry-run", "demo", "PYTHON=true", "TEXT=README.md", cwd=ROOT, PATH=path)
+    assert "train lm" in plan
+    assert ("cuda_src" in plan) == compiles
+
+
+def test_install_commands_do_not_ask_an_index_for_pyquagga():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("pyquagga/**/*.py")]:
+        assert not re.search(r"pip install ['\"]?pyquagga", path.read_text(encoding="utf-8")), path
 
 
 @pytest.mark.parametrize("order", ["ours(); theirs()", "theirs(); ours()"])

@@ -38,8 +38,8 @@ class Activations(Indexing, Reductions):
         for result in results:
             result._require_shape("a result of tanh_sigm", self.shape)
         axis = operator.index(axis)
-        if not 0 <= axis < self.ndim or self.shape[axis] % 4:
-            raise ValueError(f"tanh_sigm cannot cut axis {axis} of shape {self.shape} into quarters")
+        if not 0 <= axis < self.ndim:
+            raise ValueError(f"tanh_sigm cannot cut shape {self.shape} along axis {axis}")
         x, quarter = self._clear_of(context, results), self.shape[axis] // 4
         for function, part in (("tanh", slice(quarter)), ("sigmoid", slice(quarter, None))):
             x._sliced(axis, part)._activate(

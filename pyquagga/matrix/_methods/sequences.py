@@ -87,6 +87,7 @@ class Sequences(Activations):
     def _assign_step_products(self, context: Context, x: Operand, matrices: Steps) -> None:
         """``self[:, t] = rowsum(x * matrices[t])``, where x may be one row."""
         steps = self._stacked(context, matrices, (int(self.nrows), int(matrix_of(x).ncols)))
+        self._require_shape("the result", (steps.shape[1], steps.shape[0]))
         by_step("the result", self, steps.shape)._sum_of(context, steps, weights=x)
 
     def _stacked(self, context: Context, matrices: Steps, shape: tuple[int, ...]) -> Matrix:
@@ -107,9 +108,12 @@ class Sequences(Activations):
 
 
 def by_step(name: str, weights: Operand, shape: tuple[int, ...]) -> Matrix:
-    """(B, T) weights as (T, B, 1), for a sequence of `shape`."""
-    matrix_of(weights)._require_shape(name, (shape[1], shape[0]))
-    return matrix_of(weights)._transposed()._with_unit_axis(2)
+    """(B, T) weights as (T, B, 1), for a sequence of `shape`. As in Quagga, spare columns are not read."""
+    matrix, (T, B) = matrix_of(weights), shape[:2]
+    if matrix.ndim == 2 and matrix.shape[1] > T:
+        matrix = matrix._sliced(1, slice(T))
+    matrix._require_shape(name, (B, T))
+    return matrix._transposed()._with_unit_axis(2)
 
 
 def _is_whole(matrices: Steps) -> TypeGuard[Operand]:
