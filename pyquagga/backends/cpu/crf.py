@@ -10,12 +10,17 @@ the highest of the totals that it starts from, so precision does not depend on T
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pyquagga.backends.cpu.elementwise import blend
 from pyquagga.backends.cpu.indexing import check_indexes
 from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
+
+# A step has a term for each move of each row. With many tags, the rows take turns so that those stay few.
+_MAX_TERMS = 1 << 20
 
 
 def crf_forward(
@@ -38,7 +43,7 @@ def crf_forward(
     T, B, K = scores.shape
     live, moves, emissions = _live(mask, T, B), _moves(transitions), _emissions(scores)
     state, shifts = _origin(B, K, scores.dtype), np.zeros((T + 1, B), scores.dtype)
-    for t, active in enumerate(map(np.flatnonzero, live)):
+    for t, active in _active_rows(live, K):
         alpha, shifts[t, active] = _shifted(state[active])
         alphas[t, active] = alpha
         terms = _terms(stream, alpha, moves)
@@ -75,8 +80,7 @@ def crf_backward(
     live, moves = _live(mask, T, B), _moves(transitions)
     state = np.exp(_origin(B, K, moves.dtype))
     tag_counts, move_counts = np.zeros((T + 1, B, K + 1), moves.dtype), np.zeros(moves.shape)
-    for t in reversed(range(T + 1)):
-        active = np.flatnonzero(live[t])
+    for t, active in _active_rows(live, K, backward=True):
         total = state[active].sum(1, keepdims=True)  # It is 1 but for rounding, which must not build up.
         tag_counts[t, active] = marginals = state[active] / np.where(total == 0, 1, total)
         # P(i before step t, j at it) = P(j at it) * exp(alphas[i] + transitions[i, j] - log_sums[j])
@@ -106,7 +110,7 @@ def crf_viterbi(
     T, B, K = scores.shape
     live, moves, emissions = _live(mask, T, B), _moves(transitions), _emissions(scores)
     state, sources = _origin(B, K, scores.dtype), np.zeros((T + 1, B, K + 1), np.int32)
-    for t, active in enumerate(map(np.flatnonzero, live)):
+    for t, active in _active_rows(live, K):
         terms = _terms(stream, _shifted(state[active])[0], moves)
         np.fmax(terms, -np.inf, out=terms)
         sources[t, active], state[active] = terms.argmax(0), terms.max(0) + emissions[t, active]
@@ -123,6 +127,15 @@ def _live(mask: HostArray | None, T: int, B: int) -> HostArray:
         live[:T] = mask[..., 0] != 0
     live[T] = live[:T].any(0)
     return live
+
+
+def _active_rows(live: HostArray, K: int, *, backward: bool = False) -> Iterator[tuple[int, HostArray]]:
+    """Each step with the rows that take it, as many at a time as `_MAX_TERMS` allows."""
+    at_once, steps = max(_MAX_TERMS // (K + 1) ** 2, 1), range(len(live))
+    for t in reversed(steps) if backward else steps:
+        active = np.flatnonzero(live[t])
+        for start in range(0, len(active), at_once):
+            yield t, active[start : start + at_once]
 
 
 def _moves(transitions: HostArray) -> HostArray:

@@ -1,5 +1,7 @@
 """What is particular to the CRF. test_every_block.py has its resizing, replay and shared gradients."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -265,3 +267,23 @@ def test_labels_that_fall_behind_the_scores_are_refused(backend):
     labels.length = 2
     with pytest.raises(ValueError, match=r"true_labels must have shape \(3, 1, 1\)"):
         block.fprop()
+
+
+@pytest.mark.parametrize("K", [4, 70])
+@pytest.mark.parametrize("at_once", [0, 3])
+def test_rows_that_take_turns_give_the_same_results(backend, rng, monkeypatch, K, at_once):
+    monkeypatch.setattr("pyquagga.backends.cpu.crf._MAX_TERMS", at_once * (K + 1) ** 2)
+    monkeypatch.setattr("pyquagga.backends.gpu.crf._MAX_ROW_GRADIENTS", at_once * (K + 1) ** 2)
+    check(*problem(rng, 5, 7, K), mask=(rng.random((5, 7, 1)) < 0.7).astype(float))
+
+
+def test_many_tags_need_no_host_memory_for_each_move_of_each_row(rng, monkeypatch):
+    monkeypatch.setattr("pyquagga.processor_type", "cpu")
+    B, K = 40, 1000
+    arrays = problem(rng, 1, B, K)
+    tracemalloc.start()
+    try:
+        run(*arrays)
+        assert tracemalloc.get_traced_memory()[1] < 4 * B * K * K / 2
+    finally:
+        tracemalloc.stop()
