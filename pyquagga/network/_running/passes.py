@@ -24,6 +24,7 @@ _Totals = defaultdict[tuple[str, str], float]  # by loss and key
 
 _MAX_ROWS = 256
 _MAX_STEPS = 1 << 13  # of all rows together
+_CPU_DIVISOR = 4  # There, so many steps would cost hundreds of megabytes and gain little speed.
 _MAX_VALUES = 1 << 24  # in the widest field
 _MIN_LENGTH = 32
 _ALL = slice(None)
@@ -35,7 +36,8 @@ class Pass:
     def __init__(self, state: NetworkState, targets: Sequence[Target]) -> None:
         self._state, self._targets = state, targets
         widest = max(math.prod(node._shape) for node in state.scope.walk())
-        self._room = max(min(_MAX_STEPS, _MAX_VALUES // widest), 1)
+        steps = _MAX_STEPS if state.settings["processor_type"] == "gpu" else _MAX_STEPS // _CPU_DIVISOR
+        self._room = max(min(steps, _MAX_VALUES // widest), 1)
         self._graphs: dict[int, Graph] = {}  # by length
         smallest = Graph(state, targets, 1, 1)
         self.needs, self._values = list(smallest.inputs), smallest.results
