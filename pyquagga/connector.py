@@ -19,6 +19,8 @@ from pyquagga.matrix import Matrix, SparseMatrix
 
 __all__ = ["Connector"]
 
+_VIEW_ATTRIBUTES = ("T", "reshape", "squeeze", "transpose")
+
 _Device = SupportsIndex | Context
 
 
@@ -41,6 +43,7 @@ class Connector:
         self._gradient_device = None if consumer is None else self._device_id(consumer)
         if self.bpropagable:
             f_matrix._require("a matrix with a gradient", *dtypes.FLOATS)
+            f_matrix._storage.is_variable = True
         self._replicas: dict[int, Matrix] = {}
         self._gradients: dict[int, Matrix] = {}
         self._sparse: dict[int | None, SparseMatrix] = {}  # by step, or under None for the whole
@@ -92,6 +95,8 @@ class Connector:
 
     def fprop(self) -> None:
         """Announce new values: refresh the replicas and zero the gradient."""
+        if self._matrix._storage.dependents and self.bpropagable:
+            self._matrix._storage.note_change()
         for replica in self._replicas.values():
             replica.assign(replica._context_for(None), self._matrix)
         for gradient in self._gradients.values():
@@ -108,7 +113,7 @@ class Connector:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._matrix, name)
+        return getattr(self._view() if name in _VIEW_ATTRIBUTES else self._matrix, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in Matrix.get_setable_attributes():
@@ -117,13 +122,13 @@ class Connector:
             super().__setattr__(name, value)
 
     def __getitem__(self, key: Any) -> Matrix:
-        return self._matrix[key]
+        return self._view()[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._matrix[key] = value
 
     def __iter__(self) -> Iterator[Matrix]:
-        return iter(self._matrix)
+        return iter(self._view())
 
     def __repr__(self) -> str:
         return f"<Connector{' with a gradient' if self.bpropagable else ''} of {self._matrix!r}>"
@@ -148,7 +153,10 @@ class Connector:
 
     def _gradient_if_any(self) -> Matrix | None:
         """The gradient, or None where no consumer could have added anything."""
-        return self._dense_gradient if self._gradients or self._sparse else None
+        return self._dense_gradient if self._has_gradient_buffer() else None
+
+    def _has_gradient_buffer(self) -> bool:
+        return bool(self._gradients or self._sparse)
 
     def _note_consumer(self) -> None:
         storage = self._matrix._storage
@@ -158,6 +166,15 @@ class Connector:
                 "use it; leave inplace out"
             )
         storage.has_consumers = True
+        if (derivation := storage.derivation) is not None:
+            for source in derivation.sources:
+                # A matrix with a gradient of its own is a parameter, which may start from any values.
+                if derivation not in source.dependents and (source.makers or not storage.is_variable):
+                    source.dependents += (derivation,)
+
+    def _view(self) -> Matrix:
+        """The matrix, such that a block which is given a view of it can find this gradient."""
+        return self._matrix._with(_origin=self if self.bpropagable else None)
 
     def _can_be_overwritten(self, device_id: int) -> bool:
         """Whether a new consumer on that device would be the only one to need these values."""
@@ -255,3 +272,57 @@ class _Step(Connector):
         if whole not in self._views:
             self._views[whole] = whole._selected(0, self._t)
         return self._views[whole]
+
+
+class _View(Connector):
+    """A slice or another view of a Connector. Its gradient is the same view of that one's gradient."""
+
+    def __init__(self, view: Matrix) -> None:
+        self._matrix, self._source = view._with(_origin=None), view._origin
+        self._gradient_device = self._source._gradient_device
+        self._replicas, self._gradients, self._sparse = {}, {}, {}
+
+    def fprop(self) -> None:
+        """The source's own `fprop` resets the gradient."""
+
+    def _sparse_of(self, step: int | None) -> SparseMatrix:
+        raise ValueError("a view of a Connector cannot have a sparse gradient; ask for a dense one")
+
+    def _forward_on(self, device_id: int) -> Matrix:
+        if device_id == self._matrix.device_id:
+            return self._matrix
+        return self._same_view_of(self._source._forward_on(device_id))
+
+    def _gradient_on(self, device_id: int) -> Matrix:
+        if device_id not in self._gradients:
+            self._gradients[device_id] = self._same_view_of(self._source._gradient_on(device_id))
+        return self._gradients[device_id]
+
+    def _same_view_of(self, other: Matrix) -> Matrix:
+        """`other` has the sizes of the source's matrix."""
+        view, base = self._matrix, self._source._matrix
+        axes = zip(base._capacities, base._strides, other._strides, strict=True)
+        if any(capacity > 1 and ours != theirs for capacity, ours, theirs in axes):
+            raise ValueError(
+                f"the gradient cannot pass through a view of {self._source!r}, whose own matrix is not "
+                "contiguous; take the view of a block's output, or wrap it in NoGradientWrapper"
+            )
+        return view._with(
+            _storage=other._storage,
+            _offset=view._offset - base._offset + other._offset,
+            _whole=view._whole and other._whole,
+            _generation=other._generation,
+            device_id=other.device_id,
+        )
+
+
+def as_connector(x: Connector | Matrix) -> Connector:
+    """A Matrix is a constant, unless it is a view of a Connector that has a gradient."""
+    if not isinstance(x, Matrix):
+        return x
+    if x._origin is None:
+        return Connector(x)
+    if x._connector is None:  # The steps of a sequence then share its gradient, and its casts.
+        x._connector = _View(x)
+    view: Connector = x._connector
+    return view

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from pyquagga._base import tracing
+from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
-from pyquagga.blocks._core.block import call_each, is_capturable
-from pyquagga.blocks._core.order import refuse_wrong_order
+from pyquagga.blocks._core.block import BlockBase, call_each, is_capturable
+from pyquagga.blocks._core.order import refuse_stranded_gradients, refuse_wrong_order, with_inner_blocks
 from pyquagga.context import _callbacks
 from pyquagga.matrix._methods.random import Generator
 from pyquagga.matrix._stateful import State, Stateful
@@ -18,7 +20,7 @@ from pyquagga.matrix._stateful import State, Stateful
 __all__ = ["Model"]
 
 
-class Model(Stateful):
+class Model(FixedArguments, Stateful):
     """Blocks in the order that they compute, or ValueError. A block that lacks a method is skipped.
 
     Each segment of built-in blocks, and CompositeBlocks of them, is recorded and replayed as one CUDA
@@ -34,8 +36,9 @@ class Model(Stateful):
                 raise TypeError(f"Model: position {position} holds a list, not a block; unpack it with *")
         if check_order:
             refuse_wrong_order(self.blocks)
-        self._forward = _segments(self.blocks, "fprop")
-        self._backward = _segments(reversed(self.blocks), "bprop")
+            refuse_stranded_gradients(self.blocks)
+        self._forward = _Pass(self.blocks, "fprop")
+        self._backward = _Pass(reversed(self.blocks), "bprop")
         self._generators = list(
             dict.fromkeys(each for block in self.blocks for each in _generators_of(block))
         )
@@ -47,10 +50,10 @@ class Model(Stateful):
             keys.add(generator._key._value)
 
     def fprop(self) -> None:
-        _run(self._forward)
+        self._forward.run()
 
     def bprop(self) -> None:
-        _run(self._backward)
+        self._backward.run()
 
     def set_training_mode(self) -> None:
         call_each(self.blocks, "set_training_mode")
@@ -87,20 +90,34 @@ def _state_of(block: Any) -> State:
     return {f"draws.{i}": generator._draws for i, generator in enumerate(_generators_of(block))}
 
 
-def _segments(blocks: Iterable[Any], method: str) -> list[Callable[[], None]]:
-    """One callable for each run of blocks that can share a graph, or that cannot be in any."""
+class _Pass:
+    """Calls one method of each block, in graph segments: runs of blocks that can be replayed together."""
 
-    def graph_of(block: Any) -> tuple[bool, Any]:
-        return is_capturable(block), getattr(block, "device_id", None)
+    def __init__(self, blocks: Iterable[Any], method: str) -> None:
+        self._blocks, self._method = [block for block in blocks if hasattr(block, method)], method
+        everyone = [inner for block in self._blocks for inner in with_inner_blocks(block)]
+        # A built-in block reports an assignment to `capturable`. A class or a hand-written block cannot.
+        self._classes = list({type(block) for block in everyone})
+        self._hand_written = [block for block in everyone if not isinstance(block, BlockBase)]
+        self._split_for: object = None
+        self.segments: list[Callable[[], None]] = []
 
-    segments: list[Callable[[], None]] = []
-    for (capturable, _), members in itertools.groupby((b for b in blocks if hasattr(b, method)), graph_of):
-        work = partial(call_each, list(members), method)
-        segments.append(Replayer(work) if capturable else work)
-    return segments
+    def run(self) -> None:
+        _callbacks.run_due()
+        circumstances = (
+            tracing.wiring,
+            [getattr(kind, "capturable", None) for kind in self._classes],
+            [is_capturable(block) for block in self._hand_written],
+        )
+        if circumstances != self._split_for:
+            self._split_for, self.segments = circumstances, list(self._split())
+        for segment in self.segments:
+            segment()
 
+    def _split(self) -> Iterator[Callable[[], None]]:
+        def graph_of(block: Any) -> tuple[bool, Any]:
+            return is_capturable(block), getattr(block, "device_id", None)
 
-def _run(segments: list[Callable[[], None]]) -> None:
-    _callbacks.run_due()
-    for segment in segments:
-        segment()
+        for (capturable, _), members in itertools.groupby(self._blocks, graph_of):
+            work = partial(call_each, list(members), self._method)
+            yield Replayer(work) if capturable else work

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyquagga import cudart
 from pyquagga._base import dtypes, tracing
+from pyquagga._base.host_arrays import refuse_masked
 from pyquagga._base.layout import Layout
 from pyquagga._native import dlpack, libraries
 from pyquagga._native.dlpack import SharedArray
@@ -36,6 +37,7 @@ def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Matrix:
             f"{type(array).__name__} has no __dlpack__; Matrix.from_npa copies anything numpy takes"
         )
     else:
+        refuse_masked(array)
         device_type, number = array.__dlpack_device__()
         if device_type in (dlpack.CPU, dlpack.CUDA_HOST):
             matrix = _zero_copy(CpuMatrix, 0, _take(array, None))

@@ -7,10 +7,12 @@ from pyquagga._base.layout import Layout
 from pyquagga._ops.convolution import Convolution
 from pyquagga.backends._arguments import Sliding
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._core.derivation import array_function
 from pyquagga.matrix._core.view import Operand, matrix_of
 from pyquagga.matrix._numpy.axes import Integers, integers
 
 
+@array_function
 def extract_patches(m: Operand, size: Integers, step: Integers | None = None, mode: str = "valid") -> Matrix:
     """Each window of each channel as a row: (N * C * oH * oW, kH * kW). By default the windows just touch.
 
@@ -42,6 +44,7 @@ def extract_patches(m: Operand, size: Integers, step: Integers | None = None, mo
     return images._viewed_as(windows).copy().reshape(-1, sizes[0] * sizes[1])
 
 
+@array_function
 def convolve2d(img: Operand, kern: Operand, mode: str = "valid", stride: Integers = 1) -> Matrix:
     """The true convolution, which flips the kernel, of img (N, C, H, W) with kern (O, C, kH, kW).
 

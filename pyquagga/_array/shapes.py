@@ -18,7 +18,8 @@ def expand_dims(m: Operand, axis: Integers) -> Matrix:
     matrix, added = matrix_of(m), integers(axis)
     rank = matrix.ndim + len(added)
     added = distinct_axes(added, rank)
-    return matrix[tuple(None if position in added else slice(None) for position in range(rank))]
+    view: Matrix = m[tuple(None if position in added else slice(None) for position in range(rank))]  # type: ignore[index]
+    return view
 
 
 def specify_shape(m: _Checked, shape: Iterable[SupportsIndex | None]) -> _Checked:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pyquagga._base import dtypes
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._core.derivation import array_function
 from pyquagga.matrix._core.view import Operand, matrix_of
 
 
+@array_function
 def softmax_cross_entropy(
     x: Operand, labels: Operand, bias: Operand | None = None
 ) -> tuple[Matrix, Matrix, Matrix]:

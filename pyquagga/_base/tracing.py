@@ -128,3 +128,13 @@ class TrackedAttribute(Generic[T]):
             setattr(instance, self._slot, Tracked(value))
         else:
             tracked._set(value)
+
+
+def tracked_attributes(kind: type) -> set[str]:
+    """The names of a class's public TrackedAttributes."""
+    return {
+        name
+        for base in kind.__mro__
+        for name, value in vars(base).items()
+        if isinstance(value, TrackedAttribute) and not name.startswith("_")
+    }

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from pyquagga._base import tracing
+from pyquagga._base.fixed_arguments import FixedArguments, is_built_in
 from pyquagga._replay import Replayer
 from pyquagga.backends._arguments import NORM_SCALE, UpdateRule
 from pyquagga.connector import Connector
@@ -31,8 +32,10 @@ class Policy(Protocol):
     def value(self) -> float: ...
 
 
-class Step(Stateful):
+class Step(FixedArguments, Stateful):
     """`moments` names the rule's m and v, where it has them."""
+
+    _assignable = ("learning_rate_policy", "momentum_policy", "blocking_contexts")
 
     def __init__(
         self,
@@ -86,6 +89,13 @@ class Step(Stateful):
     def _updates(self) -> Matrix:
         """How many there have been, which leaves out the steps whose gradient's norm was not finite."""
         return self._groups[0].steps
+
+    def _fix_names(self) -> None:
+        super()._fix_names()
+        if (
+            is_built_in(type(self)) and self.momentum_policy is None
+        ):  # Its rule has no momentum to give it to.
+            self._fixed_names = {*self._fixed_names, "momentum_policy"}
 
     def _update(self) -> None:
         gradients = [group.gradients() for group in self._groups]

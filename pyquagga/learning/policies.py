@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from numpy.typing import ArrayLike
 
+from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._base.tracing import Tracked
 from pyquagga.learning._arguments import Logger, checked_logger
 from pyquagga.matrix._core.access import number
@@ -24,7 +25,7 @@ class FixedValuePolicy(Stateful):
         """Change nothing."""
 
 
-class CosineValuePolicy(Stateful):
+class CosineValuePolicy(FixedArguments, Stateful):
     """Falls from `initial_value` to `final_value` along half a cosine, in `steps` notifications.
 
     The first `warmup_steps` of those rise linearly to `initial_value` instead. Notify the policy
@@ -91,8 +92,10 @@ class ScheduledValuePolicy(Stateful):
         return {"iteration": self._iteration}
 
 
-class ConditionalValuePolicy(Stateful):
+class ConditionalValuePolicy(FixedArguments, Stateful):
     """Becomes ``decay_func(value)`` when notified of a loss that is above the best so far, or is NaN."""
+
+    _assignable = ("decay_func", "name", "logger")
 
     def __init__(
         self, initial_value: float, decay_func: Callable[[float], float], name: str, logger: Logger | None

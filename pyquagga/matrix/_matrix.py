@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyquagga._base import dtypes, settings
+from pyquagga._base.host_arrays import as_array
 from pyquagga.backends import cpu, gpu
 from pyquagga.context import Context, CpuContext, GpuContext
 from pyquagga.matrix._core.view import Operand, matrix_of
@@ -39,7 +40,7 @@ class Matrix(
     @classmethod
     def from_npa(cls, a: ArrayLike, dtype: Any = None, device_id: SupportsIndex | None = None) -> Matrix:
         """A copy of an array, cast if `dtype` is given."""
-        host = np.asarray(a)
+        host = as_array(a)
         name = dtypes.name_of(host.dtype if dtype is None else dtype)
         kind = cls._kind()
         matrix = kind._allocate(host.shape, name, kind._context_kind._resolve_device(device_id))
@@ -123,7 +124,7 @@ class CpuMatrix(Matrix):
 
     @npa.setter
     def npa(self, a: ArrayLike) -> None:
-        self.assign_npa(self._context_for(None), np.asarray(a, dtypes.NUMPY[self.dtype]))
+        self.assign_npa(self._context_for(None), as_array(a).astype(dtypes.NUMPY[self.dtype], copy=False))
 
 
 class GpuMatrix(Matrix, DeviceDlpackExport):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyquagga._base import dtypes
+from pyquagga._base.host_arrays import as_array
 from pyquagga._base.tracing import Tracked
 from pyquagga.matrix._matrix import Matrix
 
@@ -37,7 +38,7 @@ class Stateful:
         ):
             if names:
                 raise ValueError(f"{owner} {problem} {', '.join(map(repr, sorted(names)))}")
-        given = {name: np.asarray(array) for name, array in arrays.items()}
+        given = {name: as_array(array, repr(name)) for name, array in arrays.items()}
         for name, item in state.items():
             shape, dtype = _form_of(item)
             if (given[name].shape, given[name].dtype) != (shape, dtype):

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,11 +14,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import ArrayLike
 
+from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._system import ranks as _ranks
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.connector import Connector
 from pyquagga.network import _folder
 from pyquagga.network._core.builder import require_count
+from pyquagga.network._core.checked_graph import CheckedGraph
 from pyquagga.network._core.data import either
 from pyquagga.network._core.field import Declaration, FieldError
 from pyquagga.network._core.graph import Graph
@@ -27,7 +30,7 @@ from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._core.wiring import Wiring
 from pyquagga.network._export import export
-from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.apply import Parameter, chooses_blocks
 from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fields.losses import Loss, classifies, default_outputs
 from pyquagga.network._running import fitting
@@ -43,7 +46,7 @@ if TYPE_CHECKING:
 _Path = str | os.PathLike[str]
 
 
-class Network(Schema):
+class Network(Schema, FixedArguments):
     """A model whose class body is its schema::
 
         class Tagger(Network):
@@ -120,6 +123,8 @@ class Network(Schema):
         if patience is not None and held_out is None:
             raise ValueError("patience needs valid data to judge by")
         fitting.require_metric(monitor, evaluation.scores)
+        if patience is None and monitor != "loss":
+            warnings.warn(f"without patience, monitor={monitor!r} chooses no weights", stacklevel=2)
         if optimizer is not None and not callable(optimizer):
             raise TypeError("optimizer must make a step from the parameters and a policy, as SgdStep does")
         ranks = _ranks.join()
@@ -146,6 +151,7 @@ class Network(Schema):
             lines = fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
             with state.lock:
                 trainer = trainer_kind()(state, batches, recipe, history, validation)
+                fitting.warn_of_unreached_parameters(trainer.graph)
             try:
                 trainer.train(lines, observers)
             finally:
@@ -245,6 +251,11 @@ class Network(Schema):
         nodes = [self._state.node(field) for field in fields]
         _ranks.current().first_alone("exporting", partial(export, self._state, path, nodes))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Declaration) and name not in self._members:
+            raise AttributeError(f"{name} would be no part of the network; declare it in the class body")
+        super().__setattr__(name, value)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             f"a {type(self).__name__} cannot be copied or pickled; "
@@ -263,11 +274,13 @@ class Network(Schema):
         network = object.__new__(cls)
         network._set_up(options, seed, device_id, weights)
         network._state.steps_taken = steps_taken
+        network._fix_names()
         return network
 
     def _set_up(
         self, options: Mapping[str, Any], seed: int, device_id: int | None, weights: Arrays | None
     ) -> None:
+        self._require_unchanged()
         self._state = state = NetworkState(type(self), options, seed, device_id, weights)
         self._inference = Inference(state)
         self._one_fit_at_a_time = threading.RLock()
@@ -276,7 +289,10 @@ class Network(Schema):
         # The inputs go first, since tuples of data follow their order.
         fields = self._fields(DataField) | self._fields()
         with state.lock:
-            Graph(state, [(state.scope.node(field), "") for field in fields.values()], 2, 2)
+            CheckedGraph(state, [state.scope.node(field) for field in fields.values()], 2, 2)
+            # Shapes that fit by chance, as 2 weights for 2 examples do, no longer fit at other sizes.
+            if any(map(chooses_blocks, state.scope.walk())):
+                CheckedGraph(state, state.scope.walk(), 3, 4)
         state.store.close()
 
     def _bound(self, member: Declaration) -> Any:

@@ -13,7 +13,7 @@ from pyquagga.blocks import ParameterContainer
 from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
-from pyquagga.model import Model, _segments
+from pyquagga.model import Model, _Pass
 from pyquagga.parallel._buckets import Gradient, Member, Statistic, backward_order
 from pyquagga.parallel._transport import transport_for
 
@@ -46,8 +46,8 @@ class ParallelModel(Model):
         self._transport = transport_for(like._context_for(None))
         moving = [Statistic(matrix) for matrix in statistics]
         members: list[Member] = [*map(Gradient, trainable), *moving]
-        self._forward = _segments([*moving, *self.blocks], "fprop")
-        self._backward = _segments(
+        self._forward = _Pass([*moving, *self.blocks], "fprop")
+        self._backward = _Pass(
             backward_order(self.blocks, members, self._weight.matrix, self._transport.add_up), "bprop"
         )
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pyquagga._base.host_arrays import as_array
 from pyquagga.blocks import GradientBlock
 from pyquagga.blocks._core.block import call_each
 from pyquagga.connector import Connector
@@ -79,7 +80,7 @@ def check_double_backward(
     else:
         y = blocks[-1].output
         first = _Objective(blocks, variables, _weighted("output", y, "y_grad", y_grad))
-        seed = Connector(Matrix.from_npa(np.asarray(y_grad), y.dtype, y.device_id), y.device_id)
+        seed = Connector(Matrix.from_npa(as_array(y_grad), y.dtype, y.device_id), y.device_id)
         gradient, before, variables = GradientBlock(blocks, y, xs, seed), blocks, variables | {"y_grad": seed}
     dxs = dict(zip(grad_grads, gradient.outputs, strict=True))
     outputs = [
@@ -104,7 +105,7 @@ def _listed(inputs: _Inputs) -> Sequence[NDArray[Any] | None]:
 
 def _built(build: Callable[..., Any], inputs: _Inputs) -> tuple[list[Any], dict[str, Connector]]:
     """The blocks, and the floating-point inputs by name."""
-    connectors = [None if array is None else _connector(np.asarray(array)) for array in _listed(inputs)]
+    connectors = [None if array is None else _connector(as_array(array)) for array in _listed(inputs)]
     variables = {f"input {i}": x for i, x in enumerate(connectors) if x is not None and x.bpropagable}
     if not variables:
         raise ValueError("a check of gradients needs at least one floating-point input")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyquagga.connector import Connector
+from pyquagga.connector import _VIEW_ATTRIBUTES, Connector
 from pyquagga.matrix import Matrix
 from pyquagga.utils._list import List
 
@@ -40,7 +40,7 @@ class NoGradientWrapper(Connector):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._wrapped, name)
+        return getattr(self._view() if name in _VIEW_ATTRIBUTES else self._wrapped, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._wrapped, name, value)

@@ -146,7 +146,7 @@ def test_every_nonlinearity_and_the_log_softmax(tmp_path, rng):
     check(type("Applied", (Words,), fields)(), tmp_path, rng, *fields)
 
 
-@pytest.mark.parametrize("axis", [0, 1, -2, 3])
+@pytest.mark.parametrize("axis", [1, -2, 3])
 def test_a_softmax_along_any_axis_of_an_image(tmp_path, rng, axis):
     class Shares(pq.Network):
         image = pq.Array(2, 5, 4)

@@ -232,12 +232,11 @@ def test_blocks_that_the_fields_are_made_of_give_the_same_under_apply(backend, r
     assert applied.evaluate(data) == pytest.approx({"loss": fields.evaluate(data)["loss"], "count": 7})
 
 
-@pytest.mark.parametrize("name", ["column", "mean", "squashed"])
+@pytest.mark.parametrize("name", ["column", "squashed"])
 def test_a_value_without_a_row_for_each_example_is_not_dealt_out(name):
     class Odd(pq.Network):
         x = pq.Vector(3)
         column = pq.Apply(blocks.ReshapeBlock, x, (-1, 1))
-        mean = pq.Apply(blocks.MeanPoolingBlock, x, 0)
         squashed = pq.Apply(blocks.NonlinearityBlock, pq.Parameter(2, 3), "tanh")
 
     with pytest.raises(ValueError, match=f"{name} does not have a row for each example"):

@@ -135,6 +135,13 @@ def test_weights_go_to_and_come_from_pytorch(backend, rng, cell, layers, bidirec
     assert_agrees(model["rnn"])
 
 
+def test_an_lstm_with_a_projection_is_refused_for_that():
+    state = recurrent("lstm").hidden.to_pytorch() | {"weight_hr_l0": np.zeros((2, 4))}
+    state["weight_hh_l0"] = np.zeros((16, 2))
+    with pytest.raises(ValueError, match=r"'weight_hr_l0': .* an LSTM made with proj_size"):
+        recurrent("lstm").hidden.load_pytorch(state)
+
+
 @pytest.mark.parametrize(
     ("cell", "options", "prefix", "message"),
     [

@@ -7,18 +7,19 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
-from pyquagga._base import dtypes, settings
+from pyquagga._base import dtypes, settings, tracing
+from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._base.tracing import TrackedAttribute
 from pyquagga.blocks._core.collecting import announce
-from pyquagga.connector import Connector
+from pyquagga.connector import Connector, as_connector
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._core.storage import Storage
 from pyquagga.matrix._methods.random import Generator
 from pyquagga.matrix._stateful import State, Stateful
 from pyquagga.utils import List
 
-Input = Connector | Matrix  # A bare Matrix is a constant.
+Input = Connector | Matrix  # A Matrix is a constant, unless it is a view of a Connector with a gradient.
 
 
 class _DefaultContext:
@@ -28,7 +29,16 @@ class _DefaultContext:
         return block._matrix_kind._context_kind._default(block.device_id)
 
 
-class Block(Stateful):
+class BlockBase(FixedArguments):
+    """Has every Model notice an assignment that decides whether the block can be replayed."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("capturable", "fprop", "bprop"):
+            tracing.rewire()
+
+
+class Block(BlockBase, Stateful):
     context = f_context = b_context = _DefaultContext()
 
     # A class that can run a whole sequence at once names, in its own body, the arguments that may
@@ -42,8 +52,9 @@ class Block(Stateful):
     # A class whose bprop never reads the output says so in its own body; a consumer may then overwrite it.
     _forgets_output: ClassVar[bool]
 
+    _is_causal = False  # Whether along `_mixed_sizes` a result depends only on what comes before it.
     _generators: Sequence[Generator] = ()
-    _fewest_rows = 1  # that a batch must have for it to train
+    _min_rows = 1  # that a batch must have for it to train
     _arguments: Sequence[Any]  # The inputs by position, in a block that GradientBlock can differentiate.
 
     def __init__(self, like: Input, device_id: SupportsIndex | None) -> None:
@@ -62,6 +73,13 @@ class Block(Stateful):
 
     def _state(self) -> State:
         return {f"draws.{i}": generator._draws for i, generator in enumerate(self._generators)}
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        """The sizes of the input axes along which it combines or picks elements, if its output can keep them.
+
+        A Network refuses a block that lists the size of the batch here, or whose output lacks that size.
+        """
+        return ()
 
     def _constant(self, x: Input) -> Matrix:
         """Register an input that gets no gradient."""
@@ -131,7 +149,7 @@ class Block(Stateful):
 
     def _connector(self, x: Input | None) -> Connector:
         if isinstance(x, Matrix):
-            return Connector(x)
+            return as_connector(x)
         if x is None or isinstance(x, List) or not hasattr(x, "bpropagable"):
             advice = "run a List through SequencerBlock, and wrap an array with Matrix.from_npa"
             if isinstance(x, Stateful):

@@ -6,13 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from pyquagga.blocks._core.block import call_each, is_patched
+from pyquagga._base.fixed_arguments import is_built_in
+from pyquagga.blocks._core.block import Block, BlockBase, call_each, is_patched
 from pyquagga.blocks._core.collecting import announce, collecting
+from pyquagga.matrix._core.derivation import outdated_input, wiring
 from pyquagga.matrix._methods.random import Generator, watching_generators
 from pyquagga.matrix._stateful import State, Stateful
 
 
-class CompositeBlock(Stateful):
+class CompositeBlock(BlockBase, Stateful):
     """The base of a block whose ``__init__`` wires other blocks together, and keeps only the outputs::
 
         class GatedCell(CompositeBlock):
@@ -74,6 +76,16 @@ def flattened(block: Any, unless: Callable[[Any], bool] = lambda block: False) -
     return [leaf for part in block._composed_of for leaf in flattened(part, unless)]
 
 
+def refuse_array_functions(blocks: Sequence[Any]) -> None:
+    """Refuse an input that was computed once, in the course of wiring, from something known to change."""
+    if not all(is_built_in(type(leaf)) for block in blocks for leaf in flattened(block)):
+        return  # A hand-written pass may compute it anew. If none does, reading it raises.
+    for block in blocks:
+        for x in block._sources if isinstance(block, Block) else ():
+            if x._matrix._storage.was_computed_from_a_variable():
+                raise block._error(str(outdated_input()))
+
+
 def _overrides_a_pass(cls: type[CompositeBlock]) -> bool:
     return cls.fprop is not CompositeBlock.fprop or cls.bprop is not CompositeBlock.bprop
 
@@ -84,8 +96,9 @@ def _collecting_parts(initialize: Callable[..., None]) -> Callable[..., None]:
         if "_composed_of" in vars(self):  # Reached through super(), so a subclass is collecting.
             initialize(self, *args, **kwargs)
             return
-        with collecting() as self._composed_of, watching_generators() as self._generators:
+        with collecting() as self._composed_of, watching_generators() as self._generators, wiring():
             initialize(self, *args, **kwargs)
+        refuse_array_functions(flattened(self))
         # Parts that were given one seed, as by default, must still not draw the same numbers.
         for position, generator in enumerate(self._generators):
             generator._branch(position)

@@ -6,7 +6,7 @@ import math
 from typing import Any, SupportsIndex
 
 from pyquagga._base.tracing import TrackedAttribute
-from pyquagga.blocks._core.block import Block, Input
+from pyquagga.blocks._core.block import Block, BlockBase, Input
 from pyquagga.matrix._core.access import number
 from pyquagga.utils import NoGradientWrapper
 
@@ -64,7 +64,7 @@ class GradientClipBlock(_Copying):
             )
 
 
-class NoGradientBlock:
+class NoGradientBlock(BlockBase):
     """``output = NoGradientWrapper(x)``, for a Connector or a List. Its passes have nothing to do."""
 
     capturable = True

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
 
-from pyquagga.blocks._core.block import Block, Input
+from pyquagga._base.fixed_arguments import is_built_in
+from pyquagga.blocks._core.block import Block, Input, is_patched
 from pyquagga.blocks._core.composite import CompositeBlock, flattened
 from pyquagga.blocks._core.gradient_control import NoGradientBlock
 from pyquagga.blocks._core.parameters import ParameterContainer
@@ -42,6 +43,22 @@ def refuse_wrong_order(blocks: Sequence[Any]) -> None:
             if position not in _upstream(later, footprints, makers, parameters):
                 consumer, maker = (f"{type(blocks[i]).__name__} at position {i}" for i in (position, later))
                 raise ValueError(f"Model: {consumer} uses the output of {maker}, so it must come after it")
+
+
+def refuse_stranded_gradients(blocks: Sequence[Any]) -> None:
+    """``Connector(a[:, :4], device_id)`` has a gradient of its own, which no built-in block takes on to a."""
+    members = [member for block in blocks for member in with_inner_blocks(block)]
+    if any(map(has_own_passes, members)):
+        return
+    computed = {storage for member in members for storage in _writes(member)}
+    for member in members:
+        for x in member._sources if isinstance(member, Block) else ():
+            wraps_a_view = isinstance(x, Connector) and x.bpropagable and x._matrix._origin is not None
+            if wraps_a_view and x._matrix._storage in computed:
+                raise member._error(
+                    "its input is a new Connector around a view of a block's output, where the gradient "
+                    "would stop; pass the view itself, as in a[:, :4]"
+                )
 
 
 def own_outputs(block: Any, names: Iterable[str]) -> list[Storage]:
@@ -94,6 +111,13 @@ def with_inner_blocks(block: Any) -> Iterator[Any]:
     held = _attributes(block)
     for inner in (*held.get("_composed_of", ()), *held.get("_inner_blocks", ())):
         yield from with_inner_blocks(inner)
+
+
+def has_own_passes(block: Any) -> bool:
+    """Whether it may run a user's code, of which nothing is known: unlike a CompositeBlock's parts."""
+    if isinstance(block, CompositeBlock):
+        return flattened(block) == [block]
+    return not is_built_in(type(block)) or is_patched(block)
 
 
 def _is_hand_written(block: Any) -> bool:

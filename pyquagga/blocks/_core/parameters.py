@@ -7,22 +7,23 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from pyquagga._base import settings
+from pyquagga._base.host_arrays import as_array
+from pyquagga.blocks._core.block import BlockBase
 from pyquagga.blocks._core.collecting import announce
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._stateful import State, Stateful
 
 
-class ParameterContainer(Stateful):
+class ParameterContainer(BlockBase, Stateful):
     """Parameters by name: ``W={'init': Xavier(3, 4), 'device_id': 0, 'trainable': True}``.
 
     Only ``init`` is required. A parameter has the dtype ``pyquagga.dtype`` unless ``dtype`` gives one.
     """
 
     capturable = True
+    _assignable = ("parameters", "trainable_parameters")
 
     def __init__(self, /, **kwargs: Mapping[str, Any]) -> None:
         self.parameters = {name: _create(name, definition) for name, definition in kwargs.items()}
@@ -74,7 +75,7 @@ def _create(name: str, definition: Mapping[str, Any]) -> Connector:
             f"ParameterContainer: {name} must be a dict with a callable 'init' and, "
             f"optionally, 'device_id', 'trainable' and 'dtype', not {definition!r}"
         )
-    values = np.asarray(definition["init"]())
+    values = as_array(definition["init"](), f"ParameterContainer: {name}")
     dtype = definition.get("dtype", settings.dtype() if values.dtype.kind == "f" else None)
     matrix = Matrix.from_npa(values, dtype, definition.get("device_id"))
     return Connector(matrix, matrix.device_id if definition.get("trainable", True) else None)

@@ -35,6 +35,8 @@ class DataBlock(Block, Modes):
     rounding it up to a multiple of `length_multiple` makes them fewer.
     """
 
+    _assignable = ("examples",)
+
     def __init__(
         self,
         train: Mapping[str, Any],

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._base.host_arrays import refuse_masked
+
 _BATCHES_TO_A_POOL = 50  # Sorting this many together leaves little padding, and enough randomness.
 
 
@@ -16,8 +18,9 @@ class Column:
 
     def __init__(self, name: str, values: Any, ragged: bool) -> None:
         self.lengths: NDArray[np.intp] | None = None
+        values = list(values) if isinstance(values, Iterator) else values
+        refuse_masked(values, repr(name))
         try:
-            values = list(values) if isinstance(values, Iterator) else values
             if ragged:
                 self.lengths = np.array([len(each) for each in values], np.intp)
                 self._starts = np.cumsum(self.lengths) - self.lengths

@@ -103,10 +103,16 @@ class _Filtering(SpatialBlock):
         stride, padding, dilation = (option[axis] for option in self._sliding)
         return max((n + 2 * padding - dilation * (self._kernel[axis] - 1) - 1) // stride + 1, 0)
 
+    def _is_pointwise(self, axis: int) -> bool:
+        return self._kernel[axis] == self._sliding.stride[axis] == self._output_length(axis, 1) == 1
+
     def _make_output(self) -> None:
         """Its lengths follow those of x, and are 0 while x is too short."""
         _, *lengths, _ = self._arranged(self.x)._sizes
-        sizes = [derive(partial(self._output_length, axis), n) for axis, n in enumerate(lengths)]
+        sizes = [
+            n if self._is_pointwise(axis) else derive(partial(self._output_length, axis), n)
+            for axis, n in enumerate(lengths)
+        ]
         if not all(size.capacity for size in sizes):
             options = ", ".join(f"{name} {value}" for name, value in self._sliding._asdict().items())
             raise self._error(

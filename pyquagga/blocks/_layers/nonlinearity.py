@@ -101,6 +101,9 @@ class NonlinearityBlock(Block, Modes):
         if self.dL_dx is not None:
             self._times_slope(self.dL_dx, self.output._dense_gradient, beta=1.0)
 
+    def _argument_names(self) -> set[str]:
+        return super()._argument_names().union(OPTIONS[self._name])
+
     def _times_slope(self, target: Matrix, factor: Matrix, beta: float) -> None:
         """``target = factor * f'(x) + beta * target``"""
         if self._name in _FUSED:  # Each slope follows from the output.

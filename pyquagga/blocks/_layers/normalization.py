@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from pyquagga._base import tracing
 from pyquagga._base.tracing import Tracked, TrackedAttribute
 from pyquagga._ops.normalization import Normalizer, ResponseNormalizer
 from pyquagga.blocks._core.block import Block, Input, Modes
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._stateful import State
 
 
@@ -87,7 +88,7 @@ class BatchNormBlock(_Standardizing, Modes):
             raise self._error("running_mean and running_var must be two matrices, not one")
         self._layer = self._normalizer("batch", self.x._capacities[1], eps)
         self._over = Tracked("batch")  # in the latest fprop
-        self._fewest_rows = 2 if math.prod(self.x.shape[2:]) == 1 else 1  # A variance needs two values.
+        self._min_rows = 2 if math.prod(self.x.shape[2:]) == 1 else 1  # A variance needs two values.
         self.set_training_mode()
 
     def fprop(self) -> None:
@@ -168,6 +169,9 @@ class LayerNormBlock(_Standardizing):
         with tracing.side_stream():  # In a recurrent cell, the step before waits only for dx.
             self._layer.backward(self.context, dL_dy, self.dL_dW, self.dL_db, None)
 
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return self.x._sizes[-1:]
+
 
 class LocalResponseNormBlock(_Normalizing):
     """``x * (k + alpha / size * Σ x²)^-beta`` for x (N, C, ...).
@@ -202,3 +206,6 @@ class LocalResponseNormBlock(_Normalizing):
     def bprop(self) -> None:
         if self.dL_dx is not None:
             self._layer.backward(self.context, self.output._dense_gradient, self.dL_dx)
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return self.x._sizes[1:2]

@@ -17,6 +17,7 @@ class ScheduledSamplingBlock(Block, Modes):
     """
 
     capturable = True
+    _assignable = ("schedule",)
     _per_step_arguments = ("probs", "true_labels")
 
     def __init__(

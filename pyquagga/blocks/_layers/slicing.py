@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, SupportsIndex
+from collections.abc import Sequence
+from typing import Any, ClassVar, SupportsIndex
 
 from pyquagga._base import dtypes
 from pyquagga.blocks._core.block import Block, Input
 from pyquagga.connector import Connector
-from pyquagga.matrix import Matrix, SparseMatrix
+from pyquagga.matrix import Matrix, ShapeElement, SparseMatrix
 from pyquagga.utils import List
 
 
 class _Lookup(Block):
+    _axis: ClassVar[int] = 0  # of W, along which it picks
     _indexes: Matrix
     _slices: Connector
 
@@ -32,6 +34,9 @@ class _Lookup(Block):
             self.dL_dW = table.register_usage_with_sparse_backward_matrix()[1]
         if self.W.ndim != 2:
             raise self._error(f"W must have two axes, not shape {self.W.shape}")
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return [self.W._sizes[self._axis]]
 
     def _look_up(self, indexes: Matrix, output: Connector) -> None:
         indexes._require(f"{type(self).__name__}: the indexes", *dtypes.INTEGERS)
@@ -132,6 +137,7 @@ class ColSlicingBlock(_Lookup):
     """``output = W[:, col_indexes]`` for one row of indexes, on the device of W. Its gradient is sparse."""
 
     capturable = True
+    _axis = 1
 
     def __init__(self, W: Input, col_indexes: Input) -> None:
         super().__init__(W, dense=False)

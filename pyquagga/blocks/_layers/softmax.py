@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import SupportsIndex
 
 from pyquagga.blocks._core.block import Block, Input
+from pyquagga.matrix import ShapeElement
 
 
 class SoftmaxBlock(Block):
@@ -32,6 +34,9 @@ class SoftmaxBlock(Block):
             operands = self.dL_dx, self.output._matrix, self.output._dense_gradient
             dL_dx, y, dL_dy = (each._with_axis_last(self._axis) for each in operands)
             dL_dx._add_softmax_gradient(self.context, y, dL_dy, self._log)
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return [self.x._sizes[self._axis]]
 
 
 class ArgmaxBlock(Block):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import SupportsIndex
 
 from pyquagga._base import dtypes
 from pyquagga.blocks._core.block import Block, Input
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, ShapeElement
 
 
 class SparseDotBlock(Block):
@@ -53,6 +54,9 @@ class SparseDotBlock(Block):
             self.dL_dW.add_rows_slice(self.context, self.indices, rows)
         if self.dL_db is not None:
             self.dL_db._sum_of(self.context, self.output._dense_gradient, beta=1.0)
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return self.W._sizes[:1]
 
     def _room_for_rows(self) -> Matrix:
         return self.W._temporary("bag", (*self.indices.shape, self.W.shape[1]))

@@ -7,6 +7,7 @@ and the gradients of W, R and x going back. Only the recurrence itself is sequen
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, SupportsIndex
 
 from pyquagga._base import tracing
@@ -45,6 +46,7 @@ class RecurrentBlock(Block):
         if grad_clipping and not grad_clipping > 0:
             raise self._error(f"grad_clipping must be positive or None, not {grad_clipping}")
         self.grad_clipping, self._reverse = grad_clipping, bool(reverse)
+        self._is_causal = not reverse
         self.R, self.dL_dR = self._variable("R", R)
         dtype = self.R.dtype
         if not self._takes_steps:
@@ -137,6 +139,9 @@ class RecurrentBlock(Block):
                 self.dL_dW.add_dot(context, x, d_inputs, "T", "N", precision=self._precision)
             if self.dL_dR is not None:
                 self.dL_dR.add_dot(context, self._previous_h, d_products, "T", "N", precision=self._precision)
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return [self._steps]
 
     def _layer(self, context: Context, inputs: Matrix | None) -> Recurrence:
         """The backend's view of the layer: for the forward pass if there are `inputs`, else the backward."""

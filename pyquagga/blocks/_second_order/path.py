@@ -109,6 +109,11 @@ class _Dependence:
 
     def _applying(self, block: Any, rules: Rules) -> Rules:
         for source, _ in rules:
+            is_view = isinstance(source, Matrix) and source._origin is not None
+            if is_view and source not in self._by_rules and self._depends(source):
+                raise ValueError(
+                    f"GradientBlock: {type(block).__name__} takes a view, which has no second-order gradient"
+                )
             if source not in self._by_rules and any(
                 _is_step_of(source, x) or _is_step_of(x, source) for x in self._by_rules
             ):

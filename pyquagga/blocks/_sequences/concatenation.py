@@ -14,7 +14,7 @@ class SequentialHorizontalStackBlock(SequencerBlock):
     """``output[t] = [x_sequence[t], y_sequence[t]]``, as for the two directions of a recurrent layer."""
 
     capturable = True
-    is_loss = False  # It only inherits `calculate_loss`.
+    is_loss = False  # Apply asks the class, which has no steps to ask.
     _takes_lists = True
 
     output: List

@@ -105,8 +105,6 @@ def _is_constant(sequence: List | None) -> bool:
 class WholeSequence:
     """One block on (T, B, D) inputs, whose cost in Python does not grow with T."""
 
-    capturable = True
-
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._stacks: list[Stack] = []
@@ -121,6 +119,10 @@ class WholeSequence:
         self.block = plan.build(inputs, plan.paddings, **more)
         self.members = [self.block]
         self.blocks = [_StepOfBlock(self.block, plan, t) for t in range(plan.length.capacity)]
+
+    @property
+    def capturable(self) -> bool:
+        return is_capturable(self.block)
 
     def output(self, name: str) -> List:
         if isinstance(whole := getattr(self.block, name), Connector):
@@ -171,7 +173,7 @@ class _StepOfBlock:
 
     def __setattr__(self, name: str, value: Any) -> None:
         """The steps share the block's settings, such as a dropout probability."""
-        if not name.startswith("_") and hasattr(self._block, name):
+        if not name.startswith("_") and (hasattr(self._block, name) or name in self._block._fixed_names):
             setattr(self._block, name, value)
         else:
             super().__setattr__(name, value)

@@ -37,6 +37,9 @@ class ReadsSteps(Block):
         self._mask = None if mask is None else self._mask_by_step()
         self._check_mask()
 
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return [self._length]
+
     def _as_sequence(self, name: str, steps: Any) -> Any:
         if not isinstance(steps, (List, list, tuple)):
             return self._connector(steps)

@@ -5,13 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, SupportsIndex
 
 from pyquagga._base import dtypes as _dtypes
-from pyquagga.blocks._core.block import Block, Input, call_each
+from pyquagga._base import tracing
+from pyquagga._base.fixed_arguments import named_arguments
+from pyquagga._base.tracing import tracked_attributes
+from pyquagga.blocks._core.block import Block, Input, call_each, is_loss
 from pyquagga.blocks._core.collecting import collecting
-from pyquagga.blocks._core.order import own_outputs
+from pyquagga.blocks._core.order import has_own_passes, own_outputs, with_inner_blocks
 from pyquagga.blocks._recurrent.recurrence import RecurrentBlock
 from pyquagga.blocks._sequences.carried_state import CarriedState
 from pyquagga.blocks._sequences.forms import Plan, Unrolled, WholeSequence, takes_by_step
@@ -40,6 +45,8 @@ class SequencerBlock(Block):
     attributes of step t. A cell of one's own is fastest as a CompositeBlock of built-in blocks: it is
     replayed, and the gradients of its DotBlocks' weights are taken once over all steps.
     """
+
+    _step_settings: Mapping[str, Sequence[Any]] = MappingProxyType({})  # by name, the blocks that have it
 
     def __init__(
         self,
@@ -117,11 +124,32 @@ class SequencerBlock(Block):
 
     def __getattr__(self, name: str) -> Any:
         """Only reached for a name that is not among the outputs, which are set per instance."""
+        if name in self._step_settings:
+            return getattr(self._step_settings[name][0], name)
         raise AttributeError(f"this SequencerBlock has no attribute {name!r}; is it among its output_names?")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self._step_settings:
+            super().__setattr__(name, value)
+            return
+        for block in self._step_settings[name]:
+            setattr(block, name, value)
+        if not all(name in tracked_attributes(type(block)) for block in self._step_settings[name]):
+            tracing.rewire()
 
     @property
     def capturable(self) -> bool:
-        return self._form.capturable
+        """Whether a Model replays it. Unless assigned, whether the blocks of all its steps allow that."""
+        return bool(vars(self).get("capturable", self._form.capturable))
+
+    @capturable.setter
+    def capturable(self, value: bool) -> None:
+        vars(self)["capturable"] = value
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether the block that it runs is a loss."""
+        return is_loss(self._form.members[0])
 
     @property
     def loss(self) -> Any:
@@ -157,6 +185,27 @@ class SequencerBlock(Block):
 
     def set_testing_mode(self) -> None:
         call_each(self._form.members, "set_testing_mode")
+
+    def _fix_names(self) -> None:
+        """Each argument of the steps' blocks is either passed on to them when assigned, or fixed."""
+        super()._fix_names()
+        own = {*self._fixed_names, *vars(self), *dir(type(self))}
+        arguments = {*named_arguments(self._plan.block_class), *self._plan.options}
+        if isinstance(first := self._form.members[0], Block):
+            arguments.update(first._argument_names())
+        arguments -= own
+        settings = defaultdict(list)
+        tracked: Callable[[type], set[str]] = functools.cache(tracked_attributes)
+        for member in self._form.members:
+            for block in with_inner_blocks(member):
+                for name in tracked(type(block)) - own:
+                    settings[name].append(block)
+            if has_own_passes(member):
+                for name in arguments & getattr(member, "__dict__", {}).keys():
+                    if not isinstance(getattr(member, name), (Connector, Matrix, List)):
+                        settings[name].append(member)
+        self._step_settings = dict(settings)
+        self._fixed_names = {*self._fixed_names, *arguments}
 
     def _state(self) -> State:
         state = super()._state()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,6 +48,7 @@ class Stack(Block):
         steps = [self._constant(element) for element in elements]
         gradients = [self._variable("a step", each)[1] if each.bpropagable else None for each in elements]
         self._own_sizes = [(t, step) for t, step in enumerate(steps) if not _share_sizes(step, steps[0])]
+        self._may_overlap = _may_overlap([each for each in gradients if each is not None])
         forward = _in_place(steps, length)
         if forward is None:
             forward, self._gathered = self._new_matrix((length, *steps[0]._sizes), steps[0].dtype), steps
@@ -53,7 +56,7 @@ class Stack(Block):
         if self._has_gradients:
             backward = _in_place(gradients, length)
             # With a stride of 0 the steps are one matrix, and their additions would collide.
-            if backward is None or backward._strides[0] == 0:
+            if backward is None or backward._strides[0] == 0 or self._may_overlap:
                 self._scattered = gradients
             else:
                 self.output._gradients[self.device_id] = backward
@@ -75,18 +78,36 @@ class Stack(Block):
         context = total._context_for(None)
         steps: list[Any] = [None] * self._length.value
         for t, gradient in enumerate(self._scattered[: self._length]):
-            if gradient is not None and _awaits_first_write(gradient):
-                gradient.add(context, total._selected(0, t))  # Costs what zeroing it would.
+            # Adding to pending zeros costs what zeroing them would.
+            if gradient is not None and (self._may_overlap or _awaits_first_write(gradient)):
+                gradient.add(context, total._selected(0, t))
             elif gradient is not None:
                 steps[t] = gradient._modify(context)
         if any(step is not None for step in steps):
             context._launch(total._backend.add_to_steps, steps, total._read(context))
         total._reset_gradient()
 
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        """The length, if the List puts a step of some sequence before its time."""
+        looks_ahead = any(getattr(step, "_t", t) > t for t, step in enumerate(self._sources))
+        return [self._length] if looks_ahead else []
+
 
 def _awaits_first_write(gradient: Matrix) -> bool:
     pending = gradient._storage.pending_zero
     return gradient._whole and pending is not None and pending._get()
+
+
+def _may_overlap(steps: Sequence[Matrix]) -> bool:
+    """Whether two steps could share some but not all of their elements, as sliding windows do."""
+    layouts = defaultdict(set)
+    for step in steps:
+        layouts[step._storage].add(step._at_capacity()._layout())
+    for alike in layouts.values():
+        in_order = sorted(alike, key=lambda layout: layout.span().start)
+        if any(first.may_overlap(second) for first, second in itertools.pairwise(in_order)):
+            return True
+    return False
 
 
 def _share_sizes(a: Matrix, b: Matrix) -> bool:

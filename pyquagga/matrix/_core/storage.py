@@ -10,6 +10,7 @@ from pyquagga._base import tracing
 from pyquagga._base.layout import Layout
 from pyquagga._base.tracing import Tracked
 from pyquagga.context import Context
+from pyquagga.matrix._core.derivation import Derivation, outdated_input
 
 NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
 
@@ -17,6 +18,9 @@ NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
 class Storage:
     read_only = False
     makers: tuple[weakref.ref[Any], ...] = ()  # The built-in blocks that compute its contents, in order.
+    is_variable = False  # Whether it is known to change, even without a maker: it is trained, or fed.
+    derivation: Derivation | None = None  # If an array function was the last to write it.
+    dependents: tuple[Derivation, ...] = ()  # Those of blocks' inputs, which a write here outdates.
 
     def __init__(self, memory: Any, size: int, context: Context) -> None:
         self.memory = memory
@@ -40,6 +44,8 @@ class Storage:
 
     def order_read(self, context: Context) -> None:
         """Make `context` wait for the last write."""
+        if self.derivation is not None and self.derivation.is_outdated:
+            raise outdated_input()
         stream = context._stream
         if stream not in self._users:
             stream.follow(self.writer._stream)
@@ -48,6 +54,8 @@ class Storage:
 
     def order_write(self, context: Context) -> None:
         """Make `context` wait for the last write and for every read since."""
+        if self.derivation is not None or self.dependents:
+            self.note_change()
         stream, users = context._stream, self._users
         if len(users) != 1 or stream not in users:
             for user in list(users):
@@ -67,7 +75,19 @@ class Storage:
         if tracing.thread.trace is not None:
             tracing.thread.trace.writes.add(self)
 
+    def was_computed_from_a_variable(self) -> bool:
+        """Whether an array function made it in the course of wiring, from something known to change."""
+        if self.derivation is None or not self.derivation.was_wiring:
+            return False
+        return any(source.makers or source.is_variable for source in self.derivation.sources)
+
+    def note_change(self) -> None:
+        for dependent in self.dependents:
+            dependent.is_outdated = True
+        self.derivation, self.dependents = None, ()
+
     def expose(self) -> None:
+        self.derivation = None  # It may be kept up to date through the address.
         if self._trusted:
             tracing.rewire()
         self._exposed, self._trusted = True, False

@@ -61,6 +61,8 @@ class View:
     _owners_cast: tuple[tuple[str, int, bool], Matrix] | None = (
         None  # One more, which only its owner may write.
     )
+    _origin: Any = None  # The Connector with a gradient that this view was taken from, if any.
+    _connector: Any = None  # What stands for such a view as a block's input, once it has been one.
     _generation = 0  # the storage's, when the values that this view stands for were put there
 
     @property
@@ -150,7 +152,7 @@ class View:
 
     def _with(self, **changes: Any) -> Self:
         view = object.__new__(type(self))
-        vars(view).update(vars(self), _copies={}, _owners_cast=None)
+        vars(view).update(vars(self), _copies={}, _owners_cast=None, _connector=None)
         vars(view).update(changes)
         return view
 

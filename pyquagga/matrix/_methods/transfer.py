@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._base import dtypes, tracing
+from pyquagga._base.host_arrays import as_array
 from pyquagga._base.layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._core.access import Access, Scalar
@@ -43,7 +44,7 @@ class Transfer(Access):
             if nrows is None or ncols is None:
                 raise ValueError("assign_npa needs nrows and ncols to read from a pointer")
             a = np.ctypeslib.as_array(a, (operator.index(nrows), operator.index(ncols)))
-        host = np.asarray(a)
+        host = as_array(a)
         if host.dtype.newbyteorder("=") != dtypes.NUMPY[self.dtype]:
             raise ValueError(
                 f"an array of {host.dtype} cannot be assigned to a matrix of dtype {self.dtype!r}; "

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from pyquagga._base import dtypes, promotion
 from pyquagga._base.layout import Layout
+from pyquagga.matrix._core.derivation import array_function
 from pyquagga.matrix._core.view import MAX_AXES, Operand, matrix_of
 from pyquagga.matrix._numpy.expressions import Expressions, compute
 
@@ -71,7 +72,9 @@ class Axes(Expressions):
         if len(sizes) > MAX_AXES:
             raise ValueError(f"a matrix has at most {MAX_AXES} axes, and {wanted} has {len(wanted)}")
         layout = self._layout().reshaped(sizes)
-        return self.copy()._viewed_as(Layout.packed(sizes)) if layout is None else self._viewed_as(layout)
+        if layout is None:
+            return self.astype(self.dtype)._viewed_as(Layout.packed(sizes))
+        return self._viewed_as(layout)
 
     def sum(
         self,
@@ -139,6 +142,7 @@ class Axes(Expressions):
             return dtypes.name_of(dtype)
         return self.dtype if self.dtype in dtypes.FLOATS else for_integers
 
+    @array_function
     def _reduced(
         self, reduction: str, axis: Integers | None, dtype: str, keepdims: bool, out: Operand | None
     ) -> Matrix:

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from pyquagga._base import dtypes, promotion, tracing
+from pyquagga._base.host_arrays import as_array
 from pyquagga.matrix._core.access import Access
+from pyquagga.matrix._core.derivation import array_function, is_wiring
 from pyquagga.matrix._core.shape_element import ShapeElement
 from pyquagga.matrix._core.view import Operand, matrix_of, present
 from pyquagga.matrix._methods.transfer import Transfer
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _Method = Callable[[Any, Any], "Matrix"]
 
 
+@array_function
 def compute(function: str, *operands: Any, out: Operand | None = None, dtype: str | None = None) -> Matrix:
     """numpy's `function` of matrices, host arrays and numbers, in `dtype` or else their promoted one."""
     terms = [_as_term(each) for each in operands]
@@ -54,7 +57,7 @@ def _as_term(value: Any) -> Any:
     if isinstance(value, (ShapeElement, ctypes.c_float, ctypes.c_double)):
         return value.value
     if isinstance(value, (np.ndarray, np.generic)):
-        array = np.asarray(value)
+        array = as_array(value)
         return (array if array.ndim else array[()]) if array.dtype.kind in "biuf" else None
     return value if isinstance(value, (int, float)) else getattr(value, "_matrix", None)
 
@@ -154,6 +157,7 @@ class Expressions(Transfer):
         value: bool | int | float = self.to_host().item()
         return value
 
+    @array_function
     def astype(self, dtype: Any) -> Matrix:
         """A contiguous copy in that dtype."""
         result = self._new(self.shape, dtypes.name_of(dtype))
@@ -162,7 +166,10 @@ class Expressions(Transfer):
 
     def copy(self) -> Matrix:
         """A contiguous matrix that shares nothing with this one, not even its sizes."""
-        return self.astype(self.dtype)
+        copy = self.astype(self.dtype)
+        if not is_wiring():  # It is meant to keep the values of this moment.
+            copy._storage.derivation = None
+        return copy
 
     __copy__ = copy
 
@@ -174,7 +181,7 @@ class Expressions(Transfer):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
-        term = _as_term(np.asarray(value) if isinstance(value, (list, tuple)) else value)
+        term = _as_term(as_array(value) if isinstance(value, (list, tuple)) else value)
         if term is None:
             raise TypeError(
                 f"a Matrix is assigned matrices, arrays and real numbers, not {type(value).__name__}"
@@ -189,7 +196,12 @@ class Expressions(Transfer):
         if not isinstance(term, Access):
             target._assign_ufunc("copy", self.dtype, [term])
         elif term._storage is not self._storage or term._layout() != target._layout():  # as after m[i] += 1
-            target._assign_ufunc("copy", term.dtype, [term])
+            target._assign_copy(term)
+
+    @array_function
+    def _assign_copy(self, source: Access) -> Expressions:
+        self._assign_ufunc("copy", source.dtype, [source])
+        return self
 
     def _new(self, shape: Sequence[int], dtype: str | None = None) -> Matrix:
         """A result beside this matrix, with undefined contents."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyquagga._base import dtypes, promotion
 from pyquagga._base.layout import Layout
+from pyquagga.matrix._core.derivation import array_function
 from pyquagga.matrix._core.view import Operand, matrix_of, present
 from pyquagga.matrix._numpy.axes import Axes
 
@@ -26,6 +27,7 @@ class Matmul(Axes):
         return matmul(self, other, self) if hasattr(other, "_matrix") else NotImplemented
 
 
+@array_function
 def matmul(a: Operand, b: Operand, out: Operand | None = None) -> Matrix:
     """``a @ b``, in full float32 or float64. Axes before the last two broadcast."""
     a, b, target = matrix_of(a), matrix_of(b), None if out is None else matrix_of(out)

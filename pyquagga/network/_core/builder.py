@@ -94,7 +94,9 @@ class Builder:
 
     def value(self, field: Field) -> Value:
         """The value of `field`, whatever its kind. Its blocks are added first, unless they are there."""
-        return self._graph.value(self._node_of(field))
+        value = self._graph.value(self._node_of(field))
+        self._graph.inputs_of[self._node].append(value)
+        return value
 
     def vectors(self, field: Field) -> Value:
         """The value of `field`, which must be floats of shape (B, D) or (T, B, D)."""
@@ -209,6 +211,10 @@ class Builder:
     def _init_or(self, given: Any, default: Init) -> Init:
         """A field's argument `init`, or else `default`. Saved weights need none, so it may be Unsaved."""
         init: Init | None = self._node._scope.setting(given, self._width_of)
+        if init is not None and self._node._field._tied is not None:
+            raise ValueError(
+                "being tied, it has no weights of its own for init; give that to the other field"
+            )
         return default if init is None else init
 
     def _parameter(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._base import dtypes
+from pyquagga._base.host_arrays import refuse_masked
 from pyquagga._base.layout import round_up
 from pyquagga.blocks._data.examples import Column, Examples
 from pyquagga.network._core.schema import suggestion
@@ -146,7 +147,9 @@ def either(data: Any, inputs: Mapping[str, Any]) -> Any:
 def _listed(name: str, values: Any) -> Any:
     if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
         raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
-    return values if hasattr(values, "__len__") else list(values)
+    listed = values if hasattr(values, "__len__") else list(values)
+    refuse_masked(listed, name)
+    return listed
 
 
 def _flattened(name: str, values: Any, form: Form) -> NDArray[Any]:

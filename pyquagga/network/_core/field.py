@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from pyquagga._base.fixed_arguments import FixedArguments
+
 if TYPE_CHECKING:
     from pyquagga.network._core.builder import Builder, Value
     from pyquagga.network._core.node import Node
@@ -31,12 +33,15 @@ class FieldError(ValueError):
     """A mistake in a declaration. The message names the field."""
 
 
-class Declaration:
+class Declaration(FixedArguments):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return instance._bound(self) if hasattr(instance, "_bound") else self
 
     def __set__(self, instance: Any, value: Any) -> None:
         raise AttributeError("fields and options are fixed; give options at instantiation, or subclass")
+
+    def _refusal(self, name: str) -> str:
+        return f"a declaration's {name} is fixed; give it as an argument, in a subclass if need be"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__.strip('_')}(...)"
@@ -157,6 +162,10 @@ class Field(Declaration):
     def _build_for(self, builder: Builder, role: str) -> Value:
         """Its value or, in a loss, whatever else `role` asks for."""
         return self.build(builder)
+
+    def _fix_names(self) -> None:
+        super()._fix_names()
+        self._fixed_names = {*self._fixed_names, *{"tied", "frozen", "width", "mask"} - vars(self).keys()}
 
     def _references(self) -> Iterator[Any]:
         """What it was given in place of a field."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyquagga._base import dtypes, settings
-from pyquagga.blocks._core.block import call_each, is_loss
+from pyquagga.blocks._core.block import Block, call_each, is_loss
 from pyquagga.blocks._core.collecting import collecting
+from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.blocks._sequences.stacked_list import Stack, can_stack
-from pyquagga.connector import Connector
+from pyquagga.connector import Connector, as_connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
+from pyquagga.matrix._core.derivation import wiring
 from pyquagga.model import Model
 from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.data import Batch, Form
@@ -50,14 +53,16 @@ class Graph:
         self.state, self.rows, self.length = state, rows, length
         self.training, self.seed, self.stream, self._masked = training, seed, stream, masked
         self.blocks: list[Any] = [state.store.container] if training else []
+        self.blocks_of: defaultdict[Node, list[Any]] = defaultdict(list)
+        self.inputs_of: defaultdict[Node, list[Value]] = defaultdict(list)  # the values that it asked for
         self.inputs: dict[str, Connector] = {}
         self._rows = ShapeElement(rows)
         self._steps: dict[str, ShapeElement] = {}  # by timeline
         self._masks: dict[str, Connector] = {}
         self._values: dict[Target, Value | None] = {}
-        with settings.using(**state.settings), collecting():
+        with settings.using(**state.settings), collecting(), wiring():
             self.results = [self.value(*target) for target in targets]
-            self.model = Model(self.blocks)
+        self.model = Model(self.blocks)
         if not training:
             self.model.set_testing_mode()
 
@@ -67,6 +72,10 @@ class Graph:
 
     def add(self, block: Any, node: Node) -> None:
         self.blocks.append(block)
+        self.blocks_of[node].append(block)
+        for member in with_inner_blocks(block):
+            if isinstance(member, Block):
+                node._min_rows = max(node._min_rows, member._min_rows)
 
     def value(self, node: Node, role: str = "") -> Value:
         if (node, role) in self._values:
@@ -136,7 +145,7 @@ class Graph:
             self.add(stack := Stack(output, output.length, self.state.device_id), node)
             return replace(value, output=stack.output)
         if isinstance(output, Matrix):
-            value = replace(value, output=Connector(output))
+            value = replace(value, output=as_connector(output))
         elif isinstance(output, List) or not (isinstance(output, Connector) or is_loss(output)):
             raise TypeError(
                 f"its value must be a Connector, a sequence's steps or a loss block, not {output!r}"
@@ -152,7 +161,9 @@ class Graph:
         return self._steps.setdefault(self.state.inputs.timeline(name), ShapeElement(self.length))
 
     def _new(self, sizes: tuple[Any, ...], dtype: str) -> Connector:
-        return Connector(Matrix._kind()._zeros(sizes, dtype, self.state.device_id))
+        matrix = Matrix._kind()._zeros(sizes, dtype, self.state.device_id)
+        matrix._storage.is_variable = True
+        return Connector(matrix)
 
     def _upload(self, connectors: Mapping[str, Connector], arrays: Mapping[str, Any]) -> None:
         for name, connector in connectors.items():

@@ -151,5 +151,13 @@ class Node:
             return getattr(self._stands_for, name)
         raise AttributeError(f"the field {self.name} has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(
+                f"the field {self.name} is fixed, so its {name} cannot be assigned; override the field in a "
+                "subclass, or give it an Option, and move the weights with load_state_dict"
+            )
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"<{type(self._field).__name__.strip('_')} {self.name}>"

@@ -35,6 +35,19 @@ class Schema:
                     cls._check_member(name, value)
 
     @classmethod
+    def _require_unchanged(cls) -> None:
+        """A class body is read when it is defined, so a later assignment to the class would be ignored."""
+        now = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+        for name, value in now.items():
+            if (isinstance(value, Declaration) or name in cls._members) and cls._members.get(
+                name
+            ) is not value:
+                raise FieldError(
+                    f"{cls.__name__}.{name} was assigned after the class was defined; "
+                    "give options at instantiation, or override it in a subclass"
+                )
+
+    @classmethod
     def _fields(cls, kind: type[Field] = Field) -> dict[str, Any]:
         """A second name for a field is only an alias."""
         names: dict[Field, str] = {}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pyquagga._base import dtypes
+from pyquagga._base.host_arrays import as_array
 from pyquagga.blocks import ParameterContainer
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
@@ -39,6 +40,7 @@ class Store:
         if values is None:
             values = self._initial_values(name, shape, init)
         matrix.assign_npa(matrix._context_for(None), values.astype(dtypes.NUMPY[self._dtype], copy=False))
+        matrix._storage.is_variable = True  # Even if frozen, since weights can be loaded.
         parameter = self.container.parameters[name] = Connector(matrix, None if frozen else self._device_id)
         if not frozen:
             self.container.trainable_parameters[name] = parameter
@@ -59,7 +61,7 @@ class Store:
             parameter._matrix._storage.fresh_copies._set(NO_COPIES)
 
     def load(self, arrays: Mapping[str, ArrayLike]) -> None:
-        given = {name: np.asarray(array) for name, array in arrays.items()}
+        given = {name: as_array(array, repr(name)) for name, array in arrays.items()}
         dtype = dtypes.NUMPY[self._dtype]
         self.container.load_state_dict(
             {name: a.astype(dtype, copy=False) if a.dtype.kind in "fiu" else a for name, a in given.items()}
@@ -79,7 +81,7 @@ class Store:
                 "init takes a number, an array or a function of (rng, shape); "
                 "call an initializer for its array"
             )
-        values = np.asarray(init(rng, shape) if callable(init) else init)
+        values = as_array(init(rng, shape) if callable(init) else init, "init")
         if values.shape not in ((), shape) or values.dtype.kind not in "fiu":
             raise ValueError(f"init must give a number or an array of shape {shape}, not {values.shape}")
         if not _is_finite_as(values, self._dtype):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pyquagga.blocks import BatchNormBlock, SequencerBlock
-from pyquagga.blocks._core.block import Block, is_loss
+from pyquagga._base import dtypes
+from pyquagga._base.fixed_arguments import is_built_in
+from pyquagga.blocks import BatchNormBlock, MultiplyBlock, SequencerBlock
+from pyquagga.blocks._core.block import is_loss
 from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.blocks._sequences.forms import takes_by_step
 from pyquagga.connector import Connector
@@ -16,16 +19,25 @@ from pyquagga.matrix import Matrix
 from pyquagga.matrix._methods.random import watching_generators
 from pyquagga.network._core.builder import Builder, Init, Value, uniform
 from pyquagga.network._core.field import Deferred, Field
+from pyquagga.network._core.node import Node
+from pyquagga.network._core.schema import Schema
+from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._onnx.blocks import translate
 from pyquagga.network._onnx.builder import OnnxBuilder
 from pyquagga.utils import List
 
 
 class Parameter(Field):
-    """A learnt array of one size or more, named ``<field>.W``, for Apply to give to a block.
+    """A learnt array, named ``<field>.W``, for Apply to give to a block.
 
-    At first it is within ±1/√n, where n is its first size or, as for filters with three axes or more, the
-    product of the others. A `frozen` one is also the place for a block's running statistics.
+    Args:
+        nrows: Its first size.
+        ncols: Its second size, if it has one.
+        more_sizes: Any further sizes.
+        init: Its first values: a number, an array, or a function of (rng, shape). By default uniform within
+            ±1/√n, where n is the first size or, with three axes or more, the product of the others.
+        tied: Another Parameter, whose array it is.
+        frozen: Whether training leaves it as it is. A frozen one can hold a block's running statistics.
     """
 
     def __init__(
@@ -50,27 +62,25 @@ class Parameter(Field):
         return onnx.parameter("W")
 
 
-def _check_batch_norms(block: Any, by_step: bool) -> None:
-    for member in with_inner_blocks(block):
-        if isinstance(member, BatchNormBlock) and by_step:
-            raise ValueError("BatchNormBlock would count a sequence's padding; use LayerNormBlock on steps")
-        if isinstance(member, BatchNormBlock) and member._state():
-            raise ValueError(
-                "a BatchNormBlock within the block would keep its running statistics from inference; "
-                "pass it frozen Parameters as running_mean and running_var"
-            )
-
-
 class Apply(Field):
-    """``block_class(*args, **kwargs)``, with Connectors in place of fields. Its value is the `output`.
+    """Any block as a field: ``block_class(*args, **kwargs)``, with Connectors in place of fields.
 
-    Given sequences, the block runs on each step, as under SequencerBlock. `states` then names the
-    outputs that it also takes from the step before, after `args`, with their widths; they start as zeros,
-    and the last is the default `output`. Unless `stepwise`, it gets Lists instead, as the built-in
-    pooling blocks do by themselves. A block that has `calculate_loss` is one of the network's losses.
+    A field's Connector has the batch as its first axis. Given sequences, the block runs on each step, as
+    under SequencerBlock, and sees (B, D). One that would mix the examples of a batch is refused. A block
+    that has `calculate_loss` is one of the network's losses.
 
     Arguments named `mask` and `device_id` are filled in unless they are given. So are the running statistics
     of a BatchNormBlock, as the frozen parameters ``<field>.running_mean`` and ``<field>.running_var``.
+
+    Args:
+        block_class: A built-in block's class, or one of your own.
+        args: Its arguments: fields, Options or anything else.
+        output: The block's attribute that is the field's value. By default 'output', or the last of `states`.
+        states: The width of each output that the block also takes from the step before, after `args`, by
+            name. They start as zeros.
+        reverse: Whether the steps run from the last to the first.
+        stepwise: If False, the block gets whole sequences as Lists, as the pooling blocks do by default.
+        kwargs: Its arguments by name.
     """
 
     def __init__(
@@ -87,6 +97,7 @@ class Apply(Field):
         super().__init__(*(each for each in (*args, *kwargs.values()) if isinstance(each, Field)))
         self._block_class, self._args, self._kwargs = block_class, args, kwargs
         self._states, self._reverse = dict(states or {}), reverse
+        self._names_output = output is not None
         self._output = output or next(reversed(self._states), "output")
         takes_lists = getattr(block_class, "_takes_lists", False)
         self._stepwise = not takes_lists if stepwise is None else stepwise
@@ -97,9 +108,11 @@ class Apply(Field):
         sequences = [each for each in self._inputs if builder.value(each).is_sequence]
         builder.align(*sequences)
         steps = builder.value(sequences[0]) if sequences else None
-        args, kwargs = self._arguments(builder, steps)
-        reverse = bool(builder.setting(self._reverse))
-        scores = is_loss(self._block_class)
+        reverse, scores = bool(builder.setting(self._reverse)), is_loss(self._block_class)
+        if scores and self._names_output:
+            raise ValueError("a loss has no value to choose, so leave output out")
+        meets_padding = scores or reverse or not self._stepwise
+        args, kwargs = self._arguments(builder, steps, meets_padding)
         with watching_generators() as generators:
             if steps and self._stepwise:
                 block = self._sequencer(builder, args, kwargs, [] if scores else [self._output], reverse)
@@ -109,11 +122,9 @@ class Apply(Field):
                 block = self._block_class(*args, **kwargs | self._statistics(builder, args, kwargs))
         for generator in generators:  # Otherwise every fit, under any seed, would draw the same numbers.
             generator._branch(builder.seed())
-        _check_batch_norms(block, by_step=bool(steps and self._stepwise))
+        if steps and self._stepwise and any(isinstance(x, BatchNormBlock) for x in with_inner_blocks(block)):
+            raise ValueError("BatchNormBlock would count a sequence's padding; use LayerNormBlock on steps")
         builder.add(block)
-        builder._node._min_rows = max(
-            each._fewest_rows if isinstance(each, Block) else 1 for each in with_inner_blocks(block)
-        )
         value = Value(block) if scores else self._result(builder, getattr(block, self._output, None), steps)
         if steps and (value.timeline is None or (reverse and self._states)):
             self._require_mask(builder)
@@ -125,26 +136,31 @@ class Apply(Field):
             raise NotImplementedError(f"the {self._output!r} of {getattr(kind, '__name__', kind)}")
         return translate(onnx, kind, inspect.signature(kind).bind_partial(*self._args, **self._kwargs))
 
-    def _arguments(self, builder: Builder, steps: Value | None) -> tuple[list[Any], dict[str, Any]]:
-        def argument(given: Any) -> Any:
+    def _arguments(
+        self, builder: Builder, steps: Value | None, meets_padding: bool
+    ) -> tuple[list[Any], dict[str, Any]]:
+        def argument(name: str | None, given: Any) -> Any:
+            is_mask = name == "mask" and meets_padding
             if not isinstance(given, Field):
-                return builder.setting(given)
-            value = builder.value(given)
+                setting = builder.setting(given)
+                return _mask_of(builder, steps).steps if is_mask and steps and setting is None else setting
+            value = _zero_on_padding(builder, given, steps) if is_mask and steps else builder.value(given)
             if not isinstance(value.output, Connector):
                 raise ValueError(f"it needs values, but {builder._node_of(given).name} is a loss")
             return value.steps if value.is_sequence else value.output
 
-        args = [argument(each) for each in self._args]
-        kwargs = {name: argument(each) for name, each in self._kwargs.items()}
         parameters = inspect.signature(self._block_class).parameters
         by_position = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        names = itertools.chain(by_position, itertools.repeat(None))
+        args = [argument(name, each) for name, each in zip(names, self._args, strict=False)]
+        kwargs = {name: argument(name, each) for name, each in self._kwargs.items()}
         for name in by_position[len(args) :]:  # SequencerBlock wants its first sequence by position.
             if not steps or name not in kwargs or any(isinstance(each, List) for each in args):
                 break
             args.append(kwargs.pop(name))
         missing = parameters.keys() - by_position[: len(args)] - kwargs.keys()
         if steps and "mask" in missing:
-            mask = List._of_steps(builder._graph.mask_of(steps, even_if_full=True))
+            mask = _mask_of(builder, steps).steps
             if by_position[len(args) :][:1] == ["mask"]:  # So it comes before the states.
                 args.append(mask)
             else:
@@ -205,3 +221,25 @@ class Apply(Field):
         raise ValueError(
             f"the block has no Connector or List of them named {self._output!r}; choose with output="
         )
+
+
+def chooses_blocks(node: Node) -> bool:
+    """Whether the user, and not the library, has chosen its blocks."""
+    field = node._field
+    return isinstance(field, Apply) or not (is_built_in(type(field)) or isinstance(field, Schema))
+
+
+def _mask_of(builder: Builder, steps: Value) -> Value:
+    return steps.with_output(builder._graph.mask_of(steps, even_if_full=True))
+
+
+def _zero_on_padding(builder: Builder, field: Field, steps: Value) -> Value:
+    """The value of a field that is given as a mask, which must leave out the padding too."""
+    mask = builder.value(field)
+    is_data = isinstance(builder._node_of(field)._source._field, DataField)
+    if builder._is_mask(field) or (is_data and mask.is_sequence) or not isinstance(mask.output, Connector):
+        return mask
+    if mask.output.dtype not in dtypes.FLOATS:
+        raise ValueError("its mask would not be 0 on the padding; give it floats, or a sequence of the data")
+    both = MultiplyBlock(_mask_of(builder, steps).output, mask.output, device_id=builder.device_id)
+    return steps.with_output(builder.add(both).output)

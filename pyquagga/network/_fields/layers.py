@@ -14,7 +14,7 @@ from pyquagga import blocks
 from pyquagga._base import settings
 from pyquagga.blocks._layers.bag import BagBlock
 from pyquagga.blocks._layers.nonlinearity import OPTIONS
-from pyquagga.connector import Connector
+from pyquagga.connector import Connector, as_connector
 from pyquagga.network._core.builder import Builder, Init, Value, normal, uniform
 from pyquagga.network._core.field import Deferred, Field
 from pyquagga.network._core.node import Node
@@ -129,10 +129,11 @@ class Dense(Field):
     def build(self, builder: Builder) -> Value:
         x, width = builder.vectors(self._inputs[0]), builder.size("width", self._width)
         default, transposes = uniform(x.width**-0.5), self._transposes(builder)
+        init = builder._init_or(self._init, default)
         if transposes:
-            W = _transposed(builder.parameter("W", (width, x.width), default))
+            W = as_connector(builder.parameter("W", (width, x.width), init).T)
         else:
-            W = builder.parameter("W", (x.width, width), builder._init_or(self._init, default))
+            W = builder.parameter("W", (x.width, width), init)
         b = None
         if builder.setting(self._bias):
             b = builder._parameter("b", (1, width), default, follows_tie=not transposes)
@@ -156,15 +157,6 @@ class Dense(Field):
             return False
         home = builder._built_node(self._tied)._home
         return isinstance(builder._graph.state.node(home)._field, Embedding)
-
-
-def _transposed(table: Connector) -> Connector:
-    """The same memory, and the same gradient, seen the other way round."""
-    device = table.device_id
-    view = Connector(table._matrix._transposed(), device if table.bpropagable else None)
-    if table.bpropagable:
-        view._gradients[device] = table.register_usage(device, device)[1]._transposed()
-    return view
 
 
 class Dropout(Field):

@@ -43,6 +43,7 @@ class Part(Schema, Field):
     def __init__(
         self, /, *inputs: Field, tied: Field | None = None, frozen: bool | Deferred = False, **given: Any
     ) -> None:
+        self._require_unchanged()
         names = list(self._fields(Input))
         self._named_inputs = {name: given.pop(name) for name in names[len(inputs) :] if name in given}
         super().__init__(*inputs, *self._named_inputs.values(), tied=tied, frozen=frozen)

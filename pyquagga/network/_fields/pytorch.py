@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._base.host_arrays import as_array
 from pyquagga.backends._arguments import Cell
 from pyquagga.network._core.node import Node
 
@@ -28,6 +29,11 @@ def to_state_dict(node: Node, cell: Cell, prefix: str) -> dict[str, NDArray[Any]
 
 def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: str) -> None:
     given = {name: value for name, value in state.items() if name.startswith(prefix)}
+    if projections := [name for name in given if name.startswith(f"{prefix}weight_hr_l")]:
+        raise ValueError(
+            f"{node.name} cannot take {projections[0]!r}: the weights are those of an LSTM made with "
+            "proj_size, which projects h after each step, and this field has no such projection"
+        )
     expected = to_state_dict(node, cell, prefix)
     if not any(name.startswith(f"{prefix}bias") for name in given):  # made with bias=False
         given |= {name: np.zeros_like(b) for name, b in expected.items() if name.startswith(f"{prefix}bias")}
@@ -39,7 +45,9 @@ def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: st
     values = {name: np.zeros_like(parameter.to_host()) for name, parameter in node.parameters.items()}
     for theirs, ours in _names(node):
         tensor, shape = given[prefix + theirs], expected[prefix + theirs].shape
-        array = np.asarray(tensor.detach().cpu().double() if hasattr(tensor, "detach") else tensor)
+        array = as_array(
+            tensor.detach().cpu().double() if hasattr(tensor, "detach") else tensor, prefix + theirs
+        )
         if array.shape != shape:
             raise ValueError(f"{node.name} needs {prefix + theirs!r} of shape {shape}, not {array.shape}")
         target = ours if ours in values else _first_bias(ours)

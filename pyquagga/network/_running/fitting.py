@@ -6,14 +6,17 @@ import inspect
 import math
 import numbers
 import sys
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.node import Node
 from pyquagga.network._core.schema import suggestion
-from pyquagga.network._fields.apply import Apply
+from pyquagga.network._fields.apply import chooses_blocks
 from pyquagga.network._running.passes import Metrics
+from pyquagga.network._running.unreached import unreached_parameters
 
 
 def require_positive(name: str, value: Any) -> float:
@@ -40,12 +43,21 @@ def require_metric(monitor: str, metrics: list[str]) -> None:
         raise ValueError(f"there is no score {monitor!r} to monitor{suggestion(monitor, metrics)}")
 
 
+def warn_of_unreached_parameters(graph: Graph) -> None:
+    if names := unreached_parameters(graph):
+        warnings.warn(
+            f"no gradient can reach {', '.join(names)}, since no loss depends on them or a block stops the "
+            "gradient; if that is meant, give their fields frozen=True",
+            stacklevel=3,
+        )
+
+
 def min_rows(nodes: Iterable[Node], ranks: int) -> int:
     """That a batch should have, so that every rank's share has what the blocks need.
 
     A hand-written block may take statistics over the batch without saying so, and gets two in all.
     """
-    needs = [node._min_rows for node in nodes if isinstance(node._field, Apply)]
+    needs = [node._min_rows for node in nodes if chooses_blocks(node)]
     return max((need * ranks if need > 1 else 2 for need in needs), default=1)
 
 

@@ -64,6 +64,7 @@ class Pass:
             for start in range(0, len(members), rows):
                 chosen = members[start : start + rows]
                 batch = self._state.inputs.batch(examples, chosen)
+                graph.reset_state()  # A hand-written block may keep one.
                 graph.feed(batch)
                 graph.model.fprop()
                 yield graph, batch, chosen

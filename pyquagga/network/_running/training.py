@@ -17,7 +17,7 @@ from pyquagga.matrix import Matrix
 from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
-from pyquagga.network._fields.apply import Apply, Parameter
+from pyquagga.network._fields.apply import Parameter, chooses_blocks
 from pyquagga.network._running.batches import Batches
 from pyquagga.network._running.gradient_watch import GradientWatch
 from pyquagga.network._running.passes import Metrics, total_and_count
@@ -87,7 +87,7 @@ def _changing_parameters(state: NetworkState) -> dict[str, Connector]:
     handed = {
         each
         for node in state.scope.walk()
-        if isinstance(node._field, (Parameter, Apply))
+        if isinstance(node._field, Parameter) or chooses_blocks(node)
         for each in node.parameters.values()
     }
     return {name: each for name, each in state.parameters.items() if each.bpropagable or each in handed}

@@ -107,7 +107,7 @@ def test_a_schedule_that_changes_at_every_pass_needs_one_recording(backend):
     model, toss = sampler(schedule := FixedValuePolicy(1))
     for schedule.value in np.linspace(1, 0, 10):
         toss(1)
-    assert len(model._forward[0]._recordings) == 1
+    assert len(model._forward.segments[0]._recordings) == 1
 
 
 def test_coins_are_the_same_replayed_eager_and_resumed(backend):
