@@ -1,6 +1,8 @@
 # make         build the CUDA kernels (cuda_src/Makefile lists the variables, such as ARCHS)
 # make demo    train a language model on TEXT=file, by default Python's language reference, and sample it
 # make test    run the tests; ARGS="-k lstm" goes to pytest
+# make test-oldest
+#              the same, with every dependency at its declared floor; BASE_PYTHON must be Python 3.10
 # make lint    run ruff, mypy and import-linter
 # make wheel   build a wheel for all GPUs, and an sdist, into dist/; NVCC must be CUDA 12's
 # make clean   remove what was built, but neither .venv nor trained models
@@ -28,7 +30,7 @@ ON_GPU = $(PYTHON) -c 'import pyquagga, sys; sys.exit(pyquagga.processor_type !=
 # A Jetson may have no nvidia-smi.
 HAS_GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep ^GPU)$(wildcard /dev/nvidia[0-9]* /dev/nvhost-gpu /dev/nvgpu)
 
-.PHONY: kernels demo test lint wheel clean
+.PHONY: kernels demo test test-oldest lint wheel clean
 .DELETE_ON_ERROR:
 
 # With no GPU the tests only load the kernels, so one architecture saves minutes.
@@ -43,6 +45,12 @@ demo: $(if $(HAS_GPU),kernels) $(FOR_DEMO) $(filter build/python-reference.txt,$
 
 test: kernels $(FOR_TEST)
 	$(PYTHON) -m pytest $(ARGS)
+
+test-oldest: pyproject.toml
+	$(BASE_PYTHON) -m venv build/oldest
+	grep -oE '"[a-z0-9-]+>=[0-9.]+' $< | tr -d '"' | sed 's/>=/==/' | sort -u > build/oldest/floors.txt
+	NVCC= build/oldest/bin/python -m pip install --quiet --constraint build/oldest/floors.txt --editable '.[test]'
+	build/oldest/bin/python -m pytest $(ARGS)
 
 lint: $(FOR_LINT)
 	$(PYTHON) -m ruff check .
