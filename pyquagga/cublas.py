@@ -55,7 +55,10 @@ _Scalar: TypeAlias = float | Pointer
 
 
 class CublasError(StatusError):
-    """A call to cuBLAS failed, or could not be made. ``status`` is the ``cublasStatus_t``."""
+    """A call to cuBLAS failed, or could not be made.
+
+    `status` is the ``cublasStatus_t``, and the `message` gives its name.
+    """
 
 
 class ct_cublas_handle(c_void_p):
@@ -95,10 +98,12 @@ def create(handle: ct_cublas_handle) -> None:
 
 
 def destroy(handle: ct_cublas_handle) -> None:
+    """Destroy a `handle` that `create` made."""
     check_status(_api.cublasDestroy_v2(handle))
 
 
 def get_version(handle: ct_cublas_handle) -> int:
+    """Return the version of the cuBLAS behind `handle` (120901 is 12.9.1)."""
     version = c_int()
     check_status(_api.cublasGetVersion_v2(handle, version))
     return version.value
@@ -112,28 +117,35 @@ def get_stream(handle: ct_cublas_handle, stream: ct_cuda_stream | None = None) -
 
 
 def set_stream(handle: ct_cublas_handle, stream: _Stream) -> None:
-    """Send later calls to this stream. That also undoes `set_workspace`."""
+    """Send the later calls of `handle` to `stream`. That also undoes `set_workspace`."""
     check_status(_api.cublasSetStream_v2(handle, stream))
 
 
 def get_pointer_mode(handle: ct_cublas_handle) -> str:
+    """Return where `handle` expects scalars: on the 'host' or the 'device'."""
     mode = c_int()
     check_status(_api.cublasGetPointerMode_v2(handle, mode))
     return _c.POINTER_MODES.name_of(mode.value)
 
 
 def set_pointer_mode(handle: ct_cublas_handle, mode: str) -> None:
-    """Say where scalars are: on the 'host' or the 'device'. On the device they must be given as pointers."""
+    """Say where `handle` finds scalars. `mode` is 'host', or 'device', where they must be pointers."""
     check_status(_api.cublasSetPointerMode_v2(handle, _c.POINTER_MODES[mode]))
 
 
 def set_math_mode(handle: ct_cublas_handle, mode: str) -> None:
-    """Choose 'default', 'pedantic', 'tf32_tensor_op' or 'disallow_reduced_precision_reduction'."""
+    """Set the arithmetic of `handle`.
+
+    `mode` is 'default', 'pedantic', 'tf32_tensor_op' or 'disallow_reduced_precision_reduction'.
+    """
     check_status(_api.cublasSetMathMode(handle, _c.MATH_MODES[mode]))
 
 
 def set_workspace(handle: ct_cublas_handle, workspace: Pointer, nbytes: int) -> None:
-    """Give cuBLAS device memory, aligned to 256 bytes, so that calls under graph capture allocate nothing."""
+    """Give `handle` the `nbytes` of device memory at `workspace`, which is aligned to 256 bytes.
+
+    Calls under graph capture then allocate nothing.
+    """
     check_status(_api.cublasSetWorkspace_v2(handle, workspace, check_size(nbytes)))
 
 
@@ -141,13 +153,19 @@ def set_workspace(handle: ct_cublas_handle, workspace: Pointer, nbytes: int) -> 
 
 
 def set_vector(n: int, elem_size: int, x: Pointer, incx: int, y: Pointer, incy: int) -> None:
-    """Copy ``n`` elements from x on the host to y on the device."""
+    """Copy `n` elements of `elem_size` bytes from the host to the device.
+
+    They lie `incx` elements apart in the source `x`, and `incy` apart in the destination `y`.
+    """
     check_ints(n, elem_size, incx, incy)
     check_status(_api.cublasSetVector(n, elem_size, x, incx, y, incy))
 
 
 def get_vector(n: int, elem_size: int, x: Pointer, incx: int, y: Pointer, incy: int) -> None:
-    """Copy ``n`` elements from x on the device to y on the host."""
+    """Copy `n` elements of `elem_size` bytes from the device to the host.
+
+    They lie `incx` elements apart in the source `x`, and `incy` apart in the destination `y`.
+    """
     check_ints(n, elem_size, incx, incy)
     check_status(_api.cublasGetVector(n, elem_size, x, incx, y, incy))
 
@@ -155,6 +173,10 @@ def get_vector(n: int, elem_size: int, x: Pointer, incx: int, y: Pointer, incy: 
 def set_vector_async(
     n: int, elem_size: int, x: Pointer, incx: int, y: Pointer, incy: int, stream: _Stream = None
 ) -> None:
+    """Queue on `stream` a copy of `n` elements of `elem_size` bytes from the host to the device.
+
+    They lie `incx` elements apart in the source `x`, and `incy` apart in the destination `y`.
+    """
     check_ints(n, elem_size, incx, incy)
     check_status(_api.cublasSetVectorAsync(n, elem_size, x, incx, y, incy, stream))
 
@@ -162,6 +184,10 @@ def set_vector_async(
 def get_vector_async(
     n: int, elem_size: int, x: Pointer, incx: int, y: Pointer, incy: int, stream: _Stream = None
 ) -> None:
+    """Queue on `stream` a copy of `n` elements of `elem_size` bytes from the device to the host.
+
+    They lie `incx` elements apart in the source `x`, and `incy` apart in the destination `y`.
+    """
     check_ints(n, elem_size, incx, incy)
     check_status(_api.cublasGetVectorAsync(n, elem_size, x, incx, y, incy, stream))
 
@@ -170,7 +196,14 @@ def get_vector_async(
 
 
 def s_scal(handle: ct_cublas_handle, n: int, alpha: _Scalar, x: Pointer, incx: int) -> None:
-    """x = alpha x"""
+    """x = alpha x
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        n: The number of elements.
+        alpha: A number.
+        x, incx: A float32 vector on the device, and the distance between its elements.
+    """
     check_ints(n, incx)
     check_status(_api.cublasSscal_v2(handle, n, _scalar(alpha), x, incx))
 
@@ -178,13 +211,28 @@ def s_scal(handle: ct_cublas_handle, n: int, alpha: _Scalar, x: Pointer, incx: i
 def s_axpy(
     handle: ct_cublas_handle, n: int, alpha: _Scalar, x: Pointer, incx: int, y: Pointer, incy: int
 ) -> None:
-    """y = alpha x + y"""
+    """y = alpha x + y
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        n: The number of elements.
+        alpha: A number.
+        x, incx: A float32 vector on the device, and the distance between its elements.
+        y, incy: The same for y.
+    """
     check_ints(n, incx, incy)
     check_status(_api.cublasSaxpy_v2(handle, n, _scalar(alpha), x, incx, y, incy))
 
 
 def s_copy(handle: ct_cublas_handle, n: int, x: Pointer, incx: int, y: Pointer, incy: int) -> None:
-    """y = x"""
+    """y = x
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        n: The number of elements.
+        x, incx: A float32 vector on the device, and the distance between its elements.
+        y, incy: The same for y.
+    """
     check_ints(n, incx, incy)
     check_status(_api.cublasScopy_v2(handle, n, x, incx, y, incy))
 
@@ -192,7 +240,15 @@ def s_copy(handle: ct_cublas_handle, n: int, x: Pointer, incx: int, y: Pointer, 
 def s_dot(
     handle: ct_cublas_handle, n: int, x: Pointer, incx: int, y: Pointer, incy: int, result: Pointer = None
 ) -> float | None:
-    """Return the dot product of x and y, or store it in ``result``, a ``c_float`` or a pointer."""
+    """Return the dot product of x and y.
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        n: The number of elements.
+        x, incx: A float32 vector on the device, and the distance between its elements.
+        y, incy: The same for y.
+        result: A ``c_float`` or a pointer to store it in. If that is given, None is returned.
+    """
     check_ints(n, incx, incy)
     target = c_float() if result is None else result
     address = ctypes.byref(target) if isinstance(target, c_float) else target
@@ -210,7 +266,17 @@ def s_gemv(
     x: Pointer, incx: int,
     beta: _Scalar, y: Pointer, incy: int,
 ) -> None:
-    """y = alpha op(A) x + beta y, where A is m by n."""
+    """y = alpha op(A) x + beta y
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        trans: op: 'N' for none, or 'T' to transpose.
+        m, n: A is m by n.
+        alpha, beta: Numbers.
+        a, lda: A, column-major float32 on the device, and its leading dimension.
+        x, incx: A float32 vector on the device, and the distance between its elements.
+        y, incy: The same for y.
+    """
     check_ints(m, n, lda, incx, incy)
     check_status(_api.cublasSgemv_v2(
         handle, OPERATIONS[trans], m, n, _scalar(alpha), a, lda, x, incx, _scalar(beta), y, incy
@@ -223,7 +289,15 @@ def s_geam(
     beta: _Scalar, b: Pointer, ldb: int,
     c: Pointer, ldc: int,
 ) -> None:
-    """C = alpha op(A) + beta op(B), where C is m by n."""
+    """C = alpha op(A) + beta op(B)
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        transa, transb: Each op: 'N' for none, or 'T' to transpose.
+        m, n: C is m by n.
+        alpha, beta: Numbers.
+        a, lda, b, ldb, c, ldc: Each column-major float32 matrix on the device, and its leading dimension.
+    """
     check_ints(m, n, lda, ldb, ldc)
     check_status(_api.cublasSgeam(
         handle, OPERATIONS[transa], OPERATIONS[transb], m, n,
@@ -237,7 +311,15 @@ def s_gemm(
     b: Pointer, ldb: int,
     beta: _Scalar, c: Pointer, ldc: int,
 ) -> None:
-    """C = alpha op(A) op(B) + beta C, where op(A) is m by k and op(B) is k by n."""
+    """C = alpha op(A) op(B) + beta C
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        transa, transb: Each op: 'N' for none, or 'T' to transpose.
+        m, n, k: op(A) is m by k, op(B) is k by n, and C is m by n.
+        alpha, beta: Numbers.
+        a, lda, b, ldb, c, ldc: Each column-major float32 matrix on the device, and its leading dimension.
+    """
     check_ints(m, n, k, lda, ldb, ldc)
     check_status(_api.cublasSgemm_v2(
         handle, OPERATIONS[transa], OPERATIONS[transb], m, n, k,
@@ -252,7 +334,17 @@ def s_gemm_strided_batched(
     beta: _Scalar, c: Pointer, ldc: int, stride_c: int,
     batch_count: int,
 ) -> None:
-    """`s_gemm` on ``batch_count`` sets of matrices. Strides are in elements."""
+    """C = alpha op(A) op(B) + beta C, for each of a batch of equally spaced matrices.
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        transa, transb: Each op: 'N' for none, or 'T' to transpose.
+        m, n, k: op(A) is m by k, op(B) is k by n, and C is m by n.
+        alpha, beta: Numbers.
+        a, lda, b, ldb, c, ldc: Each column-major float32 matrix on the device, and its leading dimension.
+        stride_a, stride_b, stride_c: The elements from one matrix of the batch to the next.
+        batch_count: The number of products.
+    """
     check_ints(m, n, k, lda, ldb, ldc, batch_count)
     check_status(_api.cublasSgemmStridedBatched(
         handle, OPERATIONS[transa], OPERATIONS[transb], m, n, k,
@@ -267,7 +359,18 @@ def gemm_ex(
     beta: _Scalar, c: Pointer, c_type: str, ldc: int,
     compute_type: str, algo: str = "default",
 ) -> None:
-    """`s_gemm` with a type for each matrix ('bfloat16', say) and for the arithmetic ('32f_fast_tf32')."""
+    """C = alpha op(A) op(B) + beta C, with a type for each matrix and for the arithmetic.
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        transa, transb: Each op: 'N' for none, or 'T' to transpose.
+        m, n, k: op(A) is m by k, op(B) is k by n, and C is m by n.
+        alpha, beta: Numbers.
+        a, lda, b, ldb, c, ldc: Each column-major matrix on the device, and its leading dimension.
+        a_type, b_type, c_type: Their types, such as 'float32' or 'bfloat16'.
+        compute_type: The arithmetic, such as '32f' or '32f_fast_tf32'.
+        algo: 'default' or 'default_tensor_op'.
+    """
     check_ints(m, n, k, lda, ldb, ldc)
     compute = COMPUTE_TYPES[compute_type]
     check_status(_api.cublasGemmEx(
@@ -286,7 +389,20 @@ def gemm_strided_batched_ex(
     beta: _Scalar, c: Pointer, c_type: str, ldc: int, stride_c: int,
     batch_count: int, compute_type: str, algo: str = "default",
 ) -> None:
-    """`gemm_ex` on ``batch_count`` sets of matrices. Strides are in elements."""
+    """`gemm_ex`, C = alpha op(A) op(B) + beta C, for each of a batch of equally spaced matrices.
+
+    Args:
+        handle: From `create`. The work is queued on its stream.
+        transa, transb: Each op: 'N' for none, or 'T' to transpose.
+        m, n, k: op(A) is m by k, op(B) is k by n, and C is m by n.
+        alpha, beta: Numbers.
+        a, lda, b, ldb, c, ldc: Each column-major matrix on the device, and its leading dimension.
+        a_type, b_type, c_type: Their types, such as 'float32' or 'bfloat16'.
+        stride_a, stride_b, stride_c: The elements from one matrix of the batch to the next.
+        batch_count: The number of products.
+        compute_type: The arithmetic, such as '32f' or '32f_fast_tf32'.
+        algo: 'default' or 'default_tensor_op'.
+    """
     check_ints(m, n, k, lda, ldb, ldc, batch_count)
     compute = COMPUTE_TYPES[compute_type]
     check_status(_api.cublasGemmStridedBatchedEx(

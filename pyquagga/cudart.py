@@ -97,11 +97,20 @@ _Flags: TypeAlias = str | Iterable[str]
 
 
 class CudaError(StatusError):
-    """A call to the CUDA runtime failed, or could not be made. ``status`` is the ``cudaError_t``."""
+    """A call to the CUDA runtime failed, or could not be made.
+
+    `status` is the ``cudaError_t``, and the `message` gives its name and any remedy.
+    """
 
 
 class PointerAttributes(NamedTuple):
-    """Where an address lies. ``type`` is 'unregistered', 'host', 'device' or 'managed'."""
+    """Where an address lies.
+
+    Args:
+        type: 'unregistered', 'host', 'device' or 'managed'.
+        device: The GPU that it belongs to.
+        device_pointer, host_pointer: Its address from each side, or None if that side cannot reach it.
+    """
 
     type: str
     device: int
@@ -145,6 +154,7 @@ def cuda_get_last_error() -> int:
 
 
 def cuda_get_error_string(status: int) -> str:
+    """Return the runtime's description of a `status`."""
     return str(_api.cudaGetErrorString(status).decode())
 
 
@@ -154,6 +164,7 @@ def cuda_driver_get_version() -> int:
 
 
 def cuda_runtime_get_version() -> int:
+    """Return the version of the loaded runtime (12040 is 12.4)."""
     return _ask(_api.cudaRuntimeGetVersion)
 
 
@@ -161,22 +172,25 @@ def cuda_runtime_get_version() -> int:
 
 
 def cuda_get_device_count() -> int:
+    """Return the number of visible GPUs."""
     return _ask(_api.cudaGetDeviceCount)
 
 
 def cuda_get_device() -> int:
+    """Return the number of the calling thread's current GPU."""
     current = c_int()
     check_cuda_status(_api.cudaGetDevice(current))
     return current.value
 
 
 def cuda_set_device(device: int) -> None:
+    """Make GPU number `device` the calling thread's current one."""
     check_ints(device)
     check_cuda_status(_api.cudaSetDevice(device))
 
 
 class device:
-    """``with device(i):`` makes GPU ``i`` current for the block. None leaves the current GPU alone."""
+    """``with device(device_id):`` makes that GPU current for the block. None leaves the current one alone."""
 
     __slots__ = ("_previous", "_wanted")
 
@@ -196,17 +210,18 @@ class device:
 
 
 def cuda_set_device_flags(flags: _Flags) -> None:
-    """Set one flag, such as 'schedule_blocking_sync', or several."""
+    """Set the current GPU's `flags`: one name, such as 'schedule_blocking_sync', or several."""
     check_cuda_status(_api.cudaSetDeviceFlags(_bits(_c.DEVICE_FLAGS, flags)))
 
 
 def cuda_device_get_attribute(attribute: str, device: int) -> int:
-    """Return an attribute such as 'multiprocessor_count' or 'compute_capability_major'."""
+    """Return an `attribute` of GPU `device`, such as 'multiprocessor_count' or 'warp_size'."""
     code = _c.DEVICE_ATTRIBUTES[attribute]
     return _ask(_api.cudaDeviceGetAttribute, code, device)
 
 
 def cuda_device_synchronize() -> None:
+    """Wait until all the work queued on the current GPU is done."""
     check_cuda_status(_api.cudaDeviceSynchronize())
 
 
@@ -216,10 +231,12 @@ def cuda_device_reset() -> None:
 
 
 def cuda_device_can_access_peer(device: int, peer_device: int) -> bool:
+    """Tell whether GPU `device` can reach the memory of GPU `peer_device` directly."""
     return bool(_ask(_api.cudaDeviceCanAccessPeer, device, peer_device))
 
 
 def cuda_device_enable_peer_access(peer_device: int, flags: int = 0) -> None:
+    """Let the current GPU reach the memory of GPU `peer_device`. `flags` must be 0."""
     check_cuda_status(_api.cudaDeviceEnablePeerAccess(peer_device, flags))
 
 
@@ -244,28 +261,38 @@ def cuda_malloc_host(size: int, ctype: type[Any] | None = None) -> Pointer:
 
 
 def cuda_free(pointer: Pointer) -> None:
+    """Free the `pointer` that `cuda_malloc` returned."""
     check_cuda_status(_api.cudaFree(pointer))
 
 
 def cuda_free_host(pointer: Pointer) -> None:
+    """Free the `pointer` that `cuda_malloc_host` returned."""
     check_cuda_status(_api.cudaFreeHost(pointer))
 
 
 def cuda_memcpy(dst: Pointer, src: Pointer, count: int, kind: str = "default") -> None:
-    """Copy ``count`` bytes. The kind is 'host_to_device' or the like; 'default' infers it."""
+    """Copy `count` bytes from `src` to `dst`. `kind` is 'host_to_device' or the like; 'default' infers it."""
     check_cuda_status(_api.cudaMemcpy(dst, src, check_size(count), _c.COPY_KINDS[kind]))
 
 
 def cuda_memcpy_async(
     dst: Pointer, src: Pointer, count: int, kind: str = "default", stream: _Stream = None
 ) -> None:
+    """Queue on `stream` a copy of `count` bytes from `src` to `dst`. `kind` is as in `cuda_memcpy`."""
     check_cuda_status(_api.cudaMemcpyAsync(dst, src, check_size(count), _c.COPY_KINDS[kind], stream))
 
 
 def cuda_memcpy2d(
     dst: Pointer, dpitch: int, src: Pointer, spitch: int, width: int, height: int, kind: str = "default"
 ) -> None:
-    """Copy ``height`` rows of ``width`` bytes. A pitch is the bytes from one row to the next."""
+    """Copy rows of bytes between two pitched arrays.
+
+    Args:
+        dst, dpitch: The destination, and the bytes from one of its rows to the next.
+        src, spitch: The same for the source.
+        width, height: The bytes in a row, and the number of rows.
+        kind: 'host_to_device' or the like; 'default' infers it.
+    """
     check_cuda_status(_api.cudaMemcpy2D(dst, dpitch, src, spitch, width, height, _c.COPY_KINDS[kind]))
 
 
@@ -279,26 +306,38 @@ def cuda_memcpy2d_async(
     kind: str = "default",
     stream: _Stream = None,
 ) -> None:
+    """Queue a copy of rows of bytes between two pitched arrays.
+
+    Args:
+        dst, dpitch: The destination, and the bytes from one of its rows to the next.
+        src, spitch: The same for the source.
+        width, height: The bytes in a row, and the number of rows.
+        kind: 'host_to_device' or the like; 'default' infers it.
+        stream: The stream; None is the default one.
+    """
     code = _c.COPY_KINDS[kind]
     check_cuda_status(_api.cudaMemcpy2DAsync(dst, dpitch, src, spitch, width, height, code, stream))
 
 
 def cuda_memcpy_peer(dst: Pointer, dst_device: int, src: Pointer, src_device: int, count: int) -> None:
+    """Copy `count` bytes from `src` on GPU `src_device` to `dst` on GPU `dst_device`."""
     check_cuda_status(_api.cudaMemcpyPeer(dst, dst_device, src, src_device, check_size(count)))
 
 
 def cuda_memcpy_peer_async(
     dst: Pointer, dst_device: int, src: Pointer, src_device: int, count: int, stream: _Stream = None
 ) -> None:
+    """Queue on `stream` a copy of `count` bytes from `src` on `src_device` to `dst` on `dst_device`."""
     check_cuda_status(_api.cudaMemcpyPeerAsync(dst, dst_device, src, src_device, check_size(count), stream))
 
 
 def cuda_memset_async(pointer: Pointer, value: int, count: int, stream: _Stream = None) -> None:
-    """Set each of ``count`` bytes to ``value``."""
+    """Queue on `stream` the setting of `count` bytes from `pointer` to `value`."""
     check_cuda_status(_api.cudaMemsetAsync(pointer, value, check_size(count), stream))
 
 
 def cuda_pointer_get_attributes(pointer: Pointer) -> PointerAttributes:
+    """Return where `pointer` lies: on which GPU, or on the host."""
     raw = _c.RawPointerAttributes()
     check_cuda_status(_api.cudaPointerGetAttributes(raw, pointer))
     return PointerAttributes(
@@ -314,11 +353,18 @@ def cuda_ipc_get_mem_handle(handle: ct_cuda_ipc_mem_handle, pointer: Pointer) ->
 def cuda_ipc_open_mem_handle(
     handle: ct_cuda_ipc_mem_handle, flags: _Flags = "lazy_enable_peer_access", ctype: type[Any] | None = None
 ) -> Pointer:
-    """Map another process's allocation. Return a ``c_void_p``, or a ``POINTER(ctype)``."""
+    """Map another process's allocation, and return its address.
+
+    Args:
+        handle: What `cuda_ipc_get_mem_handle` filled in that process.
+        flags: 'lazy_enable_peer_access' is the only one.
+        ctype: The result is a ``POINTER(ctype)``, or without one a ``c_void_p``.
+    """
     return _new_pointer(_api.cudaIpcOpenMemHandle, ctype, handle, _bits(_c.IPC_FLAGS, flags))
 
 
 def cuda_ipc_close_mem_handle(pointer: Pointer) -> None:
+    """Unmap the `pointer` that `cuda_ipc_open_mem_handle` returned."""
     check_cuda_status(_api.cudaIpcCloseMemHandle(pointer))
 
 
@@ -326,19 +372,22 @@ def cuda_ipc_close_mem_handle(pointer: Pointer) -> None:
 
 
 def cuda_stream_create(stream: ct_cuda_stream) -> None:
+    """Create a stream on the current GPU, in the handle `stream`."""
     check_cuda_status(_api.cudaStreamCreate(stream))
 
 
 def cuda_stream_create_with_flags(stream: ct_cuda_stream, flags: _Flags) -> None:
-    """Create a stream that is 'default', or 'non_blocking': not ordered with the default stream."""
+    """Create `stream`. Its `flags` are 'default', or 'non_blocking': not ordered with the default stream."""
     check_cuda_status(_api.cudaStreamCreateWithFlags(stream, _bits(_c.STREAM_FLAGS, flags)))
 
 
 def cuda_stream_destroy(stream: _Stream) -> None:
+    """Destroy `stream`, once its queued work is done. This does not wait."""
     check_cuda_status(_api.cudaStreamDestroy(stream))
 
 
 def cuda_stream_synchronize(stream: _Stream) -> None:
+    """Wait until the work queued on `stream` is done."""
     check_cuda_status(_api.cudaStreamSynchronize(stream))
 
 
@@ -348,6 +397,7 @@ def cuda_stream_query(stream: _Stream) -> bool:
 
 
 def cuda_stream_wait_event(stream: _Stream, event: ct_cuda_event, flags: int = 0) -> None:
+    """Make later work on `stream` follow the latest recording of `event`. `flags` is normally 0."""
     check_cuda_status(_api.cudaStreamWaitEvent(stream, event, flags))
 
 
@@ -358,6 +408,8 @@ def cuda_stream_add_callback(
 
     The callback must not call CUDA. It needs the GIL, so it deadlocks with an extension that waits for
     the device while holding that; polling an event has no such danger.
+
+    `flags` must be 0.
     """
     ticket = next(_tickets)
     _callbacks[ticket] = (callback, user_data)
@@ -383,19 +435,22 @@ _tickets = itertools.count(1)
 
 
 def cuda_event_create(event: ct_cuda_event) -> None:
+    """Create an event on the current GPU, in the handle `event`."""
     check_cuda_status(_api.cudaEventCreate(event))
 
 
 def cuda_event_create_with_flags(event: ct_cuda_event, flags: _Flags) -> None:
-    """Create an event with one or several of 'default', 'blocking_sync', 'disable_timing', 'interprocess'."""
+    """Create `event`, with `flags` from 'default', 'blocking_sync', 'disable_timing' and 'interprocess'."""
     check_cuda_status(_api.cudaEventCreateWithFlags(event, _bits(_c.EVENT_FLAGS, flags)))
 
 
 def cuda_event_destroy(event: ct_cuda_event) -> None:
+    """Destroy `event`."""
     check_cuda_status(_api.cudaEventDestroy(event))
 
 
 def cuda_event_record(event: ct_cuda_event, stream: _Stream = None) -> None:
+    """Make `event` stand for the work now queued on `stream`."""
     check_cuda_status(_api.cudaEventRecord(event, stream))
 
 
@@ -405,11 +460,12 @@ def cuda_event_query(event: ct_cuda_event) -> bool:
 
 
 def cuda_event_synchronize(event: ct_cuda_event) -> None:
+    """Wait until the work before the latest recording of `event` is done."""
     check_cuda_status(_api.cudaEventSynchronize(event))
 
 
 def cuda_event_elapsed_time(start: ct_cuda_event, end: ct_cuda_event) -> float:
-    """Return the milliseconds between two events that have both happened."""
+    """Return the milliseconds from the event `start` to the event `end`. Both must have happened."""
     milliseconds = ctypes.c_float()
     check_cuda_status(_api.cudaEventElapsedTime(milliseconds, start, end))
     return milliseconds.value
@@ -424,29 +480,34 @@ def cuda_stream_begin_capture(stream: _Stream, mode: str = "thread_local") -> No
 
 
 def cuda_stream_end_capture(stream: _Stream, graph: ct_cuda_graph) -> None:
+    """End the capture on `stream`, and put what it recorded in the handle `graph`."""
     check_cuda_status(_api.cudaStreamEndCapture(stream, graph))
 
 
 def cuda_stream_is_capturing(stream: _Stream) -> bool:
-    """Tell whether a capture is open, even one that an error has spoiled: it still has to be ended."""
+    """Tell whether `stream` has a capture open, even one that an error has spoiled, which must be ended."""
     state = c_int()
     check_cuda_status(_api.cudaStreamIsCapturing(stream, state))
     return state.value != 0
 
 
 def cuda_graph_instantiate(graph_exec: ct_cuda_graph_exec, graph: ct_cuda_graph) -> None:
+    """Make `graph` ready to launch, in the handle `graph_exec`."""
     check_cuda_status(_api.cudaGraphInstantiateWithFlags(graph_exec, graph, 0))
 
 
 def cuda_graph_launch(graph_exec: ct_cuda_graph_exec, stream: _Stream = None) -> None:
+    """Queue the work of `graph_exec` on `stream`."""
     check_cuda_status(_api.cudaGraphLaunch(graph_exec, stream))
 
 
 def cuda_graph_destroy(graph: ct_cuda_graph) -> None:
+    """Destroy `graph`. What was instantiated from it stays usable."""
     check_cuda_status(_api.cudaGraphDestroy(graph))
 
 
 def cuda_graph_exec_destroy(graph_exec: ct_cuda_graph_exec) -> None:
+    """Destroy the instantiated graph `graph_exec`."""
     check_cuda_status(_api.cudaGraphExecDestroy(graph_exec))
 
 

@@ -10,7 +10,7 @@ from pyquagga.matrix._core.view import Operand, matrix_of
 
 
 def array_equal(a: Operand, b: Operand) -> bool:
-    """Whether shape, dtype and values are the same. NaN equals NaN."""
+    """Whether the matrices `a` and `b` have the same shape, dtype and values. NaN equals NaN."""
     a, b = matrix_of(a), matrix_of(b)
     if not _are_alike(a, b):
         return False

@@ -29,6 +29,8 @@ def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Matrix:
     """A Matrix on the memory of any array that has ``__dlpack__``, on the array's own device.
 
     Work on it follows what the array's library has queued so far.
+
+    If `copy` is true, the result has memory of its own.
     """
     if hasattr(array, "_matrix"):
         matrix: Matrix = array._matrix[...]

@@ -8,10 +8,19 @@ from pyquagga.matrix import Matrix
 from pyquagga.matrix._core.view import Operand
 from pyquagga.matrix._numpy.expressions import compute
 
+_DOCSTRING = """Return ``numpy.{name}`` of matrices, element by element, on their device.
+
+Args:
+    {operands}
+    out: A matrix of the result's shape to write into, which may be an operand. By default a new one is made.
+"""
+
 
 class _Function:
+    _operands: str
+
     def __init__(self, name: str, computes: str | None = None, dtype: str | None = None) -> None:
-        self.__name__, self.__doc__ = name, f"``numpy.{name}``, for matrices."
+        self.__name__, self.__doc__ = name, _DOCSTRING.format(name=name, operands=self._operands)
         self._function, self._dtype = computes or name, dtype
 
     def __repr__(self) -> str:
@@ -19,11 +28,15 @@ class _Function:
 
 
 class _Unary(_Function):
+    _operands = "a: A matrix of any shape."
+
     def __call__(self, a: Operand, /, out: Operand | None = None) -> Matrix:
         return compute(self._function, a, out=out, dtype=self._dtype)
 
 
 class _Binary(_Function):
+    _operands = "a, b: Matrices that broadcast together. One may be a number or a numpy array."
+
     def __call__(self, a: Any, b: Any, /, out: Operand | None = None) -> Matrix:
         return compute(self._function, a, b, out=out, dtype=self._dtype)
 

@@ -14,10 +14,15 @@ from pyquagga.matrix._numpy.axes import Integers, integers
 
 @array_function
 def extract_patches(m: Operand, size: Integers, step: Integers | None = None, mode: str = "valid") -> Matrix:
-    """Each window of each channel as a row: (N * C * oH * oW, kH * kW). By default the windows just touch.
+    """Return each window of each channel as a row: (N * C * oH * oW, kH * kW).
 
-    In mode 'valid' they must end where the image does, whereas 'ignore_borders' drops what is left over.
-    In 'wrap_centered', windows of odd size are centred on the multiples of `step`, and wrap around.
+    Args:
+        m: The images, (N, C, H, W).
+        size: The window, (kH, kW).
+        step: The distance between windows. By default they just touch.
+        mode: In 'valid' the windows must end where the image does, whereas 'ignore_borders' drops what is
+            left over. In 'wrap_centered', windows of odd size are centred on the multiples of `step`, and
+            wrap around.
     """
     images = _images("m", m)
     settings.one_of("mode", mode, ("valid", "ignore_borders", "wrap_centered"))

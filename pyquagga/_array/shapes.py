@@ -14,7 +14,7 @@ _Checked = TypeVar("_Checked", bound=Operand)
 
 
 def expand_dims(m: Operand, axis: Integers) -> Matrix:
-    """A view with axes of length 1 at those positions of the result."""
+    """A view of the matrix `m` with new axes of length 1. `axis` is their position or positions in it."""
     matrix, added = matrix_of(m), integers(axis)
     rank = matrix.ndim + len(added)
     added = distinct_axes(added, rank)

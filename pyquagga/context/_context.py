@@ -61,10 +61,10 @@ def choose_processor_type() -> str:
 
 
 class Context:
-    """A queue of work on one device; ``None`` means the current device.
+    """A queue of work on the device `device_id`, or on the current one if that is None.
 
-    Operations on the same memory are ordered across contexts without any help, so `wait` and
-    `block` matter only around raw CUDA calls and callbacks.
+    Operations on the same memory are ordered across contexts without any help, so `wait` and `block` matter
+    only around raw CUDA calls and callbacks.
     """
 
     _processor_type: ClassVar[str]
@@ -85,7 +85,7 @@ class Context:
 
     @classmethod
     def default(cls, device_id: SupportsIndex | None = None) -> Context:
-        """The context that built-in blocks share on this device, in the calling thread."""
+        """The context that built-in blocks share on `device_id` (None: the current device) in this thread."""
         kind = cls._kind()
         return kind._default(kind._resolve_device(device_id))
 

@@ -57,7 +57,7 @@ class HostStream:
 
 
 class CpuContext(Context):
-    """A context on the CPU. Any device id names a logical device."""
+    """A context on the CPU, which runs its work at once. Any `device_id` names a logical device."""
 
     _processor_type = "cpu"
 

@@ -21,13 +21,14 @@ _STREAMS_PER_DEVICE = 32
 
 
 class GpuContext(Context):
-    """A context on the GPU."""
+    """A CUDA stream on the device `device_id`, or on the current one if that is None."""
 
     _processor_type = "gpu"
     _stream: Stream
 
     @property
     def cuda_stream(self) -> cudart.ct_cuda_stream:
+        """The stream's handle, for raw CUDA calls."""
         tracing.forbid_replay()
         return self._stream.handle
 

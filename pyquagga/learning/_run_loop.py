@@ -17,11 +17,13 @@ class RunLoop:
         self._running = False
 
     def add_observer(self, observer: Observer) -> None:
+        """Have ``observer.notify()`` called in each pass, after those that were added before it."""
         if not callable(getattr(observer, "notify", None)):
             raise TypeError(f"an observer needs a notify() method, which {type(observer).__name__} lacks")
         self._observers.append(observer)
 
     def start(self) -> None:
+        """Notify the observers, pass after pass. This returns after the pass in which one calls `stop`."""
         if not self._observers:
             raise ValueError("this RunLoop has no observers, so nothing could ever stop it")
         self._running = True

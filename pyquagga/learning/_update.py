@@ -72,6 +72,7 @@ class Step(FixedArguments, Stateful):
         self._replayed_update = Replayer(self._update)
 
     def notify(self) -> None:
+        """Update every parameter from its gradient, at the policies' present values. This never waits."""
         tracing.forbid_replay()  # of whatever calls this, since the policies must be read each time
         for place, policy in enumerate((self.learning_rate_policy, self.momentum_policy)):
             if policy is not None and (value := number(policy.value)) != self._settings[place]:

@@ -18,6 +18,8 @@ __all__ = ["ConditionalValuePolicy", "CosineValuePolicy", "FixedValuePolicy", "S
 
 
 class FixedValuePolicy(Stateful):
+    """A `value`, such as a learning rate, that changes only when it is assigned."""
+
     def __init__(self, value: float) -> None:
         self.value = value
 
@@ -45,6 +47,7 @@ class CosineValuePolicy(FixedArguments, Stateful):
 
     @property
     def value(self) -> float:
+        """The value for the next step."""
         step = self._step._get()
         if step < self._warmup_steps:
             return self._initial * (step + 1) / self._warmup_steps
@@ -52,6 +55,7 @@ class CosineValuePolicy(FixedArguments, Stateful):
         return self._final + (self._initial - self._final) * (1 + math.cos(math.pi * progress)) / 2
 
     def notify(self) -> None:
+        """Move on by one step."""
         self._step._set(self._step._get() + 1)
 
     def _state(self) -> State:
@@ -59,7 +63,14 @@ class CosineValuePolicy(FixedArguments, Stateful):
 
 
 class ScheduledValuePolicy(Stateful):
-    """Starts at ``schedule[0]``. Notification n, counted from 0, adopts ``schedule[n]`` if there is one."""
+    """A `value`, such as a learning rate, that changes at given iterations.
+
+    Args:
+        schedule: The value starts at ``schedule[0]``. Notification n, counted from 0, adopts ``schedule[n]``
+            if there is one.
+        name: What the log calls the value.
+        logger: Gets a line through its `info` method, as a ``logging.Logger`` does. None is silent.
+    """
 
     def __init__(self, schedule: Mapping[int, float], name: str, logger: Logger | None) -> None:
         if not isinstance(schedule, Mapping) or 0 not in schedule:
@@ -78,6 +89,7 @@ class ScheduledValuePolicy(Stateful):
         self._iteration = Tracked(0)
 
     def notify(self) -> None:
+        """Count an iteration, and adopt its value if the schedule has one."""
         iteration = self._iteration._get()
         self._iteration._set(iteration + 1)
         if iteration in self.schedule:
@@ -85,6 +97,7 @@ class ScheduledValuePolicy(Stateful):
             self.logger.info(f"Iteration {iteration}: {self.name} is now {self.value}")
 
     def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
+        """Restore the iteration from the `arrays` of `state_dict`, and the value that goes with it."""
         super().load_state_dict(arrays)
         self.value = self.schedule[max((n for n in self.schedule if n < self._iteration._get()), default=0)]
 
@@ -93,7 +106,14 @@ class ScheduledValuePolicy(Stateful):
 
 
 class ConditionalValuePolicy(FixedArguments, Stateful):
-    """Becomes ``decay_func(value)`` when notified of a loss that is above the best so far, or is NaN."""
+    """A `value`, such as a learning rate, that decays whenever a loss fails to improve.
+
+    Args:
+        initial_value: The value until the first decay.
+        decay_func: Gives the next value from the present one.
+        name: What the log calls the value.
+        logger: Gets a line through its `info` method, as a ``logging.Logger`` does. None is silent.
+    """
 
     _assignable = ("decay_func", "name", "logger")
 
@@ -111,6 +131,7 @@ class ConditionalValuePolicy(FixedArguments, Stateful):
 
     @property
     def value(self) -> float:
+        """The present value, which may be assigned."""
         return self._value._get()
 
     @value.setter
@@ -118,6 +139,7 @@ class ConditionalValuePolicy(FixedArguments, Stateful):
         self._value._set(number(value))
 
     def notify(self, loss: float) -> None:
+        """Decay the value if `loss` is above the best so far, or is NaN."""
         if loss <= self._best_loss._get():
             self._best_loss._set(float(loss))
         else:

@@ -26,7 +26,16 @@ __all__ = [
 
 
 class SgdStep(Step):
-    """``p -= rate * g``. With a sparse gradient it costs what the touched rows cost, not the table."""
+    """Gradient descent: ``p -= learning_rate * g``, for each parameter p and its gradient g.
+
+    With a sparse gradient it costs what the touched rows cost, not the table.
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
     def __init__(
         self, parameters: Parameters, learning_rate_policy: Policy, *, clip_norm: float | None = None
@@ -35,11 +44,28 @@ class SgdStep(Step):
 
 
 class SparseSgdStep(SgdStep):
-    """Another name for SgdStep."""
+    """Another name for SgdStep: ``p -= learning_rate * g``, for each parameter p and its gradient g.
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
 
 class MomentumStep(Step):
-    """``v = momentum * v - rate * g``, and then ``p += v``."""
+    """Gradient descent with momentum.
+
+    For each parameter p and its gradient g, ``v = momentum * v - learning_rate * g``, and then ``p += v``.
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        momentum_policy: Its `value` is the momentum, read at every `notify`.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
     def __init__(
         self,
@@ -55,7 +81,18 @@ class MomentumStep(Step):
 
 
 class NagStep(Step):
-    """Nesterov's momentum: ``v = momentum * v - rate * g``, and then ``p += momentum * v - rate * g``."""
+    """Gradient descent with Nesterov's momentum.
+
+    For each parameter p and its gradient g, ``v = momentum * v - learning_rate * g``, and then
+    ``p += momentum * v - learning_rate * g``.
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        momentum_policy: Its `value` is the momentum, read at every `notify`.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
     def __init__(
         self,
@@ -71,7 +108,18 @@ class NagStep(Step):
 
 
 class RmspropStep(Step):
-    """``p -= rate * g / sqrt(s + epsilon)``, where s is the moving mean of g²."""
+    """RMSProp: ``p -= learning_rate * g / sqrt(s + epsilon)``.
+
+    p is each parameter, g its gradient, and s the moving mean of g².
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        ema_decay: The decay of that mean: ``s = ema_decay * s + (1 - ema_decay) * g²``.
+        epsilon: Keeps the divisor away from 0.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
     def __init__(
         self,
@@ -87,7 +135,17 @@ class RmspropStep(Step):
 
 
 class RmspropNagStep(Step):
-    """NagStep with ``g / sqrt(s + epsilon)`` for g, where s is the moving mean of g²."""
+    """NagStep with ``g / sqrt(s + epsilon)`` for each gradient g, where s is the moving mean of g².
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        momentum_policy: Its `value` is the momentum, read at every `notify`.
+        ema_decay: The decay of that mean: ``s = ema_decay * s + (1 - ema_decay) * g²``.
+        epsilon: Keeps the divisor away from 0.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
     def __init__(
         self,
@@ -106,11 +164,20 @@ class RmspropNagStep(Step):
 class AdamStep(Step):
     """Adam (Kingma and Ba, 2015). With m and v the moving means of g and g², at step t::
 
-        p -= rate * sqrt(1 - beta2**t) / (1 - beta1**t) * m / sqrt(v + epsilon)
+        p -= learning_rate * sqrt(1 - beta2**t) / (1 - beta1**t) * m / sqrt(v + epsilon)
 
     ``epsilon_inside_root=False`` gives the paper's and PyTorch's form instead::
 
-        p -= rate * (m / (1 - beta1**t)) / (sqrt(v / (1 - beta2**t)) + epsilon)
+        p -= learning_rate * (m / (1 - beta1**t)) / (sqrt(v / (1 - beta2**t)) + epsilon)
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        beta1, beta2: The decays of the moving means of the gradient and of its square.
+        epsilon: Keeps the divisor away from 0.
+        epsilon_inside_root: Chooses between those two forms.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
     """
 
     def __init__(
@@ -129,7 +196,17 @@ class AdamStep(Step):
 
 
 class AdamWStep(Step):
-    """AdamW (Loshchilov and Hutter, 2019): ``p *= 1 - rate * weight_decay``, and then PyTorch's Adam."""
+    """AdamW (Loshchilov and Hutter, 2019): weight decay, and then Adam in PyTorch's form.
+
+    Args:
+        parameters: The Connectors to train, or a dict of them. Their gradients may be dense or sparse.
+        learning_rate_policy: Its `value` is the learning rate, read at every `notify`.
+        beta1, beta2: The decays of the moving means of the gradient and of its square.
+        epsilon: Keeps the divisor away from 0.
+        weight_decay: Each step first multiplies the parameters by ``1 - learning_rate * weight_decay``.
+        clip_norm: Gradients are scaled down so that their joint norm is at most this, and a step whose norm
+            is not finite changes nothing. None means no clipping.
+    """
 
     def __init__(
         self,

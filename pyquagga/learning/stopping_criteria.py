@@ -24,18 +24,20 @@ class _Criterion:
 
 
 class MaxIterCriterion(_Criterion):
-    """Stops the loop at its `max_iter`-th notification, from the loop itself or from a tracker."""
+    """Stops the RunLoop `observer_loop` at its `max_iter`-th notification, from the loop or a tracker."""
 
     def notify(self, value: object = None) -> None:
+        """Count a notification. A tracker's `value` is not read."""
         self._count()
 
 
 class EarlyStoppingCriterion(_Criterion):
-    """Stops the loop once `max_iter` losses in a row were not below `best_loss`. NaN never is."""
+    """Stops the RunLoop `observer_loop` once `max_iter` losses in a row were not below `best_loss`."""
 
     best_loss = math.inf
 
     def notify(self, loss: float) -> None:
+        """Compare `loss` with the best so far. NaN is never better."""
         if loss < self.best_loss:
             self.best_loss, self.iteration = loss, 0
         else:

@@ -39,7 +39,13 @@ class Matrix(
 
     @classmethod
     def from_npa(cls, a: ArrayLike, dtype: Any = None, device_id: SupportsIndex | None = None) -> Matrix:
-        """A copy of an array, cast if `dtype` is given."""
+        """Return a new matrix that holds a copy of an array.
+
+        Args:
+            a: Anything that numpy takes as an array, of up to eight axes.
+            dtype: 'float', 'int', 'float64', 'int64', 'bool' or numpy's type for one. None keeps that of `a`.
+            device_id: The device; None means the current one.
+        """
         host = as_array(a)
         name = dtypes.name_of(host.dtype if dtype is None else dtype)
         kind = cls._kind()
@@ -55,13 +61,24 @@ class Matrix(
         dtype: Any = None,
         device_id: SupportsIndex | None = None,
     ) -> Matrix:
-        """A 2-D matrix of zeros. Sizes that are ShapeElements are shared."""
+        """Return a new 2-D matrix of zeros.
+
+        Args:
+            nrows, ncols: The sizes. One that is a ShapeElement is shared, so the matrix follows it.
+            dtype: 'float', 'int', 'float64', 'int64' or 'bool'. None means ``pyquagga.dtype``.
+            device_id: The device; None means the current one.
+        """
         kind, name = cls._kind(), dtypes.name_of(settings.dtype() if dtype is None else dtype)
         return kind._zeros((nrows, ncols), name, kind._context_kind._resolve_device(device_id))
 
     @classmethod
     def empty_like(cls, other: Operand, device_id: SupportsIndex | None = None) -> Matrix:
-        """Zeros that share the sizes of `other`, by default on its device."""
+        """Return a new matrix of zeros, with the dtype of another.
+
+        Args:
+            other: The matrix whose sizes it shares, and so follows as they change.
+            device_id: The device; None means that of `other`.
+        """
         like = matrix_of(other)
         kind = type(like) if cls is Matrix else cls
         device_id = kind._context_kind._resolve_device(like.device_id if device_id is None else device_id)
@@ -69,6 +86,12 @@ class Matrix(
 
     @classmethod
     def get_random_generator(cls, seed: SupportsIndex, device_id: SupportsIndex | None = None) -> Generator:
+        """Return a stream of random numbers, for `dropout` and the methods that add noise.
+
+        Args:
+            seed: An integer. Both backends draw the same numbers from it.
+            device_id: The device; None means the current one.
+        """
         return Generator(seed, cls.empty(1, 1, "int64", device_id))
 
     @classmethod
@@ -90,7 +113,7 @@ class Matrix(
 
     @classmethod
     def array_to_dtypes(cls, a: NDArray[Any]) -> tuple[Any, ...]:
-        """The name of an array's dtype, numpy's type and, on the GPU, ctypes' too."""
+        """For the numpy array `a`: the name of its dtype, numpy's type and, on the GPU, ctypes' too."""
         name = dtypes.name_of(a.dtype)
         return (
             (name, *cls.str_to_dtypes(name)) if cls._kind() is GpuMatrix else (name, cls.str_to_dtype(name))
@@ -140,17 +163,20 @@ class GpuMatrix(Matrix, DeviceDlpackExport):
 
     @property
     def nbytes(self) -> int:
+        """The size of the current elements, in bytes."""
         return self.nelems * dtypes.ITEMSIZE[self.dtype]
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In bytes, as numpy's."""
+        """The distance between neighbours along each axis, in bytes. It is set by the capacity."""
         return tuple(stride * dtypes.ITEMSIZE[self.dtype] for stride in self._layout().strides)
 
     @property
     def np_dtype(self) -> type[np.generic]:
+        """numpy's type for an element."""
         return self.str_to_dtype(self.dtype)
 
     @property
     def c_dtype(self) -> Any:
+        """ctypes' type for an element."""
         return self.str_to_dtypes(self.dtype)[1]

@@ -37,6 +37,8 @@ class SparseMatrix:
 
     Nothing is copied: the indexes and values are read at that time. The dicts `rows`, `columns` and
     `rows_batch` show what is pending, as lists of values by their indexes.
+
+    `device_id` names the device that it is for, and may be None.
     """
 
     def __init__(self, device_id: SupportsIndex | None = None) -> None:
@@ -45,14 +47,17 @@ class SparseMatrix:
 
     @property
     def rows(self) -> dict[Operand, list[Any]]:
+        """A snapshot of what `add_rows_slice` has recorded: for each matrix of indexes, its values."""
         return self._by_indexes("rows")
 
     @property
     def columns(self) -> dict[Operand, list[Any]]:
+        """A snapshot of what `add_columns_slice` has recorded: for each matrix of indexes, its values."""
         return self._by_indexes("columns")
 
     @property
     def rows_batch(self) -> dict[Operand, list[Any]]:
+        """A snapshot of what `add_rows_batch_slice` has recorded: for each matrix of indexes, its values."""
         return self._by_indexes("rows_batch")
 
     @property
@@ -62,21 +67,26 @@ class SparseMatrix:
         return list(dict.fromkeys(matrix.last_modif_context for matrix in matrices))
 
     def add_rows_slice(self, row_indxs: Operand, dense_matrix: Operand) -> None:
+        """Record ``dense[row_indxs] += dense_matrix``, for integers (n, 1) and rows (n, D)."""
         self._record("rows", row_indxs, dense_matrix)
 
     def add_columns_slice(self, column_indxs: Operand, dense_matrix: Operand) -> None:
+        """Record ``dense[:, column_indxs] += dense_matrix``, for integers (1, n) and columns (D, n)."""
         self._record("columns", column_indxs, dense_matrix)
 
     def add_rows_batch_slice(self, rows_indxs: Operand, dense_matrices: Iterable[Operand]) -> None:
+        """Record ``dense[rows_indxs[:, t]] += dense_matrices[t]``, for integers (B, T) and T of (B, D)."""
         reusable = list(dense_matrices) if isinstance(dense_matrices, Iterator) else dense_matrices
         self._record("rows_batch", rows_indxs, reusable)
 
     def add(self, sparse_matrix: SparseMatrix) -> None:
+        """Record the additions that `sparse_matrix` holds now."""
         if not isinstance(sparse_matrix, SparseMatrix):
             raise TypeError(f"only a SparseMatrix can be added to one, not {type(sparse_matrix).__name__}")
         self._records._set(self._records._get() + sparse_matrix._records._get())
 
     def clear(self) -> None:
+        """Forget every addition."""
         self._records._set(())
 
     def __repr__(self) -> str:

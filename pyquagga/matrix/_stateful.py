@@ -22,14 +22,14 @@ class Stateful:
         return {}
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
-        """Copies of everything that this object keeps from one step to the next."""
+        """Copies of everything that this object keeps from one step to the next, as numpy arrays by name."""
         return {
             name: item._at_capacity().to_host() if isinstance(item, Matrix) else np.array(item._value)
             for name, item in self._state().items()
         }
 
     def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
-        """Restore what `state_dict` returned, on either backend. On any mismatch nothing changes."""
+        """Restore the `arrays` that `state_dict` returned, on either backend. A mismatch changes nothing."""
         state = self._state()
         owner = f"the state for this {type(self).__name__}"
         for problem, names in (

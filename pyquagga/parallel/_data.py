@@ -20,6 +20,11 @@ class ShardedDataBlock(DataBlock):
     """A DataBlock that gives each rank its share of the batches of `batch_size`, in both modes.
 
     A rank whose share is empty gets a row that stands in for it, which `count` and the trackers leave out.
+
+    Args:
+        train, valid: The whole data sets, as DataBlock takes them. Every rank gives the same.
+        batch_size: The rows of a batch, over all ranks together.
+        options: DataBlock's other keywords.
     """
 
     def __init__(

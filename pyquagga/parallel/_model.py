@@ -23,6 +23,8 @@ class ParallelModel(Model):
 
     ``count()`` tells how many rows, or tokens, this rank's loss is a mean over. Its gradient weighs that
     share of the total. Every rank starts from the weights of rank 0, and draws random numbers of its own.
+
+    `blocks` and `check_order` are as in Model.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class ParallelModel(Model):
         )
 
     def bprop(self) -> None:
+        """Run the backward pass, and add the gradients up over the ranks. Every rank must call it."""
         if not self._ranks.is_launched:
             super().bprop()
             return

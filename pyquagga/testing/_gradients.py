@@ -37,6 +37,8 @@ def check_backward(
     tolerances. `y_grad` belongs to ``block.output``, with a leading axis for a List. A dict gives it by
     output name, and None checks a loss block against its `loss`. A built-in block draws the same random
     numbers in every pass.
+
+    `eps` is the step of the differences. An element passes within ``atol + rtol * abs(difference quotient)``.
     """
     blocks, variables = _built(build, inputs)
     by_name = y_grad if isinstance(y_grad, Mapping) else {} if y_grad is None else {"output": y_grad}
@@ -63,7 +65,9 @@ def check_double_backward(
 
     The gradients of ``Σᵢ ⟨dx[i], x_grad_grad[i]⟩`` by the inputs and by `y_grad` must match its central
     differences, after dx itself and bprop have matched those of ``Σ y * y_grad``. `x_grad_grad` has an array
-    for each input, or None to leave it out. The other arguments are those of `check_backward`.
+    for each input, or None to leave it out.
+
+    `build`, `eps`, `atol` and `rtol` are those of `check_backward`.
     """
     tolerance, (blocks, variables) = _Tolerance(eps, atol, rtol), _built(build, inputs)
     if len(_listed(x_grad_grad)) != len(_listed(inputs)):

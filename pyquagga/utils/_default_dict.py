@@ -11,7 +11,10 @@ V = TypeVar("V")
 
 
 class CustomDefaultDict(defaultdict[K, V]):
-    """A defaultdict whose factory is called with the missing key, as in ``CustomDefaultDict(Context)[0]``."""
+    """A defaultdict whose factory is called with the missing key, as in ``CustomDefaultDict(Context)[0]``.
+
+    `default_factory` is that function, and `args` and `kwargs` give the first items, as for a dict.
+    """
 
     default_factory: Callable[[K], V] | None  # type: ignore[assignment]
 

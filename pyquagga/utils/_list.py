@@ -32,6 +32,7 @@ class List:
 
     @property
     def length(self) -> ShapeElement:
+        """The number of active elements, as a ShapeElement. Assign an integer to change it."""
         return self._length
 
     @length.setter
@@ -39,6 +40,7 @@ class List:
         self._length[:] = length
 
     def set_length(self, length: SupportsIndex) -> None:
+        """Make the first `length` elements the active ones."""
         self.length = length
 
     def __len__(self) -> int:

@@ -28,6 +28,8 @@ def _shape(nrows: SupportsIndex, ncols: SupportsIndex) -> tuple[int, int]:
 
 
 class Constant:
+    """Calling it returns a float32 array (nrows, ncols) in which every element is `val`."""
+
     def __init__(self, nrows: SupportsIndex, ncols: SupportsIndex, val: float = 0.0) -> None:
         self.shape = _shape(nrows, ncols)
         self.val = val
@@ -37,7 +39,7 @@ class Constant:
 
 
 class Uniform:
-    """Uniform within ±`init_range`, or within a (low, high) pair."""
+    """Calling it returns a float32 array (nrows, ncols), uniform in ±`init_range` or a (low, high) pair."""
 
     def __init__(
         self, nrows: SupportsIndex, ncols: SupportsIndex, init_range: float | tuple[float, float] = 0.1
@@ -52,14 +54,20 @@ class Uniform:
 
 
 class Xavier(Uniform):
-    """Uniform within ±sqrt(6 / (nrows + ncols)), after Glorot and Bengio (2010)."""
+    """Calling it returns a float32 array (nrows, ncols), uniform within ±sqrt(6 / (nrows + ncols)).
+
+    That is the range of Glorot and Bengio (2010).
+    """
 
     def __init__(self, nrows: SupportsIndex, ncols: SupportsIndex) -> None:
         super().__init__(nrows, ncols, math.sqrt(6 / sum(_shape(nrows, ncols))))
 
 
 class Orthogonal:
-    """Orthonormal rows or columns, whichever are fewer, times `gain`."""
+    """Calling it returns a random orthogonal float32 array (nrows, ncols), times `gain`.
+
+    Its rows or its columns are orthonormal, whichever are fewer.
+    """
 
     def __init__(self, nrows: SupportsIndex, ncols: SupportsIndex, gain: float = 1.0) -> None:
         self.shape = _shape(nrows, ncols)
@@ -83,7 +91,10 @@ class StackedInitializer:
 
 
 class H5pyInitializer:
-    """The dataset `key` of an HDF5 file, such as Hdf5Saver writes. It is read at once, with h5py."""
+    """Calling it returns the dataset `key` of the HDF5 file `path`, such as Hdf5Saver writes.
+
+    The file is read when the initializer is made, with h5py.
+    """
 
     def __init__(self, path: FilePath, key: str) -> None:
         self._values = hdf5.read(path, key)

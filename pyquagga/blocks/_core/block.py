@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Iterable, Sequence
+from types import FunctionType
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 from pyquagga._base import dtypes, settings, tracing
@@ -20,6 +21,11 @@ from pyquagga.matrix._stateful import State, Stateful
 from pyquagga.utils import List
 
 Input = Connector | Matrix  # A Matrix is a constant, unless it is a view of a Connector with a gradient.
+
+_PASSES = {
+    "fprop": "The forward pass: compute the outputs from the inputs, and zero the outputs' gradients.",
+    "bprop": "The backward pass: add this block's part to the gradient of each input that has one.",
+}
 
 
 class _DefaultContext:
@@ -66,6 +72,13 @@ class Block(BlockBase, Stateful):
         self._sources: list[Input] = []  # What it reads and writes, for a Model to check its order.
         self._results: list[Storage] = []
         announce(self)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Both passes mean the same in every block, so `help` gets their docstrings from here."""
+        super().__init_subclass__(**options)
+        for name, docstring in _PASSES.items():
+            if isinstance(method := vars(cls).get(name), FunctionType) and method.__doc__ is None:
+                method.__doc__ = docstring
 
     def __deepcopy__(self, memo: dict[int, Any]) -> NoReturn:
         """Copies of its matrices would no longer be views of one another, or share their sizes."""

@@ -155,11 +155,20 @@ class _Filtering(SpatialBlock):
 
 
 class ConvolutionBlock(_Filtering):
-    """The cross-correlation of x (N, C, *lengths) with W (O, C, *kernel), plus b (O,) or None.
+    """A convolution in one, two or three dimensions: the cross-correlation of x with W, plus b.
 
-    Each option is one number or one for each dimension, and a length n becomes
-    ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``. x may lack its batch axis.
-    With `channels_last`, x is (N, *lengths, C) and the output likewise, but W stays as it is.
+    Each option is one number or one for each dimension. `output` is (N, O, *lengths), in which a length n has
+    become ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``.
+
+    Args:
+        W: The filters, (O, C, *kernel).
+        b: The bias, (O,), or None.
+        x: The input, (N, C, *lengths). It may lack N.
+        stride: The distance between windows.
+        padding: How many zeros are added at each end of a length.
+        dilation: The distance between a kernel's taps.
+        channels_last: Whether x is (N, *lengths, C), and the output likewise. W stays as it is.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -182,10 +191,18 @@ class ConvolutionBlock(_Filtering):
 
 
 class TransposedConvolutionBlock(_Filtering):
-    """The adjoint of a convolution: x is (N, C, *lengths), W is (C, O, *kernel), and b is (O,) or None.
+    """The adjoint of a convolution in one, two or three dimensions, plus a bias.
 
-    A length n becomes ``(n - 1) * stride - 2 * padding + dilation * (kernel - 1) + 1 + output_padding``.
-    x may lack its batch axis.
+    Each option is one number or one for each dimension. `output` is (N, O, *lengths), in which a length n has
+    become ``(n - 1) * stride - 2 * padding + dilation * (kernel - 1) + 1 + output_padding``.
+
+    Args:
+        W: The filters, (C, O, *kernel).
+        b: The bias, (O,), or None.
+        x: The input, (N, C, *lengths). It may lack N.
+        stride, padding, dilation: Those of the convolution whose adjoint this is.
+        output_padding: Lengthens the output at its end. It must be below the stride or the dilation.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -243,10 +260,17 @@ class TransposedConvolutionBlock(_Filtering):
 
 
 class LocallyConnectedBlock(_Filtering):
-    """A convolution of x (N, C, H, W) with other filters at each position of the output (N, O, oH, oW).
+    """A convolution with other filters at each position of its `output`, (N, O, oH, oW).
 
-    W is (oH, oW, O, C, kH, kW) and b is (O, oH, oW) or None, or likewise in one or three dimensions.
-    x may lack its batch axis.
+    The shapes are those for two dimensions; one and three work likewise.
+
+    Args:
+        W: The filters, (oH, oW, O, C, kH, kW).
+        b: The bias, (O, oH, oW), or None.
+        x: The input, (N, C, H, W). It may lack N.
+        stride: The distance between windows.
+        padding: How many zeros are added at each end of a length.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

@@ -36,14 +36,20 @@ class _MaxPooling(WindowedBlock):
 
 
 class MaxPoolingBlock(_MaxPooling):
-    """The maximum of each window of x (N, C, *lengths), and in `indices` its flat place in the lengths.
+    """`output` is the maximum of each window, and `indices` has its flat position within the lengths.
 
-    Each option is one number, or a tuple with one for each length, and then x may lack N. The stride is by
-    default the kernel's size, and a length n becomes ``(n + 2 * padding - kernel_size) // stride + 1``.
-    `ceil_mode` rounds that up, as long as the last window starts before the end of x.
+    A length n becomes ``(n + 2 * padding - kernel_size) // stride + 1``. Padding never wins, NaN is highest,
+    and the first of a tie wins. Each option is one number, or a tuple with one for each length, and then x
+    may lack N.
 
-    Padding never wins, NaN is highest, and the first of a tie wins. With `channels_last`, x is
-    (N, *lengths, C), and the outputs likewise.
+    Args:
+        x: The input, (N, C, *lengths), with one to three lengths.
+        kernel_size: The window.
+        stride: The distance between windows. None means `kernel_size`.
+        padding: What is added at each end of a length: at most half the window.
+        ceil_mode: Rounds the number of windows up, as long as the last starts before the end of the input.
+        channels_last: Whether x is (N, *lengths, C), and the outputs likewise.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -65,7 +71,15 @@ class MaxPoolingBlock(_MaxPooling):
 
 
 class AdaptiveMaxPoolingBlock(_MaxPooling):
-    """Max pooling to a fixed size o. Of a length n, window i is ``floor(i*n/o) : ceil((i+1)*n/o)``."""
+    """Max pooling to a fixed size, with `output` and `indices` as in MaxPoolingBlock.
+
+    Of a length n cut into o windows, number i is ``floor(i * n / o) : ceil((i + 1) * n / o)``.
+
+    Args:
+        x: The input, (N, C, *lengths), with one to three lengths.
+        output_size: o: one number, or a tuple with one for each length.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
 
@@ -78,11 +92,19 @@ class AdaptiveMaxPoolingBlock(_MaxPooling):
 
 
 class FractionalMaxPoolingBlock(_MaxPooling):
-    """Max pooling with uneven strides, from a length n to `output_size` or ``floor(n * output_ratio)``.
+    """Max pooling with uneven strides, with `output` and `indices` as in MaxPoolingBlock.
 
-    Of o windows of size k, number i starts at ``floor((i + u) * a) - floor(u * a)``, where
-    ``a = (n - k) / (o - 1)``, but the last at n - k. The u in [0, 1) are `random_samples`: (N, C, rank),
-    with the last length first. Unless given, they are drawn at every `fprop`, in testing too.
+    Of o windows of size k along a length n, number i starts at ``floor((i + u) * a) - floor(u * a)``, where
+    ``a = (n - k) / (o - 1)``, but the last at n - k.
+
+    Args:
+        x: The input, (N, C, *lengths), with one to three lengths.
+        kernel_size: The window: one number, or a tuple with one for each length.
+        output_size, output_ratio: Give one: o itself, or the ratio in ``o = floor(n * output_ratio)``.
+        random_samples: Each u, in [0, 1): (N, C, number of lengths), with the last length first. Unless
+            given, they are drawn at every `fprop`, in testing too.
+        seed: Seeds its random numbers. Blocks of one Model draw different ones even if their seeds are equal.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -142,10 +164,15 @@ class FractionalMaxPoolingBlock(_MaxPooling):
 
 
 class MaxUnpoolingBlock(Block):
-    """Zeros shaped like the input of a max `pooling` block, with x at the places that its `indices` name.
+    """`output` is zeros shaped like a max pooling's input, with x at the positions that its `indices` name.
 
-    x is shaped like that block's output. Where overlapping windows name one place, the last of them fills
-    it and, as in PyTorch, each gets its gradient.
+    Where overlapping windows name one position, the last of them fills it and, as in PyTorch, each gets its
+    gradient.
+
+    Args:
+        x: The values, shaped like the pooling's output.
+        pooling: A MaxPoolingBlock, AdaptiveMaxPoolingBlock or FractionalMaxPoolingBlock.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

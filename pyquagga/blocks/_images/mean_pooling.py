@@ -39,10 +39,18 @@ class Mean:
 
 
 class MeanPoolingBlock(WindowedBlock):
-    """The mean along `axis`, which stays with length 1. A mask has the matrix's shape, or spans `axis`.
+    """`output` is the mean along an axis or, given `kernel_size`, the mean of each window.
 
-    Given `kernel_size`, it is instead the mean of each window, placed as MaxPoolingBlock's are. Padding
-    counts as zeros if `count_include_pad`; what `ceil_mode` adds beyond it never counts.
+    Args:
+        matrix: The input. For windows it is (N, C, *lengths), with one to three lengths.
+        axis: The axis of the mean, which stays with length 1.
+        device_id: The block's device; None means the current one.
+        mask: Weights for that mean, which have the matrix's shape or span `axis`.
+        kernel_size: The window: one number, or a tuple with one for each length.
+        stride: The distance between windows. None means `kernel_size`.
+        padding: How many zeros are added at each end of a length: at most half the window.
+        ceil_mode: Rounds the number of windows up, as long as the last starts before the end of the input.
+        count_include_pad: Whether those zeros count. What `ceil_mode` adds beyond them never does.
     """
 
     capturable = True

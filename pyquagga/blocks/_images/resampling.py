@@ -12,7 +12,17 @@ from pyquagga.blocks._images.spatial import PerAxis, WindowedBlock
 
 
 class LpPoolingBlock(WindowedBlock):
-    """``(Σ xᵖ)^(1 / p)`` over each window, with no absolute value. A result of 0 passes back no gradient."""
+    """`output` is ``(Σ xᵖ)^(1 / p)`` over each window, with no absolute value.
+
+    A result of 0 passes back no gradient.
+
+    Args:
+        x: The input, (N, C, *lengths), with one to three lengths.
+        norm_type: p, a finite number above 0.
+        kernel_size: The window: one number, or a tuple with one for each length.
+        stride: The distance between windows. None means `kernel_size`.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
 
@@ -43,7 +53,16 @@ class LpPoolingBlock(WindowedBlock):
 
 
 class SubsamplingBlock(WindowedBlock):
-    """``W[c] * (the sum of a window) + b[c]`` in each channel c, where W is (C,), and b is (C,) or None."""
+    """`output` is ``W[c] * (the sum of a window) + b[c]`` in each channel c.
+
+    Args:
+        W: The weights, (C,).
+        b: The bias, (C,), or None.
+        x: The input, (N, C, *lengths), with one to three lengths.
+        kernel_size: The window: one number, or a tuple with one for each length.
+        stride: The distance between windows.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
 
@@ -91,7 +110,13 @@ class SubsamplingBlock(WindowedBlock):
 
 
 class UpsamplingBlock(WindowedBlock):
-    """Repeats each element a whole number of times along each length: ``y[i] = x[i // scale_factor]``."""
+    """Nearest-neighbour upsampling: ``output[i] = x[i // scale_factor]`` along each length.
+
+    Args:
+        x: The input, (N, C, *lengths), with one to three lengths.
+        scale_factor: A whole number, or a tuple with one for each length.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
 

@@ -71,10 +71,16 @@ def _broadcast_sizes(matrices: Sequence[Matrix]) -> list[ShapeElement]:
 
 
 class AddBlock(_Arithmetic):
-    """``output = Σ weights[i] * terms[i] + constant``. Terms broadcast, and the weights default to 1.
+    """``output = Σ weights[i] * terms[i] + constant``
 
     ``x - y`` is ``AddBlock(x, y, weights=[1, -1])``, and ``1 - x`` is
     ``AddBlock(x, weights=[-1], constant=1)``.
+
+    Args:
+        terms: Inputs that broadcast together, as a row (1, H) does over (B, H).
+        weights: A number for each term; by default 1.
+        constant: A number.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -115,7 +121,12 @@ class AddBlock(_Arithmetic):
 
 
 class MultiplyBlock(_Arithmetic):
-    """``output = Π factors``, element by element. Factors broadcast, as a (B, 1) mask does over (B, H)."""
+    """``output = Π factors``, element by element.
+
+    Args:
+        factors: Inputs that broadcast together, as a mask (B, 1) does over (B, H).
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("factors",)

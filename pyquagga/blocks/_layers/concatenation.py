@@ -49,7 +49,12 @@ class _Concatenation(Block):
 
 
 class HorizontalStackBlock(_Concatenation):
-    """``output = [x, y, ...]``: matrices with equally many rows, side by side."""
+    """``output = [x, y, ...]``: the inputs side by side.
+
+    Args:
+        matrices: Inputs (B, D), with equal B and any D.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("matrices",)
@@ -57,7 +62,12 @@ class HorizontalStackBlock(_Concatenation):
 
 
 class VerticalStackBlock(_Concatenation):
-    """``output = [x; y; ...]``: matrices with equally many columns, one above another."""
+    """``output = [x; y; ...]``: the inputs one above another.
+
+    Args:
+        matrices: Inputs (B, D), with any B and equal D.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("matrices",)

@@ -10,7 +10,14 @@ from pyquagga.matrix import Matrix
 
 
 class DotBlock(Block):
-    """``output = x @ W + b``, where x is (..., D), W is (D, N), and b is one row or None."""
+    """A linear layer: ``output = x @ W + b``, of shape (..., N).
+
+    Args:
+        W: The weights, (D, N).
+        b: The bias, (1, N), or None.
+        x: The input, (..., D).
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)

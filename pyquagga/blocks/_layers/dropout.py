@@ -11,10 +11,14 @@ from pyquagga.matrix._methods.random import probability
 
 
 class DropoutBlock(Block, Modes):
-    """Zeroes each element with probability p in training, and scales by 1 - p in testing.
+    """Zeroes each element with probability p in training mode, and scales by 1 - p in testing mode.
 
-    If `inverted`, training divides what it keeps by 1 - p and testing changes nothing. Blocks of one
-    Model draw different masks even if their seeds are equal.
+    Args:
+        dropout_prob: p. It may be assigned between steps.
+        x: The input, of any shape. `output` has the same.
+        seed: Seeds its random numbers. Blocks of one Model draw different ones even if their seeds are equal.
+        device_id: The block's device; None means the current one.
+        inverted: Whether training instead divides what it keeps by 1 - p, so that testing changes nothing.
     """
 
     capturable = True

@@ -10,9 +10,15 @@ from pyquagga.matrix._core.view import MAX_AXES
 
 
 class EuclideanBlock(Block):
-    """``output[..., j] = ‖scale[:, j] * (x - W[:, j])‖``, for x (..., D), and W and any scale (D, N).
+    """Distances to N centres: ``output[..., j] = ‖scale[:, j] * (x - W[:, j])‖``, of shape (..., N).
 
     A distance of 0 has a gradient of 0.
+
+    Args:
+        W: The centres, as columns: (D, N).
+        x: The input, (..., D).
+        scale: Weights for the differences, (D, N), or None.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

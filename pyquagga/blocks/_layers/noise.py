@@ -10,7 +10,14 @@ from pyquagga.matrix._methods.random import normal_parameters
 
 
 class GaussianNoiseBlock(Block, Modes):
-    """Adds normal noise in training, and nothing in testing."""
+    """Adds normal noise in training mode, and nothing in testing mode.
+
+    Args:
+        mean, std: The noise's mean and standard deviation. They may be assigned between steps.
+        x: The input, of any shape. `output` has the same.
+        seed: Seeds its random numbers. Blocks of one Model draw different ones even if their seeds are equal.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)

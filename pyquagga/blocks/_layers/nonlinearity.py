@@ -38,14 +38,23 @@ _IN_PLACE = ("relu6", "threshold", "rrelu")
 
 
 class NonlinearityBlock(Block, Modes):
-    """``output = f(x)``. `nonlinearity` names f, and the options are those of PyTorch's f.
+    """``output = f(x)``, element by element.
 
-    'scale' is ``factor * x``. At a kink the slope is PyTorch's, but that of 'sqrt' at 0 is 0.
-    'rrelu' draws a slope for each element in training, and takes the middle of their range in testing.
+    At a kink the slope is PyTorch's, but that of 'sqrt' at 0 is 0. 'rrelu' draws a slope for each element in
+    training, and takes the middle of their range in testing.
 
-    With `inplace`, 'relu6', 'threshold' and 'rrelu' write over x, provided that no block needs it: its maker
-    must be a built-in block that never reads its output back, and this must be its only consumer. Otherwise
-    the output gets its own memory. Once x has been given up, using it in another block raises ValueError.
+    Args:
+        x: The input, of any shape. `output` has the same.
+        nonlinearity: The name of f: 'sigmoid', 'tanh', 'relu', 'relu6', 'hardtanh', 'threshold',
+            'leaky_relu', 'rrelu', 'elu', 'softplus', 'softshrink', 'logsigmoid', 'abs', 'sqrt', 'square' or
+            'scale'.
+        device_id: The block's device; None means the current one.
+        inplace: Lets 'relu6', 'threshold' and 'rrelu' write over x, provided that no block needs it: its
+            producer must be a built-in block that never reads its output back, and this must be its only
+            consumer. Otherwise the output gets its own memory. Once x has been given up, using it in another
+            block raises ValueError.
+        options: Those of PyTorch's function of that name, such as `negative_slope`. 'scale' is
+            ``factor * x``.
     """
 
     capturable = True

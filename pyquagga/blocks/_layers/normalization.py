@@ -52,14 +52,20 @@ class _Standardizing(_Normalizing):
 
 
 class BatchNormBlock(_Standardizing, Modes):
-    """``W * (x - mean) / sqrt(variance + eps) + b`` in each channel of x (N, C, ...). W and b may be None.
+    """Batch normalisation: ``output = W * (x - mean) / sqrt(variance + eps) + b`` in each channel.
 
-    Training uses the batch's mean and biased variance, and moves `running_mean` and `running_var` by
-    `momentum` towards that mean and the unbiased variance. A batch with one value in each channel has no
-    such variance, and raises ValueError. Testing uses the running values.
+    Training mode uses the batch's mean and biased variance, and moves the running values towards that mean
+    and the unbiased variance. A batch with one value in each channel has no such variance, and raises
+    ValueError. Testing mode uses the running values.
 
-    They are (C,), and start at 0 and 1 unless given, as Matrices or frozen parameters, to be updated in
-    place. The block's state includes them, unless they are parameters.
+    Args:
+        W, b: The scale and the shift. Each is (C,), (1, C) or None.
+        x: The input, (N, C, ...).
+        running_mean, running_var: Matrices or frozen parameters (C,), which are updated in place. By default
+            the block makes its own, at 0 and 1. Its state includes them, unless they are parameters.
+        momentum: How far each batch moves them, from 0 to 1. It may be assigned between steps.
+        eps: Is added to the variance.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -136,9 +142,15 @@ class BatchNormBlock(_Standardizing, Modes):
 
 
 class LayerNormBlock(_Standardizing):
-    """``W * (x - mean) / sqrt(variance + eps) + b``, by the mean and biased variance along the last axis.
+    """Layer normalisation: ``output = W * (x - mean) / sqrt(variance + eps) + b``.
 
-    W and b are each a vector or a row of that length, or None.
+    The mean and the biased variance are along the last axis.
+
+    Args:
+        W, b: The scale and the shift. Each is (D,), (1, D) or None.
+        x: The input, (..., D).
+        eps: Is added to the variance.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -174,9 +186,13 @@ class LayerNormBlock(_Standardizing):
 
 
 class LocalResponseNormBlock(_Normalizing):
-    """``x * (k + alpha / size * Σ x²)^-beta`` for x (N, C, ...).
+    """Local response normalisation: ``output = x * (k + alpha / size * Σ x²)^-beta``.
 
-    For channel c, the sum is over those from ``c - size // 2`` to ``c + (size - 1) // 2``.
+    Args:
+        x: The input, (N, C, ...).
+        size: For channel c, the sum is over those from ``c - size // 2`` to ``c + (size - 1) // 2``.
+        alpha, beta, k: The formula's numbers.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

@@ -15,10 +15,15 @@ _MODES = ("constant", "reflect", "replicate")
 
 
 class PaddingBlock(Block):
-    """Lengthens axes of x by `pad`: flat (before, after) pairs, the last axis first. Negative ones crop.
+    """`output` is x with some axes lengthened or cropped.
 
-    By `mode`, new places hold the 'constant' `value`, 'replicate' the edge, or 'reflect' x about the edge,
-    which is not repeated, so that the padding must be shorter than the axis.
+    Args:
+        x: The input, of any shape.
+        pad: Flat (before, after) pairs, the last axis first. Negative ones crop.
+        mode: 'constant' fills with `value`, and 'replicate' repeats the edge. 'reflect' mirrors x about the
+            edge, which is not repeated, so that the padding must be shorter than the axis.
+        value: The number for 'constant'.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

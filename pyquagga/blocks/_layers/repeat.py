@@ -10,7 +10,14 @@ from pyquagga.matrix._core.shape_element import as_element
 
 
 class RepeatBlock(Block):
-    """`x` tiled `repeats` times along axis 0 or 1. With a batch size for `repeats`, one row fills a batch."""
+    """`output` is x tiled, as by ``numpy.tile``.
+
+    Args:
+        x: The input, (B, D).
+        repeats: The number of copies. With a batch's ShapeElement, one row fills the batch as that changes.
+        axis: 0 gives (repeats * B, D), and 1 gives (B, repeats * D).
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
 

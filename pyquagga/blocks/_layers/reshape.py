@@ -15,10 +15,13 @@ from pyquagga.matrix._core.view import MAX_AXES
 
 
 class ReshapeBlock(Block):
-    """The elements of x, of any dtype, in row-major order in `shape`.
+    """`output` is the elements of x, in row-major order, in another shape.
 
-    One size may be -1, and is then whatever is left. It follows the sizes of x as they change, and so does
-    a ShapeElement, so ``(-1, 12)`` suits a batch that shrinks.
+    Args:
+        x: The input, of any shape and dtype.
+        shape: The new sizes. One may be -1, and is then whatever is left. It follows the sizes of x as they
+            change, and so does a ShapeElement, so ``(-1, 12)`` suits a batch that shrinks.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

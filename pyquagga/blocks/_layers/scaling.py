@@ -12,7 +12,13 @@ _PRELU = Function("prelu")
 
 
 class ScaleBlock(Block):
-    """``output = x * W``, where W broadcasts to the shape of x."""
+    """``output = x * W``, element by element.
+
+    Args:
+        W: The weights, which broadcast to the shape of x.
+        x: The input, of any shape. `output` has the same.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)
@@ -42,9 +48,13 @@ class ScaleBlock(Block):
 
 
 class PReluBlock(Block):
-    """``output = x if x > 0 else W[c] * x``, where c counts along `axis`.
+    """A ReLU with learnt slopes: ``output = x if x > 0 else W[c] * x`` in each channel c.
 
-    W is a vector, or a row, with one slope for each channel or one for all.
+    Args:
+        W: A vector or a row, with a slope for each channel or one for all.
+        x: The input, of any shape. `output` has the same.
+        axis: The axis of the channels.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

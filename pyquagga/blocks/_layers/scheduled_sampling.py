@@ -10,10 +10,18 @@ from pyquagga.matrix._core.access import number
 
 
 class ScheduledSamplingBlock(Block, Modes):
-    """Outputs `true_labels` with the probability ``schedule.value``, and otherwise the argmax of `probs`.
+    """`output` (B, 1) is either the true labels or the model's own best guesses, at random.
 
-    Each fprop tosses one coin for the whole batch; under SequencerBlock, one for each step. The mode
-    changes nothing, as in Quagga, unless `guess_in_testing`: testing then always outputs the argmax.
+    Each fprop tosses one coin for the whole batch; under SequencerBlock, one for each step.
+
+    Args:
+        probs: The model's scores, (B, K), whose argmax is the guess.
+        true_labels: Integers, (B, 1).
+        schedule: A policy, whose `value` is the probability of the true labels.
+        seed: Seeds its random numbers. Blocks of one Model draw different ones even if their seeds are equal.
+        device_id: The block's device; None means the current one.
+        guess_in_testing: Whether testing mode always guesses. By default the mode changes nothing, as in
+            Quagga.
     """
 
     capturable = True

@@ -56,14 +56,17 @@ class _Lookup(Block):
 
 
 class RowSlicingBlock(_Lookup):
-    """``output = W[row_indexes]``, on the device of W. Unless `dense`, the gradient of W is sparse.
+    """An embedding lookup: ``output = W[row_indexes]``, on the device of W.
 
-    Indexes with room for one column give a Connector. With more, they give a List that has a step
-    for each column, and whose length is ``row_indexes.ncols``. With `stack`, indexes of any shape give
-    one Connector that has their axes and one more.
-
-    The row `padding_idx` is read, but gets no gradient. `scale_grad_by_freq` divides a row's gradient by
-    the number of times that it is in the batch, over all the steps that this block runs.
+    Args:
+        W: The table, (V, D).
+        row_indexes: Integers. With room for one column, (B, 1), they give a Connector (B, D). With more,
+            (B, T), they give a List of such steps, whose length is ``row_indexes.ncols``.
+        dense: If False, the gradient of W is a SparseMatrix.
+        padding_idx: A row that is read, but gets no gradient.
+        scale_grad_by_freq: Whether a row's gradient is divided by the number of times that it is in the
+            batch, over all the steps that this block runs.
+        stack: Whether indexes of any shape give one Connector that has their axes and one more.
     """
 
     capturable = True
@@ -134,7 +137,12 @@ class RowSlicingBlock(_Lookup):
 
 
 class ColSlicingBlock(_Lookup):
-    """``output = W[:, col_indexes]`` for one row of indexes, on the device of W. Its gradient is sparse."""
+    """``output = W[:, col_indexes]``, of shape (D, n), on the device of W.
+
+    Args:
+        W: The table, (D, V). Its gradient is a SparseMatrix.
+        col_indexes: Integers, (1, n).
+    """
 
     capturable = True
     _axis = 1

@@ -10,7 +10,14 @@ from pyquagga.matrix import ShapeElement
 
 
 class SoftmaxBlock(Block):
-    """The softmax along `axis` or, with `log`, its logarithm, exact however small the probability."""
+    """`output` is the softmax of x, or its logarithm.
+
+    Args:
+        x: The input, of any shape. `output` has the same.
+        device_id: The block's device; None means the current one.
+        axis: The axis along which the probabilities add up to 1.
+        log: Whether to give their logarithms, which are exact however small the probability.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)
@@ -40,7 +47,13 @@ class SoftmaxBlock(Block):
 
 
 class ArgmaxBlock(Block):
-    """The place of the highest in each row, as an 'int' column without a gradient. `axis` must be 1."""
+    """`output` is the index of the highest in each row: integers (B, 1), without a gradient.
+
+    Args:
+        x: The input, (B, K).
+        axis: It must be 1.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)

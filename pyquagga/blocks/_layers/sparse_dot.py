@@ -11,9 +11,16 @@ from pyquagga.matrix import Matrix, ShapeElement
 
 
 class SparseDotBlock(Block):
-    """``output[n] = b + Σ values[n, k] * W[indices[n, k]]`` over k. Only W and b get gradients.
+    """A linear layer over sparse rows: ``output[n] = b + Σ values[n, k] * W[indices[n, k]]`` over k.
 
-    `indices` and `values` are (..., K). A short row is padded with values of 0, at any valid index.
+    `output` is (..., N). Only W and b get gradients.
+
+    Args:
+        W: The weights, (D, N).
+        b: The bias, (1, N), or None.
+        indices, values: Each row's features and their values, (..., K). Pad a short row with values of 0, at
+            any valid index.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

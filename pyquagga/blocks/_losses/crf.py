@@ -50,11 +50,19 @@ class _Chain(ReadsSteps):
 
 
 class CrfBlock(_Chain):
-    """The negative log-likelihood of `true_labels`, a sequence of (B, 1) integers.
+    """The loss of a linear-chain conditional random field: the labels' negative log-likelihood.
 
-    `calculate_loss` sets `count` to the number of unmasked tokens, and `loss` to the sum over rows divided
-    by it, or 0 if there are none. `bprop` adds the gradient of that `loss`. Labels that take a forbidden
-    tag or move make the loss inf, and leave the gradient finite.
+    `calculate_loss` sets `count` to the number of unmasked tokens, and `loss` to the sum over rows divided by
+    it, or 0 if there are none. `bprop` adds the gradient of that `loss`. Labels that take a forbidden tag or
+    transition make the loss inf, and leave the gradient finite.
+
+    Args:
+        scores: Each tag's score at each step: a List of (B, K), or one (T, B, K).
+        transitions: (K + 1, K + 1), where ``[i, j]`` scores tag j after tag i. Row K is the start and column
+            K the end. A score of -inf forbids a transition.
+        true_labels: A sequence of (B, 1) integers.
+        mask: A sequence of (B, 1), or None. Steps where it is 0 are skipped.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -114,6 +122,13 @@ class CrfDecodingBlock(_Chain):
 
     Both are Lists if `scores` is one, are 0 on masked steps, and have no gradient. Of paths that tie, the
     one with the lowest last tag wins, and so on backwards. A row that allows no path has `probs` of 0.
+
+    Args:
+        scores: Each tag's score at each step: a List of (B, K), or one (T, B, K).
+        transitions: (K + 1, K + 1), where ``[i, j]`` scores tag j after tag i. Row K is the start and column
+            K the end. A score of -inf forbids a transition.
+        mask: A sequence of (B, 1), or None. Steps where it is 0 are skipped.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

@@ -16,9 +16,17 @@ from pyquagga.blocks._core.criterion import ElementwiseCriterion
 
 
 class SseBlock(ElementwiseCriterion):
-    """The terms are ``(y_hat - y)²``.
+    """The squared error: a loss whose terms are ``(y_hat - y)²``.
 
-    Under 'batchmean' each row's are summed, and the mask, `loss` and `count` are as in SoftmaxCeBlock.
+    Args:
+        y_hat: The predictions, (B, K).
+        y: The targets, in any shape with as many elements. They are paired in flat order, and may have a
+            gradient.
+        device_id: The block's device; None means the current one.
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        reduction: Under 'batchmean', `loss` is the mean over unmasked rows of each row's sum, the gradient is
+            divided by B whatever the mask, and a sequence has a loss for each step. Otherwise it is the
+            'mean' of the unmasked terms, or their 'sum'.
     """
 
     capturable = True
@@ -40,7 +48,19 @@ class SseBlock(ElementwiseCriterion):
 
 
 class SmoothL1Block(ElementwiseCriterion):
-    """With ``d = |x - y|``, the terms are ``d² / (2 * beta)`` where d < beta, and else ``d - beta / 2``."""
+    """A loss that is quadratic for small errors and linear for large ones.
+
+    With ``d = |x - y|``, the terms are ``d² / (2 * beta)`` where d < beta, and else ``d - beta / 2``.
+
+    Args:
+        x: The predictions, (..., K).
+        y: The targets, in any shape with as many elements. They are paired in flat order, and may have a
+            gradient.
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        beta: The error at which it turns linear.
+        reduction: `loss` is the 'mean' of the unmasked terms, or their 'sum'.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x", "y", "mask")
@@ -61,7 +81,16 @@ class SmoothL1Block(ElementwiseCriterion):
 
 
 class SoftMarginBlock(ElementwiseCriterion):
-    """The terms are ``log(1 + exp(-x * y))``."""
+    """The logistic loss for targets of ±1, whose terms are ``log(1 + exp(-x * y))``.
+
+    Args:
+        x: The predictions, (..., K).
+        y: The targets, in any shape with as many elements. They are paired in flat order, and may have a
+            gradient.
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        reduction: `loss` is the 'mean' of the unmasked terms, or their 'sum'.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x", "y", "mask")
@@ -79,7 +108,17 @@ class SoftMarginBlock(ElementwiseCriterion):
 
 
 class HingeBlock(ElementwiseCriterion):
-    """The terms are ``max(0, margin - x * y)``, with a slope of 0 at the kink."""
+    """The hinge loss for targets of ±1, whose terms are ``max(0, margin - x * y)``.
+
+    Args:
+        x: The predictions, (..., K).
+        y: The targets, in any shape with as many elements. They are paired in flat order, and may have a
+            gradient.
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        margin: The kink, at which the slope is 0.
+        reduction: `loss` is the 'mean' of the unmasked terms, or their 'sum'.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x", "y", "mask")
@@ -100,7 +139,16 @@ class HingeBlock(ElementwiseCriterion):
 
 
 class KlDivBlock(ElementwiseCriterion):
-    """The terms are ``y * (log(y) - x)`` for log-probabilities x, and 0 where y is 0 or less."""
+    """The Kullback-Leibler divergence: a loss whose terms are ``y * (log(y) - x)``, or 0 where y <= 0.
+
+    Args:
+        x: The predicted log-probabilities, (..., K).
+        y: The targets, in any shape with as many elements. They are paired in flat order, and may have a
+            gradient.
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        reduction: `loss` is the 'mean' of the unmasked terms, or their 'sum'.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x", "y", "mask")
@@ -118,7 +166,14 @@ class KlDivBlock(ElementwiseCriterion):
 
 
 class L1CostBlock(ElementwiseCriterion):
-    """The terms are ``|x|``, with a slope of 0 at 0."""
+    """An L1 penalty: a loss whose terms are ``|x|``, with a slope of 0 at 0.
+
+    Args:
+        x: The values, (..., K).
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        reduction: `loss` is the 'mean' of the unmasked terms, or their 'sum'.
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     _per_step_arguments = ("x", "mask")

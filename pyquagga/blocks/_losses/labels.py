@@ -12,12 +12,16 @@ from pyquagga.matrix._core.access import read_each
 
 
 class NllBlock(Criterion):
-    """The terms are ``-weight[t] * x[t]``, for log-probabilities x and labels t.
+    """The negative log-likelihood: a loss whose terms are ``-weight[t] * x[t]`` for each label t.
 
-    'mean' divides by ``Σ weight[t]``.
-
-    Either x is (N, C, ...) and the labels are (N, ...), or x is (..., C) and they are (..., 1). A lone sample
-    (C,) may have a label of shape (). A mask has the labels' shape, and `weight` is a constant (C,).
+    Args:
+        x: Log-probabilities, (N, C, ...) or (..., C).
+        true_labels: Integers: (N, ...) for the first shape of x, and (..., 1) for the second. A lone sample
+            (C,) may have a label of shape ().
+        mask: Weights in the labels' shape, or None.
+        weight: A constant weight for each class, (C,), or None.
+        reduction: 'mean' divides the terms' sum by ``Σ weight[t]``, and 'sum' does not.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True
@@ -78,9 +82,16 @@ class NllBlock(Criterion):
 
 
 class MultiLabelMarginBlock(Criterion):
-    """A sample's term is ``Σ max(0, 1 - x[t] + x[i]) / C`` over its labels t and all other classes i.
+    """A hinge loss for samples that have several labels.
 
-    x and the labels are (..., C), and a mask (..., 1). A sample's labels end at its first -1.
+    A sample's term is ``Σ max(0, 1 - x[t] + x[i]) / C`` over its labels t and all other classes i.
+
+    Args:
+        x: The scores, (..., C).
+        true_labels: Integers, (..., C). A sample's labels end at its first -1.
+        mask: A weight for each row, (..., 1), or None. Rows where it is 0 may hold anything.
+        reduction: `loss` is the 'mean' of the unmasked terms, or their 'sum'.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

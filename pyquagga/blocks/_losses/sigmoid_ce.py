@@ -14,10 +14,17 @@ from pyquagga.matrix import Matrix
 
 
 class SigmoidCeBlock(ElementwiseCriterion):
-    """The binary cross-entropy between ``probs = sigmoid(x)`` and labels in [0, 1], both (B, K).
+    """The binary cross-entropy (BCE) between ``probs = sigmoid(x)`` and the labels.
 
-    `loss` is ``Σ m * BCE / (K * Σ m)``, and the mask m, `count` and `reduction` are as in SoftmaxCeBlock.
-    Under 'batchmean' the gradient is divided by B alone. Under 'mean' it is the gradient of `loss`.
+    `loss` is ``Σ m * BCE / (K * Σ m)``, or 0 if all is masked, and `count` is ``Σ m``.
+
+    Args:
+        x: The logits, (B, K).
+        true_labels: Numbers from 0 to 1, (B, K).
+        mask: m, a weight for each row: (B, 1), or None for ones. Rows where it is 0 may hold anything.
+        device_id: The block's device; None means the current one.
+        reduction: Under 'batchmean' the gradient is divided by B alone, and a sequence has a loss for each
+            step. Under 'mean' it is the gradient of `loss`, which is one mean over all steps.
     """
 
     capturable = True

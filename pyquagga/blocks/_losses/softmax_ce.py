@@ -19,14 +19,18 @@ from pyquagga.matrix._core.access import read_each
 
 
 class SoftmaxCeBlock(Block):
-    """The cross-entropy between ``softmax(x)`` and integer labels (B, 1) or probabilities (B, K).
+    """The cross-entropy (CE) between ``probs = softmax(x)`` and the labels.
 
-    With a mask m of shape (B, 1), `calculate_loss` sets `loss` to ``Σ m * CE / Σ m``, or 0 if all is
-    masked, and `count` to ``Σ m``. Rows whose mask is 0 may hold anything.
+    `calculate_loss` sets `loss` to ``Σ m * CE / Σ m``, or 0 if all is masked, and `count` to ``Σ m``.
 
-    `reduction` says what the gradient is divided by. Under 'batchmean' it is B, whatever the mask,
-    and a sequence has a loss for each step, whose gradients add up. Under 'mean' it is ``Σ m`` over
-    all steps, so that it is the gradient of the single `loss`: the mean over tokens.
+    Args:
+        x: The logits, (B, K).
+        true_labels: Integers (B, 1), or probabilities (B, K).
+        mask: m, a weight for each row: (B, 1), or None for ones. Rows where it is 0 may hold anything.
+        device_id: The block's device; None means the current one.
+        reduction: What the gradient is divided by. Under 'batchmean' it is B, whatever the mask, and a
+            sequence has a loss for each step, whose gradients add up. Under 'mean' it is ``Σ m`` over all
+            steps, so that it is the gradient of the single `loss`: the mean over tokens.
     """
 
     capturable = True

@@ -25,6 +25,10 @@ class ValidAccuracyTracker(Tracker):
     one. Labels are a column of classes, or probabilities that are read in the same way.
 
     Give it to both `add_fprop_observer` and `add_observer` of a Validator.
+
+    Args:
+        loss_block: That block, or the SequencerBlock over it.
+        logger: Gets a line through its `info` method, as a ``logging.Logger`` does. None is silent.
     """
 
     _quantity = "valid accuracy"
@@ -40,6 +44,7 @@ class ValidAccuracyTracker(Tracker):
                 )
 
     def notify_about_fprop(self) -> None:
+        """Count the right answers of the batch that has just run."""
         if not ranks.current().has_rows:
             return
         context = self._context
@@ -55,6 +60,7 @@ class ValidAccuracyTracker(Tracker):
             )
 
     def notify(self, iteration: int) -> None:
+        """Report the accuracy of the validation at `iteration`, and start counting afresh."""
         self._report(iteration)
 
 

@@ -33,6 +33,12 @@ class TrainLossTracker(_LossTracker, Periodic):
     """Logs the mean loss since its last report, and passes it to its observers.
 
     Notify it after each fprop. Only a report waits for the device.
+
+    Args:
+        loss_block: A block with ``calculate_loss(context)`` and `loss`. A batch is weighted by its `count`,
+            if it has one.
+        period: Notifications are counted from 0, and it acts at each multiple of this after 0.
+        logger: Gets a line through its `info` method, as a ``logging.Logger`` does. None is silent.
     """
 
     _quantity = "train loss"
@@ -42,6 +48,7 @@ class TrainLossTracker(_LossTracker, Periodic):
         Periodic.__init__(self, period)
 
     def notify(self) -> None:
+        """Add the latest loss to the mean, and report that if the period is over."""
         self._track()
         super().notify()
 
@@ -53,14 +60,21 @@ class ValidLossTracker(_LossTracker):
     """Logs the mean loss of each validation, and passes it to its observers.
 
     Give it to both `add_fprop_observer` and `add_observer` of a Validator.
+
+    Args:
+        loss_block: A block with ``calculate_loss(context)`` and `loss`. A batch is weighted by its `count`,
+            if it has one.
+        logger: Gets a line through its `info` method, as a ``logging.Logger`` does. None is silent.
     """
 
     _quantity = "valid loss"
 
     def notify_about_fprop(self) -> None:
+        """Add the loss of the batch that has just run to the mean."""
         self._track()
 
     def notify(self, iteration: int) -> None:
+        """Report the mean loss of the validation at `iteration`, and start a new mean."""
         self._report(iteration)
 
 

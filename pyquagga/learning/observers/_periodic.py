@@ -13,6 +13,7 @@ class Periodic:
         self.iteration = 0
 
     def notify(self) -> None:
+        """Count a notification, from 0, and act if its number is a multiple of the period other than 0."""
         iteration = self.iteration
         self.iteration += 1
         if iteration and iteration % self.period == 0:

@@ -34,7 +34,14 @@ class _Saver:
 
 
 class Hdf5Saver(_Saver, Periodic):
-    """Saves `params`, a float32 dataset for each name. A save that fails leaves the one before it."""
+    """Saves parameters to an HDF5 file periodically.
+
+    Args:
+        params: Connectors or matrices by name. Each becomes a float32 dataset of that name.
+        period: Notifications are counted from 0, and it acts at each multiple of this after 0.
+        parameters_file_path: The file. A save replaces it, and one that fails leaves it as it was.
+        logger: Gets a line through its `info` method, as a ``logging.Logger`` does. None is silent.
+    """
 
     def __init__(
         self, params: _Params, period: int, parameters_file_path: FilePath, logger: Logger | None
@@ -47,11 +54,15 @@ class Hdf5Saver(_Saver, Periodic):
 
 
 class Hdf5ValidationSaver(_Saver):
-    """Saves as Hdf5Saver does, when notified of a loss below `best_loss`. NaN never is."""
+    """Saves parameters to an HDF5 file whenever it is notified of the lowest loss so far.
+
+    `params`, `parameters_file_path` and `logger` are as in Hdf5Saver.
+    """
 
     best_loss = math.inf
 
     def notify(self, loss: float) -> None:
+        """Save if `loss` is below `best_loss`. NaN never is."""
         if loss < self.best_loss:
             self._save(f"Best loss {loss:.4f}")
             self.best_loss = loss

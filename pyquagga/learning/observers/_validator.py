@@ -19,6 +19,10 @@ class Validator(Periodic):
     """Runs `model` forward in testing mode until one of its blocks raises StopIteration.
 
     The model is back in training mode afterwards, even if something fails.
+
+    Args:
+        model: The Model, whose data block gives the validation batches in testing mode.
+        period: Notifications are counted from 0, and it acts at each multiple of this after 0.
     """
 
     def __init__(self, model: Model, period: int) -> None:

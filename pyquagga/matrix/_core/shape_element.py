@@ -36,10 +36,11 @@ def _comparison(op: Callable[[Any, Any], bool]) -> Any:
 
 
 class ShapeElement(tracing.Tracked[int]):
-    """An observable integer. ``s[:] = n`` sets it; ``s[:] = other`` makes it follow another element.
+    """A size that can change, starting from the integer `value`.
 
-    Arithmetic with integers and other elements gives elements that stay current. Once memory has
-    been sized by an element, it refuses values outside 0..capacity.
+    ``s[:] = n`` sets it, and ``s[:] = other`` makes it follow another element. Arithmetic with integers and
+    other elements gives elements that stay current. Once memory has been sized by an element, it refuses
+    values outside 0..capacity.
     """
 
     def __init__(self, value: SupportsIndex) -> None:
@@ -54,6 +55,7 @@ class ShapeElement(tracing.Tracked[int]):
 
     @property
     def value(self) -> int:
+        """The current size, as a plain integer."""
         return self._get()
 
     @value.setter

@@ -72,14 +72,17 @@ class View:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._sizes)
 
     @property
     def nelems(self) -> int:
+        """The current number of elements."""
         return math.prod(self.shape)
 
     @property
     def nrows(self) -> ShapeElement:
+        """The rows of a 2-D matrix, as a ShapeElement. Assigning keeps the leading ones."""
         return self._axis_of_2d(0)
 
     @nrows.setter
@@ -88,6 +91,7 @@ class View:
 
     @property
     def ncols(self) -> ShapeElement:
+        """The columns of a 2-D matrix, as a ShapeElement. Assigning keeps the leading ones."""
         return self._axis_of_2d(1)
 
     @ncols.setter
@@ -95,6 +99,7 @@ class View:
         self._axis_of_2d(1)[:] = size
 
     def same_shape(self, other: Operand) -> bool:
+        """Whether `other`, a Matrix or a Connector, has this shape now."""
         return self.shape == matrix_of(other).shape
 
     def __repr__(self) -> str:

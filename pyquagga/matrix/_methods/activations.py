@@ -15,15 +15,35 @@ from pyquagga.matrix._methods.reductions import Reductions
 
 class Activations(Indexing, Reductions):
     def tanh(self, context: Context, tanh_matrix: Operand, derivative_matrix: Operand | None = None) -> None:
+        """``tanh_matrix = tanh(self)``
+
+        Args:
+            context: The Context that queues the work.
+            tanh_matrix: The result, of this matrix's shape. It may be this matrix.
+            derivative_matrix: If given, it gets the slope at each element. It has the same shape.
+        """
         self._activate(context, "tanh", tanh_matrix, derivative_matrix)
 
     def sigmoid(
         self, context: Context, sigmoid_matrix: Operand, derivative_matrix: Operand | None = None
     ) -> None:
+        """``sigmoid_matrix = 1 / (1 + exp(-self))``
+
+        Args:
+            context: The Context that queues the work.
+            sigmoid_matrix: The result, of this matrix's shape. It may be this matrix.
+            derivative_matrix: If given, it gets the slope at each element. It has the same shape.
+        """
         self._activate(context, "sigmoid", sigmoid_matrix, derivative_matrix)
 
     def relu(self, context: Context, relu_matrix: Operand, derivative_matrix: Operand | None = None) -> None:
-        """The slope at 0 is 0."""
+        """``relu_matrix = max(self, 0)``, whose slope at 0 is 0.
+
+        Args:
+            context: The Context that queues the work.
+            relu_matrix: The result, of this matrix's shape. It may be this matrix.
+            derivative_matrix: If given, it gets the slope at each element. It has the same shape.
+        """
         self._activate(context, "relu", relu_matrix, derivative_matrix)
 
     def tanh_sigm(
@@ -33,7 +53,14 @@ class Activations(Indexing, Reductions):
         derivative_matrix: Operand | None = None,
         axis: SupportsIndex = 0,
     ) -> None:
-        """An LSTM's activations: tanh on the first quarter along `axis`, and sigmoid on the rest."""
+        """An LSTM's activations: tanh on the first quarter along `axis`, and sigmoid on the rest.
+
+        Args:
+            context: The Context that queues the work.
+            tanh_sigm_matrix: The result, of this matrix's shape. It may be this matrix.
+            derivative_matrix: If given, it gets the slope at each element. It has the same shape.
+            axis: 1 for gates side by side, as in (B, 4H), and 0 for (4H, B). A quarter is rounded down.
+        """
         results = [matrix_of(each) for each in (tanh_sigm_matrix, derivative_matrix) if each is not None]
         for result in results:
             result._require_shape("a result of tanh_sigm", self.shape)
@@ -47,6 +74,12 @@ class Activations(Indexing, Reductions):
             )
 
     def softmax(self, context: Context, softmax_matrix: Operand) -> None:
+        """The softmax of this matrix (..., K) along its last axis.
+
+        Args:
+            context: The Context that queues the work.
+            softmax_matrix: The result, (..., K). It may be this matrix.
+        """
         out = matrix_of(softmax_matrix)
         self._require("the input of softmax", *dtypes.FLOATS)
         out._require("the result of softmax", self.dtype)
@@ -57,7 +90,16 @@ class Activations(Indexing, Reductions):
     def add_softmax_derivative(
         self, context: Context, softmax_matrix: Operand, deriv_matrix: Operand, beta: Scalar = 1.0
     ) -> None:
-        """``self = p * (g - rowsum(p * g)) + beta * self``. Where p is 0, g may hold anything."""
+        """Add the gradient of a softmax's input: ``self = p * (g - rowsum(p * g)) + beta * self``.
+
+        Where p is 0, g may hold anything.
+
+        Args:
+            context: The Context that queues the work.
+            softmax_matrix: p, the softmax's output, (..., K) like this matrix.
+            deriv_matrix: g, the gradient of that output, (..., K).
+            beta: The factor of what this matrix holds. If it is 0, that is not read.
+        """
         p, g = matrix_of(softmax_matrix), matrix_of(deriv_matrix)
         self._require("the derivative of softmax", *dtypes.FLOATS)
         p._require_shape("softmax_matrix", self.shape)
@@ -68,13 +110,33 @@ class Activations(Indexing, Reductions):
     def assign_softmax_derivative(
         self, context: Context, softmax_matrix: Operand, deriv_matrix: Operand
     ) -> None:
+        """The gradient of a softmax's input: ``self = p * (g - rowsum(p * g))``.
+
+        Args:
+            context: The Context that queues the work.
+            softmax_matrix: p, the softmax's output, (..., K) like this matrix.
+            deriv_matrix: g, the gradient of that output, (..., K).
+        """
         self.add_softmax_derivative(context, softmax_matrix, deriv_matrix, 0.0)
 
     def add_softmax_ce_derivative(self, context: Context, probs: Operand, target_classes: Operand) -> None:
-        """``self += (probs - onehot(target_classes)) / B``"""
+        """Add the gradient of the mean cross-entropy: ``self += (probs - onehot(target_classes)) / B``.
+
+        Args:
+            context: The Context that queues the work.
+            probs: The softmax's output, (B, K) like this matrix.
+            target_classes: Integer labels, (B, 1).
+        """
         self._softmax_ce_derivative(context, probs, target_classes, beta=1.0)
 
     def assign_softmax_ce_derivative(self, context: Context, probs: Operand, target_classes: Operand) -> None:
+        """The gradient of the mean cross-entropy: ``self = (probs - onehot(target_classes)) / B``.
+
+        Args:
+            context: The Context that queues the work.
+            probs: The softmax's output, (B, K) like this matrix.
+            target_classes: Integer labels, (B, 1).
+        """
         self._softmax_ce_derivative(context, probs, target_classes, beta=0.0)
 
     def _assign_softmax(self, context: Context, x: Access, in_logs: bool) -> None:

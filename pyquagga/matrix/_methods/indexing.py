@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 class Indexing(Access):
     def slice_rows(self, context: Context, row_indxs: Operand, out: Operand) -> None:
-        """``out = self[row_indxs]``. The indexes may have an extra axis of length 1, as a column has."""
+        """``out = self[row_indxs]``, where this matrix is (V, D).
+
+        Args:
+            context: The Context that queues the work.
+            row_indxs: Integers from 0 to V - 1, as a column (n, 1) or in the shape of `out` less its last
+                axis.
+            out: The result, (n, D) or (..., D).
+        """
         rows = matrix_of(out)
         indexes = self._indexes_of(rows, matrix_of(row_indxs))
         context = rows._context_for(context, self, indexes)
@@ -24,24 +31,49 @@ class Indexing(Access):
         context._launch(self._backend.gather_rows, rows._write(context), *inputs)
 
     def slice_columns(self, context: Context, column_indxs: Operand, out: Operand) -> None:
-        """``out = self[:, column_indxs]``"""
+        """``out = self[:, column_indxs]``, where this matrix is (D, V).
+
+        Args:
+            context: The Context that queues the work.
+            column_indxs: Integers from 0 to V - 1, (1, n).
+            out: The result, (D, n).
+        """
         self._transposed().slice_rows(context, column_indxs, matrix_of(out)._transposed())
 
     def slice_columns_and_transpose(self, context: Context, column_indxs: Operand, out: Operand) -> None:
-        """``out = self[:, column_indxs].T``"""
+        """``out = self[:, column_indxs].T``, where this matrix is (D, V).
+
+        Args:
+            context: The Context that queues the work.
+            column_indxs: Integers from 0 to V - 1, (1, n).
+            out: The result, (n, D).
+        """
         self._transposed().slice_rows(context, column_indxs, out)
 
     def slice_rows_batch(
         self, context: Context, rows_indxs: Operand, dense_matrices: Iterable[Operand]
     ) -> None:
-        """``dense_matrices[k] = self[rows_indxs[:, k]]``"""
+        """``dense_matrices[t] = self[rows_indxs[:, t]]``, where this matrix is (V, D).
+
+        Args:
+            context: The Context that queues the work.
+            rows_indxs: Integers from 0 to V - 1, (B, T).
+            dense_matrices: The results, T matrices (B, D).
+        """
         outs = list(map(matrix_of, dense_matrices))
         table, indexes = (each._clear_of(context, outs) for each in (self._matrix, matrix_of(rows_indxs)))
         for column, out in table._by_column(indexes, outs):
             table.slice_rows(context, column, out)
 
     def add_scaled_rows_slice(self, context: Context, row_indxs: Operand, alpha: Scalar, a: Operand) -> None:
-        """``self[row_indxs] += alpha * a``"""
+        """``self[row_indxs] += alpha * a``, where this matrix is (V, D).
+
+        Args:
+            context: The Context that queues the work.
+            row_indxs: Integers, (n, 1). An index that repeats adds each of its rows.
+            alpha: A number.
+            a: The rows to add, (n, D).
+        """
         rows = matrix_of(a)
         self._require("a matrix that rows are added to", *dtypes.FLOATS)
         indexes = self._indexes_of(rows, matrix_of(row_indxs))
@@ -52,26 +84,61 @@ class Indexing(Access):
     def add_scaled_columns_slice(
         self, context: Context, column_indxs: Operand, alpha: Scalar, a: Operand
     ) -> None:
-        """``self[:, column_indxs] += alpha * a``"""
+        """``self[:, column_indxs] += alpha * a``, where this matrix is (D, V).
+
+        Args:
+            context: The Context that queues the work.
+            column_indxs: Integers, (1, n). An index that repeats adds each of its columns.
+            alpha: A number.
+            a: The columns to add, (D, n).
+        """
         self._transposed().add_scaled_rows_slice(context, column_indxs, alpha, matrix_of(a)._transposed())
 
     def add_scaled_rows_batch_slice(
         self, context: Context, rows_indxs: Operand, alpha: Scalar, dense_matrices: Iterable[Operand]
     ) -> None:
-        """``self[rows_indxs[:, k]] += alpha * dense_matrices[k]``"""
+        """``self[rows_indxs[:, t]] += alpha * dense_matrices[t]``, where this matrix is (V, D).
+
+        Args:
+            context: The Context that queues the work.
+            rows_indxs: Integers, (B, T). An index that repeats adds each of its rows.
+            alpha: A number.
+            dense_matrices: T matrices (B, D).
+        """
         terms = [matrix_of(each)._clear_of(context, [self]) for each in dense_matrices]
         for column, rows in self._by_column(matrix_of(rows_indxs), terms):
             self.add_scaled_rows_slice(context, column, alpha, rows)
 
     def add_rows_slice(self, context: Context, row_indxs: Operand, a: Operand) -> None:
+        """``self[row_indxs] += a``, where this matrix is (V, D).
+
+        Args:
+            context: The Context that queues the work.
+            row_indxs: Integers, (n, 1). An index that repeats adds each of its rows.
+            a: The rows to add, (n, D).
+        """
         self.add_scaled_rows_slice(context, row_indxs, 1.0, a)
 
     def add_columns_slice(self, context: Context, column_indxs: Operand, a: Operand) -> None:
+        """``self[:, column_indxs] += a``, where this matrix is (D, V).
+
+        Args:
+            context: The Context that queues the work.
+            column_indxs: Integers, (1, n). An index that repeats adds each of its columns.
+            a: The columns to add, (D, n).
+        """
         self.add_scaled_columns_slice(context, column_indxs, 1.0, a)
 
     def add_rows_batch_slice(
         self, context: Context, rows_indxs: Operand, dense_matrices: Iterable[Operand]
     ) -> None:
+        """``self[rows_indxs[:, t]] += dense_matrices[t]``, where this matrix is (V, D).
+
+        Args:
+            context: The Context that queues the work.
+            rows_indxs: Integers, (B, T). An index that repeats adds each of its rows.
+            dense_matrices: T matrices (B, D).
+        """
         self.add_scaled_rows_batch_slice(context, rows_indxs, 1.0, dense_matrices)
 
     def _clear_rows(self, context: Context, indexes: Access) -> None:

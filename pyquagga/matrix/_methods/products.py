@@ -35,7 +35,16 @@ class Products(Access):
         *,
         precision: str = "fp32",
     ) -> None:
-        """``self = alpha * op(a) @ op(b) + beta * self``, where the operation ``'T'`` transposes."""
+        """``self = alpha * op(a) @ op(b) + beta * self``, where this matrix is (M, N).
+
+        Args:
+            context: The Context that queues the work.
+            a, b: The factors. op(a) is (M, K), and op(b) is (K, N).
+            matrix_operation_a, matrix_operation_b: 'N' takes that factor as it is, and 'T' transposes it.
+            alpha, beta: Numbers. If `beta` is 0, this matrix is not read.
+            precision: The arithmetic for float32: 'fp32', 'tf32' or 'mixed'. ``pyquagga.precision`` is not
+                read.
+        """
         operations = "".join(
             settings.one_of("a matrix operation", str(operation).upper(), ("N", "T"))
             for operation in (matrix_operation_a, matrix_operation_b)
@@ -53,7 +62,15 @@ class Products(Access):
         *,
         precision: str = "fp32",
     ) -> None:
-        """``self = op(a) @ op(b)``"""
+        """``self = op(a) @ op(b)``, where this matrix is (M, N).
+
+        Args:
+            context: The Context that queues the work.
+            a, b: The factors. op(a) is (M, K), and op(b) is (K, N).
+            matrix_operation_a, matrix_operation_b: 'N' takes that factor as it is, and 'T' transposes it.
+            precision: The arithmetic for float32: 'fp32', 'tf32' or 'mixed'. ``pyquagga.precision`` is not
+                read.
+        """
         self.add_dot(context, a, b, matrix_operation_a, matrix_operation_b, beta=0.0, precision=precision)
 
     def _product(

@@ -88,7 +88,14 @@ def normal_parameters(mean: Scalar, std: Scalar) -> tuple[float, float]:
 
 class Random(Access):
     def dropout(self, context: Context, generator: Generator, dropout_prob: Scalar, out: Operand) -> None:
-        """``out = self``, with each element zeroed with that probability. Nothing is rescaled."""
+        """``out = self``, with some elements zeroed at random. Nothing is rescaled.
+
+        Args:
+            context: The Context that queues the work.
+            generator: The random numbers, from ``Matrix.get_random_generator(seed)``.
+            dropout_prob: The probability that an element is zeroed.
+            out: The result, of this matrix's shape.
+        """
         dropout_prob = probability(dropout_prob)
         generator._advance(context)
         matrix_of(out)._drop(context, self._matrix, generator, dropout_prob)
@@ -96,12 +103,26 @@ class Random(Access):
     def assign_gaussian_noise(
         self, context: Context, generator: Generator, mean: Scalar, std: Scalar
     ) -> None:
+        """Fill this matrix with normal noise.
+
+        Args:
+            context: The Context that queues the work.
+            generator: The random numbers, from ``Matrix.get_random_generator(seed)``.
+            mean, std: The noise's mean and standard deviation.
+        """
         self._draw(context, generator, "normal", *normal_parameters(mean, std))
 
     def add_gaussian_noise(
         self, context: Context, generator: Generator, mean: Scalar, std: Scalar, out: Operand
     ) -> None:
-        """``out = self + noise``"""
+        """``out = self + noise``, where the noise is normal.
+
+        Args:
+            context: The Context that queues the work.
+            generator: The random numbers, from ``Matrix.get_random_generator(seed)``.
+            mean, std: The noise's mean and standard deviation.
+            out: The result, of this matrix's shape.
+        """
         parameters, result = normal_parameters(mean, std), matrix_of(out)
         result._require("a matrix with noise", *dtypes.FLOATS)
         result._apply(context, "copy", self)

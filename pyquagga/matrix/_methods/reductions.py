@@ -13,7 +13,12 @@ from pyquagga.matrix._core.view import Operand, matrix_of, present
 
 class Reductions(Access):
     def assign_hprod_sum(self, context: Context, a: Operand, b: Operand) -> None:
-        """``self = `` the row sums of ``a * b``, as a column."""
+        """Make this column (B, 1) the row sums of ``a * b``.
+
+        Args:
+            context: The Context that queues the work.
+            a, b: Matrices (B, D).
+        """
         self._require("a sum of products", *dtypes.FLOATS)
         self._require_shape("the row sums", matrix_of(a)._shape_across(-1))
         products = self._temporary("sum", matrix_of(a).shape)
@@ -21,9 +26,14 @@ class Reductions(Access):
         self._sum_of(context, products)
 
     def argmax(self, context: Context, out: Operand, axis: SupportsIndex = 1) -> None:
-        """The place of the highest along `axis`, which `out` keeps with length 1.
+        """Write the index of the highest element along an axis.
 
         As in numpy, NaN is highest, and ties go to the earliest.
+
+        Args:
+            context: The Context that queues the work.
+            out: The result: integers of this matrix's shape, but with length 1 along `axis`.
+            axis: The axis to search along.
         """
         places = matrix_of(out)
         places._require("the result of argmax", *dtypes.INTEGERS)

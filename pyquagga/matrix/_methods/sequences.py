@@ -22,22 +22,45 @@ Steps = Iterable[Operand]
 
 class Sequences(Activations):
     def assign_sequential_sum_pooling(self, context: Context, matrices: Steps) -> None:
+        """Make this matrix (B, D) the sum of a sequence's steps.
+
+        Args:
+            context: The Context that queues the work.
+            matrices: The sequence: T matrices (B, D), or one (T, B, D).
+        """
         self._sum_of(context, self._stacked(context, matrices, self.shape))
 
     def assign_sequential_mean_pooling(self, context: Context, matrices: Steps) -> None:
-        """The mean of no steps is 0."""
+        """Make this matrix (B, D) the mean of a sequence's steps, or 0 if there are none.
+
+        Args:
+            context: The Context that queues the work.
+            matrices: The sequence: T matrices (B, D), or one (T, B, D).
+        """
         steps = self._stacked(context, matrices, self.shape)
         self._sum_of(context, steps)
         self._apply(context, "copy", self, alpha=1 / max(steps.shape[0], 1))
 
     def assign_sequential_weighted_sum(self, context: Context, w: Operand, matrices: Steps) -> None:
-        """``self = Σ w[:, t] * matrices[t]``"""
+        """``self = Σ w[:, t] * matrices[t]``, where this matrix is (B, D).
+
+        Args:
+            context: The Context that queues the work.
+            w: The weights, (B, T). Further columns are not read, and a step whose weight is 0 may hold NaN.
+            matrices: The sequence: T matrices (B, D), or one (T, B, D).
+        """
         steps = self._stacked(context, matrices, self.shape)
         self._sum_of(context, steps, weights=by_step("w", w, steps.shape))
 
     @staticmethod
     def sequentially_tile(context: Context, a: Operand, matrices: Steps) -> None:
-        """``matrices[t] = a``"""
+        """``matrices[t] = a`` for every step t.
+
+        Args:
+            context: The Context that queues the work.
+            a: A matrix that broadcasts to (B, D).
+            matrices: The sequence: T matrices (B, D), or one (T, B, D).
+        """
         targets = _parts(matrices)
         source = matrix_of(a)._clear_of(context, targets)
         for target in targets:  # Refuse them all before any is written.
@@ -47,13 +70,26 @@ class Sequences(Activations):
             target._apply(context, "copy", source)
 
     def assign_dL_dpre_a(self, context: Context, derivative: Operand, a: Operand, matrices: Steps) -> None:
-        """The gradient of attention's scores, from that of its output and its weights `a`."""
+        """Make this matrix (B, T) the gradient of attention's scores, before their softmax.
+
+        Args:
+            context: The Context that queues the work.
+            derivative: The gradient of attention's output, (B, D).
+            a: Attention's weights, (B, T).
+            matrices: The sequence: T matrices (B, D), or one (T, B, D).
+        """
         dL_da = self._temporary("attention")
         dL_da._assign_step_products(context, derivative, matrices)
         self.assign_softmax_derivative(context, a, dL_da)
 
     def add_attention_derivative(self, context: Context, dL_dpre_a: Operand, matrices: Steps) -> None:
-        """``self += Σ matrices[t]ᵀ @ dL_dpre_a[:, t]``: the gradient of attention's u."""
+        """``self += Σ matrices[t]ᵀ @ dL_dpre_a[:, t]``: the gradient of attention's u, (D, 1).
+
+        Args:
+            context: The Context that queues the work.
+            dL_dpre_a: The gradient of attention's scores, (B, T).
+            matrices: The sequence: T matrices (B, D), or one (T, B, D).
+        """
         self._require_shape("the gradient of u", (int(self.nrows), 1))
         steps = self._stacked(context, matrices, (int(matrix_of(dL_dpre_a).nrows), self.shape[0]))
         weights = by_step("dL_dpre_a", dL_dpre_a, steps.shape)
@@ -68,7 +104,18 @@ class Sequences(Activations):
         u: Operand,
         matrices_derivs: Steps,
     ) -> None:
-        """``matrices_derivs[t] += a[:, t] * derivative + dL_dpre_a[:, t] @ uᵀ``"""
+        """Add the gradient of each step that attention pooled.
+
+        ``matrices_derivs[t] += a[:, t] * derivative + dL_dpre_a[:, t] @ uᵀ``
+
+        Args:
+            context: The Context that queues the work.
+            derivative: The gradient of attention's output, (B, D).
+            a: Attention's weights, (B, T).
+            dL_dpre_a: The gradient of attention's scores, (B, T).
+            u: The vector that scores each step, (D, 1).
+            matrices_derivs: The steps' gradients: T matrices (B, D), or one (T, B, D).
+        """
         targets = _parts(matrices_derivs)
         dL_dy, a, dL_dpre_a, u = (
             matrix_of(x)._clear_of(context, targets) for x in (derivative, a, dL_dpre_a, u)

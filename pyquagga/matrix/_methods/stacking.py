@@ -23,23 +23,45 @@ _Slices = Iterable[tuple[SupportsIndex, SupportsIndex]]
 
 class Stacking(Access):
     def assign_hstack(self, context: Context, matrices: Iterable[Operand]) -> None:
-        """``self = matrices``, side by side."""
+        """Fill this matrix (B, D) with others, side by side.
+
+        Args:
+            context: The Context that queues the work.
+            matrices: Matrices of B rows, with D columns in all.
+        """
         self._join(context, list(map(matrix_of, matrices)), COLUMNS)
 
     def assign_vstack(self, context: Context, matrices: Iterable[Operand]) -> None:
-        """``self = matrices``, one above another."""
+        """Fill this matrix (B, D) with others, one above another.
+
+        Args:
+            context: The Context that queues the work.
+            matrices: Matrices of D columns, with B rows in all.
+        """
         self._join(context, list(map(matrix_of, matrices)), ROWS)
 
     def hsplit(
         self, context: Context, matrices: Iterable[Operand], col_slices: _Slices | None = None
     ) -> None:
-        """Overwrite `matrices` with successive columns, or with those of their (start, stop) pairs."""
+        """Overwrite `matrices` with ranges of the columns of this matrix (B, D).
+
+        Args:
+            context: The Context that queues the work.
+            matrices: The results, each of B rows.
+            col_slices: A (start, stop) pair for each. By default they take successive columns, D in all.
+        """
         self._split(context, list(map(matrix_of, matrices)), COLUMNS, col_slices)
 
     def vsplit(
         self, context: Context, matrices: Iterable[Operand], row_slices: _Slices | None = None
     ) -> None:
-        """Overwrite `matrices` with successive rows, or with those of their (start, stop) pairs."""
+        """Overwrite `matrices` with ranges of the rows of this matrix (B, D).
+
+        Args:
+            context: The Context that queues the work.
+            matrices: The results, each of D columns.
+            row_slices: A (start, stop) pair for each. By default they take successive rows, B in all.
+        """
         self._split(context, list(map(matrix_of, matrices)), ROWS, row_slices)
 
     @staticmethod
@@ -49,7 +71,13 @@ class Stacking(Access):
         y_sequence: Iterable[Operand],
         output_sequence: Iterable[Operand],
     ) -> None:
-        """``output_sequence[t] = [x_sequence[t], y_sequence[t]]``"""
+        """``output_sequence[t] = [x_sequence[t], y_sequence[t]]``
+
+        Args:
+            context: The Context that queues the work.
+            x_sequence, y_sequence: T matrices (B, X), and T matrices (B, Y).
+            output_sequence: The results, T matrices (B, X + Y).
+        """
         for output, x, y in _steps(output_sequence, x_sequence, y_sequence):
             output.assign_hstack(context, [x, y])
 
@@ -60,7 +88,13 @@ class Stacking(Access):
         x_sequence: Iterable[Operand],
         y_sequence: Iterable[Operand],
     ) -> None:
-        """``[x_sequence[t], y_sequence[t]] = input_sequence[t]``"""
+        """``[x_sequence[t], y_sequence[t]] = input_sequence[t]``
+
+        Args:
+            context: The Context that queues the work.
+            input_sequence: T matrices (B, X + Y).
+            x_sequence, y_sequence: The results: T matrices (B, X), and T matrices (B, Y).
+        """
         for joined, x, y in _steps(input_sequence, x_sequence, y_sequence):
             joined.hsplit(context, [x, y])
 

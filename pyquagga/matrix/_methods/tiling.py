@@ -15,13 +15,26 @@ from pyquagga.matrix._methods.reductions import Reductions
 
 class Tiling(Reductions):
     def tile(self, context: Context, axis: SupportsIndex, a: Operand) -> None:
-        """Copy a row to every row, if `axis` is 0, or a column to every column, if it is 1."""
+        """Copy a row to every row of this matrix (B, D), or a column to every column.
+
+        Args:
+            context: The Context that queues the work.
+            axis: 0 for a row, and 1 for a column.
+            a: The row (1, D), or the column (B, 1).
+        """
         line = matrix_of(a)
         line._require_shape(f"the matrix to tile along axis {axis}", self._shape_across(axis))
         self._apply(context, "copy", line)
 
     def assign_repeat(self, context: Context, a: Operand, repeats: SupportsIndex, axis: int) -> None:
-        """``self = np.tile(a)`` along `axis`."""
+        """Fill this matrix with copies of `a`, as ``numpy.tile`` does.
+
+        Args:
+            context: The Context that queues the work.
+            a: The tile, (B, D).
+            repeats: The number of copies.
+            axis: 0 if this matrix is (repeats * B, D), and 1 if it is (B, repeats * D).
+        """
         tile = matrix_of(a)
         tile._require("the matrix to repeat", self.dtype)
         tiles = self._as_tiles(tile, repeats, axis)
@@ -30,7 +43,14 @@ class Tiling(Reductions):
         context._launch(self._backend.elementwise, "copy", self._write(context, tiles), (source,), 1.0, 0.0)
 
     def add_repeat_derivative(self, context: Context, a: Operand, repeats: SupportsIndex, axis: int) -> None:
-        """``self += `` the sum of the tiles of `a`."""
+        """Add the sum of the tiles of `a` to this matrix (B, D): the gradient of `assign_repeat`.
+
+        Args:
+            context: The Context that queues the work.
+            a: The tiled matrix.
+            repeats: The number of tiles.
+            axis: 0 if `a` is (repeats * B, D), and 1 if it is (B, repeats * D).
+        """
         tiled = matrix_of(a)
         self._require("a gradient", *dtypes.FLOATS)
         tiled._require("the matrix of tiles", self.dtype)

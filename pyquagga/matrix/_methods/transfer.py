@@ -19,7 +19,11 @@ from pyquagga.matrix._core.view import Operand, matrix_of
 
 class Transfer(Access):
     def to_host(self, context: Context | None = None) -> NDArray[Any]:
-        """A new array. With a context it is filled once that context catches up, else at once."""
+        """Return a new numpy array of this matrix's shape and dtype.
+
+        Without a `context`, this waits for the values. With one it returns at once, and the array is filled
+        by the time that the context's next callback runs, or its `synchronize` returns.
+        """
         tracing.forbid_replay()
         runner = self._context_for(context)
         host = np.empty(self.shape, dtypes.NUMPY[self.dtype])
@@ -35,9 +39,12 @@ class Transfer(Access):
     def assign_npa(
         self, context: Context, a: Any, nrows: SupportsIndex | None = None, ncols: SupportsIndex | None = None
     ) -> None:
-        """Upload an array and take its shape. A ctypes pointer needs `nrows` and `ncols`.
+        """Upload an array, and take its shape. The array may be changed as soon as this returns.
 
-        The array may be changed as soon as this returns.
+        Args:
+            context: The Context that queues the work.
+            a: A numpy array of this matrix's dtype that fits its capacity, or a ctypes pointer.
+            nrows, ncols: The shape, which only a pointer needs.
         """
         tracing.forbid_replay()
         if isinstance(a, ctypes._Pointer):
@@ -55,7 +62,12 @@ class Transfer(Access):
         context._stream.run(self._backend.upload, (self._write(context), host))
 
     def assign(self, context: Context, a: Operand) -> None:
-        """Copy `a`, which may be on another device, and take its shape."""
+        """Copy a matrix, and take its shape.
+
+        Args:
+            context: The Context that queues the work.
+            a: A matrix on any device, which fits this one's capacity.
+        """
         source = matrix_of(a)
         source._require("the matrix to copy", self.dtype)
         context = self._context_for(context)
@@ -71,18 +83,32 @@ class Transfer(Access):
             self._fetch(context, source)
 
     def assign_transpose(self, context: Context, a: Operand) -> None:
+        """Copy the transpose of a matrix (M, N), and take the shape (N, M).
+
+        Args:
+            context: The Context that queues the work.
+            a: A matrix on any device, whose transpose fits this one's capacity.
+        """
         self.assign(context, matrix_of(a)._transposed())
 
     def fill(
         self, context: Context, value: Scalar, mask: Operand | None = None, true_value: Scalar = 1.0
     ) -> None:
-        """Set every element, or those where ``mask == true_value``."""
+        """Set every element to a number, or only those where ``mask == true_value``.
+
+        Args:
+            context: The Context that queues the work.
+            value: The number.
+            mask: A matrix that broadcasts to this one's shape, or None.
+            true_value: What the mask holds for an element that is to be set.
+        """
         if mask is None:
             self._apply(context, "copy", alpha=value)
         else:
             self._apply(context, "select", mask, self, options=(true_value, value))
 
     def sync_fill(self, value: Scalar) -> None:
+        """Set every element to the number `value`, and wait until that is done."""
         context = self._context_for(None)
         self.fill(context, value)
         context.synchronize()

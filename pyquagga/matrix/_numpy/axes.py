@@ -49,7 +49,7 @@ class Axes(Expressions):
         return self._with_axes(own[axis] for axis in order)._matrix
 
     def squeeze(self, axis: Integers | None = None) -> Matrix:
-        """A view without those axes of length 1, by default without any."""
+        """A view without `axis`, which is one or several of length 1. By default, without any such axis."""
         units = [position for position, n in enumerate(self.shape) if n == 1]
         axes = units if axis is None else distinct_axes(axis, self.ndim)
         if not set(axes) <= set(units):
@@ -84,7 +84,14 @@ class Axes(Expressions):
         *,
         out: Operand | None = None,
     ) -> Matrix:
-        """Integers and booleans add up in int64, unless `dtype` says otherwise."""
+        """Return the sum of the elements along some axes.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            dtype: That of the result. By default this matrix's, but int64 for integers and booleans.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         return self._reduced("sum", axis, self._accumulator(dtype, "int64"), keepdims, out)
 
     def prod(
@@ -95,6 +102,14 @@ class Axes(Expressions):
         *,
         out: Operand | None = None,
     ) -> Matrix:
+        """Return the product of the elements along some axes.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            dtype: That of the result. By default this matrix's, but int64 for integers and booleans.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         return self._reduced("prod", axis, self._accumulator(dtype, "int64"), keepdims, out)
 
     def mean(
@@ -105,6 +120,14 @@ class Axes(Expressions):
         *,
         out: Operand | None = None,
     ) -> Matrix:
+        """Return the mean of the elements along some axes.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            dtype: That of the result. By default this matrix's, but float64 for integers and booleans.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         real = self._accumulator(dtype, "float64")
         if real not in dtypes.FLOATS:
             raise TypeError(f"a mean has fractions, which dtype {real!r} cannot hold")
@@ -114,21 +137,49 @@ class Axes(Expressions):
     def max(
         self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
     ) -> Matrix:
+        """Return the highest element along some axes, or NaN if there is one.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         return self._reduced("max", axis, self.dtype, keepdims, out)
 
     def min(
         self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
     ) -> Matrix:
+        """Return the lowest element along some axes, or NaN if there is one.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         return self._reduced("min", axis, self.dtype, keepdims, out)
 
     def all(
         self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
     ) -> Matrix:
+        """Return whether every element along some axes is nonzero, as booleans.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         return self._reduced("prod", axis, "bool", keepdims, out)
 
     def any(
         self, axis: Integers | None = None, keepdims: bool = False, *, out: Operand | None = None
     ) -> Matrix:
+        """Return whether any element along some axes is nonzero, as booleans.
+
+        Args:
+            axis: An axis or a tuple of them. None means all.
+            keepdims: Whether those axes stay, with length 1.
+            out: A matrix of the result's shape, to write into. By default a new one is returned.
+        """
         return self._reduced("sum", axis, "bool", keepdims, out)
 
     def _viewed_as(self, layout: Layout) -> Matrix:

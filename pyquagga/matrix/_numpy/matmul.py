@@ -29,7 +29,12 @@ class Matmul(Axes):
 
 @array_function
 def matmul(a: Operand, b: Operand, out: Operand | None = None) -> Matrix:
-    """``a @ b``, in full float32 or float64. Axes before the last two broadcast."""
+    """Return ``a @ b``, in full float32 or float64.
+
+    Args:
+        a, b: The factors, (..., M, K) and (..., K, N), whose leading axes broadcast. Either may be a vector.
+        out: A matrix (..., M, N) to write into. By default a new one is returned.
+    """
     a, b, target = matrix_of(a), matrix_of(b), None if out is None else matrix_of(out)
     a._context_for(None, b, *present(target))
     dtype = promotion.common([dtypes.NUMPY[a.dtype], dtypes.NUMPY[b.dtype]])
