@@ -175,7 +175,7 @@ def test_ranks_without_mpi4py_do_not_train_apart(command, without_mpi4py, tmp_pa
 
 
 def test_a_missing_mpi_library_is_told_from_a_missing_mpi4py(command, tmp_path):
-    pytest.importorskip("mpi4py", "4.1")  # From that version, its wheels look for the library at run time.
+    pytest.importorskip("mpi4py")
     job = as_if_launched(command, PMI_RANK="1", PMI_SIZE="2", MPI4PY_LIBMPI=str(tmp_path / "libmpi.so"))
     assert job.returncode == 1
     assert "mpi4py cannot load an MPI library" in job.stderr
