@@ -128,7 +128,9 @@ def unwrap(capsule: object) -> SharedArray:
     if is_versioned and managed.major != VERSION[0]:
         raise BufferError(f"DLPack {managed.major} is not supported, only {VERSION[0]} and earlier")
     tensor = managed.tensor
-    kind = f"{_KINDS.get(tensor.code, 'other')}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes != 1)
+    kind = f"{_KINDS.get(tensor.code, 'other')}{tensor.bits}"
+    if tensor.lanes != 1:
+        kind += f"x{tensor.lanes}"
     if kind not in _DTYPES:
         raise BufferError(f"a Matrix cannot have dtype {kind}; convert the array to float32, say, first")
     shape = tuple(tensor.shape[: tensor.ndim])

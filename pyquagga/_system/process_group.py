@@ -27,9 +27,10 @@ class Ranks:
     def share(self, rows: int, rank: int | None = None) -> slice:
         """A rank's rows of a batch. The first ranks get any that are left over."""
         rank = self.rank if rank is None else rank
-        each, more = divmod(rows, self.size)
-        start = rank * each + min(rank, more)
-        return slice(start, start + each + (rank < more))
+        each, left_over = divmod(rows, self.size)
+        start = rank * each + min(rank, left_over)
+        length = each + 1 if rank < left_over else each
+        return slice(start, start + length)
 
     def rows_to_run(self, rows: int) -> tuple[slice, bool]:
         """The share and True or, since blocks may need a row to run at all, the first row and False."""

@@ -232,7 +232,7 @@ class _Group:
         for member, gradient in dense.items():
             slope = self._flat(gradient, Matrix._read)
             written = (member.values, member.moments.get("m"), member.moments.get("v"))
-            values, m, v = (each and self._flat(each, Matrix._modify) for each in written)
+            values, m, v = (None if each is None else self._flat(each, Matrix._modify) for each in written)
             tensors.append((values, slope, m, v))
         counts = self.steps._modify(context), self._applied_learning_rate._write(context)
         scalars = self._settings._read(context), *counts, self.squared_norm._read(context)

@@ -36,7 +36,12 @@ def distance(
         piece = (*[slice(None)] * cut, slice(first, first + chunk))
         gaps, s = x[piece] - y[piece], 1 if scale is None else scale[piece]
         terms = gaps if scale is None else s * gaps
-        terms = terms * {"value": terms, "by_scale": gaps}.get(quantity, s)
+        if quantity == "value":
+            terms = terms * terms
+        elif quantity == "by_scale":
+            terms = terms * gaps
+        else:
+            terms = terms * s
         terms = terms if weights is None else weigh(weights[piece], terms)
         total[... if cut in axes else piece] += terms.sum(axes, keepdims=True)
     blend(out, np.sqrt(total) if quantity == "value" else total, -1.0 if quantity == "by_y" else 1.0, beta)

@@ -51,10 +51,11 @@ class _Footprint:
 
 
 def _fuse(stream: Stream, calls: Sequence[Call]) -> list[Call]:
-    """Each branch gathers a run of fusable calls, which the other ends only by needing its memory."""
+    """Each branch gathers a run of fusable calls. A call on the other ends it only by using its memory."""
     fused: list[Call] = []
-    runs: list[list[Call]] = [[], []]
-    footprints = [_Footprint(), _Footprint()]
+    # Each of these has an entry for each branch, by whether that is the side stream.
+    runs: dict[bool, list[Call]] = {False: [], True: []}
+    footprints = {False: _Footprint(), True: _Footprint()}
 
     def end_run(on_side_stream: bool) -> None:
         if runs[on_side_stream]:
@@ -82,7 +83,8 @@ def _run_as_one(stream: Stream, run: Sequence[Call]) -> None:
 
 def _waits(stream: Stream, calls: Sequence[Call]) -> list[int | None]:
     """For each call, the latest one on the other branch that it has yet to wait for, if any."""
-    footprints, awaited = [_Footprint(), _Footprint()], [-1, -1]
+    footprints = {False: _Footprint(), True: _Footprint()}  # by whether the branch is the side stream
+    awaited = {False: -1, True: -1}
     waits: list[int | None] = []
     for position, call in enumerate(calls):
         touches = list(_touches(stream, call.arguments))

@@ -40,7 +40,8 @@ class Criterion(Block):
         self._reduction = settings.one_of(f"{type(self).__name__}: reduction", reduction, self._reductions)
         self.x, self.dL_dx = self._variable("x", x)
         self.mask = None if mask is None else self._constant(mask)
-        if self.x.ndim < 1 + (reduction == "batchmean"):
+        min_axes = 2 if reduction == "batchmean" else 1
+        if self.x.ndim < min_axes:
             raise self._error(f"x must have a row of scores for each example, not shape {self.x.shape}")
         steps: Sequence[SupportsIndex] = (*self.x._sizes[:-2], 1) if reduction == "batchmean" else ()
         self._totals = self._new_matrix((*steps, 2), "float64")  # Float32 cannot count past 2²⁴.

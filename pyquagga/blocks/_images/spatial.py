@@ -76,7 +76,8 @@ class WindowedBlock(SpatialBlock):
     def _sizes_from(self, x: Matrix, length: Callable[[int, int], int], demand: str) -> list[ShapeElement]:
         """Those of x, but each length n becomes ``length(axis, n)``, which is 0 while n is too short."""
         sizes, rank = list(x._sizes), len(self._windows.size)
-        for axis, place in enumerate(range(-rank - self._windows.channels_last, 0)[:rank]):
+        end = -1 if self._windows.channels_last else 0
+        for axis, place in enumerate(range(end - rank, end)):
             sizes[place] = derive(partial(length, axis), sizes[place])
             if not sizes[place].capacity:
                 raise self._error(f"an input of shape {x.shape} is too small for {demand}")

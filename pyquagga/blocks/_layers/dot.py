@@ -46,9 +46,8 @@ class DotBlock(Block):
         dL_dy = self.output._dense_gradient
         self._backward(self.W, self.x, dL_dy, None, self.dL_dx)
         if to_W:
-            with tracing.side_stream(
-                self.dL_dx is not None
-            ):  # Without dx, the main branch has nothing else to do.
+            # Without dx, the main branch has nothing else to do.
+            with tracing.side_stream(self.dL_dx is not None):
                 self._add_to_W(self.x, dL_dy)
         if to_b:
             with tracing.side_stream():

@@ -39,8 +39,10 @@ def path_between(xs: Sequence[Input], y: Any, blocks: Sequence[Any]) -> list[tup
 
 def no_second_order(block: Any) -> ValueError:
     name = type(block).__name__
+    if name == "GradientBlock":
+        name = "another GradientBlock"
     return ValueError(
-        f"GradientBlock: {'another ' * (name == 'GradientBlock')}{name} has no second-order gradient. "
+        f"GradientBlock: {name} has no second-order gradient. "
         "Dot, convolution, nonlinearity, reshape, add, multiply and squared-error blocks have one, "
         "and so has a block with gradient_rules()"
     )

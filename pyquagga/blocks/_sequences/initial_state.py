@@ -14,7 +14,8 @@ class InitialStateSelection(Block):
     def __init__(self, state: Input, padding: Input, t: int, length: ShapeElement) -> None:
         super().__init__(state, state.device_id)
         self._t, self._length = t, length
-        self._choices = [self._variable_or_constant("a state", source) for source in (state, padding)]
+        self._previous = self._variable_or_constant("a state", state)
+        self._initial = self._variable_or_constant("a state", padding)
         # An idle step's sizes may lag behind, so follow the padding's unless it is a row to broadcast.
         like = padding if padding._matrix._capacities == state._matrix._capacities else state
         self.output = self._new_output(like._matrix._sizes, state.dtype)
@@ -31,4 +32,5 @@ class InitialStateSelection(Block):
             gradient._sum_of(self.context, self.output._dense_gradient, beta=1.0)
 
     def _source(self) -> tuple[Matrix, Matrix | None]:
-        return self._choices[self._length.value == self._t + 1]
+        runs_first = self._length.value == self._t + 1
+        return self._initial if runs_first else self._previous

@@ -76,7 +76,9 @@ class ReadsSteps(Block):
         if self._mask is None:
             return
         self._check_mask_length(
-            len(self.mask) if isinstance(self.mask, List) else self.mask.shape[self.mask.ndim == 2]
+            len(self.mask)
+            if isinstance(self.mask, List)
+            else self.mask.shape[1 if self.mask.ndim == 2 else 0]
         )
         if self._mask.shape != (*self.x.shape[:2], 1):
             T, B, _ = self.x.shape

@@ -273,10 +273,11 @@ class Access(View):
         inputs = [matrix_of(operand) for operand in operands]
         context = self._context_for(context, *inputs)
         alpha, beta, *settings = map(number, (alpha, beta, *options))
+        values = inputs[1:] if operation in _MASKED_OPERATIONS else inputs
         is_integral = self.dtype in (*_dtypes.INTEGERS, "bool")
         if is_integral and (
             operation not in _INTEGER_OPERATIONS
-            or any(each.dtype in _dtypes.FLOATS for each in inputs[operation in _MASKED_OPERATIONS :])
+            or any(each.dtype in _dtypes.FLOATS for each in values)
             or not all(scalar.is_integer() for scalar in (alpha, beta, *settings))
         ):
             raise ValueError(f"a matrix of dtype {self.dtype!r} cannot hold a result with fractions")
