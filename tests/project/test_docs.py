@@ -71,6 +71,18 @@ def test_links_lead_to_files_and_headings_that_exist(page):
             assert anchor in anchors(target.resolve().relative_to(ROOT.resolve()).as_posix())
 
 
+def test_the_architecture_lists_the_layers_in_their_order():
+    contract = re.search(
+        r"^layers = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL | re.MULTILINE
+    )
+    layers = [line.split(" | ") for line in re.findall(r'"(.*)"', contract[1]) if line != "__main__"]
+    depths = {name: depth for depth, names in enumerate(reversed(layers)) for name in names}
+    cells = re.findall(r"^\| (`.*?) \|", section(PAGES, "docs/architecture.md#folders"), re.MULTILINE)
+    places = re.findall(r"`(\w+)(?:/|\.py)`", " ".join(cells))
+    assert sorted(places) == sorted(depths)
+    assert places == sorted(places, key=depths.get)
+
+
 def section(pages, link):
     """The text under a heading, with its subsections."""
     page, anchor = link.split("#")
