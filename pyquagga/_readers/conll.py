@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pyquagga._readers.columns import Column, column_name, column_number, folded
+from pyquagga._readers.columns import CONLLU_FIELDS, Choice, Parsed, Request, given_columns
+from pyquagga._readers.delimited import usual_width
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.lines import TextFile, quoted
+from pyquagga._readers.lines import TextFile, composed, quoted
+from pyquagga._readers.tags import choose_tag_column, choose_word_column, is_header
+from pyquagga._system.memory import available_bytes, format_bytes
 
-CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 DOCUMENT_START = "-DOCSTART-"
 
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _METADATA = re.compile(r"# +(new(doc|par)\b|[\w. ]+ = )")
-_WORD_NAMES = frozenset({"word", "words", "token", "tokens", "form"})
-_TAG_NAMES = frozenset({"tag", "tags", "label", "labels", "pos", "upos", "xpos", "ner", "ner_tags", "chunk"})
-_NO_WORD = "the word is missing; fill it in, or remove the line"
-_NO_TAG = "the tag is missing; fill it in, or choose another --label-column"
-_LINES_BETWEEN_CHECKS = 1 << 16
+_BLANK_LINE = re.compile(rf"\n(?:[^\S\n]+|{DOCUMENT_START}.*)(?=\n)")
+_CONLLU_EXTRAS = re.compile(r"\n(?:#|\d+[-.]\d+\t).*")  # comments, ranges and empty nodes
+_IDS = list(map(str, range(1, 1000)))
+_BYTES_A_CHARACTER = 40  # of a sentence, roughly, once it is cut into cells
 
 
 class Sentence(NamedTuple):
@@ -30,7 +30,7 @@ class Sentence(NamedTuple):
     line: int
     words: list[str]
     tags: list[str]
-    text: str | None = None  # the line that the words were split from, if they were
+    text: str | None = None  # the line that the words were split from, if they were, as it is in the file
 
 
 def split_cells(line: str) -> list[str]:
@@ -38,189 +38,207 @@ def split_cells(line: str) -> list[str]:
     line = line.rstrip()
     if "\t" not in line:
         return list(filter(None, line.split(" ")))
-    return [cell.strip(" ") for cell in line.split("\t")] if " " in line else line.split("\t")
+    return [cell.strip(" ") for cell in line.split("\t")]  # A no-break space may be a word.
 
 
-def looks_like_conllu(file: TextFile) -> bool:
-    cells = next((split_cells(line) for _, line in file.filled_lines() if not line.startswith("#")), [])
+def is_conllu(file: TextFile) -> bool:
+    cells = next((split_cells(line) for line in file.sample.values() if not line.startswith("#")), [])
     if len(cells) != len(CONLLU_FIELDS) or not _CONLLU_ID.fullmatch(cells[0]):
-        return False
-    head = cells[CONLLU_FIELDS.index("head")]
-    return "_" in cells and (head == "_" or head.isdecimal())
+        return file.suffix == ".conllu"
+    return file.suffix == ".conllu" or bool(re.fullmatch(r"\d+|_", cells[CONLLU_FIELDS.index("head")]))
 
 
-def read_conllu(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> Iterator[Sentence]:
+def read_conllu(file: TextFile, request: Request, tagged: bool) -> Parsed[Sentence]:
     """The syntactic words: ranges such as 1-2 and empty nodes such as 8.1 are left out."""
-    word_at = _find_column(file, "--text-column", word_column, CONLLU_FIELDS, len(CONLLU_FIELDS), 1)
-    tag_at = _find_column(file, "--label-column", tag_column, CONLLU_FIELDS, len(CONLLU_FIELDS), 3)
-    start = 0
-    words: list[str] = []
-    tags: list[str] = []
-    for number, line in enumerate(itertools.chain(file.lines, [""]), 1):
-        if not line.strip():
-            if words:
-                yield Sentence(start, words, tags)
-                words, tags = [], []
-            continue
+    word_at, tag_at = given_columns(file, file.first_line, CONLLU_FIELDS, [CONLLU_FIELDS], request, tagged)
+    word_at = CONLLU_FIELDS.index("form") if word_at is None else word_at
+    tag_at = CONLLU_FIELDS.index("upos") if tag_at is None else tag_at
+
+    def sentences() -> Iterator[Sentence]:
+        for start, text in _blocks(file):
+            columns = _even_columns(_CONLLU_EXTRAS.sub("", "\n" + text)[1:], "\t", len(CONLLU_FIELDS))
+            if columns and columns[0] == _IDS[: len(columns[0])] and all(columns[word_at] + columns[tag_at]):
+                line = start + text.count("\n", 0, ("\n" + text).index("\n1\t"))
+                numbers = [line] * len(columns[0])
+            elif rows := dict(_conllu_words(file, enumerate(text.split("\n"), start))):
+                numbers, columns = list(rows), list(map(list, zip(*rows.values(), strict=True)))
+            else:
+                continue
+            words = [word.strip(" ") for word in columns[word_at]]
+            yield checked_sentence(file, numbers, words, columns[tag_at] if tagged else ())
+
+    return Parsed(Choice.of("conllu", CONLLU_FIELDS, word_at, tag_at), sentences())
+
+
+def _conllu_words(file: TextFile, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
+    expected = 1
+    for number, line in lines:
         if line[0] == "#":
             continue
         cells = line.split("\t")
         if len(cells) != len(CONLLU_FIELDS) and len(cells := split_cells(line)) != len(CONLLU_FIELDS):
             raise file.error(
-                number, f"CoNLL-U has 10 columns, not {len(cells)}; mend the line, or pass --format conll"
+                number, f"CoNLL-U has 10 columns, not {len(cells)}; fix the line, or pass --format conll"
             )
-        if cells[0] != str(len(words) + 1) and not _is_next_word(file, number, cells[0], len(words) + 1):
-            continue
-        if not words:
-            start = number
-        # A corpus has words such as the no-break space, so only plain spaces are padding.
-        words.append(cells[word_at].strip(" "))
-        if not words[-1]:
-            raise file.error(number, _NO_WORD)
-        if tagged:
-            tags.append(cells[tag_at].strip())
-            if not tags[-1]:
-                raise file.error(number, _NO_TAG)
+        if (word_id := cells[0].strip()) == str(expected):
+            expected += 1
+            yield number, cells
+        elif word_id.isdecimal() or not _CONLLU_ID.fullmatch(word_id):
+            raise file.error(
+                number, f"the id is {quoted(word_id)}, not {expected}; fix it, or put a blank line above it"
+            )
 
 
-def read_columns(file: TextFile, word_column: Column, tag_column: Column, tagged: bool) -> Iterator[Sentence]:
-    """By default the word is first, or second after a running number, and the tag is last."""
+def read_columns(file: TextFile, request: Request, tagged: bool) -> Parsed[Sentence]:
+    """Columns with tabs or spaces between them, perhaps below a header."""
     table = _Table(file)
-    try:
-        yield from _sentences(file, table, word_column, tag_column, tagged)
-    except InputError:
-        table.check_widths()  # A line that is out of shape may be the cause, wherever it is.
-        raise
-
-
-def _sentences(
-    file: TextFile, table: _Table, word_column: Column, tag_column: Column, tagged: bool
-) -> Iterator[Sentence]:
-    names = table.pop_header(word_column, tag_column)
-    first_line, cells = table.first_row()
-    if not cells:
-        return
-    usual = next((at for at, name in enumerate(names) if name in _WORD_NAMES), int(table.is_numbered()))
-    word_at = _find_column(file, "--text-column", word_column, names, len(cells), usual)
-    tag_at = _find_column(file, "--label-column", tag_column, names, len(cells), len(cells) - 1)
-    if tagged and word_at == tag_at:
+    rows = table.sample
+    if not rows:
+        return Parsed(Choice("conll"), iter([]))
+    first_line = min(rows)
+    header = rows.pop(first_line) if is_header(file, first_line, list(rows.values()), request) else []
+    sample = list(rows.values()) or [header]
+    word_at, tag_at = given_columns(file, first_line, header, sample, request, tagged)
+    if word_at is None:
+        word_at = choose_word_column(header, table.is_numbered, tag_at, table.width)
+    if tag_at is None and tagged:
+        columns = dict(enumerate(zip(*sample, strict=True)))
+        others = {
+            at: cells for at, cells in columns.items() if at != word_at and (at or not table.is_numbered)
+        }
+        tag_at = choose_tag_column(file, first_line, header, others, request.trained)
+    if tagged and tag_at in (None, word_at):
         raise file.error(
             first_line,
-            f"{quoted(cells[word_at])} would be both word and tag; give each a column, with tabs or spaces "
-            "between, or choose them with --text-column and --label-column",
+            f"{quoted(sample[0][word_at])} would be both word and tag; give each a column, with tabs or "
+            "spaces between, or choose them with --text-column and --label-column",
         )
-    for start, rows in table:
-        words = [cells[word_at] for cells in rows]
-        tags = [cells[tag_at].strip() for cells in rows] if tagged else []
-        for values, fault in (words, _NO_WORD), (tags, _NO_TAG):
-            if not all(values):
-                raise file.error(start + values.index(""), fault)
-        yield Sentence(start, words, tags)
+
+    def sentences() -> Iterator[Sentence]:
+        for start, text in _blocks(file):
+            while text and ((header and start <= first_line) or table.is_comment(text.partition("\n")[0])):
+                start, text = start + 1, text.partition("\n")[2]
+            if text:
+                columns = table.columns(start, text)
+                numbers, tags = range(start, start + len(columns[0])), columns[tag_at or 0] if tagged else ()
+                yield checked_sentence(file, numbers, columns[word_at], tags)
+
+    return Parsed(Choice.of("conll", header, word_at, tag_at), sentences())
 
 
-def _is_next_word(file: TextFile, number: int, cell: str, expected: int) -> bool:
-    word_id = _CONLLU_ID.fullmatch(cell.strip())
-    if not word_id or not (word_id[1] or word_id[0] == str(expected)):
-        raise file.error(
-            number,
-            f"the id is {quoted(cell)}, not {expected}; mend it, or end the sentence with a blank line",
-        )
-    return not word_id[1]
+def checked_sentence(
+    file: TextFile, numbers: Sequence[int], words: list[str], cells: Iterable[str]
+) -> Sentence:
+    """`numbers` are the words' lines."""
+    tags = list(map(str.strip, cells))
+    if not all(words):
+        raise file.error(numbers[words.index("")], "the word is missing; fill it in, or remove the line")
+    if not all(tags):
+        remedy = "fill it in, or choose another --label-column"
+        raise file.error(numbers[tags.index("")], f"the tag is missing; {remedy}")
+    return Sentence(numbers[0], words, tags)
 
 
 class _Table:
-    """Each sentence without its comments: its first line's number, and rows that have equally many cells."""
+    """Cuts lines into the `width` that the file's first have. `sample` has their cells, by line."""
 
     def __init__(self, file: TextFile) -> None:
-        self._file, self._header_line = file, 0
-        self._split: Callable[[str], list[str]] = split_cells
-        widths = self._widths()
-        if len(widths) > 1:
-            self._split = _split_padded
-            widths = self._widths()
-        widths = widths or Counter(len(self._split(lines[-1])) for _, lines in _blocks(file))
-        self._width = max(widths, key=widths.__getitem__, default=0)
+        self._file = file
+        lines = {n: line for n, line in file.sample.items() if not line.startswith(DOCUMENT_START)}
+        plain = {n: split_cells(line) for n, line in lines.items() if not line.startswith("#")}
+        rows = list(plain.values()) or [split_cells(line) for n, line in lines.items() if n + 1 not in lines]
+        self.width = usual_width(rows if len(set(map(len, rows))) == 1 else map(_without_padding, rows))
+        self._last_cells = {cells[-1] for cells in rows if len(cells) == self.width}
+        self.is_numbered = self.width > 1 and _count_up({n: cells[0] for n, cells in plain.items()})
+        self.sample: dict[int, list[str]] = {}
+        for number, line in lines.items():
+            if number - 1 in self.sample or not self.is_comment(line):
+                self.sample[number] = self._cells(number, line)
 
-    def __iter__(self) -> Iterator[tuple[int, list[list[str]]]]:
-        for start, lines in _blocks(self._file):
-            rows, top = list(map(self._split, lines)), 0
-            while top < len(rows) and _is_comment(lines[top], rows[top], self._width):
-                top += 1
-            for at in range(top, len(rows)):
-                if len(rows[at]) != self._width:
-                    raise self._file.error(
-                        start + at,
-                        f"{quoted(lines[at])} does not have the {self._width} columns of other lines; "
-                        "give one word a line with its tag, and use tabs if words hold spaces",
-                    )
-            top += start + top == self._header_line
-            if top < len(rows):
-                yield start + top, rows[top:]
+    def columns(self, start: int, text: str) -> list[list[str]]:
+        """Of the sentence whose first line is `start`."""
+        separator = "\t" if "\t" in text else " "
+        is_padded = " " in text if separator == "\t" else "  " in text or " \n" in text or "\n " in text
+        if (
+            not is_padded
+            and text[0] != " " != text[-1]
+            and (columns := _even_columns(text, separator, self.width))
+        ):
+            return columns
+        rows = itertools.starmap(self._cells, enumerate(text.split("\n"), start))
+        return list(map(list, zip(*rows, strict=True)))
 
-    def check_widths(self) -> None:
-        for _ in self:
-            pass
+    def _cells(self, number: int, line: str) -> list[str]:
+        cells = split_cells(line)
+        if len(cells) > self.width:
+            cells = _without_padding(cells)
+        # The word may be a space, as it is in corpora of characters.
+        if line.startswith(" ") and not cells[0]:
+            cells[0] = " "
+        elif (
+            len(cells) == self.width - 1
+            and line[0] == " "
+            and (line[1] == " " or cells[-1] in self._last_cells)
+        ):
+            cells.insert(0, " ")
+        if len(cells) < self.width <= line.count("\t") + 1:
+            cells += [""] * (self.width - len(cells))
+        if len(cells) != self.width:
+            raise self._file.error(
+                number,
+                f"{quoted(line)} does not have the {self.width} columns of other lines; "
+                "give one word a line with its tag, and use tabs if words hold spaces",
+            )
+        return cells
 
-    def first_row(self) -> tuple[int, list[str]]:
-        return next(((start, rows[0]) for start, rows in self), (0, []))
-
-    def pop_header(self, word_column: Column, tag_column: Column) -> list[str]:
-        """Takes away a first line that names the columns, and returns the names."""
-        line, cells = self.first_row()
-        names = list(map(folded, cells))
-        asked = {column_name(word_column), column_name(tag_column)}
-        if asked & set(names) or (_WORD_NAMES & set(names) and _TAG_NAMES & set(names)):
-            self._header_line = line
-            return names
-        return []
-
-    def is_numbered(self) -> bool:
-        if self._width == 1 or all(len(rows) == 1 for _, rows in self):
+    def is_comment(self, line: str) -> bool:
+        """Whether a line above a sentence is a comment, and not the word "#" or a hashtag."""
+        if not line.startswith("#"):
             return False
-        return any(
-            all(cells[0] == str(place) for _, rows in self for place, cells in enumerate(rows, first))
-            for first in (0, 1)
-        )
-
-    def _widths(self) -> Counter[int]:
-        lines = (line for line in filter(str.strip, self._file.lines) if not line.startswith(DOCUMENT_START))
-        return Counter(len(cells) for cells in map(self._split, lines) if cells[0][:1] != "#")
+        cells = split_cells(line)
+        fits = self.width in (len(cells), len(_without_padding(cells)))
+        if " " in line.rstrip():
+            return self.is_numbered or not fits or cells[0].startswith("# ") or bool(_METADATA.match(line))
+        return self.is_numbered or (not fits and cells[0] == "#" and cells[-1] not in self._last_cells)
 
 
-def _split_padded(line: str) -> list[str]:
+def _without_padding(cells: list[str]) -> list[str]:
     """Runs of tabs may only be there to line the columns up."""
-    first, *rest = split_cells(line)
-    return [first, *filter(None, rest)]
+    return cells[:1] + list(filter(None, cells[1:]))
 
 
-def _blocks(file: TextFile) -> Iterator[tuple[int, list[str]]]:
+def _count_up(firsts: dict[int, str]) -> bool:
+    """Whether the first cells of these lines number the words of each sentence, from 0 or 1."""
+    if firsts and not next(iter(firsts.values())).isdecimal():
+        firsts = dict(list(firsts.items())[1:])  # a header
+    steps = [(firsts[number - 1], cell) for number, cell in firsts.items() if number - 1 in firsts]
+    starts = {cell for number, cell in firsts.items() if number - 1 not in firsts}
+    return (
+        bool(steps)
+        and starts in ({"0"}, {"1"})
+        and all(a.isdecimal() and b == str(int(a) + 1) for a, b in steps)
+    )
+
+
+def _even_columns(text: str, separator: str, width: int) -> list[list[str]]:
+    """The columns, if each line has `width` cells. One split serves, with a cell for each line end."""
+    cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
+    ends = text.count("\n")
+    is_even = len(cells) == (width + 1) * ends + width and cells[width :: width + 1].count("\n") == ends
+    return [cells[at :: width + 1] for at in range(width)] if is_even else []
+
+
+def _blocks(file: TextFile) -> Iterator[tuple[int, str]]:
     """Each run of lines between blank ones, with the number of its first."""
-    lines: list[str] = []
-    for number, line in enumerate(itertools.chain(file.lines, [""]), 1):
-        if line.strip() and not line.startswith(DOCUMENT_START):
-            lines.append(line)
-            if not number % _LINES_BETWEEN_CHECKS:  # Without blank lines, the whole file is one sentence.
-                file.require_room(len(lines))
-        elif lines:
-            yield number - len(lines), lines
-            lines = []
-
-
-def _is_comment(line: str, cells: list[str], width: int) -> bool:
-    """Whether a line above a sentence is a comment, and not the word "#" or a hashtag."""
-    if not line.startswith("#") or " " not in line.rstrip():
-        return False
-    return len(cells) != width or cells[0].startswith("# ") or bool(_METADATA.match(line))
-
-
-def _find_column(
-    file: TextFile, flag: str, column: Column, names: Sequence[str], width: int, default: int
-) -> int:
-    if column is None:
-        return default
-    if (name := column_name(column)) in names:
-        return names.index(name)
-    if 1 <= (number := column_number(column) or 0) <= width:
-        return number - 1
-    choices = f" or one of {', '.join(names)}" if names else ""
-    raise InputError(f"{file.name} has no column {column!r}; give {flag} a number from 1 to {width}{choices}")
+    start, rest = 1, ""
+    for chunk in itertools.chain(map(composed, file.chunks), [""]):
+        *blocks, rest = (rest + _BLANK_LINE.sub("\n", f"\n{chunk}\n")[1:]).split("\n\n")
+        for block in blocks:
+            if text := block.lstrip("\n"):
+                yield start + len(block) - len(text), text
+            start += block.count("\n") + 2
+        if _BYTES_A_CHARACTER * len(rest) > (room := available_bytes()):
+            raise InputError(
+                f"{file.name}, line {start}: this sentence does not fit in the {format_bytes(room)} of free "
+                "memory; put a blank line after each"
+            )

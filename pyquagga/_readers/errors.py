@@ -1,4 +1,4 @@
-"""The failure that a user can mend."""
+"""The failure that a user can fix."""
 
 
 class InputError(Exception):

@@ -7,7 +7,6 @@ import contextlib
 import gzip
 import io
 import itertools
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from pyquagga._readers.errors import InputError
 STDIN = Path("-")
 CHUNK_BYTES = 1 << 20
 # Text packs to a third or a tenth. A gzip file is refused once it has passed both of these.
-LARGEST_GZIP_RATIO = 200
+MAX_GZIP_RATIO = 200
 UNCHECKED_GZIP_BYTES = 1 << 28
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -31,18 +30,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_SNIFFED_BYTES = 4096
-# The control codes that text does without. They make up a tenth of random bytes.
-_CONTROLS = frozenset(range(32)) - frozenset(b"\a\b\t\n\v\f\r\x1a\x1b")
-_BINARY_SHARE = 0.04
-_OTHER_FORMATS = {
-    rb"PK\x03\x04": "a spreadsheet, a document or a zip archive; save it as CSV or text, or unpack it",
-    rb"\xd0\xcf\x11\xe0": "an Excel or Word file; save it as CSV or text",
-    rb"PAR1\x15": "a Parquet file; export it as CSV or JSON Lines",
-    rb"%PDF-\d": "a PDF file; extract its text",
-    rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd": "packed, but not with gzip; unpack it",
-    rb"(?s).{257}ustar[ \0]": "a tar archive; unpack it",
-}
+_REMEDY = "save it as text or CSV in UTF-8, or name its encoding, such as --encoding cp1252 or utf-16-le"
 
 
 def name_of(path: Path) -> str:
@@ -60,9 +48,9 @@ def read_bytes(path: Path) -> Iterator[bytes]:
             size = 0
             while chunk := stream.read(CHUNK_BYTES):
                 size += len(chunk)
-                if size > max(UNCHECKED_GZIP_BYTES, LARGEST_GZIP_RATIO * source.position):
+                if size > max(UNCHECKED_GZIP_BYTES, MAX_GZIP_RATIO * source.position):
                     raise InputError(
-                        f"{name} unpacks to over {LARGEST_GZIP_RATIO} times its size, which text does not; "
+                        f"{name} unpacks to over {MAX_GZIP_RATIO} times its size, which text does not; "
                         "if it is sound, unpack it first"
                     )
                 yield chunk
@@ -79,18 +67,21 @@ def read_bytes(path: Path) -> Iterator[bytes]:
 
 
 def read_text(
-    path: Path, encoding: str | None = None, last_resort: str = ", or use --tokens byte"
+    path: Path, encoding: str | None = None, *, errors: str = "strict", remedy: str = _REMEDY
 ) -> Iterator[str]:
     r"""The file's text, with "\n" for every kind of line end and without byte-order marks.
 
-    A leading mark settles the encoding; otherwise it is `encoding`, or UTF-8. Nothing else is guessed.
-    `last_resort` ends the advice on a file that is not text.
+    A leading mark settles the encoding; otherwise it is `encoding`, or UTF-8. `errors` is the codec's, and
+    `remedy` ends the message about a file that is not such text.
     """
     name = name_of(path)
     chunks = read_bytes(path)
     head = next(chunks)
-    encoding = _choose_encoding(name, head[:_SNIFFED_BYTES], encoding, last_resort)
-    decoder = codecs.getincrementaldecoder(encoding)()
+    encoding = _canonical_name(encoding or "utf-8")
+    encoding = next((marked for mark, marked in _MARKS.items() if head.startswith(mark)), encoding)
+    if encoding in ("utf-16", "utf-32"):
+        raise InputError(f"{name} has no byte-order mark; pass --encoding {encoding}-le or {encoding}-be")
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     line, is_blank = 1, True
     for chunk in itertools.chain([head], chunks, [b""]):
@@ -99,18 +90,12 @@ def read_text(
         except UnicodeDecodeError as error:
             before = error.object[: error.start].decode(encoding, "replace")
             line += newlines.decode(before, final=True).count("\n")
-            raise InputError(
-                f"{name}, line {line}: byte 0x{error.object[error.start]:02x} is not valid {encoding}; "
-                "name the file's encoding, such as --encoding cp1252 for Windows text"
-            ) from None
+            byte = error.object[error.start]
+            raise InputError(f"{name}, line {line}: byte {byte:#04x} is not {encoding}; {remedy}") from None
         if "\0" in text:
             line += text.count("\n", 0, text.index("\0"))
-            raise InputError(
-                f"{name}, line {line}: a NUL character, so this is not {encoding} text; "
-                f"remove it or name the right --encoding{last_resort}"
-            )
-        # Files joined with cat have marks in the middle as well.
-        text = text.replace("\ufeff", "")
+            raise InputError(f"{name}, line {line}: a NUL character, which text does not have; {remedy}")
+        text = text.replace("\ufeff", "")  # Files joined with cat have marks in the middle as well.
         line += text.count("\n")
         is_blank = is_blank and not text.strip()
         yield text
@@ -142,28 +127,6 @@ def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
     return contextlib.nullcontext(sys.stdin.buffer)
 
 
-def _choose_encoding(name: str, head: bytes, requested: str | None, last_resort: str) -> str:
-    encoding = _canonical_name(requested or "utf-8")
-    for mark, marked_encoding in _MARKS.items():
-        if head.startswith(mark):
-            return marked_encoding
-    for signature, verdict in _OTHER_FORMATS.items():
-        if re.match(signature, head):
-            raise InputError(f"{name} is {verdict}")
-    if encoding in ("utf-16", "utf-32"):
-        raise InputError(
-            f"{name} has no byte-order mark; give the order too: --encoding {encoding}-le or {encoding}-be"
-        )
-    if encoding.startswith(("utf-16", "utf-32", "iso2022")) or _control_share(head) < _BINARY_SHARE:
-        return encoding
-    if wide := _likely_wide_encoding(head):
-        raise InputError(
-            f"{name}, line 1: this looks like {wide[:6].upper()} without a byte-order mark; "
-            f"if it is, pass --encoding {wide}"
-        )
-    raise InputError(f"{name} is binary, not text; give a text or gzip file{last_resort}")
-
-
 def _canonical_name(encoding: str) -> str:
     try:
         # Unlike codecs.lookup, this also refuses the codecs that do not give text, such as hex.
@@ -172,21 +135,3 @@ def _canonical_name(encoding: str) -> str:
     except (LookupError, UnicodeError):
         raise InputError(f"--encoding {encoding} is unknown; try utf-8, cp1252 or utf-16-le") from None
     return codecs.lookup(encoding).name
-
-
-def _control_share(data: bytes) -> float:
-    return sum(byte in _CONTROLS for byte in data) / max(len(data), 1)
-
-
-def _likely_wide_encoding(head: bytes) -> str | None:
-    """The form of UTF-16 or UTF-32 in which `head` reads as words or lines, to suggest it."""
-    scores = {}
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        try:
-            text = codecs.getincrementaldecoder(encoding)().decode(head)
-        except UnicodeDecodeError:
-            continue
-        if text and not any(ord(character) in _CONTROLS for character in text):
-            # In the wrong byte order, spaces and the letters of alphabets turn into far higher code points.
-            scores[encoding] = sum(character < "\u2000" for character in text)
-    return max(scores, key=scores.__getitem__, default=None)

@@ -1,34 +1,42 @@
-"""Labels: one spelling for each, and telling them from other words."""
+"""Labels: how they are spelt, and telling them from other words."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+
+from pyquagga._readers.lines import TextFile, quoted
 
 # pandas, numpy and spreadsheets write a whole number so once its column holds floats.
-_DECIMAL = re.compile(r"-?\d{1,15}\.\d+([eE][+-]\d\d)?")
+_FLOAT = re.compile(r"-?\d{1,15}\.\d+([eE][+-]\d\d)?")
 _INTEGER = re.compile(r"[+-]?\d+")
 _TRUTHS = {"true": "1", "false": "0"}
+# How R, spreadsheets, databases, pandas and Python write a missing value.
+_MISSING = re.compile(r"#?N/A|n/a|<?NA>?|NULL|null|\\N|NaN|nan|None|#[A-Z/0]+[!?]")
 _FEW_NUMBERS = 10
 
 
-def clean_label(cell: str) -> str:
-    """The label without padding, and 1 for 1.0."""
-    label = cell.strip()
-    return str(int(float(label))) if _DECIMAL.fullmatch(label) and float(label).is_integer() else label
+def without_decimals(label: str) -> str:
+    """1 for 1.0, and any label that is not a whole number as it is."""
+    return str(int(float(label))) if _FLOAT.fullmatch(label) and float(label).is_integer() else label
+
+
+def is_integer(cell: str) -> bool:
+    return bool(_INTEGER.fullmatch(without_decimals(cell)))
+
+
+def are_codes(labels: Iterable[str]) -> bool:
+    """Whether the digits after a point matter, as they do beside 1.5 or 01.0."""
+    return any(_FLOAT.fullmatch(each) and (not is_integer(each) or re.match(r"0\d", each)) for each in labels)
 
 
 def likeness(label: str) -> str:
     """What labels have in common if they differ only in case, width or a full stop, or as true and 1 do."""
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    key = clean_label(key.removesuffix(".") or key)
+    key = key.removesuffix(".") or key
     return _TRUTHS.get(key, key)
-
-
-def is_integer(cell: str) -> bool:
-    return bool(_INTEGER.fullmatch(clean_label(cell)))
 
 
 def look_like_labels(values: Iterable[str]) -> bool:
@@ -39,21 +47,35 @@ def look_like_labels(values: Iterable[str]) -> bool:
     return sum(count == 1 for count in counts.values()) <= max(2, len(counts) // 4)
 
 
+def warn_of_missing_values(file: TextFile, first_lines: Mapping[str, int], known: KnownLabels) -> None:
+    """They stay labels, since NA may be North America."""
+    for label, line in first_lines.items():
+        if _MISSING.fullmatch(label) and label not in known:
+            file.warn(
+                line, f"{quoted(label)} counts as a label; if it marks a missing one, remove those rows"
+            )
+
+
 class KnownLabels:
     """A model's labels, which a file may spell in its own way."""
 
-    def __init__(self, labels: Iterable[str]) -> None:
+    def __init__(self, labels: Iterable[str] = ()) -> None:
         self._labels = frozenset(labels)
-        self._by_likeness = {likeness(label): label for label in sorted(self._labels)}
+        self._by_likeness = {without_decimals(likeness(label)): label for label in sorted(self._labels)}
 
     def __bool__(self) -> bool:
         return bool(self._labels)
 
     def __contains__(self, cell: str) -> bool:
         """Strict about case, since "Sport is fun" starts with a word and not with the label "sport"."""
-        return cell in self._labels or clean_label(cell) in self._labels
+        return cell in self._labels or without_decimals(cell) in self._labels
 
-    def spell(self, cell: str) -> str:
+    def fill(self, cells: Collection[str]) -> bool:
+        """Whether they are most of the cells."""
+        return sum(map(self.__contains__, cells)) > len(cells) / 2
+
+    def spell(self, label: str) -> str:
         """The model's spelling of the label, if it has one."""
-        label = clean_label(cell)
-        return label if label in self._labels else self._by_likeness.get(likeness(label), label)
+        if label in self:
+            return label if label in self._labels else without_decimals(label)
+        return self._by_likeness.get(likeness(label), label)

@@ -3,123 +3,162 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Container, Iterator
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
-from pyquagga._readers.columns import Column
+from pyquagga._readers.columns import Choice, Parsed, Request, given_columns, listed, places_of
 from pyquagga._readers.conll import (
     DOCUMENT_START,
     Sentence,
-    looks_like_conllu,
+    checked_sentence,
+    is_conllu,
     read_columns,
     read_conllu,
     split_cells,
 )
 from pyquagga._readers.errors import InputError, check_format
-from pyquagga._readers.lines import Source, TextFile, Warn, quoted, read_file
-from pyquagga._readers.words import split_words
+from pyquagga._readers.json_lines import as_cell, is_json_lines, load_object, sample_objects
+from pyquagga._readers.labels import warn_of_missing_values
+from pyquagga._readers.lines import TextFile, Warn, composed, quoted
+from pyquagga._readers.tags import WORD_NAMES, choose_tag_column
 
 __all__ = ["TAGGED_FORMATS", "UNTAGGED_FORMATS", "Sentence", "read_tagged", "read_untagged"]
 
-TAGGED_FORMATS = ("conll", "conllu")
+TAGGED_FORMATS = ("conll", "conllu", "jsonl")
 UNTAGGED_FORMATS = (*TAGGED_FORMATS, "text", "words")
 
-_READERS = {"conll": read_columns, "conllu": read_conllu}
+Split = Callable[[str], list[str]]
+
 _COLUMN_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
-_SNIFFED_LINES = 1000
+_INLINE_TAGS = re.compile(r"\s*(?:\S+([/_|\\])[^\sa-z]\S*)(?:\s+\S+\1\S+)+\s*$")  # Ann/B-PER left/O
 _LONG_SENTENCE = 500
 _UNSET = "_"
 
 
-def read_tagged(
-    path: Source,
-    warn: Warn,
-    *,
-    format: str | None = None,
-    word_column: Column = None,
-    tag_column: Column = None,
-    encoding: str | None = None,
-) -> Iterator[Sentence]:
-    """At least one sentence, each with at least one word and a tag for every word.
-
-    They come as they are read, so an error or a warning may follow the last.
-    """
-    check_format(format, TAGGED_FORMATS, "tagger")
-    file = read_file(path, encoding, warn)
-    format = format or ("conllu" if _is_conllu(file) else "conll")
-    opening: list[Sentence] = []
-    first_lines: dict[str, int] = {}  # of the first sentence with each tag
-    for sentence in _require_some(file, _READERS[format](file, word_column, tag_column, tagged=True)):
-        if len(opening) < _SNIFFED_LINES:
-            opening.append(sentence)
-        for tag in itertools.filterfalse(first_lines.__contains__, sentence.tags):
-            first_lines[tag] = sentence.line
-        yield sentence
-    _check_words(file, opening)
-    _check_tags(file, first_lines)
-    if _UNSET in first_lines and format == "conllu" and tag_column is None:
-        file.warn(first_lines[_UNSET], f"this sentence lacks a UPOS; {_UNSET!r} counts as a tag of its own")
+def read_tagged(path: Path, request: Request, warn: Warn) -> Parsed[Sentence]:
+    """At least one sentence, each with at least one word and a tag for every word."""
+    check_format(request.format, TAGGED_FORMATS, "tagger")
+    file = TextFile(path, request.encoding, warn)
+    format = request.format or _recognise_tagged(file)
+    sentences = _read(file, format, request, None)
+    return Parsed(sentences.choice, _checked(file, sentences, request))
 
 
-def read_untagged(
-    path: Source,
-    warn: Warn,
-    *,
-    format: str | None = None,
-    word_column: Column = None,
-    encoding: str | None = None,
-    known_words: Container[str] | None = None,
-    known_tags: Collection[str] = (),
-) -> list[Sentence]:
-    """The sentences in order, without tags. The model's words and tags help to read the file.
-
-    Plain text gives a sentence for every line up to the last that has words; a blank one's has none.
-    """
-    check_format(format, UNTAGGED_FORMATS, "tagger")
-    file = read_file(path, encoding, warn)
-    file.require_room(file.line_count)
-    format = format or _recognise(file, word_column, frozenset(known_tags))
-    if format in _READERS:
-        return list(_require_some(file, _READERS[format](file, word_column, None, tagged=False)))
-    return [
-        Sentence(number, split_words(line, known_words) if format == "text" else line.split(), [], line)
-        for number, line in enumerate(file.lines, 1)
-    ]
+def read_untagged(path: Path, request: Request, warn: Warn, split: Split) -> Parsed[Sentence]:
+    """The sentences in order. In plain text each line is one, even if blank, and `split` gives its words."""
+    check_format(request.format, UNTAGGED_FORMATS, "tagger")
+    file = TextFile(path, request.encoding, warn)
+    format = request.format or _recognise(file, request)
+    if format in TAGGED_FORMATS:
+        return _read(file, format, request, split)
+    request.refuse_columns(file, format, text=None, label=None)
+    split = split if format == "text" else str.split
+    lines = enumerate(file.lines(compose=False), 1)
+    return Parsed(Choice(format), (Sentence(n, split(composed(line)), [], line) for n, line in lines))
 
 
-def _is_conllu(file: TextFile) -> bool:
-    return file.suffix == ".conllu" or looks_like_conllu(file)
+def _read(file: TextFile, format: str, request: Request, split: Split | None) -> Parsed[Sentence]:
+    """With their tags, unless there is a `split`."""
+    if format == "jsonl":
+        parsed = _read_json_lines(file, request, split)
+    else:
+        parsed = (read_conllu if format == "conllu" else read_columns)(file, request, split is None)
+    if (first := next(parsed.examples, None)) is None:
+        raise InputError(f"{file.name} has no sentences, only comments or headers; give one word a line")
+    return Parsed(parsed.choice, itertools.chain([first], parsed.examples))
 
 
-def _recognise(file: TextFile, word_column: Column, known_tags: frozenset[str]) -> str:
+def _read_json_lines(file: TextFile, request: Request, split: Split | None) -> Parsed[Sentence]:
+    keys, objects = sample_objects(file)
+    columns = {
+        at: [str(item) for fields in objects if isinstance(fields.get(key), list) for item in fields[key]]
+        for at, key in enumerate(keys)
+    }
+    word_at, tag_at = given_columns(file, file.first_line, keys, [keys], request, split is None)
+    if word_at is None:
+        named = [at for at in places_of(WORD_NAMES, keys) if columns[at] or split]
+        word_at = max(named, key=lambda at: bool(columns[at]), default=None)
+    if tag_at is None and split is None:
+        lists = {at: items for at, items in columns.items() if items and at != word_at}
+        tag_at = choose_tag_column(file, file.first_line, keys, lists, request.trained)
+    if word_at is None or (tag_at is None and split is None):
+        raise file.error(
+            file.first_line,
+            f'cannot find the lists of words and tags among {listed(keys)}; write {{"tokens": [...], '
+            '"tags": [...]}, or pass --text-column and --label-column',
+        )
+    word_key, tag_key = keys[word_at], keys[tag_at or 0]
+
+    def items(number: int, fields: dict[str, Any], key: str) -> list[str]:
+        if not isinstance(values := fields.get(key) if fields else [], list):
+            raise file.error(number, f"{quoted(key)} is not a list; give one with an item for each word")
+        return [as_cell(file, number, key, value) for value in values]
+
+    def sentences() -> Iterator[Sentence]:
+        for number, line in enumerate(file.lines(compose=False), 1):
+            fields = load_object(file, number, line)
+            if split and isinstance(text := fields.get(word_key), str):
+                yield Sentence(number, split(as_cell(file, number, word_key, text)), [], text)
+                continue
+            words, tags = items(number, fields, word_key), [] if split else items(number, fields, tag_key)
+            if not split and len(words) != len(tags):
+                raise file.error(number, f"{len(words)} words but {len(tags)} tags; give each word one tag")
+            if words or split:
+                yield checked_sentence(file, [number] * (len(words) + 1), words, tags)
+
+    return Parsed(Choice.of("jsonl", keys, word_at, tag_at), sentences())
+
+
+def _recognise_tagged(file: TextFile) -> str:
+    if is_json_lines(file):
+        return "jsonl"
+    inline = [number for number, line in file.sample.items() if _INLINE_TAGS.match(line)]
+    if len(inline) > len(file.sample) / 2:
+        raise file.error(
+            inline[0],
+            f"{quoted(file.sample[inline[0]])} has its tags joined to its words, as word/TAG, which is not "
+            "read; give a word, a tab and its tag on each line, and a blank line after each sentence",
+        )
+    return "conllu" if is_conllu(file) else "conll"
+
+
+def _recognise(file: TextFile, request: Request) -> str:
     """Whether a line is a word or a sentence."""
-    if _is_conllu(file):
+    if is_json_lines(file):
+        return "jsonl"
+    if is_conllu(file):
         return "conllu"
-    sample = dict(file.filled_lines(_SNIFFED_LINES))
-    first = min(sample)
-    if file.suffix in _COLUMN_SUFFIXES or word_column is not None or sample[first].startswith(DOCUMENT_START):
+    sample, first = file.sample, file.sample[file.first_line]
+    if file.suffix in _COLUMN_SUFFIXES or request.text_column is not None or first.startswith(DOCUMENT_START):
         return "conll"
-    lines = {number: line.strip() for number, line in sample.items() if not line.startswith("#")} or sample
-    rows = [split_cells(line) for line in lines.values()]
+    lines = [line.strip() for line in sample.values() if not line.startswith("#")] or list(sample.values())
+    rows = [split_cells(line) for line in lines]
     half = len(rows) / 2
     # Some tag sets have "." for a tag, and sentences end in that too.
-    tags = {tag for tag in known_tags if any(map(str.isalnum, tag))}
-    is_tagged = sum(len(cells) > 1 and cells[-1] in tags for cells in rows) > half
-    if sum("\t" in line for line in lines.values()) > half:
-        if is_tagged or sum(" " in line for line in lines.values()) <= half:
+    is_tagged = any(
+        sum(cell in request.trained.labels and any(map(str.isalnum, cell)) for cell in column) > half
+        for column in itertools.zip_longest(
+            *(reversed(cells) for cells in rows if len(cells) > 1), fillvalue=""
+        )
+    )
+    if sum("\t" in line for line in lines) > half:
+        if is_tagged or sum(" " in line for line in lines) <= half:
             return "conll"
     elif len(rows) == 1:
         return "text"
     elif is_tagged:
         return "conll"
     elif all(len(cells) == 1 for cells in rows):
-        has_gaps = len(sample) <= max(sample) - first
+        has_gaps = len(sample) <= max(sample) - file.first_line
         if has_gaps and any(number + 1 in sample for number in sample):
             return "conll"
     elif len(set(map(len, rows))) > 1 or sum(map(_ends_like_a_tag, rows)) <= half:
         return "text"
     raise file.error(
-        first,
-        f"lines such as {quoted(sample[first])} could be words or sentences; "
+        file.first_line,
+        f"lines such as {quoted(first)} could be words or sentences; "
         "pass --format conll for one word a line, or --format text for one sentence a line",
     )
 
@@ -128,25 +167,26 @@ def _ends_like_a_tag(cells: list[str]) -> bool:
     return cells[-1].partition("-")[0].isupper() and not cells[0].isupper()
 
 
-def _require_some(file: TextFile, sentences: Iterator[Sentence]) -> Iterator[Sentence]:
-    if (first := next(sentences, None)) is None:
-        raise InputError(f"{file.name} has no sentences, only comments or headers; give one word a line")
-    return itertools.chain([first], sentences)
-
-
-def _check_words(file: TextFile, sentences: list[Sentence]) -> None:
-    """Warns of the signs of a file that was meant for a classifier."""
-    first = sentences[0]
-    words = [word for sentence in sentences for word in sentence.words]
+def _checked(file: TextFile, sentences: Parsed[Sentence], request: Request) -> Iterator[Sentence]:
+    """Passes the sentences on, and then speaks up if they do not look like a tagger's."""
+    opening: list[Sentence] = []
+    first_lines: dict[str, int] = {}  # of the first sentence with each tag
+    for sentence in sentences:
+        if len(opening) < 2 or sentence.line in file.sample:
+            opening.append(sentence)
+        for tag in itertools.filterfalse(first_lines.__contains__, sentence.tags):
+            first_lines[tag] = sentence.line
+        yield sentence
+    line, words = opening[0].line, [word for sentence in opening for word in sentence.words]
     if len(phrases := [word for word in words if " " in word]) > len(words) / 2:
-        file.warn(first.line, f"most words hold spaces, as {quoted(phrases[0])} does; check the columns")
-    elif len(sentences) == 1 and len(words) > _LONG_SENTENCE:
-        file.warn(first.line, f"all {len(words):,} words are one sentence; put a blank line after each")
-
-
-def _check_tags(file: TextFile, first_lines: dict[str, int]) -> None:
+        file.warn(line, f"most words hold spaces, as {quoted(phrases[0])} does; give one word a line")
+    elif len(opening) == 1 and len(words) > _LONG_SENTENCE:
+        file.warn(line, f"all {len(words):,} words are one sentence; put a blank line after each")
     if list(first_lines) == [_UNSET]:
-        raise file.error(first_lines[_UNSET], f"every tag is {_UNSET!r}; choose another --label-column")
+        raise file.error(line, f"every tag is {_UNSET!r}; choose another --label-column")
+    if _UNSET in first_lines and sentences.choice.label_name == "upos" and request.label_column is None:
+        file.warn(first_lines[_UNSET], f"this sentence lacks a UPOS; {_UNSET!r} counts as a tag of its own")
+    warn_of_missing_values(file, first_lines, request.trained.labels)
     spellings: dict[str, str] = {}
     for tag, line in first_lines.items():
         # Only a warning, since some tag sets do tell case apart.

@@ -1,21 +1,32 @@
-"""Finding the examples in a table: below any titles and the header, in the text and label columns."""
+"""Finding a classifier's examples in a table: below any titles and the header, in two of the columns."""
 
 from __future__ import annotations
 
 import itertools
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
+from pyquagga._readers.columns import (
+    Choice,
+    Parsed,
+    Request,
+    column_name,
+    folded,
+    given_columns,
+    listed,
+    only_place,
+    places_of,
+    trained_names,
+)
+from pyquagga._readers.delimited import Record, usual_width
+from pyquagga._readers.labels import KnownLabels, is_integer, likeness, look_like_labels, without_decimals
+from pyquagga._readers.lines import SAMPLE_LINES, TextFile, quoted
 
-from pyquagga._readers.columns import Wanted, column_name, find_columns, is_id, listed
-from pyquagga._readers.delimited import SNIFFED_LINES, Record, usual_width
-from pyquagga._readers.labels import KnownLabels, clean_label, is_integer, likeness, look_like_labels
-from pyquagga._readers.lines import TextFile, quoted
-from pyquagga._readers.repeatable import Repeatable
+# The first of each is the default, and the others count only without it.
+_TEXT_NAMES = ("text", "sentence", "review", "tweet", "message", "comment", "content", "body", "document")
+_LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "intent", "topic", "tag")
+_ID_NAMES = ("", "id", "idx", "index", "unnamed: 0")
 
 
 class Row(NamedTuple):
@@ -26,169 +37,199 @@ class Row(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Request:
-    """What is wanted of a file. Without `labelled`, a label column only helps to find the text."""
+def read_table(
+    file: TextFile, records: Iterator[Record], separator: str, request: Request, labelled: bool
+) -> Parsed[Row]:
+    """A row for each record below the header, up to the last that is not empty."""
+    format = "tsv" if separator == "\t" else "csv"
+    records, ahead = itertools.tee(records)
+    sample = list(itertools.islice((record for record in ahead if any(record[1])), SAMPLE_LINES))
+    header = find_header(sample, request)
+    if header and header != sample[0]:
+        file.warn(header[0], "taking this line as the header, and skipping the rows above it")
+    body = [
+        (line, cells) for line, cells in sample if not header or (line > header[0] and cells != header[1])
+    ]
+    if not body:
+        return Parsed(Choice(format), iter([]))
+    top_line, top = header or body[0]
+    usual = usual_width(cells for _, cells in body)
+    width = len(top) if header else usual
+    # Either the header or the rows may end in separators that the other lacks.
+    fewest, most = (_span(top), max(width, usual)) if header else (width, width)
 
-    text: Wanted
-    label: Wanted
-    known: KnownLabels
-    labelled: bool
+    def fitted(line: int, cells: list[str]) -> list[str]:
+        if not fewest <= len(cells) <= most or any(cells[width:]):
+            raise file.error(
+                line,
+                f"{quoted(separator.join(cells))} does not have the table's {width} columns; "
+                "give every row all its cells, and quote a text that holds a separator or a line break",
+            )
+        return cells[:width] + [""] * (width - len(cells))
 
-    def count_names(self, cells: list[str]) -> int:
-        return len({*self.text.matches(cells)[:1], *self.label.matches(cells)[:1]})
+    rows = [fitted(*record) for record in body]
+    names = top if header else []
+    text_at, label_at = choose_columns(file, top_line, names, rows, request, labelled)
+    if not header and _starts_with_header(file, top_line, rows, label_at, request):
+        header = body[0]
+    labels = set() if label_at is None else {cells[label_at] for cells in rows}
+
+    def examples() -> Iterator[Row]:
+        blanks: list[int] = []
+        for line, cells in records:
+            if header and (
+                line <= header[0] or (cells == top and _skips_repeat(file, line, width, labelled))
+            ):
+                continue
+            if not any(cells):
+                blanks.append(line)
+                continue
+            while blanks:
+                yield Row(blanks.pop(0), "", "")
+            if len(cells) != width:
+                cells = fitted(line, cells)
+            if "\n" in (whole := separator.join(cells)):
+                _warn_of_merged_rows(file, line, whole, separator, label_at, labels)
+            yield Row(line, cells[text_at], "" if label_at is None else cells[label_at])
+
+    return Parsed(Choice.of(format, top if header else [], text_at, label_at), examples())
 
 
-def read_table(file: TextFile, records: Iterable[Record], request: Request) -> Iterator[Row]:
-    """A row for each record below the header. The last is not empty. `records` are gone through often."""
-    filled = Repeatable(lambda: (record for record in records if any(record.cells)))
-    if (first := next(iter(filled), None)) is None:
-        return
-    header = find_header(filled, request)
-    top = header or first
-    body = Repeatable(lambda: _below(header, filled))
-    usual = usual_width(body)
-    if top != first:
-        file.warn(top.line, "taking this line as the header, and skipping the rows above it")
-    if not usual:
-        return
-    last_line = _check_widths(file, top, body, usual, has_header=header is not None)
-    text_at, label_at = choose_columns(file, top, body, request, has_header=header is not None)
-    if header is None and label_at is not None and _is_unnamed_header(body, label_at, request.known):
-        header = top
-        file.warn(
-            top.line,
-            f"taking this line as the header, since no other has the label {quoted(_cell(top, label_at))}; "
-            "if it is an example, put a header above it",
-        )
-    for record in _below(header, records):
-        if record.line <= last_line:
-            yield Row(record.line, _cell(record, text_at), _cell(record, label_at))
+def named_places(cells: Sequence[str], request: Request) -> list[list[int]]:
+    """The places of the cells that name the text, and of those that name the label."""
+    result = []
+    flags = request.text_column, request.label_column
+    for flag, trained, usual in zip(
+        flags, trained_names(request.trained), (_TEXT_NAMES, _LABEL_NAMES), strict=True
+    ):
+        ranks = [[column_name(flag)]] if column_name(flag) else [[trained], usual[:1], usual]
+        result.append(next(filter(None, (places_of(names, cells) for names in ranks)), []))
+    return result
 
 
-def find_header(filled: Iterable[Record], request: Request) -> Record | None:
+def count_names(cells: Sequence[str], request: Request) -> int:
+    return len({places[0] for places in named_places(cells, request) if places})
+
+
+def find_header(sample: list[Record], request: Request) -> Record | None:
     """The row that names the wanted columns, among rows that are not empty."""
-    sample = list(itertools.islice(filled, SNIFFED_LINES))
-    if both := next((record for record in sample if request.count_names(record.cells) == 2), None):
+    if not sample:
+        return None
+    if both := next((record for record in sample if count_names(record[1], request) == 2), None):
         return both
-    for wanted in (request.text, request.label):
-        if column_name(wanted.column) is not None:
-            width = usual_width(sample)
-            named = [record for record in sample if wanted.matches(record.cells)]
-            # A title may be the very name of a column.
-            return next((record for record in named if _span(record) >= min(width, 2)), None)
+    if name := column_name(request.text_column) or column_name(request.label_column):
+        span = min(usual_width(cells for _, cells in sample), 2)  # A title may be the very name of a column.
+        return next((each for each in sample if places_of([name], each[1]) and _span(each[1]) >= span), None)
     # One usual name proves less: "review" may be a label. It must head the table and not recur.
-    span = Counter(map(_span, sample)).most_common(1)[0][0]
-    top = next(record for record in sample if _span(record) >= span)
-    for place in request.text.matches(top.cells) + request.label.matches(top.cells):
-        if all(_cell(record, place) != top.cells[place] or record.cells == top.cells for record in filled):
-            return top
+    span = Counter(_span(cells) for _, cells in sample).most_common(1)[0][0]
+    line, top = next(record for record in sample if _span(record[1]) >= span)
+    for at in itertools.chain(*named_places(top, request)):
+        if all(cells[at : at + 1] != [top[at]] or cells == top for _, cells in sample):
+            return line, top
     return None
 
 
 def choose_columns(
-    file: TextFile, top: Record, body: Iterable[Record], request: Request, has_header: bool
+    file: TextFile, line: int, header: list[str], rows: list[list[str]], request: Request, labelled: bool
 ) -> tuple[int, int | None]:
-    """The places of the text and the label: by number or name, by elimination, or by their values."""
-    text_at, label_at = find_columns(file, top.line, top.cells, request.text, request.label)
-    if not has_header:
-        text_at = None if request.text.column is None else text_at
-        label_at = None if request.label.column is None else label_at
-    free = [
-        place
-        for place, name in enumerate(top.cells)
-        if place not in (text_at, label_at)
-        and not (has_header and is_id(name))
-        and any(_cell(record, place) for record in body)
+    """The places of the text and the label: as given, by a usual name, by elimination or by their values."""
+    text_at, label_at = given_columns(file, line, header, rows, request, labelled)
+    columns = list(zip(*rows, strict=True))
+    by_name = {}
+    texts, labels = (
+        [at for at in places if at not in (text_at, label_at)] for places in named_places(header, request)
+    )
+    if text_at is None and texts:
+        text_at = by_name["text"] = only_place(file, line, texts, "text")
+    if label_at is None and labels and labelled:
+        label_at = by_name["label"] = only_place(file, line, labels, "label")
+    taken = [text_at, label_at, *places_of(_ID_NAMES, header), *([] if labelled else labels)]
+    free = [at for at, cells in enumerate(columns) if at not in taken and any(cells)]
+    doubts = {noun: header[at] for noun, at in by_name.items() if folded(header[at]) != noun}
+    rivals = [
+        header[at] for at in free if doubts and ("label" in doubts or not all(map(is_integer, columns[at])))
     ]
-    if label_at is None and (request.labelled or len(free) > (text_at is None)):
-        label_at = _guess_label(body, free, request, has_text=text_at is not None)
-    free = [place for place in free if place != label_at]
+    if rivals:
+        chosen = " and ".join(f"{quoted(name)} as the {noun}" for noun, name in doubts.items())
+        flags = " and ".join(f"--{noun}-column" for noun in doubts)
+        file.warn(line, f"taking {chosen}, and not {listed(rivals)}; pass {flags} to choose")
+    if label_at is None and (labelled or len(free) > (1 if text_at is None else 0)):
+        may_guess = labelled and len(free) == (2 if text_at is None else 1)
+        label_at = _guess_label({at: columns[at] for at in free}, request.trained.labels, may_guess)
+    free = [at for at in free if at != label_at]
     if text_at is None and len(free) == 1:
         text_at = free[0]
-        if has_header:
-            file.warn(top.line, f"taking {quoted(top.cells[text_at])} as the text; --text-column chooses")
-    if text_at is not None and (label_at is not None or not request.labelled):
-        return text_at, label_at
-    missing = [request.text] * (text_at is None) + [request.label] * (label_at is None and request.labelled)
-    raise file.error(
-        top.line,
-        f"cannot find the {' and the '.join(wanted.noun for wanted in missing)} among {listed(top.cells)}; "
-        f"pass {' and '.join(wanted.flag for wanted in missing)} with a name or a number"
-        + ("" if request.labelled else ", or --format text for whole lines"),
-    )
+        if header:
+            file.warn(line, f"taking {quoted(header[text_at])} as the text; --text-column chooses")
+    missing = ["text"] if text_at is None else []
+    missing += ["label"] if label_at is None and labelled else []
+    if text_at is None or missing:
+        raise file.error(
+            line,
+            f"cannot find the {' and the '.join(missing)} among {listed(header or rows[0])}; "
+            f"pass {' and '.join(f'--{noun}-column' for noun in missing)} with a name or a number"
+            + ("" if labelled else ", or --format text for whole lines"),
+        )
+    return text_at, label_at
 
 
-def holds_labels(records: list[Record], place: int, known: KnownLabels) -> bool:
-    return sum(_cell(record, place) in known for record in records) > len(records) / 2
-
-
-def _below(header: Record | None, records: Iterable[Record]) -> Iterator[Record]:
-    if header is None:
-        return iter(records)
-    # Files joined with cat repeat their header.
-    return (record for record in records if record.line > header.line and record.cells != header.cells)
-
-
-def _guess_label(body: Iterable[Record], free: list[int], request: Request, has_text: bool) -> int | None:
-    sample = list(itertools.islice(body, SNIFFED_LINES))
-    known = [place for place in free if holds_labels(sample, place, request.known)]
-    if len(known) == 1:
-        return known[0]
-    if not request.labelled or len(free) != 2 - has_text:
+def _guess_label(columns: dict[int, Sequence[str]], known: KnownLabels, may_guess: bool) -> int | None:
+    """The one column of the model's labels, or else the one with fewer distinct values, or shorter ones."""
+    if len(holders := [at for at, cells in columns.items() if known.fill(cells)]) == 1:
+        return holders[0]
+    variety = {at: (len(set(cells)), sum(map(len, cells))) for at, cells in columns.items()}
+    if not may_guess or len(set(variety.values())) < len(columns):
         return None
-    # Labels are fewer than texts, or else shorter.
-    variety = {place: _variety(_cell(record, place) for record in body) for place in free}
-    place = min(free, key=variety.__getitem__)
-    is_clear = len(set(variety.values())) == len(free)
-    labels = (_cell(record, place) for record in itertools.islice(body, 1, None))
-    return place if is_clear and look_like_labels(map(likeness, labels)) else None
+    at = min(columns, key=variety.__getitem__)
+    return at if look_like_labels(map(likeness, columns[at][1:])) else None
 
 
-def _variety(cells: Iterable[str]) -> tuple[int, int]:
-    """How many are distinct, and their total length. Hashes stand in for them, since they may be texts."""
-    hashes, length = array("q"), 0
-    for cell in cells:
-        hashes.append(hash(cell))
-        length += len(cell)
-    return int(np.count_nonzero(np.diff(np.sort(hashes)))) + 1, length
+def _starts_with_header(
+    file: TextFile, line: int, rows: list[list[str]], label_at: int | None, request: Request
+) -> bool:
+    """Whether a first row without known names is a header, since it is unlike the others. Says so."""
+    known = request.trained.labels
+    first, *others = (without_decimals(cells[label_at or 0]) for cells in rows)
+    counts = Counter(filter(None, others))
+    if len(rows[0]) == 1:
+        is_header = " " not in first and sum(" " in text for text in others) > len(others) / 2
+        if not is_header and request.text_column is None:
+            file.warn(line, f"reading {quoted(first)} as a text; if it is a header, give it to --text-column")
+    elif (
+        label_at is None or not first or not counts or first in counts or first in known or is_integer(first)
+    ):
+        is_header = False
+    else:
+        recur = sum(count > 1 for count in counts.values()) >= max(2, len(counts) / 2)
+        is_header = recur or all(label in known for label in counts) or all(map(is_integer, counts))
+    if is_header:
+        file.warn(
+            line,
+            f"taking this line as the header, since {quoted(first)} is unlike the rest of its column; "
+            "if it is an example, put a header above it",
+        )
+    return is_header
 
 
-def _is_unnamed_header(body: Iterable[Record], label_at: int, known: KnownLabels) -> bool:
-    """Whether the first row's label is unlike all the others, and so the name of their column."""
-    labels = (clean_label(_cell(record, label_at)) for record in body)
-    first = next(labels)
-    counts: Counter[str] = Counter()
-    for label in filter(None, labels):
-        if label == first:
-            return False
-        counts[label] += 1
-    if not first or not counts or first in known or is_integer(first):
-        return False
-    if all(label in known for label in counts) or all(map(is_integer, counts)):
-        return True
-    return sum(count > 1 for count in counts.values()) >= max(2, len(counts) / 2)
+def _skips_repeat(file: TextFile, line: int, width: int, labelled: bool) -> bool:
+    """Files joined with cat repeat their header, but a single cell may well be a text."""
+    if not labelled:
+        file.warn(line, f"this row repeats the header, and is {'skipped' if width > 1 else 'read as a text'}")
+    return width > 1
 
 
-def _check_widths(file: TextFile, top: Record, body: Iterable[Record], usual: int, has_header: bool) -> int:
-    """Refuses rows whose cells may have slid into other columns. Returns the line of the last row."""
-    width = len(top.cells) if has_header else usual
-    # Either the header or the rows may end in separators that the other lacks.
-    fewest, most = (_span(top), max(width, usual)) if has_header else (width, width)
-    for record in body:
-        if not fewest <= len(record.cells) <= most or any(record.cells[width:]):
-            raise file.error(
-                record.line,
-                f"{quoted(file.line(record.line))} does not have the table's {width} columns; "
-                "give every row all its cells, and quote a text that holds a separator or a line break",
-            )
-    return record.line
+def _warn_of_merged_rows(
+    file: TextFile, line: int, whole: str, separator: str, label_at: int | None, labels: set[str]
+) -> None:
+    """Between two stray quotes, each line is a whole row by itself."""
+    rows = [each.split(separator) for each in whole.split("\n") if each.strip()]
+    if len(rows) < 2 or len(set(map(len, rows))) > 1:
+        return
+    if label_at is None or sum("".join(cells[label_at:][:1]).strip() in labels for cells in rows) > 1:
+        last = line + whole.count("\n")
+        file.warn(line, f'quotes make one row of the lines up to {last}; if they are text, write each as ""')
 
 
-def _span(record: Record) -> int:
+def _span(cells: list[str]) -> int:
     """The number of cells up to the last that is not empty."""
-    return max((place for place, cell in enumerate(record.cells, 1) if cell), default=0)
-
-
-def _cell(record: Record, place: int | None) -> str:
-    return record.cells[place] if place is not None and place < len(record.cells) else ""
+    return max((count for count, cell in enumerate(cells, 1) if cell), default=0)

@@ -26,7 +26,7 @@ from pyquagga._system.atomic import flush_folder, reserve, write_through
 from pyquagga._system.memory import available_bytes, format_bytes
 
 MANIFEST = "checkpoint.json"
-VERSION = 1
+VERSION = 2
 
 _DRAFT = ".draft"
 _INCOMING = ".incoming"

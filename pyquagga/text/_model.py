@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -52,6 +52,7 @@ class TrainingData:
     tokens_per_step: float
     description: str
     monitor_unit: str = ""
+    as_read: Sequence[str] = ()  # Lines that let the user check how the file was understood.
 
 
 class TextModel:
@@ -142,6 +143,11 @@ class TextModel:
     ) -> RunFiles:
         """With a `known` vocabulary, its ids stay, and if `extend` the file's other tokens follow them."""
         raise NotImplementedError
+
+    @classmethod
+    def _reading_to_save(cls, reading: Any, data: Any) -> Any:
+        """With whatever the files settled that the flags left open."""
+        return reading
 
     @classmethod
     def _knows_targets(cls, data: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga._readers.lines import Warn
-from pyquagga._readers.vectors import Vectors, read_vectors
+from pyquagga._readers.vectors import WordVectors, read_vectors
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network._folder import CONFIG
 from pyquagga.text import _memory
@@ -44,7 +44,7 @@ def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tup
     if base is not None:
         defaults = replace(defaults, lr=defaults.lr * _FINE_TUNING_SHARE)
     settings = kind._apply_flags(defaults, flags, data, warn)
-    vocabulary = data.vocabulary.as_json()
+    reading, vocabulary = kind._reading_to_save(reading, data), data.vocabulary.as_json()
     run = Run(job, settings, reading, vocabulary, device, data.digest, data.valid_digest, _start(flags))
     with _memory.bounded(_memory.fewest_parameters(settings)):
         model = new_model(run, data.vocabulary, device, settings.precision, warn)
@@ -140,18 +140,13 @@ def _start(flags: Flags) -> str | None:
     return next((name for name in ("init", "vectors") if name in flags), None)
 
 
-def _vectors(data: RunFiles, reading: Reading, flags: Flags, warn: Warn) -> Vectors:
+def _vectors(data: RunFiles, reading: Reading, flags: Flags, warn: Warn) -> WordVectors:
     if reading.tokens != "word":
         raise InputError("--vectors are for words; add --tokens word, or leave it out")
     path = Path(flags["vectors"])
     words = {each for word in data.vocabulary.words for each in spellings(word)}
     # Vectors come from elsewhere, nearly always in UTF-8, which the text's --encoding would garble unnoticed.
-    try:
-        vectors = read_vectors(path, words, warn)
-    except InputError:
-        if reading.encoding is None or not path.is_file():
-            raise
-        vectors = read_vectors(path, words, warn, encoding=reading.encoding)
+    vectors = read_vectors(path, words, warn, or_else=reading.encoding)
     if flags.get("embed", vectors.width) != vectors.width:
         raise InputError(f"the vectors in {path} have a width of {vectors.width}; leave out --embed")
     if not vectors.found:

@@ -147,7 +147,8 @@ class _Session:
         history, steps = self._run.history, self._run.settings.steps
         with deferred_signals() as signals:
             if verbose:
-                say(self._description())
+                for line in (*self._data.as_read, self._description()):
+                    say(line)
                 for path in self._recurrent_paths():
                     say(f"recurrent path: {path.name} ({path.reason})")
             with show_progress(history.step, steps, self._data.tokens_per_step, verbose) as progress:

@@ -86,8 +86,39 @@ def test_version_1_of_a_classifier_predicts(backend):
     assert confidences == pytest.approx([0.973821, 0.943685, 0.896974], abs=1e-5)
 
 
-def test_version_1_of_a_network_predicts(backend):
-    sorter = Sorter.load(SAVED / "1" / "network")
+def test_version_1_keeps_its_word_splitting_when_resumed_or_fine_tuned(cli, write, folder, tmp_path):
+    def words(model):
+        return cli("predict", model, "-", "--json", stdin="Al😍 in Ås।").objects()[0]["words"]
+
+    shutil.copytree(SAVED / "1" / "tagger", folder)
+    assert cli("train", "tagger", SAVED / "1" / "tagger.txt", "--out", folder, "--resume").status == 0
+    tuning = "--init", folder, "--out", tmp_path / "tuned", "--steps", 1
+    assert cli("train", "tagger", write("İs\tO\nAl\tB-PER\n"), *tuning).status == 0
+    assert words(folder) == words(tmp_path / "tuned") == ["Al😍", "in", "Ås।"]
+    assert read_json(tmp_path / "tuned" / "vocabulary.json")["words"][-1] == "i\u0307s"
+    assert words(SAVED / "2" / "tagger") == ["Al", "😍", "in", "Ås", "।"]
+
+
+def test_version_1_of_a_classifier_resumes_on_words_that_version_2_would_split(cli, folder):
+    shutil.copytree(SAVED / "1" / "stopped", folder)
+    resumed = cli("train", "classifier", SAVED / "1" / "stopped.txt", "--out", folder, "--resume")
+    assert "resuming at step 30" in resumed.err
+    [found] = pq.text.load(folder).predict(["d'İzmir😍"])
+    assert (found.label, found.confidence) == ("1", pytest.approx(0.967510, abs=1e-4))
+
+
+def test_version_2_of_a_tagger_and_a_classifier_predict(backend):
+    [tagged] = pq.text.load(SAVED / "2" / "tagger").predict(["Al is in Ås"])
+    _, labels, confidences = zip(
+        *tagged, *pq.text.load(SAVED / "2" / "classifier").predict(["so😍"]), strict=True
+    )
+    assert labels == ("B-PER", "O", "O", "B-LOC", "good")
+    assert confidences == pytest.approx([0.802273, 0.902444, 0.921278, 0.843930, 0.956877], abs=1e-5)
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_saved_network_predicts(backend, version):
+    sorter = Sorter.load(SAVED / version / "network")
     assert (sorter.width, sorter.activation) == (2, "sigmoid")
     found = sorter.probabilities(words=[[0, 1], [3, 2, 2], [1, 3]])
     assert found[:, 0] == pytest.approx([0.949764, 0.078889, 0.092410], abs=1e-5)

@@ -1,5 +1,6 @@
 """Training taggers and classifiers."""
 
+import json
 import re
 
 import pytest
@@ -33,7 +34,11 @@ def test_every_format_gives_the_same_model(learn, trained, write, folder, name):
     kind = "tagger" if name in TAGGED else "classifier"
     file = write(TAGGED[name](sentences()) if name in TAGGED else LABELLED[name](rows()), name)
     assert learn(kind, "--steps", 2, file=file).warnings() == []
-    assert files(folder) == files(trained(kind, steps=2))
+    found, expected = files(folder), files(trained(kind, steps=2))
+    for each in found, expected:  # Only the record of the format and the columns differs.
+        each["config.json"] = json.loads(each["config.json"])
+        del each["config.json"]["reading"]["chosen"], each["checkpoint.json"]
+    assert found == expected
 
 
 @pytest.mark.parametrize("kind", ["tagger", "classifier", "lm"])
@@ -48,6 +53,20 @@ def test_a_classifier_reads_text_that_has_no_spaces(cli, learn, write, folder, t
     labelled = [(text.replace(" ", ""), label) for text, label in rows(80)]
     assert learn("classifier", "--tokens", tokens, file=write(table(labelled[:60]))).status == 0
     assert cli("eval", folder, write(table(labelled[60:])), "--json").objects()[0]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("kind", ["classifier", "lm"])
+def test_words_without_spaces_between_them_get_a_warning(learn, write, kind):
+    file = write("".join(f"{label}\tอาหาร{word}มาก\n" for word, label in [("อร่อย", "1"), ("แย่", "0")] * 20))
+    [warning] = learn(kind, "--tokens", "word", "--steps", 1, file=file).warnings()
+    assert "--tokens char" in warning
+
+
+def test_a_tagger_of_characters_tags_each(learn, write, folder, cli):
+    learn("tagger", "--steps", 1, file=write("我 O\n在 O\n南 B-LOC\n京 I-LOC\n\n" * 20))
+    assert cli("predict", folder, "-", "--json", stdin="我住在南京。").objects()[0]["words"] == list(
+        "我住在南京。"
+    )
 
 
 def test_a_tagger_knows_new_words_by_their_spelling(cli, learn, write, folder, rng):
@@ -95,7 +114,7 @@ def test_a_column_of_ids_taken_for_labels_gets_a_warning(learn, write):
     [
         ("tagger", "a\tX\nb\tX\n", (), "only the tag 'X'; check --label-column"),
         ("tagger", "a\tX\nb\n", (), "line 2: .*one word a line"),
-        ("tagger", "a\tX\nb\tY\n", ("--label-column", 3), "no column '3'; give --label-column"),
+        ("tagger", "a\tX\nb\tY\n", ("--label-column", 3), "no column '3' .*; give --label-column"),
         ("tagger", "a\tX\nb\tY\n", ("--patience", 1), "--patience needs .*--valid"),
         ("tagger", "a\tX\nb\tY\n", ("--valid", "absent"), "absent does not exist"),
         ("tagger", "\n\n", (), "is empty"),
@@ -103,7 +122,7 @@ def test_a_column_of_ids_taken_for_labels_gets_a_warning(learn, write):
         ("classifier", "text,label\n", (), "no row with both"),
         ("classifier", "text,label\na,x\nb,y\n", ("--text-column", "body"), "no column 'body' among 'text'"),
         ("classifier", "text,label\na,x\nb,y\n", ("--tokens", "char", "--vocabulary", 9), "words only"),
-        ("classifier", "PK\x03\x04", (), "a spreadsheet.*save it as CSV"),
+        ("classifier", "PK\x03\x04\x14\0", (), "a NUL .*save it as text or CSV"),
         *((kind, content(kind), ("--lr", 1e37), "diverged.*nothing was saved.*--lr") for kind in LABELLERS),
         *((kind, content(kind), ("--hidden", 10**9), "out of memory.*lower --hidden") for kind in LABELLERS),
     ],

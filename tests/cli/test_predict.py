@@ -38,8 +38,12 @@ def test_sentences_come_in_input_order_from_a_file_or_stdin(cli, trained, write,
 def test_texts_come_in_input_order_from_a_file_or_stdin(cli, trained, write, name):
     labelled = rows(12, 1)
     result = cli("predict", trained("classifier"), write(UNLABELLED[name](labelled), name), "--json")
-    assert ([(each["text"], each["label"]) for each in result.objects()], result.err) == (labelled, "")
-    assert cli("predict", trained("classifier"), "-", "--json", stdin=UNLABELLED[name](labelled)) == result
+    assert [(each["text"], each["label"]) for each in result.objects()] == labelled
+    assert len(result.err.splitlines()) == (
+        name == "first.txt"
+    )  # That its first words are labels is a guess.
+    piped = cli("predict", trained("classifier"), "-", "--json", stdin=UNLABELLED[name](labelled))
+    assert piped.out == result.out
 
 
 def test_a_taggers_three_forms_agree_and_keep_blank_lines(cli, trained):

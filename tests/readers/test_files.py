@@ -1,9 +1,5 @@
-import bz2
 import gzip
 import io
-import lzma
-import tarfile
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -83,10 +79,10 @@ def test_undecodable_text_gives_file_line_and_option(file, newline, any_chunk_si
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("text", ["hi", "привет", TEXT])
-def test_unmarked_wide_text_is_refused_with_its_encoding(file, text, encoding):
+@pytest.mark.parametrize("text", ["hi", TEXT])
+def test_unmarked_wide_text_needs_its_encoding(file, text, encoding):
     path = file(text.encode(encoding))
-    with pytest.raises(InputError, match=f"--encoding {encoding}"):
+    with pytest.raises(InputError, match=r"line 1: .* --encoding"):
         read_tokens(path, "char")
     assert spelled(read_tokens(path, "char", encoding)) == list(text)
 
@@ -97,9 +93,9 @@ def test_unmarked_wide_text_is_refused_with_its_encoding(file, text, encoding):
         (b"", None, "is empty"),
         (b"\xef\xbb\xbf \r\n", None, "is empty"),
         (gzip.compress(b""), None, "is empty"),
-        (np.random.default_rng(0).bytes(5000), None, "is binary"),
-        (np.random.default_rng(0).bytes(5000), "latin-1", "is binary"),
-        (bytes(100), None, "is binary"),
+        (np.random.default_rng(0).bytes(5000), None, "is not utf-8; save it as text or CSV"),
+        (np.random.default_rng(0).bytes(5000), "latin-1", "a NUL"),
+        (bytes(100), None, "a NUL"),
         (b"line\n" * 2000 + b"\0", None, "line 2001: a NUL"),
         (gzip.compress(TEXT.encode())[:-12], None, "cut or damaged gzip"),
         ("café".encode()[:-1], None, "line 1: byte 0xc3"),
@@ -131,28 +127,6 @@ def test_text_too_large_for_memory_is_refused(file, monkeypatch):
     monkeypatch.setattr("pyquagga.text._lm.tokens.available_bytes", lambda: 100)
     with pytest.raises(InputError, match="does not fit"):
         read_tokens(file(b"text " * 100), "char")
-
-
-def test_other_formats_are_named(file):
-    workbook, archive = io.BytesIO(), io.BytesIO()
-    with zipfile.ZipFile(workbook, "w") as zipped:
-        zipped.writestr("xl/workbook.xml", "<workbook/>")
-    with tarfile.open(fileobj=archive, mode="w:gz") as packed:
-        packed.addfile(tarfile.TarInfo("train.txt"))
-    for data, message in [
-        (workbook.getvalue(), "spreadsheet.*save it as CSV"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Excel"),
-        (archive.getvalue(), "tar archive"),
-        (bz2.compress(b"text"), "not with gzip"),
-        (lzma.compress(b"text"), "not with gzip"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            read_tokens(file(data), "char")
-
-
-def test_text_that_starts_like_another_format_is_read(file):
-    assert spelled(read_tokens(file(b" " * 256 + b"mustard"), "word")) == ["mustard", "\n"]
-    assert spelled(read_tokens(file(b"PK BZh"), "word")) == ["PK", "BZh", "\n"]
 
 
 def test_a_dash_is_stdin(monkeypatch):

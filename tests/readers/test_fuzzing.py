@@ -11,7 +11,9 @@ from pyquagga._readers.errors import InputError
 from pyquagga._readers.rows import read_labelled, read_unlabelled
 from pyquagga._readers.sentences import read_tagged, read_untagged
 from pyquagga._readers.vectors import read_vectors
+from pyquagga.text._labelling.words import Splitter
 from pyquagga.text._lm.tokens import read_tokens
+from tests.readers.reading import request
 from tests.support import labelled
 from tests.support.mutations import mutated_bytes
 
@@ -26,7 +28,7 @@ def ignore(warning):
 
 
 def tagged(path):
-    sentences = list(read_tagged(path, ignore))
+    sentences = list(read_tagged(path, request(), ignore))
     assert sentences
     for each in sentences:
         assert len(each.words) == len(each.tags) > 0
@@ -34,18 +36,18 @@ def tagged(path):
 
 
 def untagged(path):
-    sentences = read_untagged(path, ignore, known_words={"Ann", "met"}, known_tags=["O", "B-PER"])
+    sentences = list(read_untagged(path, request(["O", "B-PER"]), ignore, Splitter(known={"Ann", "met"})))
     assert any(each.words for each in sentences)
 
 
 def with_labels(path):
-    rows = list(read_labelled(path, ignore))
+    rows = list(read_labelled(path, request(), ignore))
     assert rows
     assert all(row.text.encode() and row.label.encode() for row in rows)
 
 
 def without_labels(path):
-    lines = [row.line for row in read_unlabelled(path, ignore, known_labels=[*labelled.CLUES, "1"])]
+    lines = [row.line for row in read_unlabelled(path, request([*labelled.CLUES, "1"]), ignore)]
     assert lines == sorted(set(lines))
 
 

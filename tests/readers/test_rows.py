@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pyquagga._readers.columns import Choice
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.rows import read_labelled, read_unlabelled
+from tests.readers.reading import request, warned
 
 ROWS = [("good, café", "pos"), ("so\u2028dull", "neg"), ("fine", "pos")]
 FORMS = {
@@ -31,17 +33,19 @@ FORMS = {
 
 
 def labelled(path, warn=pytest.fail, **options):
-    return [(row.text, row.label) for row in read_labelled(path, warn, **options)]
+    return [(row.text, row.label) for row in read_labelled(path, request(**options), warn)]
 
 
-def texts(path, warn=pytest.fail, known_labels=("pos", "neg"), **options):
-    return [row.text for row in read_unlabelled(path, warn, known_labels=known_labels, **options)]
+def texts(path, warn=pytest.fail, known=("pos", "neg"), **options):
+    return [row.text for row in read_unlabelled(path, request(known, **options), warn)]
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_format_is_recognised_however_saved(save_any_way, form):
     assert labelled(save_any_way(FORMS[form])) == ROWS
-    assert texts(save_any_way(FORMS[form])) == [text for text, _ in ROWS]
+    warnings = []
+    assert texts(save_any_way(FORMS[form]), warnings.append) == [text for text, _ in ROWS]
+    assert len(warnings) == (form in ("joined", "label-first"))  # These lose a part on a guess.
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,11 @@ def test_every_format_is_recognised_however_saved(save_any_way, form):
             "see it,review\nwhy so,question\nnice,review",
             [("see it", "review"), ("why so", "question"), ("nice", "review")],
         ),
-        (",text,stars\n0,hi,1.0\n1,yo,1.5\n2,ho,007\n", [("hi", "1"), ("yo", "1.5"), ("ho", "007")]),
+        (",text,stars\n0,hi,1.0\n1,yo,1.5\n2,ho,007\n", [("hi", "1.0"), ("yo", "1.5"), ("ho", "007")]),
+        ("text,label\nhi,01.0\nyo,1.0\nho,1.5", [("hi", "01.0"), ("yo", "1.0"), ("ho", "1.5")]),
+        ("text,label\nhi,250.0\nyo,250.00\nho,4.01", [("hi", "250.0"), ("yo", "250.00"), ("ho", "4.01")]),
+        ("text,label\nhi,0.0\nyo,1.0", [("hi", "0"), ("yo", "1")]),
+        ('text,label\n"well, yes\nand no",a\nyo,b', [("well, yes\nand no", "a"), ("yo", "b")]),
         ("text,review,class,label\nhi,x,y,a\n", [("hi", "a")]),
         ('{"text": "cut \\ud83d", "label": false}', [("cut \ufffd", "false")]),
     ],
@@ -73,6 +81,33 @@ def test_quotes_in_tsv_that_could_enclose_a_cell_get_a_warning(save):
     assert ["line 1: reading quotes as text" in warning for warning in warnings] == [True]
 
 
+@pytest.mark.parametrize("form", ["{text},{label}", "{label},{text}", "{n};{text};{label}"])
+def test_stray_quotes_that_merge_rows_get_a_warning(save, form):
+    rows = [(f"film {n}", "ab"[n % 2]) for n in range(40)]
+    rows[3], rows[9] = ('"Best film', "b"), ('at 5"', "b")
+    lines = [form.format(n=n or "id", text=a, label=b) for n, (a, b) in enumerate([("text", "label"), *rows])]
+    for read in labelled, texts:
+        found, warning = warned(read, save("\n".join(lines), "in.csv"))
+        assert len(found) == 34
+        assert "line 5: quotes make one row of the lines up to 11" in warning
+
+
+@pytest.mark.parametrize("missing", ["NA", "#N/A", "NULL", "NaN", "\\N", "#VALUE!"])
+def test_what_stands_for_a_missing_label_gets_a_warning(save, missing):
+    path = save(f"text,label\nhi,a\nyo,{missing}\n")
+    assert f"line 3: {missing!r} counts as a label" in warned(labelled, path)[1]
+    assert labelled(path, known=["a", missing]) == [("hi", "a"), ("yo", missing)]
+
+
+def test_a_whole_number_written_in_two_ways_among_codes_gets_a_warning(save):
+    assert "'1.0' is kept apart from '1'" in warned(labelled, save("text,label\na,1\nb,1.0\nc,1.5"))[1]
+
+
+def test_quotes_far_down_a_tsv_are_undone(save):
+    path = save("text\tlabel\n" + "hi\ta\n" * 1500 + '"say ""yo"""\tb\n')
+    assert labelled(path)[-1] == ('say "yo"', "b")
+
+
 def test_a_number_is_one_label_however_written(save):
     path = save("".join(f'{{"text": 7, "label": {label}}}\n' for label in ("1", "1.0", '"1"', '" 1.00"')))
     assert labelled(path) == [("7", "1")] * 4
@@ -80,7 +115,7 @@ def test_a_number_is_one_label_however_written(save):
 
 def test_labels_take_the_models_spelling(save):
     path = save("text,label\nhi,TRUE\nyo,0\nho,maybe\n")
-    assert labelled(path, known_labels=["true", "false"]) == [
+    assert labelled(path, known=["true", "false"]) == [
         ("hi", "true"),
         ("yo", "false"),
         ("ho", "maybe"),
@@ -120,6 +155,14 @@ def test_a_cell_may_be_a_whole_document(save):
             "line 2: no label",
         ),
         ("a hi\nb\nb yo\n", "line 2: no text"),
+        (
+            "Phrase,Sentiment,Comment\nx,a,hi\ny,b,yo",
+            "taking 'Comment' as the text and .*, and not 'Phrase'; pass --text-c",
+        ),
+        (
+            "Text,Target,Stance\nhi,a,for\nyo,b,against",
+            "taking 'Target' as the label, and not 'Stance'; pass --label-c",
+        ),
         ("Satz,label\nhi,a\nyo,b\n", "line 1: taking 'Satz' as the text"),
     ],
 )
@@ -154,7 +197,7 @@ def test_a_header_of_unknown_names_is_told_by_its_label(save, labels, options):
         ("id,text\n1,hi\n", {}, "cannot find the label among 'id', 'text'"),
         ("".join(f"{n},text {n}\n" for n in range(30)), {}, "cannot find the text and the label"),
         ("text,label\nhi,a\n", {"text_column": "body"}, "no column 'body' among 'text', 'label'"),
-        ("text,label\nhi,a\n", {"label_column": 3}, "no column 3; .* from 1 to 2"),
+        ("text,label\nhi,a\n", {"label_column": 3}, "no column 3 .* from 1 to 2"),
         ("text,label\nhi,a\n", {"text_column": 2, "label_column": "label"}, "the same column"),
         ("text,label\n", {}, "no row with both"),
         (",\n,\n", {"format": "csv"}, "no row with both"),
@@ -166,6 +209,8 @@ def test_a_header_of_unknown_names_is_told_by_its_label(save, labels, options):
         ('// note\n{"text": "hi", "label": 1}', {}, "line 1: not JSON"),
         ('[{"text": "hi", "label": 1}]', {}, "line 1: .* jq"),
         pytest.param('{"a":' * 100_000, {}, "line 1: .* one whole object", id="nested"),
+        ("web pos good film\nweb neg bad film", {"label_column": 2}, "--label-column 2 does not apply"),
+        ("__label__a hi", {"text_column": 3, "format": "fasttext"}, "--text-column 3 does not apply"),
         ("a hi", {"format": "text"}, "use one of csv"),
     ],
 )
@@ -185,7 +230,7 @@ def test_faults_are_named(save, content, options, message):
     ],
 )
 def test_blanks_keep_their_place_in_unlabelled_input(save, content, expected):
-    rows = read_unlabelled(save(content), pytest.fail, known_labels=["pos", "neg"])
+    rows = read_unlabelled(save(content), request(["pos", "neg"]), [].append)
     assert [(row.line, row.text) for row in rows] == expected
 
 
@@ -210,6 +255,34 @@ def test_first_words_that_may_be_labels_are_kept_with_a_warning(save, lines):
     warnings = []
     assert texts(save("\n".join(lines)), warnings.append) == lines
     assert ["line 1: reading 'pos' as a word" in warning for warning in warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "message"),
+    [
+        ("Headline\nit rains\nwell, yes\nno, no", ["it rains", "well, yes", "no, no"], "as the header"),
+        ("it rains\nit pours", ["it rains", "it pours"], "line 1: reading 'it rains' as a text"),
+        ("text\nhi\ntext\nyo", ["hi", "text", "yo"], "line 3: this row repeats the header, and is read"),
+        ("id,text\n1,hi\nid,text\n2,yo", ["hi", "yo"], "line 3: this row repeats the header, and is skipped"),
+    ],
+)
+def test_a_guess_at_a_header_is_announced(save, content, expected, message):
+    found, warning = warned(texts, save(content, "in.csv"))
+    assert (found, message in warning) == (expected, True)
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.txt"])
+def test_the_header_of_training_is_no_guess(save, name):
+    chosen = Choice("csv", 1, 2, "Headline", "Desk")
+    assert texts(save("Headline\nrain\nsun", name), chosen=chosen) == ["rain", "sun"]
+    assert texts(save("Comment,Headline\nx,rain\ny,sun", name), chosen=chosen) == ["rain", "sun"]
+
+
+@pytest.mark.parametrize(("format", "first"), [("csv", "5 stars from me"), ("label-first", "stars from me")])
+def test_first_numbers_are_labels_only_as_in_training(save, format, first):
+    path = save("5 stars from me\n1 star only\n5 of us went\n")
+    found, warning = warned(texts, path, known=["1", "5"], chosen=Choice(format))
+    assert (found[0], "line 1: reading '5' as a" in warning) == (first, True)
 
 
 def test_a_table_without_names_or_known_labels_needs_its_text_column(save):

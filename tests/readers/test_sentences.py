@@ -2,8 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pyquagga._readers.columns import Choice
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.sentences import read_tagged, read_untagged
+from pyquagga.text._labelling.words import Splitter
+from tests.readers.reading import request
 
 CONLLU = """\
 # sent_id = 1
@@ -23,14 +26,13 @@ TABBED_CONLLU = "".join(
 
 def tagged(path, warn=pytest.fail, **options):
     """Each sentence as "word/tag word/tag"."""
-    sentences = read_tagged(path, warn, **options)
+    sentences = read_tagged(path, request(**options), warn)
     return [" ".join(map("/".join, zip(s.words, s.tags, strict=True))) for s in sentences]
 
 
-def untagged(path, **options):
-    return [
-        (sentence.line, "|".join(sentence.words)) for sentence in read_untagged(path, pytest.fail, **options)
-    ]
+def untagged(path, warn=pytest.fail, known_words=None, **options):
+    sentences = read_untagged(path, request(**options), warn, Splitter(known=known_words))
+    return [(sentence.line, "|".join(sentence.words)) for sentence in sentences]
 
 
 @pytest.mark.parametrize("separator", ["\t", " ", "   ", "\t\t", " \t"])
@@ -56,11 +58,22 @@ def test_conllu_gives_its_syntactic_words(save_any_way, content):
         ("New York\tB-LOC\n\u00a0\tO\na\u2028b\tO\u00a0", ["New York/B-LOC \u00a0/O a\u2028b/O"]),
         ('"\tO\na\tO\n"\tO', ['"/O a/O "/O']),
         ("# a comment\n\n# id 7\tdomain=en\n#\tO\na\tO", ["#/O a/O"]),
-        ("# sent_id = 1\n# S I O\na N I O", ["#/O a/O"]),
+        ("# sent_id = 1\n# S 1 O\na N 1 O", ["#/O a/O"]),
         ("# newdoc\n# #\n", ["#/#"]),
         ("Word\tTag\na\tO", ["a/O"]),
         ("word\tNOUN\ntag\tVERB", ["word/NOUN tag/VERB"]),
         ("1\ta\tO\n2\tb\tO\n\n1\tc\tO", ["a/O b/O", "c/O"]),
+        ("1\tAnn\tB-PER\t-\tjo\n2\tleft\tO\t-\tal", ["Ann/B-PER left/O"]),
+        ("token\tlabel\tannotator\nAnn\tN\tjo\nleft\tV\tal", ["Ann/N left/V"]),
+        ("Ann NNP B-NP B-PER\nleft VBD B-VP O", ["Ann/B-PER left/O"]),
+        ("Ann N _\nleft V _", ["Ann/N left/V"]),
+        ("1\tGo\tgo\tVERB\tVB\tMood=Imp\t0\troot\t0:root\tSpaceAfter=No", ["Go/VERB"]),
+        ("#\tsource\t[2009-10-17]\t\n1\t#\tB-LOC\tO\n2\tb\tO\tO", ["#/B-LOC b/O"]),
+        ("#\tsource\t[2009]\na\tO\n\n#\tO\n\n#\nb\tO", ["a/O", "#/O", "b/O"]),
+        ("甲 B-ORG\n  O\n乙 B-ORG\n O\n\u3000 O", ["甲/B-ORG  /O 乙/B-ORG  /O \u3000/O"]),
+        (" \tO\n乙\tB-ORG", [" /O 乙/B-ORG"]),
+        ('{"id": 7, "tokens": ["a", 1], "ner_tags": [0, 3]}\n\n{"tokens": [], "ner_tags": []}', ["a/0 1/3"]),
+        ('{"text": "a b", "words": ["a", "b"], "pos": ["N", "V"], "ner": ["B-X", "O"]}', ["a/B-X b/O"]),
         ("1\tCD\tO\nb\tNN\tO", ["1/O b/O"]),
     ],
 )
@@ -69,10 +82,10 @@ def test_quirks_of_corpora(save, content, expected):
 
 
 def test_columns_are_chosen_by_number_or_name(save):
-    assert tagged(save("N a O\n"), word_column=2, tag_column="1") == ["a/N"]
-    assert tagged(save("Wort Art NE\na N O\n"), tag_column=" art") == ["a/N"]
-    assert tagged(save(TABBED_CONLLU), word_column="Lemma", tag_column="XPOS")[1] == "go/VB"
-    assert tagged(save(TABBED_CONLLU), tag_column=8)[1] == "Go/root"
+    assert tagged(save("N a O\n"), text_column=2, label_column="1") == ["a/N"]
+    assert tagged(save("Wort Art NE\na N O\n"), label_column=" art") == ["a/N"]
+    assert tagged(save(TABBED_CONLLU), text_column="Lemma", label_column="XPOS")[1] == "go/VB"
+    assert tagged(save(TABBED_CONLLU), label_column=8)[1] == "Go/root"
 
 
 @pytest.mark.parametrize(
@@ -82,17 +95,23 @@ def test_columns_are_chosen_by_number_or_name(save):
         ("a\tO\n\n#fun\nc\tO", {}, "line 3: '#fun'"),
         ("a O\nNew York B-LOC\nc O", {}, "line 2: .* use tabs"),
         ("a\tO\n\tO", {}, "line 2: the word is missing"),
-        ("a\t\tO\nb\tN\tO", {"tag_column": 2}, "line 1: the tag is missing"),
+        ("a\t\tO\nb\tN\tO", {"label_column": 2}, "line 1: the tag is missing"),
         ("a,O\nb,O", {}, "line 1: 'a,O' would be both word and tag"),
-        ("a O", {"tag_column": 3}, "no column 3; give --label-column a number from 1 to 2"),
-        ("a O", {"word_column": 0}, "no column 0"),
-        (TABBED_CONLLU, {"tag_column": "ner"}, "no column 'ner'.* upos, xpos"),
-        (TABBED_CONLLU, {"tag_column": "misc"}, "every tag is '_'"),
+        ("a O", {"label_column": 3}, "no column 3 among 'a', 'O'; give --label-column .* from 1 to 2"),
+        ("a O", {"text_column": 0}, "no column 0"),
+        (TABBED_CONLLU, {"label_column": "ner"}, "no column 'ner'.* 'upos', 'xpos'"),
+        (TABBED_CONLLU, {"label_column": "misc"}, "every tag is '_'"),
         (TABBED_CONLLU[:-8], {}, "line 9: CoNLL-U has 10 columns, not 8"),
         (TABBED_CONLLU.replace("\n\n", "\n"), {}, "line 8: the id is '1', not 4"),
+        ("a\tN\tO\nb\tN\t\nc\tN\tO", {}, "line 2: the tag is missing"),
+        ("Ann/B-PER left/O\nwe/O too/O", {}, "line 1: .* as word/TAG"),
+        ("Ann_NNP left_VBD ._.", {}, "line 1: .* as word/TAG"),
+        ('{"tokens": ["a", "b"], "tags": ["O"]}', {}, "line 1: 2 words but 1 tags"),
+        ('{"tokens": ["a"], "tags": [null]}', {}, "line 1: the tag is missing"),
+        ('{"text": "a", "label": "O"}', {}, "cannot find the lists of words and tags among 'text', 'label'"),
         ("-DOCSTART- O\n", {}, "no sentences"),
         ("# text = a\n", {"format": "conllu"}, "no sentences"),
-        ("a O", {"format": "text"}, "use one of conll, conllu$"),
+        ("a O", {"format": "text"}, "use one of conll, conllu, jsonl$"),
     ],
 )
 def test_faults_are_named(save, content, options, message):
@@ -107,13 +126,40 @@ def test_faults_are_named(save, content, options, message):
         ("a fine film\tpos\nso dull\tneg", "most words hold spaces"),
         ("a O\n" * 501, "all 501 words are one sentence"),
         (TABBED_CONLLU.replace("VERB", "_"), "line 9: this sentence lacks a UPOS"),
+        ("Ann N jo\nleft V al", "taking column 3 as the tag, of 2 ('N'), 3 ('jo'); --label-column"),
+        ("Oslo B-ORG B-LOC\nin O O\nOslo B-LOC O", "taking column 2 as the tag, of 2 ('B-ORG'), 3 ('B-LOC')"),
+        ("Wort Klasse\nAnn B-PER\nleft O", "line 1: taking this line as the header"),
+        ("Ann N\n\nleft NA", "line 3: 'NA' counts as a label"),
     ],
-    ids=["case", "texts", "no blank lines", "unset"],
+    ids=lambda value: value[:20],
 )
 def test_doubts_are_warned_of(save, content, message):
     warnings = []
     tagged(save(content), warnings.append)
     assert [message in warning for warning in warnings] == [True]
+
+
+def test_the_models_tags_and_then_its_column_choose_among_columns(save):
+    assert tagged(save("Ann N B-PER\nleft V O"), known=["N", "V"]) == ["Ann/N left/V"]
+    nested = save("Oslo B-ORG B-LOC\nin O O")
+    assert tagged(nested, known=["O", "B-ORG", "B-LOC"], chosen=Choice("conll", 1, 2)) == ["Oslo/B-ORG in/O"]
+
+
+def test_lines_keep_their_numbers_across_chunks(save, monkeypatch):
+    path = save("\n\n# c = 1\na O\n \n\n\n-DOCSTART- O\nb O\nc O\n\t\nd O\n")
+    for size in range(3, 40):
+        monkeypatch.setattr("pyquagga._readers.files.CHUNK_BYTES", size)
+        assert untagged(path, format="conll") == [(4, "a"), (9, "b|c"), (12, "d")]
+
+
+def test_json_lines_give_words_or_a_text_to_split(save):
+    assert untagged(save('{"tokens": ["a."]}\n\n{"tokens": ["b"]}')) == [(1, "a."), (2, ""), (3, "b")]
+    assert untagged(save('{"id": 1, "text": "a."}')) == [(1, "a|.")]
+
+
+def test_a_column_is_refused_for_plain_text(save):
+    with pytest.raises(InputError, match="--text-column 2 does not apply to the format text"):
+        untagged(save("a b"), format="text", text_column=2)
 
 
 def test_plain_text_keeps_its_lines(save_any_way):
@@ -136,13 +182,13 @@ def test_plain_text_keeps_its_lines(save_any_way):
     ],
 )
 def test_words_are_told_from_sentences(save, content, expected):
-    assert untagged(save(content), known_tags=["O", "B-LOC", "."]) == expected
+    assert untagged(save(content), known=["O", "B-LOC", "."]) == expected
 
 
 @pytest.mark.parametrize("content", ["yes\nno", "dogs NNS\nbark VBP", "1\tgo on\n2\tgo up"])
 def test_what_could_be_either_needs_a_format(save, content):
     with pytest.raises(InputError, match=r"line 1: .* --format conll .* --format text"):
-        untagged(save(content), known_tags=["O"])
+        untagged(save(content), known=["O"])
     assert len(untagged(save(content), format="conll")) == len(untagged(save(content, "in.conll"))) == 1
     assert len(untagged(save(content), format="text")) == 2
 
@@ -162,5 +208,5 @@ TOKENS = st.tuples(st.text('aé#=_"\u00a0\u2028', min_size=1, max_size=3), st.sa
 )
 def test_any_sentences_read_back(save, sentences, form):
     blocks = ["\n".join(form.format(at, *token) for at, token in enumerate(s, 1)) for s in sentences]
-    read = read_tagged(save("\n\n".join(blocks)), pytest.fail)
+    read = read_tagged(save("\n\n".join(blocks)), request(), pytest.fail)
     assert [list(zip(s.words, s.tags, strict=True)) for s in read] == sentences

@@ -62,6 +62,15 @@ def test_a_file_shorter_than_its_header_says_gets_a_warning(save):
     assert ["header says 9" in warning for warning in warnings] == [True]
 
 
+def test_words_cut_in_mid_character_are_skipped_and_counted(save):
+    cut, warnings = "語語".encode()[:-1], []
+    path = save(b"4 2\n" + cut + b" 1 2\n" + "é 3 4\n".encode() + cut + b" 5 6\nb 7 8")
+    assert read(path, "éb", warnings.append) == {"é": [3, 4], "b": [7, 8]}
+    [warning] = warnings
+    assert "line 2: skipping the words that are not UTF-8, 2 of 4" in warning
+    assert "--encoding" not in warning  # That flag is the corpus's.
+
+
 def test_the_file_is_not_held_in_memory(save, monkeypatch):
     monkeypatch.setattr(_files, "CHUNK_BYTES", 10_000)
     path = save("".join(f"w{number}{' 0.5' * 100}\n" for number in range(5000)))

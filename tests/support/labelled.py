@@ -58,6 +58,11 @@ TAGGED = {
     "ud.conllu": lambda tagged: (
         "# sent_id = 1\n" + conll(tagged, "{n}\t{word}\t_\t{tag}\t_\t_\t0\t_\t_\t_\n")
     ),
+    "universal.iob2": lambda tagged: conll(tagged, "{n}\t{word}\t{tag}\t-\tjo\n"),
+    "lists.jsonl": lambda tagged: "".join(
+        json.dumps(dict(zip(("tokens", "tags"), zip(*each, strict=True), strict=True))) + "\n"
+        for each in tagged
+    ),
 }
 LABELLED = {
     "commas.csv": table,

@@ -27,7 +27,8 @@ def test_a_token_takes_a_few_bytes(tmp_path, monkeypatch, form):
     # Buffers of a fixed size would hide what grows in so small a file.
     monkeypatch.setattr(files, "CHUNK_BYTES", 4096)
     monkeypatch.setattr(texts, "_IDS_AT_ONCE", 1000)
-    monkeypatch.setattr("pyquagga._readers.sentences._SNIFFED_LINES", 10)
+    for module in ("lines", "tables", "rows"):
+        monkeypatch.setattr(f"pyquagga._readers.{module}.SAMPLE_LINES", 30)
 
     def write(examples):
         words = ([f"w{(i * i + 31 * place) % 307}" for place in range(WORDS)] for i in range(examples))

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from pyquagga._readers.lines import Source, Warn, composed
-from pyquagga._readers.rows import Row, read_labelled, read_unlabelled
-from pyquagga._readers.words import split_words
+from pyquagga._readers.columns import Parsed, Request
+from pyquagga._readers.files import name_of
+from pyquagga._readers.lines import Warn, composed, quoted
+from pyquagga._readers.rows import read_labelled, read_unlabelled
 from pyquagga.network import Network
 from pyquagga.network._running.passes import Metrics
 from pyquagga.text._arguments import strings
 from pyquagga.text._flags import Flag, Flags
-from pyquagga.text._labelling.columns import read_as_trained
-from pyquagga.text._labelling.dataset import Example
+from pyquagga.text._labelling.dataset import Dataset, Example
 from pyquagga.text._labelling.labeller import Labeller
-from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import Classifying
 from pyquagga.text._labelling.predictions import ClassifiedText, Prediction
 from pyquagga.text._labelling.scores import Tally
 from pyquagga.text._labelling.settings import ClassifierReading, ColumnReading, UnlabelledReading
 from pyquagga.text._labelling.texts import Texts
+from pyquagga.text._labelling.words import Splitter
+from pyquagga.text._model import File
+from pyquagga.text._scripts import warn_if_unspaced
 from pyquagga.text._settings import Kind, Settings
+
+_SAMPLED_TEXTS = 100
 
 
 class Classifier(Labeller):
@@ -65,37 +69,48 @@ class Classifier(Labeller):
             `words`, int64 of shape (B, T), and `spelling`, int64 of shape (B, T, features of a word), both
             padded with zeros; and `lengths`, int32 of shape (B,).
         """
-        kind, length = self._run.reading.tokens, self._run.settings.length
-        return self._padded([_split(text, kind)[:length] for text in strings("texts", texts)])
+        length = self._run.settings.length
+        return self._padded([self._split(text)[:length] for text in strings("texts", texts)])
+
+    @cached_property
+    def _split(self) -> Callable[[str], list[str]]:
+        return _tokenizer(self._run.reading.tokens, self._vocabulary.word_rules)
 
     def _predict_file(self, path: Path, flags: Flags) -> Iterator[ClassifiedText]:
-        trained = UnlabelledReading(**asdict(self._run.reading))
-        rows = read_as_trained(self._read_unlabelled, path, trained, flags, self._warn, labelled=False)
+        rows = read_unlabelled(path, self._request(flags), self._warn)
         return self._classify((row.line, row.text) for row in rows)
 
     def _classify(self, lines: Iterable[tuple[int, str]]) -> Iterator[ClassifiedText]:
-        examples = ((_split(text, self._run.reading.tokens), line, text) for line, text in lines)
+        examples = ((self._split(text), line, text) for line, text in lines)
         for (_, line, text), labels, confidences in self._label(examples, itemgetter(0)):
             prediction = (
                 Prediction(text, labels[0], confidences[0]) if labels else Prediction(text, None, None)
             )
             yield ClassifiedText(line, prediction)
 
-    def _read_unlabelled(self, path: Source, reading: ColumnReading, warn: Warn) -> list[Row]:
-        return read_unlabelled(
-            path, warn, format=reading.format, text_column=reading.text_column, known_labels=self.labels
-        )
+    @classmethod
+    def _read(
+        cls, file: File, reading: ColumnReading, warn: Warn, known: Any = None, *, extend: bool = True
+    ) -> Dataset:
+        data = super()._read(file, reading, warn, known, extend=extend)
+        if reading.tokens == "word":
+            texts = list(data.train.tokens[:_SAMPLED_TEXTS])
+            warn_if_unspaced(name_of(Path(file)), map(" ".join, texts), len(texts), warn)
+        return data
 
     @classmethod
     def _read_examples(
-        cls, path: Source, reading: ColumnReading, warn: Warn, known: Lexicon | None
-    ) -> Iterator[Example]:
-        columns = {"text_column": reading.text_column, "label_column": reading.label_column}
-        labels = () if known is None else known.labels
-        rows = read_labelled(
-            path, warn, format=reading.format, encoding=reading.encoding, known_labels=labels, **columns
-        )
-        return (Example(_split(row.text, reading.tokens) or [" "], [row.label]) for row in rows)
+        cls, path: Path, request: Request, tokens: Kind, word_rules: int, warn: Warn
+    ) -> Parsed[Example]:
+        rows, split = read_labelled(path, request, warn), _tokenizer(tokens, word_rules)
+        return Parsed(rows.choice, (Example(split(row.text) or [" "], [row.label]) for row in rows))
+
+    @classmethod
+    def _shown(cls, example: Example, tokens: Kind) -> str:
+        text = (" " if tokens == "word" else "").join(example.tokens)
+        if tokens == "byte":
+            text = text.encode("latin-1").decode(errors="replace")
+        return f"{quoted(text)}, labelled {quoted(example.labels[0])}"
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
         return Classifying, self._options()
@@ -120,8 +135,14 @@ class Classifier(Labeller):
         return {"macro_f1": sum(scores) / max(len(scores), 1)}
 
 
-def _split(text: str, kind: Kind) -> list[str]:
-    if kind == "word":
-        return split_words(composed(text))
-    text = " ".join(composed(text).split())
-    return list(text if kind == "char" else text.encode(errors="replace").decode("latin-1"))
+def _tokenizer(kind: Kind, word_rules: int) -> Callable[[str], list[str]]:
+    """Its words do not depend on the vocabulary, which is made of them."""
+    split_words = Splitter(word_rules)
+
+    def split(text: str) -> list[str]:
+        if kind == "word":
+            return split_words(composed(text))
+        text = " ".join(composed(text).split())
+        return list(text if kind == "char" else text.encode(errors="replace").decode("latin-1"))
+
+    return split

@@ -1,50 +1,17 @@
-"""Reading a file by the columns that a model was trained on, where it has them."""
+"""What the readers are told: a command's flags, and what a model remembers of its training file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Iterable
 
-from pyquagga._readers.columns import column_name, column_number
-from pyquagga._readers.errors import InputError
-from pyquagga._readers.lines import Source, Warn, read_file
-from pyquagga.text._flags import Flags, with_flags
+from pyquagga._readers.columns import Choice, Request, Trained
+from pyquagga._readers.labels import KnownLabels
+from pyquagga.text._flags import Flags
 from pyquagga.text._labelling.settings import ColumnReading
 
-T = TypeVar("T")
 
-
-def read_as_trained(
-    read: Callable[[Source, ColumnReading, Warn], T],
-    path: Path,
-    trained: ColumnReading,
-    flags: Flags,
-    warn: Warn,
-    *,
-    labelled: bool,
-) -> T:
-    """What `read` gives for the `flags` and the columns of training or, if those do not fit, for `flags`.
-
-    Numbers fit nearly any file, even prose with commas, so they are tried only where labels bear them out.
-    """
-    asked = with_flags(type(trained)(trained.tokens, trained.vocabulary), flags)
-    file = read_file(path, asked.encoding, warn)  # just once, since it may be a pipe
-    usual = asked
-    if asked.text_column is None and (labelled or column_name(trained.text_column)):
-        usual = replace(usual, text_column=trained.text_column)
-    if asked.label_column is None and labelled:
-        usual = replace(usual, label_column=trained.label_column)
-    if usual == asked:
-        return read(file, asked, warn)
-    warnings = []
-    if asked.text_column is None and (number := column_number(usual.text_column)):
-        warnings.append(f"{file.name}: column {number} is the text, as in training; or pass --text-column")
-    try:
-        result = read(file, usual, warnings.append)
-    except InputError:
-        return read(file, asked, warn)
-    for warning in warnings:
-        warn(warning)
-    return result
+def request_for(flags: Flags, trained: ColumnReading, labels: Iterable[str]) -> Request:
+    """For a file that is to match a model with those `labels`."""
+    choice = Choice(**trained.chosen) if trained.chosen else Choice()
+    remembered = Trained(KnownLabels(labels), trained.text_column, trained.label_column, choice)
+    return Request(**{name: flags.get(name) for name in trained.file_flags()}, trained=remembered)

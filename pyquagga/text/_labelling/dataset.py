@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.data import Batch, Inputs
 from pyquagga.network._running.batches import ShuffledBatches
 from pyquagga.text._labelling.lexicon import Lexicon
+from pyquagga.text._labelling.settings import ColumnReading
 from pyquagga.text._labelling.texts import Texts, TextsBuilder
 
+_EXAMPLES_AT_ONCE = 32
 _MIN_HELD_OUT = 2
 _MAX_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
 _WORD_DROPOUT_ALPHA = 1.0
@@ -59,25 +62,40 @@ class Dataset:
     valid: Labelled
     digest: str
     valid_digest: str | None
+    reading: ColumnReading
+    as_read: list[str]
 
 
-def collect(examples: Iterator[Example], source: str) -> tuple[Labelled, str]:
-    """The examples, if they fit in memory, and the digest of their list as JSON."""
-    tokens, labels, digest = TextsBuilder(), TextsBuilder(), hashlib.sha256(b"[")
-    room = available_bytes()
-    for position, example in enumerate(examples):
-        tokens.append(example.tokens)
-        labels.append(example.labels)
-        digest.update(f"{', ' if position else ''}{json.dumps(example)}".encode())
-        types = len(tokens.numbers) + len(labels.numbers)
-        if _BYTES_A_TOKEN * len(tokens.ids) + _BYTES_AN_EXAMPLE * position + _BYTES_A_TYPE * types > room:
-            count = len(tokens.ids) + sum(len(each.tokens) for each in examples)
+def collect(examples: Iterator[Example], source: str) -> Labelled:
+    """The examples, if they fit in memory."""
+    tokens, labels = TextsBuilder(), TextsBuilder()
+    room, count = available_bytes(), 0
+    while group := list(itertools.islice(examples, _EXAMPLES_AT_ONCE)):
+        tokens.extend([example.tokens for example in group])
+        labels.extend([example.labels for example in group])
+        count, types = count + len(group), len(tokens.numbers) + len(labels.numbers)
+        if _BYTES_A_TOKEN * len(tokens.ids) + _BYTES_AN_EXAMPLE * count + _BYTES_A_TYPE * types > room:
+            total = len(tokens.ids) + sum(len(each.tokens) for each in examples)
             raise InputError(
-                f"the {count:,} tokens of {source} do not fit in the {format_bytes(room)} of free memory; "
+                f"the {total:,} tokens of {source} do not fit in the {format_bytes(room)} of free memory; "
                 "use a part"
             )
-    digest.update(b"]")
-    return Labelled(tokens.finish(), labels.finish()), digest.hexdigest()
+    return Labelled(tokens.finish(), labels.finish())
+
+
+def digest_of(examples: Labelled, version: int) -> str:
+    """Identifies a file's examples, however it was saved. Runs of `version` 1 hashed their list as JSON."""
+    digest = hashlib.sha256()
+    if version == 1:
+        for position, example in enumerate(examples):
+            digest.update(f"{', ' if position else '['}{json.dumps(example)}".encode())
+        digest.update(b"]")
+    else:
+        for texts in examples.tokens, examples.labels:
+            digest.update(json.dumps(texts.types).encode())
+            digest.update(texts.lengths.data)
+            digest.update(texts.ids.data)
+    return digest.hexdigest()
 
 
 def hold_out(examples: Labelled) -> tuple[Labelled, Labelled]:

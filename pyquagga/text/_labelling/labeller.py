@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from operator import attrgetter
@@ -15,26 +15,36 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._readers.columns import Parsed, Request
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
-from pyquagga._readers.lines import Source, Warn
+from pyquagga._readers.lines import Warn, quoted
 from pyquagga.blocks._data.examples import CodedColumn, Examples
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._running.passes import Metrics
 from pyquagga.text._cross_entropy import loss_limit, loss_report
 from pyquagga.text._device import GPU_PRECISION
 from pyquagga.text._flags import Flags, with_flags
-from pyquagga.text._labelling.columns import read_as_trained
-from pyquagga.text._labelling.dataset import Dataset, Example, Labelled, WordDropoutBatches, collect, hold_out
+from pyquagga.text._labelling.columns import request_for
+from pyquagga.text._labelling.dataset import (
+    Dataset,
+    Example,
+    Labelled,
+    WordDropoutBatches,
+    collect,
+    digest_of,
+    hold_out,
+)
 from pyquagga.text._labelling.inference import Labels, in_groups, run_network
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import TRANSITIONS
 from pyquagga.text._labelling.scores import Tally, table_lines
 from pyquagga.text._labelling.settings import ColumnReading
 from pyquagga.text._labelling.texts import Texts
+from pyquagga.text._labelling.words import VERSION
 from pyquagga.text._model import File, TextModel, TrainingData
 from pyquagga.text._results import Report, score_line
-from pyquagga.text._settings import Reading, Settings, steps_for
+from pyquagga.text._settings import Kind, Reading, Settings, steps_for
 
 T = TypeVar("T")
 
@@ -71,8 +81,8 @@ class Labeller(TextModel):
 
     @classmethod
     def _read_examples(
-        cls, path: Source, reading: ColumnReading, warn: Warn, known: Lexicon | None
-    ) -> Iterator[Example]:
+        cls, path: Path, request: Request, tokens: Kind, word_rules: int, warn: Warn
+    ) -> Parsed[Example]:
         raise NotImplementedError
 
     @classmethod
@@ -99,8 +109,17 @@ class Labeller(TextModel):
     def _read(
         cls, file: File, reading: ColumnReading, warn: Warn, known: Any = None, *, extend: bool = True
     ) -> Dataset:
-        path = Path(file)
-        examples, digest = collect(cls._read_examples(path, reading, warn, known), name_of(path))
+        path, word_rules = Path(file), VERSION if known is None else known.word_rules
+
+        def read(path: Path, labels: Iterable[str]) -> Parsed[Example]:
+            request = request_for(asdict(reading), reading, labels)
+            return cls._read_examples(path, request, reading.tokens, word_rules, warn)
+
+        # A tagger may be fine-tuned on another column of the same file, so its old tags choose nothing.
+        is_matched = known is not None and (cls._labelled_noun != "word" or not extend)
+        parsed = read(path, known.labels if is_matched else ())
+        examples = collect(parsed.examples, name_of(path))
+        reading = replace(reading, chosen=parsed.choice._asdict())
         labels = set(examples.labels.types)
         if len(labels) < 2 and (known is None or labels.isdisjoint(known.labels)):
             raise InputError(
@@ -114,16 +133,30 @@ class Labeller(TextModel):
         train, valid = (examples, examples[:0]) if reading.valid else hold_out(examples)
         lexicon, valid_digest = known, None
         if extend:
-            lexicon = Lexicon.build(train.tokens.counts(), labels, reading.vocabulary)
+            lexicon = Lexicon.build(*train.tokens.used_types(), labels, reading.vocabulary, word_rules)
             lexicon = lexicon if known is None else known.extended(lexicon)
         if reading.valid:
             valid_path = Path(reading.valid)
-            given = cls._read_examples(valid_path, reading, warn, lexicon)
-            valid, valid_digest = collect(given, name_of(valid_path))
+            valid = collect(read(valid_path, lexicon.labels).examples, name_of(valid_path))
+            valid_digest = digest_of(valid, word_rules)
             cls._check_labels(valid_path, valid.labels.counts(), lexicon, warn)
         elif not valid:
             warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
-        return Dataset(lexicon, train, valid, digest, valid_digest)
+        as_read = [
+            f"read {name_of(path)} as {parsed.choice}",
+            f"first {cls._example_noun}: {cls._shown(next(iter(examples)), reading.tokens)}",
+            f"{cls._label_noun}s: {_counted(examples.labels.counts())}",
+        ]
+        return Dataset(lexicon, train, valid, digest_of(examples, word_rules), valid_digest, reading, as_read)
+
+    @classmethod
+    def _reading_to_save(cls, reading: ColumnReading, data: Dataset) -> ColumnReading:
+        return data.reading
+
+    @classmethod
+    def _shown(cls, example: Example, tokens: Kind) -> str:
+        """The start of an example, for the user to check."""
+        raise NotImplementedError
 
     @classmethod
     def _check_labels(cls, path: Path, counts: Counter[str], lexicon: Lexicon, warn: Warn) -> None:
@@ -205,6 +238,7 @@ class Labeller(TextModel):
                 f"{len(data.train):,} {self._example_noun}s of {examples.lengths.sum():,} tokens, "
                 f"{len(self.labels):,} {self._label_noun}s, {settings.steps:,} steps of {batches.rows}"
             ),
+            as_read=data.as_read,
         )
 
     def _numbered(self, pieces: Labelled, table: NDArray[Any]) -> Examples:
@@ -264,13 +298,15 @@ class Labeller(TextModel):
         return {"loss": tally.loss, "accuracy": total.correct / max(total.gold, 1)} | self._own_scores(tally)
 
     def _evaluate(self, path: Path, flags: Flags) -> Report:
-        def read(file: Source, reading: ColumnReading, warn: Warn) -> Tally:
-            tally = self._tally(self._read_examples(file, reading, warn, self._vocabulary))
-            self._check_labels(path, tally.labels.gold, self._vocabulary, warn)
-            return tally
-
-        tally = read_as_trained(read, path, self._run.reading, flags, self._warn, labelled=True)
+        lexicon, kind = self._vocabulary, self._run.reading.tokens
+        tally = self._tally(
+            self._read_examples(path, self._request(flags), kind, lexicon.word_rules, self._warn)
+        )
+        self._check_labels(path, tally.labels.gold, lexicon, self._warn)
         return self._report(tally, by_label=flags.get("by_label", False))
+
+    def _request(self, flags: Flags) -> Request:
+        return request_for(flags, self._run.reading, self.labels)
 
     def _report(self, tally: Tally, *, by_label: bool) -> Report:
         noun, own = self._labelled_noun, self._scores(tally)
@@ -309,3 +345,8 @@ class Labeller(TextModel):
             with_rows = np.insert(weights[TRANSITIONS], places, 0, axis=0)
             weights = weights | {TRANSITIONS: np.insert(with_rows, places, 0, axis=1)}
         super()._inherit(weights, vocabulary)
+
+
+def _counted(labels: Counter[str]) -> str:
+    named = ", ".join(f"{quoted(label)} {count:,}" for label, count in labels.most_common(_FEW_LABELS))
+    return f"{named}, and {len(labels) - _FEW_LABELS:,} more" if len(labels) > _FEW_LABELS else named

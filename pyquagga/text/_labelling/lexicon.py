@@ -2,63 +2,57 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache, cached_property, lru_cache
-from operator import itemgetter
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga.text._labelling.texts import Texts
+from pyquagga.text._labelling.features import FEATURES_PER_WORD, FeatureIndex, commonest_features
+from pyquagga.text._labelling.texts import Texts, numbered
+from pyquagga.text._labelling.words import VERSION, Splitter, is_by_character
 
 UNKNOWN = "<unk>"  # Both tables have it as id 0. No folded word or feature is spelt like it by accident.
-FEATURES_PER_WORD = 11
 
-_MIN_USES_OF_A_FEATURE = 2
-_MAX_FEATURES = 50_000
-_REPEATS = re.compile(r"(.)(?=\1\1)", re.DOTALL)  # all but the last two of a run
-
-
-def features_of(word: str) -> tuple[str, ...]:
-    """What tells of a word that was never seen: its shape, its first 1 to 6 letters and its last 1 to 4.
-
-    Saved models list these strings, so they are a part of the folder's format.
-    """
-    shape, low = _shortened("".join(map(_shape_of, word))), word.lower()
-    prefixes = "1<" + low[:1], "2<" + low[:2], "3<" + low[:3], "4<" + low[:4], "5<" + low[:5], "6<" + low[:6]
-    return "=" + shape, *prefixes, "1>" + low[-1:], "2>" + low[-2:], "3>" + low[-3:], "4>" + low[-4:]
-
-
-@cache
-def _shape_of(c: str) -> str:
-    return "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c
-
-
-@lru_cache(1 << 12)
-def _shortened(shape: str) -> str:
-    return _REPEATS.sub("", shape)[:8]
+_TABLES = ("words", "features", "labels")
+_DOTLESS_I = "\u0131"
 
 
 @dataclass(frozen=True)
 class Lexicon:
-    """An id is a place in a list. Words are in lower case, since their shape tells the rest."""
+    """An id is a place in a list. Words are in lower case, since their shape tells the rest.
+
+    `word_rules` is the version of the rules that split text into words and fold their case.
+    """
 
     words: list[str]
     features: list[str]
     labels: list[str]
+    word_rules: int = 1
 
     @classmethod
-    def build(cls, counts: Mapping[str, int], labels: Iterable[str], most_words: int) -> Lexicon:
-        """Of words and features that are equally common, those of the earlier `counts` come first."""
-        words = (word for word, _ in _commonest(counts, lambda word: [word.lower()], most_words))
-        features = _commonest(counts, features_of, _MAX_FEATURES)
-        common = [feature for feature, count in features if count >= _MIN_USES_OF_A_FEATURE]
-        return cls(_distinct([UNKNOWN], words)[:most_words], [UNKNOWN, *common], sorted(set(labels)))
+    def build(
+        cls,
+        words: list[str],
+        uses: NDArray[Any],
+        labels: Iterable[str],
+        most_words: int,
+        word_rules: int = VERSION,
+    ) -> Lexicon:
+        """`uses` counts each of the distinct `words`. Of equally common entries, the earlier comes first."""
+        folded = _folded(words, word_rules)
+        dotless = {word for word in folded if _DOTLESS_I in word}
+        keys, ids = numbered(_keys(words, folded, dotless) if word_rules > 1 and dotless else folded)
+        commonest = np.argsort(-np.bincount(ids, uses), kind="stable")[:most_words].tolist()
+        return cls(
+            _distinct([UNKNOWN], map(keys.__getitem__, commonest))[:most_words],
+            [UNKNOWN, *commonest_features(words, folded, uses)],
+            sorted(set(labels)),
+            word_rules,
+        )
 
     @classmethod
     def parse(cls, document: Any) -> Lexicon | None:
@@ -66,23 +60,31 @@ class Lexicon:
             is_text = isinstance(items, list) and all(isinstance(item, str) for item in items)
             return is_text and 0 < len(items) == len(set(items))
 
-        is_valid = isinstance(document, dict) and document.keys() == {"words", "features", "labels"}
-        return cls(**document) if is_valid and all(map(is_table, document.values())) else None
+        if not isinstance(document, dict) or document.keys() - {"word_rules"} != set(_TABLES):
+            return None
+        has_rules = document.get("word_rules", 1) in range(1, VERSION + 1)
+        return cls(**document) if has_rules and all(is_table(document[name]) for name in _TABLES) else None
 
-    def as_json(self) -> dict[str, list[str]]:
-        return asdict(self)
+    def as_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*_TABLES, "word_rules")}
 
     def extended(self, other: Lexicon) -> Lexicon:
         """With the other's entries after these. Labels with none in common are another task's, and go."""
-        labels = (
-            other.labels
-            if set(self.labels).isdisjoint(other.labels)
-            else _distinct(self.labels, other.labels)
+        is_same_task = not set(self.labels).isdisjoint(other.labels)
+        return replace(
+            self,
+            words=_distinct(self.words, other.words),
+            features=_distinct(self.features, other.features),
+            labels=_distinct(self.labels, other.labels) if is_same_task else other.labels,
         )
-        return Lexicon(_distinct(self.words, other.words), _distinct(self.features, other.features), labels)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and word.lower() in self._word_ids
+        return isinstance(word, str) and self._ids_of([word], _folded([word], self.word_rules))[0] is not None
+
+    @cached_property
+    def split(self) -> Splitter:
+        """Gives the words of a sentence as a tagger's corpus would have them."""
+        return Splitter(self.word_rules, self, by_character=is_by_character(self.words[1:]))
 
     def encode(self, texts: Texts) -> dict[str, list[NDArray[Any]]]:
         """The networks' inputs: for each text its `words` (T,) and `spelling` (T, features)."""
@@ -92,40 +94,53 @@ class Lexicon:
 
     def look_up(self, words: Sequence[str]) -> NDArray[Any]:
         """A row for each word: its id, and then those of its features."""
-        word_ids, feature_ids, unknown = self._word_ids, self._feature_ids, itertools.repeat(0)
-        ids = itertools.chain.from_iterable(
-            (word_ids.get(word.lower(), 0), *map(feature_ids.get, features_of(word), unknown))
-            for word in words
-        )
         dtype = np.min_scalar_type(max(len(self.words), len(self.features)))
-        return np.fromiter(ids, dtype).reshape(-1, 1 + FEATURES_PER_WORD)
+        table, folded = np.empty((len(words), 1 + FEATURES_PER_WORD), dtype), _folded(words, self.word_rules)
+        table[:, 0] = [each or 0 for each in self._ids_of(words, folded)]
+        for place, ids in enumerate(self._feature_index.columns(words, folded), 1):
+            table[:, place] = ids
+        return table
 
     @cached_property
     def label_ids(self) -> dict[str, int]:
-        return _numbered(self.labels)
+        return _numbers(self.labels)
+
+    def _ids_of(self, words: Sequence[str], folded: list[str]) -> list[int | None]:
+        keys = _keys(words, folded, self._word_ids) if self.word_rules > 1 else folded
+        return list(map(self._word_ids.get, keys))
 
     @cached_property
     def _word_ids(self) -> dict[str, int]:
-        return _numbered(self.words)
+        return _numbers(self.words)
 
     @cached_property
-    def _feature_ids(self) -> dict[str, int]:
-        return _numbered(self.features)
+    def _feature_index(self) -> FeatureIndex:
+        return FeatureIndex(self.features)
 
 
-def _commonest(
-    counts: Mapping[str, int], keys_of: Callable[[str], Iterable[str]], most: int
-) -> list[tuple[str, int]]:
-    totals: dict[str, int] = {}
-    for word, count in counts.items():
-        for key in keys_of(word):
-            totals[key] = totals.get(key, 0) + count
-    return heapq.nlargest(most, totals.items(), key=itemgetter(1))
+def _folded(words: Sequence[str], word_rules: int) -> list[str]:
+    """In lower case. From version 2 on, İ is i rather than i and a dot, and both apostrophes are one."""
+    lowered = list(map(str.lower, words))
+    if word_rules == 1 or all(map(str.isascii, lowered)):
+        return lowered
+    return [
+        word if word.isascii() else word.replace("i\u0307", "i").replace("\u2019", "'") for word in lowered
+    ]
+
+
+def _keys(words: Sequence[str], folded: list[str], known: Container[str]) -> list[str]:
+    """The folded words. A capital I is the Turkish dotless one where that gives a `known` word."""
+
+    def key(word: str, otherwise: str) -> str:
+        [turkish] = _folded([word.replace("I", _DOTLESS_I)], VERSION)
+        return turkish if turkish in known else otherwise
+
+    return [key(word, low) if "I" in word else low for word, low in zip(words, folded, strict=True)]
 
 
 def _distinct(*parts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(itertools.chain(*parts)))
 
 
-def _numbered(items: list[str]) -> dict[str, int]:
+def _numbers(items: list[str]) -> dict[str, int]:
     return {item: number for number, item in enumerate(items)}

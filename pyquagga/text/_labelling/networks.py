@@ -15,7 +15,7 @@ from pyquagga.network import (
     Tokens,
 )
 from pyquagga.network._core.builder import normal
-from pyquagga.text._labelling.lexicon import FEATURES_PER_WORD
+from pyquagga.text._labelling.features import FEATURES_PER_WORD
 
 SPELLING_WIDTH = 64
 TRANSITIONS = "loss.transitions"  # the CRF's parameter

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pyquagga._readers.columns import Choice
 from pyquagga._readers.rows import LABELLED_FORMATS, UNLABELLED_FORMATS
 from pyquagga._readers.sentences import TAGGED_FORMATS, UNTAGGED_FORMATS
 from pyquagga.text._flags import COLUMN, SWITCH, Flag, one_of, setting
@@ -23,6 +24,15 @@ class ColumnReading(Reading):
     format: str | None = _format_setting([])  # Each job has its own.
     text_column: str | None = data_setting(COLUMN, _COLUMN_HELP, "COLUMN")
     label_column: str | None = data_setting(COLUMN, _COLUMN_HELP, "COLUMN")
+    chosen: dict[str, Any] | None = None  # the readers' `Choice` for the training file; version 1 lacks it
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chosen is not None:
+            format, *columns = Choice(**self.chosen)
+            kinds = (int | None, int | None, str | None, str | None)
+            if not isinstance(format, str) or not all(map(isinstance, columns, kinds)):
+                raise TypeError("chosen must be a format, with its columns' numbers and names")
 
     @classmethod
     def evaluation_flags(cls) -> dict[str, Flag]:

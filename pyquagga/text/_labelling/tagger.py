@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
@@ -12,30 +12,31 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._readers.columns import Parsed, Request
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.lines import Source, Warn, composed
+from pyquagga._readers.lines import Warn, composed
 from pyquagga._readers.sentences import Sentence, read_tagged, read_untagged
-from pyquagga._readers.words import split_words, word_offsets
 from pyquagga.network import Network
 from pyquagga.network._running.passes import Metrics
 from pyquagga.text._arguments import listed, strings
 from pyquagga.text._flags import SWITCH, Flag, Flags
 from pyquagga.text._labelling import schemes
-from pyquagga.text._labelling.columns import read_as_trained
 from pyquagga.text._labelling.dataset import Dataset, Example, Labelled
 from pyquagga.text._labelling.entities import find_entities, is_entity_scheme, tags_outside_the_scheme
 from pyquagga.text._labelling.labeller import Labeller
-from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import TRANSITIONS, CrfTagging, Tagging
 from pyquagga.text._labelling.predictions import Prediction, SentenceSpans, Span, TaggedSentence
 from pyquagga.text._labelling.scores import Tally
-from pyquagga.text._labelling.settings import ColumnReading, TaggerReading, TaggerSettings, UntaggedReading
+from pyquagga.text._labelling.settings import TaggerReading, TaggerSettings, UntaggedReading
 from pyquagga.text._labelling.texts import Texts
+from pyquagga.text._labelling.words import word_offsets
 from pyquagga.text._model import TrainingData
 from pyquagga.text._results import Report, TabularResult
+from pyquagga.text._settings import Kind
 
 Sentences = Iterable[str | Sequence[str]]
 
+_WORDS_SHOWN = 10
 _SPANS = Flag(SWITCH, "print a tagger's entities, with their character offsets")
 
 
@@ -46,7 +47,7 @@ class Tagger(Labeller):
     """
 
     _noun = "tagger"
-    _training_file = "sentences in CoNLL columns or CoNLL-U"
+    _training_file = "sentences in CoNLL columns, CoNLL-U or JSON Lines"
     _settings_class = TaggerSettings
     _reading_class = TaggerReading
     _commands: ClassVar[Mapping[str, Mapping[str, Flag]]] = {
@@ -102,15 +103,14 @@ class Tagger(Labeller):
         split = []
         for i, each in enumerate(listed("sentences", sentences)):
             if isinstance(each, str):
-                split.append(Sentence(i, split_words(composed(each), self._vocabulary), [], each))
+                split.append(Sentence(i, self._vocabulary.split(composed(each)), [], each))
             else:
                 words = strings(f"sentences[{i}]", each)
                 split.append(Sentence(i, list(map(composed, words)), [], " ".join(words)))
         return split
 
     def _predict_file(self, path: Path, flags: Flags) -> Iterator[TabularResult]:
-        trained = UntaggedReading(**asdict(self._run.reading))
-        sentences = read_as_trained(self._read_untagged, path, trained, flags, self._warn, labelled=False)
+        sentences = read_untagged(path, self._request(flags), self._warn, self._vocabulary.split)
         if flags.get("spans"):
             return self._find_spans(sentences)
         return (tagged for _, tagged in self._tag(sentences))
@@ -131,23 +131,17 @@ class Tagger(Labeller):
                 spans.append(Span(start, end, text[start:end], kind, min(tagged.confidences[first:stop])))
             yield SentenceSpans(tagged, text, spans)
 
-    def _read_untagged(self, path: Source, reading: ColumnReading, warn: Warn) -> list[Sentence]:
-        return read_untagged(
-            path,
-            warn,
-            format=reading.format,
-            word_column=reading.text_column,
-            known_words=self._vocabulary,
-            known_tags=self.labels,
-        )
-
     @classmethod
     def _read_examples(
-        cls, path: Source, reading: ColumnReading, warn: Warn, known: Lexicon | None
-    ) -> Iterator[Example]:
-        columns = {"word_column": reading.text_column, "tag_column": reading.label_column}
-        sentences = read_tagged(path, warn, format=reading.format, encoding=reading.encoding, **columns)
-        return (Example(sentence.words, sentence.tags) for sentence in sentences)
+        cls, path: Path, request: Request, tokens: Kind, word_rules: int, warn: Warn
+    ) -> Parsed[Example]:
+        sentences = read_tagged(path, request, warn)
+        return Parsed(sentences.choice, (Example(each.words, each.tags) for each in sentences))
+
+    @classmethod
+    def _shown(cls, example: Example, tokens: Kind) -> str:
+        pairs = list(map("/".join, zip(*example, strict=True)))
+        return repr(" ".join(pairs[:_WORDS_SHOWN]) + (" ..." if len(pairs) > _WORDS_SHOWN else ""))
 
     def _schema(self) -> tuple[type[Network], dict[str, Any]]:
         return CrfTagging if self._run.settings.crf else Tagging, self._options()

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _IDS_AT_ONCE = 1 << 18  # Counting takes some 30 bytes for each.
-_LONGEST = (1 << 31) - 1  # Lengths are int32, which numpy does not combine with a larger number.
+_MAX_LENGTH = (1 << 31) - 1  # Lengths are int32, which numpy does not combine with a larger number.
 _WIDER = {"B": "H", "H": "I"}
 
 
@@ -56,12 +56,12 @@ class Texts:
 
     def count_parts(self, length: int) -> NDArray[Any]:
         """How many parts of at most `length` make up each text."""
-        parts: NDArray[Any] = -(-self.lengths // min(length, _LONGEST))
+        parts: NDArray[Any] = -(-self.lengths // min(length, _MAX_LENGTH))
         return parts
 
     def cut(self, length: int, pieces: NDArray[Any]) -> Texts:
         """The first `pieces[i]` parts of text i, each of `length` but for a text's last."""
-        length = min(length, _LONGEST)
+        length = min(length, _MAX_LENGTH)
         offsets = _ranks(pieces).astype(self.starts.dtype) * length
         lengths = np.minimum(np.repeat(self.lengths, pieces) - offsets, length)
         return replace(self, starts=np.repeat(self.starts, pieces) + offsets, lengths=lengths)
@@ -75,13 +75,18 @@ class Texts:
 
     def counts(self) -> Counter[str]:
         """Of the types that occur, in the order in which they first do, which settles ties."""
-        counts: Counter[str] = Counter()
-        uses, is_new = self.uses(), np.ones(len(self.types), bool)
+        types, uses = self.used_types()
+        return Counter(dict(zip(types, uses.tolist(), strict=True)))
+
+    def used_types(self) -> tuple[list[str], NDArray[np.int64]]:
+        """The keys and the values of `counts`."""
+        uses, firsts = np.zeros(len(self.types), np.int64), [np.zeros(0, self.ids.dtype)]
         for ids in self._runs():
-            for each in dict.fromkeys(ids[is_new[ids]].tolist()):
-                counts[self.types[each]] = uses.item(each)
-            is_new[ids] = False
-        return counts
+            new, places = np.unique(ids[uses[ids] == 0], return_index=True)
+            firsts.append(new[np.argsort(places)])
+            uses += np.bincount(ids, minlength=len(uses))
+        order = np.concatenate(firsts)
+        return list(map(self.types.__getitem__, order.tolist())), uses[order]
 
     def _runs(self) -> Iterator[NDArray[Any]]:
         """The ids of all the texts, a bounded number at a time."""
@@ -99,16 +104,30 @@ class TextsBuilder:
         self.ids, self._lengths = array("B"), array("i")
 
     def append(self, text: Sequence[str]) -> None:
-        ids = list(map(self.numbers.__getitem__, text))
+        self._add_ids(text)
+        self._lengths.append(len(text))
+
+    def extend(self, texts: Sequence[Sequence[str]]) -> None:
+        self._add_ids(itertools.chain.from_iterable(texts))
+        self._lengths.extend(map(len, texts))
+
+    def _add_ids(self, strings: Iterable[str]) -> None:
+        ids = list(map(self.numbers.__getitem__, strings))
         while len(self.numbers) > 1 << 8 * self.ids.itemsize:
             self.ids = array(_WIDER[self.ids.typecode], self.ids)
         self.ids.fromlist(ids)
-        self._lengths.append(len(ids))
 
     def finish(self) -> Texts:
         lengths = np.asarray(self._lengths)
         ends = np.cumsum(lengths, dtype=np.int32 if len(self.ids) < 1 << 31 else np.int64)
         return Texts(list(self.numbers), np.asarray(self.ids), ends - lengths, lengths)
+
+
+def numbered(items: Iterable[str]) -> tuple[list[str], NDArray[np.int32]]:
+    """The distinct items in the order in which they first come, and each item's place among those."""
+    numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    ids = np.fromiter(map(numbers.__getitem__, items), np.int32)
+    return list(numbers), ids
 
 
 def _ranks(sizes: NDArray[Any]) -> NDArray[Any]:

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
-from pyquagga.text._lm.tokens import Ids, read_tokens
+from pyquagga.text._lm.tokens import END_OF_LINE, Ids, read_tokens
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
+from pyquagga.text._scripts import warn_if_unspaced
 from pyquagga.text._settings import Kind, Reading
 
 # One token to read and one to predict.
 _MIN_TOKENS = 2
 # More would slow the run down without making the validation loss much more certain.
 _MAX_VALID_TOKENS = 1_000_000
+_SAMPLED_TOKENS = 2000
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ def read_corpus(
 ) -> Corpus:
     """Reads `path`, and holds out its last tenth unless there is a file for validation."""
     tokens = read_tokens(path, reading.tokens, reading.encoding)
+    if reading.tokens == "word":
+        start = [tokens.types[each] for each in tokens.ids[:_SAMPLED_TOKENS].tolist()]
+        warn_if_unspaced(name_of(path), start, start.count(END_OF_LINE), warn)
     vocabulary = Vocabulary.build(tokens, reading.tokens, reading.vocabulary)
     if known is not None:
         vocabulary = known.extended(vocabulary) if extend else known

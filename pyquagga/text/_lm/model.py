@@ -26,7 +26,7 @@ from pyquagga.text._lm.network import NextToken
 from pyquagga.text._lm.sampling import Sampler
 from pyquagga.text._lm.scoring import Scorer, score_lines
 from pyquagga.text._lm.settings import CorpusReading, Sampling
-from pyquagga.text._lm.tokens import Ids, Tokens, read_tokens, split_prompt
+from pyquagga.text._lm.tokens import Ids, TokenizedText, read_tokens, split_prompt
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
 from pyquagga.text._model import File, TextModel, TrainingData
 from pyquagga.text._results import Report
@@ -157,7 +157,7 @@ class LanguageModel(TextModel):
             vocabulary.start, vocabulary.encode(split_prompt(text, vocabulary.kind), source, self._warn)
         )
 
-    def _score(self, tokens: Tokens, source: object) -> Iterator[ScoredLine]:
+    def _score(self, tokens: TokenizedText, source: object) -> Iterator[ScoredLine]:
         lines = self._vocabulary.encode_lines(tokens, source, self._warn)
         with self.network._state.lock:
             log_probabilities = score_lines(self.network, lines, self._vocabulary.start)

@@ -28,13 +28,13 @@ END_OF_LINE = "\n"
 BYTES = [chr(value) for value in range(256)]
 
 _WORD = re.compile(r"\S+|\n")
-_LONGEST_WORD = 1 << 20
+_MAX_WORD_LENGTH = 1 << 20
 # The ids as read, in the vocabulary's numbering, and laid out for batches.
 _COPIES_OF_IDS = 3
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenizedText:
     """A text as `ids` into its own distinct tokens, `types`, which occur `counts` times."""
 
     types: list[str]
@@ -48,7 +48,7 @@ class Tokens:
         return digest.hexdigest()
 
 
-def read_tokens(path: Path, kind: Kind, encoding: str | None = None) -> Tokens:
+def read_tokens(path: Path, kind: Kind, encoding: str | None = None) -> TokenizedText:
     name = name_of(path)
     if kind == "byte":
         if encoding is not None:
@@ -60,7 +60,7 @@ def read_tokens(path: Path, kind: Kind, encoding: str | None = None) -> Tokens:
     return _collect(name, _number_words(_split_words(name, chunks)))
 
 
-def split_prompt(text: str, kind: Kind) -> Tokens:
+def split_prompt(text: str, kind: Kind) -> TokenizedText:
     """The tokens of a command-line argument. Unlike a file's, its last line is left open."""
     if kind == "byte":
         return _collect("the prompt", _number_bytes([os.fsencode(text)]))
@@ -78,7 +78,7 @@ def id_dtype(type_count: int) -> np.dtype[Any]:
 _Numbered = Iterator[tuple[list[str], Ids]]
 
 
-def _collect(source: str, chunks: _Numbered) -> Tokens:
+def _collect(source: str, chunks: _Numbered) -> TokenizedText:
     room = available_bytes()
     types: list[str] = []
     counts = np.zeros(0, np.int64)
@@ -91,7 +91,7 @@ def _collect(source: str, chunks: _Numbered) -> Tokens:
         length += len(ids)
         if _COPIES_OF_IDS * length * pieces[-1].itemsize > room:
             raise InputError(f"{source} does not fit in the {format_bytes(room)} of free memory; use a part")
-    return Tokens(types, counts, np.concatenate(pieces))
+    return TokenizedText(types, counts, np.concatenate(pieces))
 
 
 def _number_bytes(chunks: Iterable[bytes]) -> _Numbered:
@@ -128,8 +128,8 @@ def _split_words(name: str, chunks: Iterable[str]) -> Iterator[list[str]]:
         words = _WORD.findall(text)
         last = words[-1] if words else last
         unfinished = words.pop() if text and not text[-1].isspace() else ""
-        if len(unfinished) > _LONGEST_WORD:
-            raise InputError(f"{name} has a word of over {_LONGEST_WORD:,} characters; use --tokens char")
+        if len(unfinished) > _MAX_WORD_LENGTH:
+            raise InputError(f"{name} has a word of over {_MAX_WORD_LENGTH:,} characters; use --tokens char")
         yield words
     if last != END_OF_LINE:
         yield [unfinished, END_OF_LINE] if unfinished else [END_OF_LINE]

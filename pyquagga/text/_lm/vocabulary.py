@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga.text._lm.tokens import BYTES, END_OF_LINE, Ids, Tokens, id_dtype
+from pyquagga.text._lm.tokens import BYTES, END_OF_LINE, Ids, TokenizedText, id_dtype
 from pyquagga.text._settings import Kind
 
 UNKNOWN = "<unk>"
@@ -25,7 +25,7 @@ class Vocabulary:
     types: list[str]
 
     @classmethod
-    def build(cls, tokens: Tokens, kind: Kind, word_limit: int) -> Vocabulary:
+    def build(cls, tokens: TokenizedText, kind: Kind, word_limit: int) -> Vocabulary:
         """All bytes, the text's characters, or its commonest words up to `word_limit` types in all."""
         if kind == "byte":
             return cls(kind, BYTES)
@@ -59,7 +59,7 @@ class Vocabulary:
         """The id to feed a model that has no text to go on from: a line end, if it knows one."""
         return self.types.index(END_OF_LINE) if END_OF_LINE in self.types else 0
 
-    def encode(self, tokens: Tokens, source: object, warn: Callable[[str], None]) -> Ids:
+    def encode(self, tokens: TokenizedText, source: object, warn: Callable[[str], None]) -> Ids:
         """The ids of `tokens`. Unknown words become `UNKNOWN` and unknown characters are left out, openly."""
         numbers = {token: number for number, token in enumerate(self.types)}
         is_known = np.array([token in numbers for token in tokens.types], bool)
@@ -70,7 +70,7 @@ class Vocabulary:
         warn(f"{source}: {self._describe_unknown(tokens, np.flatnonzero(~is_known))}")
         return table[tokens.ids if self.kind == "word" else tokens.ids[is_known[tokens.ids]]]
 
-    def encode_lines(self, tokens: Tokens, source: object, warn: Callable[[str], None]) -> list[Ids]:
+    def encode_lines(self, tokens: TokenizedText, source: object, warn: Callable[[str], None]) -> list[Ids]:
         """The ids of each line, with its end, which the last line gets whether the text has one or not."""
         ids, known = self.encode(tokens, source, warn), set(self.types)
         is_kept = np.array([self.kind == "word" or token in known for token in tokens.types])[tokens.ids]
@@ -87,7 +87,7 @@ class Vocabulary:
             yield " " + token if needs_space else token
             after = token
 
-    def _describe_unknown(self, tokens: Tokens, unknown: Ids) -> str:
+    def _describe_unknown(self, tokens: TokenizedText, unknown: Ids) -> str:
         commonest = unknown[np.argsort(-tokens.counts[unknown], kind="stable")[:_EXAMPLES_NAMED]]
         examples = ", ".join(repr(tokens.types[index][:30]) for index in commonest)
         if len(unknown) > len(commonest):

@@ -1,0 +1,19 @@
+"""The readers, with their flags and what a model remembers as keywords."""
+
+import pytest
+
+from pyquagga._readers.columns import Choice, Request, Trained
+from pyquagga._readers.labels import KnownLabels
+
+
+def request(known=(), trained_with=(None, None), chosen=None, **flags):
+    return Request(**flags, trained=Trained(KnownLabels(known), *trained_with, chosen or Choice()))
+
+
+def warned(read, path, **options):
+    """What `read` gives, and its one warning."""
+    warnings = []
+    result = read(path, warnings.append, **options)
+    if len(warnings) != 1:
+        pytest.fail(f"expected one warning, not {warnings}")
+    return result, warnings[0]
