@@ -27,8 +27,14 @@ _Device = SupportsIndex | Context
 class Connector:
     """A matrix and its gradient. Attributes, methods and indexing go through to the matrix.
 
-    It has a gradient if `bu_device_id`, the device that consumes the gradient, is given. With
-    Contexts, ``Connector(m, context)`` has none and ``Connector(m, context, b_context)`` has one.
+    A slice or another view of it, such as ``x[:, :4]`` or ``x.T``, is a Matrix through which a built-in block
+    passes the gradient back.
+
+    Args:
+        f_matrix: The values, of any shape. The gradient has that shape too.
+        bu_device_id: The device on which the gradient is gathered; None makes a constant, which has none.
+        b_context: For Quagga's form with Contexts, in which ``Connector(m, context)`` has no gradient and
+            ``Connector(m, context, b_context)`` has one.
     """
 
     def __init__(
@@ -50,6 +56,7 @@ class Connector:
 
     @property
     def bpropagable(self) -> bool:
+        """Whether it has a gradient."""
         return self._gradient_device is not None
 
     @property
@@ -62,7 +69,7 @@ class Connector:
 
     @property
     def backward_matrix(self) -> Any:
-        """What `bprop` returns."""
+        """The gradient: the sum of what every consumer has added since `fprop`, as `bprop` returns it."""
         return self.bprop()
 
     @overload

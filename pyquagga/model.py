@@ -21,12 +21,17 @@ __all__ = ["Model"]
 
 
 class Model(FixedArguments, Stateful):
-    """Blocks in the order that they compute, or ValueError. A block that lacks a method is skipped.
+    """A graph of blocks, whose passes run down and up the list. A block that lacks a method is skipped.
 
-    Each segment of built-in blocks, and CompositeBlocks of them, is recorded and replayed as one CUDA
-    graph. Any other block runs as plain Python between the segments, unless its class sets
-    ``capturable = True``: a promise that its passes do nothing but call Matrix and Connector methods,
-    chosen by nothing but sizes.
+    Each graph segment, which is a run of adjacent built-in blocks or CompositeBlocks of them, is recorded and
+    replayed as one CUDA graph. Any other block runs as plain Python between the segments, unless it sets
+    ``capturable = True``: a promise that its passes do nothing but call Matrix and Connector methods, chosen
+    by nothing but sizes. One thread at a time may use a Model.
+
+    Args:
+        blocks: The blocks, in the order that they compute. Parameters and data go first.
+        check_order: Whether to raise ValueError for a block that comes before one whose output it reads, or
+            whose gradient would stop at a Connector that was made around a view.
     """
 
     def __init__(self, blocks: Iterable[Any], *, check_order: bool = True) -> None:
@@ -50,15 +55,19 @@ class Model(FixedArguments, Stateful):
             keys.add(generator._key._value)
 
     def fprop(self) -> None:
+        """The forward pass: call `fprop` on each block, from the first to the last."""
         self._forward.run()
 
     def bprop(self) -> None:
+        """The backward pass: call `bprop` on each block, from the last to the first."""
         self._backward.run()
 
     def set_training_mode(self) -> None:
+        """Put every block into training mode, in which dropout and noise are on."""
         call_each(self.blocks, "set_training_mode")
 
     def set_testing_mode(self) -> None:
+        """Put every block into testing mode, in which dropout and noise are off."""
         call_each(self.blocks, "set_testing_mode")
 
     def _state(self) -> State:

@@ -21,7 +21,7 @@ from pyquagga.connector import Connector
 from pyquagga.network import _folder
 from pyquagga.network._core.builder import require_count
 from pyquagga.network._core.checked_graph import CheckedGraph
-from pyquagga.network._core.data import either
+from pyquagga.network._core.data import data_or_inputs
 from pyquagga.network._core.field import Declaration, FieldError
 from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.node import Node
@@ -165,7 +165,7 @@ class Network(Schema, FixedArguments):
             The mean `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`.
             With several losses, `loss` is their sum, and each has ``<name>.loss`` and so on.
         """
-        return self._inference.evaluate(self._examples(either(data, inputs), "the data"))
+        return self._inference.evaluate(self._examples(data_or_inputs(data, inputs), "the data"))
 
     def predict(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
         """For each example, in order, what the loss predicts or what `field` computes.

@@ -10,9 +10,13 @@ from pyquagga.matrix._core.shape_element import ShapeElement, as_element
 
 
 class List:
-    """The first `length` of `elements`. A ShapeElement given as the length is shared.
+    """A sequence whose length can change from batch to batch.
 
-    Any other method is mapped over the active elements and returns a list, as in ``xs.to_host()``.
+    Any other method or attribute is mapped over the active elements and gives a list, as ``xs.to_host()``.
+
+    Args:
+        elements: One for each step that there is room for, usually Connectors of shape (B, D).
+        length: How many of them are active; by default all. A ShapeElement is shared, and so followed.
     """
 
     _whole: Connector | None = None  # The one buffer that a block's elements are steps of.

@@ -55,5 +55,5 @@ class _ConstantList(List):
 
 
 def get_non_bprobagable(x: Any) -> Any:
-    """``NoGradientWrapper(x)``"""
+    """``NoGradientWrapper(x)``: a Connector or a List, seen as a constant."""
     return NoGradientWrapper(x)

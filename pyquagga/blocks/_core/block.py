@@ -177,9 +177,11 @@ class Modes:
     training_mode = TrackedAttribute[bool]()
 
     def set_training_mode(self) -> None:
+        """Compute as in training from the next `fprop` on. This is the mode at first."""
         self.training_mode = True
 
     def set_testing_mode(self) -> None:
+        """Compute as in validation and prediction from the next `fprop` on."""
         self.training_mode = False
 
 

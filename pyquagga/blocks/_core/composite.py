@@ -29,6 +29,9 @@ class CompositeBlock(BlockBase, Stateful):
     order, follow its mode, and are saved with it. **No other object is noticed**: for a hand-written
     block to be a part, derive its class from this one too, and override `fprop` and `bprop`.
 
+    A part may take a slice or another view of a Connector, which passes the gradient back. An array function
+    such as ``pq.exp(x)`` would run only once, so it is refused on anything that changes.
+
     It is replayed if all its parts are. A class that overrides `fprop` or `bprop` is replayed only
     if it also sets ``capturable = True``.
     """
@@ -46,15 +49,19 @@ class CompositeBlock(BlockBase, Stateful):
             cls.__init__ = _collecting_parts(cls.__init__)  # type: ignore[method-assign]
 
     def fprop(self) -> None:
+        """The forward pass of each part, in the order that they were made."""
         call_each(self._composed_of, "fprop")
 
     def bprop(self) -> None:
+        """The backward pass of each part, from the last to the first."""
         call_each(reversed(self._composed_of), "bprop")
 
     def set_training_mode(self) -> None:
+        """Put every part into training mode, in which dropout and noise are on."""
         call_each(self._composed_of, "set_training_mode")
 
     def set_testing_mode(self) -> None:
+        """Put every part into testing mode, in which dropout and noise are off."""
         call_each(self._composed_of, "set_testing_mode")
 
     def _state(self) -> State:

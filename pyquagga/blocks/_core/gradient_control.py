@@ -24,7 +24,12 @@ class _Copying(Block):
 
 
 class GradientReversalBlock(_Copying):
-    """``output = x``, with the gradient multiplied by ``-scale_factor`` (Ganin and Lempitsky, 2015)."""
+    """``output = x``, with the gradient multiplied by ``-scale_factor`` (Ganin and Lempitsky, 2015).
+
+    Args:
+        x: The input, of any shape.
+        scale_factor: The size of that factor. It may be assigned between steps.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)
@@ -42,7 +47,14 @@ class GradientReversalBlock(_Copying):
 
 
 class GradientClipBlock(_Copying):
-    """``output = x``, with each element of the gradient clipped to lie between a and b, or within ±a."""
+    """``output = x``, with each element of the gradient clipped.
+
+    Args:
+        x: The input, of any shape.
+        a: One bound of the gradient's elements.
+        b: The other bound; None means -a.
+        device_id: The block's device; None means that of x.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)
@@ -65,7 +77,11 @@ class GradientClipBlock(_Copying):
 
 
 class NoGradientBlock(BlockBase):
-    """``output = NoGradientWrapper(x)``, for a Connector or a List. Its passes have nothing to do."""
+    """``output = NoGradientWrapper(x)``: the same values, which pass no gradient back.
+
+    Args:
+        x: A Connector of any shape, or a List of them.
+    """
 
     capturable = True
 
@@ -80,7 +96,12 @@ class NoGradientBlock(BlockBase):
 
 
 class L2RegularizationBlock(Block):
-    """Adds the gradient of ``regularization_value * Σ x²`` to that of x. It has no output."""
+    """Adds the gradient of ``regularization_value * Σ x²`` to that of x. It has no output.
+
+    Args:
+        x: A Connector of any shape, usually a parameter.
+        regularization_value: The weight of the penalty. It may be assigned between steps.
+    """
 
     capturable = True
     _per_step_arguments = ("x",)

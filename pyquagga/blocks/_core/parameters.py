@@ -17,13 +17,22 @@ from pyquagga.matrix._stateful import State, Stateful
 
 
 class ParameterContainer(BlockBase, Stateful):
-    """Parameters by name: ``W={'init': Xavier(3, 4), 'device_id': 0, 'trainable': True}``.
+    """The block that owns parameters: ``p = ParameterContainer(W={'init': Xavier(3, 4)})``, then ``p['W']``.
 
-    Only ``init`` is required. A parameter has the dtype ``pyquagga.dtype`` unless ``dtype`` gives one.
+    Its `fprop` zeroes their gradients, so it goes first in a Model.
+
+    Args:
+        kwargs: For each parameter, by name, a dict. Its 'init' is a function that returns the first values,
+            as an array of any shape. It may also have 'device_id', 'trainable', which is True by default,
+            and 'dtype', which for floats is ``pyquagga.dtype`` by default.
+
+    Attributes:
+        parameters: The Connectors by name.
+        trainable_parameters: Those of them that have a gradient, for an optimizer's step.
     """
 
     capturable = True
-    _assignable = ("parameters", "trainable_parameters")
+    _assignable = ("trainable_parameters",)
 
     def __init__(self, /, **kwargs: Mapping[str, Any]) -> None:
         self.parameters = {name: _create(name, definition) for name, definition in kwargs.items()}

@@ -21,18 +21,31 @@ from pyquagga.utils import List
 
 
 class DataBlock(Block, Modes):
-    """Gives the next batch at each fprop. `train` and `valid` hold every example's values by field.
+    """Uploads the next batch of a data set at each `fprop`.
 
-    ``data[name]`` is a (B, 1) Connector for a field of numbers, and (B, D) for one of vectors. The fields
-    named in `sequences` have a sequence of either for each example: they give a List, padded with zeros,
-    and ``data.masks[name]`` is a List of (B, 1) that is 0 on the padding. Integers become 'int'.
+    ``data[name]`` is a (B, 1) Connector for a field of numbers, and (B, D) for one of vectors. A field of
+    sequences gives a List of those, padded with zeros. Integers become 'int'.
 
-    In training it goes round `train` for ever, shuffled anew for each `epoch`. In testing it goes through
-    `valid` once and raises StopIteration, as a Validator expects. `examples` says which are in the batch.
-    One batch of a pass may be short: the last, unless `by_length` batches are shuffled.
+    In training it goes round `train` for ever. In testing it goes through `valid` once and raises
+    StopIteration, as a Validator expects. One batch of a pass may be short: the last, unless `by_length`
+    batches are shuffled.
 
-    `by_length` batches examples of like length, to save padding. Each length has graphs of its own, and
-    rounding it up to a multiple of `length_multiple` makes them fewer.
+    Args:
+        train: For each field, by name, the values of all the examples: a number or a vector each.
+        valid: Held-out examples with the same fields.
+        batch_size: The number of examples, B, in a full batch.
+        sequences: The names of the fields in which each example is a sequence of numbers or of vectors.
+        shuffle: Whether `train` comes in a new order in each epoch.
+        by_length: Whether to batch examples of like length together, which saves padding.
+        length_multiple: Batches are padded to a multiple of this. Each length is recorded separately, so a
+            larger one makes fewer recordings.
+        seed: Decides the order of the examples.
+        device_id: The block's device; None means the current one.
+
+    Attributes:
+        masks: For each field of sequences, a List of (B, 1) that is 0 on the padding.
+        examples: The positions in the data set of the present batch's rows.
+        batches_per_epoch: The number of batches in one pass over `train`.
     """
 
     _assignable = ("examples",)
@@ -83,10 +96,12 @@ class DataBlock(Block, Modes):
         return self._served._get() // self.batches_per_epoch
 
     def set_testing_mode(self) -> None:
+        """Go through `valid`, from its start, at the next calls of `fprop`."""
         super().set_testing_mode()
         self._valid_batches = None
 
     def fprop(self) -> None:
+        """Upload the next batch. In testing, raise StopIteration if the last has been given."""
         data, self.examples = self._next_training_batch() if self.training_mode else self._next_valid_batch()
         arrays: dict[Connector, NDArray[Any]] = {}
         for name, column in data.columns.items():

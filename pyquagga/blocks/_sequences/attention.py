@@ -12,10 +12,16 @@ from pyquagga.matrix import Matrix
 
 
 class AttentionBlock(OverSteps):
-    """``output = Σ a[:, t] * matrices[t]``, where `a` is the softmax over t of ``matrices[t] @ u``.
+    """Attention pooling: ``output = Σ a[:, t] * matrices[t]``, of shape (B, D).
 
-    u is (D, 1) and `a` (B, T). The mask is (B, T), or a List of (B, 1). Steps where it is 0 get no weight
-    and may hold anything, and a row without another gives zeros.
+    The weights `a`, of shape (B, T), are the softmax over t of ``matrices[t] @ u``. A row without steps gives
+    zeros.
+
+    Args:
+        matrices: The sequence: a List of (B, D), or one (T, B, D) Connector.
+        u: The query, (D, 1).
+        mask: (B, T), or a List of (B, 1). Steps where it is 0 are left out, and may hold anything.
+        device_id: The block's device; None means the current one.
     """
 
     capturable = True

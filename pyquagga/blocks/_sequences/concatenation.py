@@ -11,7 +11,13 @@ from pyquagga.utils import List
 
 
 class SequentialHorizontalStackBlock(SequencerBlock):
-    """``output[t] = [x_sequence[t], y_sequence[t]]``, as for the two directions of a recurrent layer."""
+    """``output[t] = [x_sequence[t], y_sequence[t]]``, as for the two directions of a recurrent layer.
+
+    Args:
+        x_sequence: A List of (B, D).
+        y_sequence: An equally long List of (B, E). `output` is then a List of (B, D + E).
+        device_id: The block's device; None means the current one.
+    """
 
     capturable = True
     is_loss = False  # Apply asks the class, which has no steps to ask.

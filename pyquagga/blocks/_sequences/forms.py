@@ -191,7 +191,9 @@ class Unrolled:
         self._plan = plan
         self._results: dict[str, Any] = {}
         self.blocks: list[Any] = [None] * plan.length.capacity
-        self._steps: list[list[Any]] = [[] for _ in self.blocks]  # Each block, after any handovers to it.
+        self._steps: list[list[Any]] = [
+            [] for _ in self.blocks
+        ]  # Each block, after its InitialStateSelections.
         prevs = plan.paddings
         for t in self._in_order(len(self.blocks)):
             if plan.reverse and t + 1 < len(self.blocks):
@@ -199,7 +201,7 @@ class Unrolled:
                     InitialStateSelection(*pair, t, plan.length)
                     for pair in zip(prevs, plan.paddings, strict=True)
                 ]
-                prevs = [handover.output for handover in self._steps[t]]
+                prevs = [selection.output for selection in self._steps[t]]
             with watching_generators() as generators:
                 self.blocks[t] = plan.build(
                     [None if s is None else s.elements[t] for s in plan.sequences],

@@ -75,11 +75,10 @@ class ReadsSteps(Block):
         """A mask may go on past the sequence's end."""
         if self._mask is None:
             return
-        self._check_mask_length(
-            len(self.mask)
-            if isinstance(self.mask, List)
-            else self.mask.shape[1 if self.mask.ndim == 2 else 0]
-        )
+        if isinstance(self.mask, List):
+            self._check_mask_length(len(self.mask))
+        else:
+            self._check_mask_length(self.mask.shape[1 if self.mask.ndim == 2 else 0])
         if self._mask.shape != (*self.x.shape[:2], 1):
             T, B, _ = self.x.shape
             raise self._error(f"mask must have shape {(B, T)}, or be {T} steps of shape {(B, 1)}")

@@ -14,7 +14,14 @@ from pyquagga.matrix import Matrix
 
 
 class SequentialMeanPoolingBlock(OverSteps):
-    """The mean of the steps."""
+    """The mean of the steps, as `output` of shape (B, D). A row without steps gives zeros.
+
+    Args:
+        matrices: The sequence: a List of (B, D), or one (T, B, D) Connector.
+        device_id: The block's device; None means the current one.
+        mask: (B, T), or a List of (B, 1). Steps where it is 0 are left out, and may hold anything.
+            Its other values weigh the steps.
+    """
 
     capturable = True
 
@@ -33,7 +40,14 @@ class SequentialMeanPoolingBlock(OverSteps):
 
 
 class SequentialSumPoolingBlock(OverSteps):
-    """The sum of the steps."""
+    """The sum of the steps, as `output` of shape (B, D). A row without steps gives zeros.
+
+    Args:
+        matrices: The sequence: a List of (B, D), or one (T, B, D) Connector.
+        device_id: The block's device; None means the current one.
+        mask: (B, T), or a List of (B, 1). Steps where it is 0 are left out, and may hold anything.
+            Its other values weigh the steps.
+    """
 
     capturable = True
 
@@ -53,7 +67,15 @@ class SequentialSumPoolingBlock(OverSteps):
 
 
 class SequentialMaxPoolingBlock(OverSteps):
-    """The maximum of each element over the steps. NaN is highest; the earliest of a tie gets the gradient."""
+    """Each element's maximum over the steps, as `output` of shape (B, D). A row without steps gives zeros.
+
+    NaN is highest, and the earliest step of a tie gets the gradient.
+
+    Args:
+        matrices: The sequence: a List of (B, D), or one (T, B, D) Connector.
+        device_id: The block's device; None means the current one.
+        mask: (B, T), or a List of (B, 1). Steps where it is 0 are left out, and may hold anything.
+    """
 
     capturable = True
 
@@ -73,7 +95,12 @@ class SequentialMaxPoolingBlock(OverSteps):
 
 
 class LastSelectorBlock(OverSteps):
-    """The last step, on the sequence's device. With a mask, the last unmasked step of each row."""
+    """The last step, as `output` of shape (B, D), on the sequence's device.
+
+    Args:
+        x: The sequence: a List of (B, D), or one (T, B, D) Connector.
+        mask: (B, T), or a List of (B, 1). Each row then gives its last step where that is not 0, or zeros.
+    """
 
     capturable = True
 

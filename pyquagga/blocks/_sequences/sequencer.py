@@ -31,19 +31,27 @@ from pyquagga.utils import List
 class SequencerBlock(Block):
     """Acts as ``block_class(*params, *[s[t] for s in sequences], *prevs, **options)`` for each step t.
 
-    The first sequence sets the length T; None stands for a sequence of Nones. `prevs` are the
-    attributes `prev_names` of the step before, or `paddings` at the step that runs first, which
-    under `reverse` is T - 1. Each of `output_names` becomes an attribute: a List in input order.
-    A built-in block's input may also be a List among `options`, as the mask of SseBlock must be.
-
-    An integer among `paddings` stands for zeros of that width. Built-in cells need no paddings at all.
-
-    With `carry_state`, a batch starts from the last state of the batch before, and the paddings serve
-    only the first batch and the one after `reset_state`.
-
     Built-in blocks run all steps at once; other classes are unrolled. Either way ``blocks[t]`` has the
-    attributes of step t. A cell of one's own is fastest as a CompositeBlock of built-in blocks: it is
-    replayed, and the gradients of its DotBlocks' weights are taken once over all steps.
+    attributes of step t. A cell of one's own that is a CompositeBlock of built-in blocks is replayed, and the
+    gradients of its DotBlocks' weights are taken once over all steps.
+
+    A setting that the steps' blocks let you assign, such as `dropout_prob`, may be assigned here for all.
+
+    Args:
+        block_class: The block of one step.
+        params: The arguments that all steps share, such as weights.
+        sequences: Lists with an argument for each step, usually (B, D). The first sets the length T. None
+            stands for a sequence of Nones.
+        output_names: Attributes of the block. Each becomes an attribute here: a List in input order.
+        prev_names: The attributes of the step before that each step takes as `prevs`.
+        paddings: The `prevs` of the step that runs first, each (B, H). An integer stands for zeros of that
+            width. Built-in cells need none.
+        reverse: Whether the steps run from T - 1 down to 0.
+        device_id: The block's device; None means the current one.
+        carry_state: Whether each batch starts from the last state of the batch before, as in truncated
+            backpropagation through time. The paddings then serve only at first and after `reset_state`.
+        options: Keyword arguments of the block. An input of a built-in block may be a List here too, as the
+            mask of SseBlock must be.
     """
 
     _step_settings: Mapping[str, Sequence[Any]] = MappingProxyType({})  # by name, the blocks that have it
@@ -64,8 +72,8 @@ class SequencerBlock(Block):
     ) -> None:
         params, prev_names = list(params), list(prev_names or ())
         output_names = list(output_names or ())
-        for name in set(output_names) & {*dir(SequencerBlock), "blocks"}:
-            raise self._error(f"{name!r} is its own attribute; leave it out of output_names")
+        if taken := set(output_names) & {*dir(SequencerBlock), "blocks"}:
+            raise self._error(f"{min(taken)!r} is its own attribute; leave it out of output_names")
         paddings = [None] * len(prev_names) if paddings is None else list(paddings)
         if isinstance(block_class, functools.partial) and not block_class.args:
             options, block_class = block_class.keywords | options, block_class.func
@@ -162,6 +170,7 @@ class SequencerBlock(Block):
         return self._form.result("count")
 
     def fprop(self) -> None:
+        """Run the steps of the present length."""
         self._check_lengths()
         call_each([*self._carried, self._form], "fprop")
         if self._length:
@@ -170,6 +179,7 @@ class SequencerBlock(Block):
                 state.keep(getattr(last, name))
 
     def bprop(self) -> None:
+        """Backpropagate through those steps, from the one that ran last."""
         call_each([self._form, *self._carried], "bprop")
 
     def calculate_loss(self, context: Context) -> None:
@@ -181,9 +191,11 @@ class SequencerBlock(Block):
         call_each(self._carried, "reset")
 
     def set_training_mode(self) -> None:
+        """Put the blocks of all steps into training mode, in which dropout and noise are on."""
         call_each(self._form.members, "set_training_mode")
 
     def set_testing_mode(self) -> None:
+        """Put the blocks of all steps into testing mode, in which dropout and noise are off."""
         call_each(self._form.members, "set_testing_mode")
 
     def _fix_names(self) -> None:

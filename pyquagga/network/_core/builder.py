@@ -81,7 +81,8 @@ class Value:
 class Builder:
     """What `Field.build` is given: the values of other fields, and a place for parameters and blocks.
 
-    A ValueError or TypeError that is raised meanwhile reaches the user with the field's name.
+    A ValueError or TypeError that is raised meanwhile reaches the user with the field's name. The network
+    makes one for each `graph` that it builds, and for each `node`, or field, in it.
 
     Attributes:
         device_id: The network's device, to pass to blocks.

@@ -46,8 +46,9 @@ class CheckedGraph(Graph):
             _check_state(block)
             if is_loss(block) or not node._is_loss:  # A loss of one's own may compare examples on purpose.
                 self._check_examples(block)
-        if not any(map(self._may_use_mask, members)):
-            for block in filter(self._meets_padding, built_in):
+        has_mask = any(map(self._may_use_mask, members))
+        for block in built_in:
+            if self._meets_padding(block) and not has_mask:
                 raise ValueError(
                     f"{type(block).__name__} would take the padding for steps; give it the sequence's mask"
                 )

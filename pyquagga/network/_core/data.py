@@ -19,10 +19,12 @@ from pyquagga.network._core.schema import suggestion
 
 Indexes = NDArray[np.intp]
 
-_SLACK_OF_A_SUM = 0.05  # Probabilities may have been rounded to two places.
+_SUM_TOLERANCE = 0.05  # Probabilities may have been rounded to two places.
 
 
 class Form(NamedTuple):
+    """What an input holds for each example."""
+
     shape: tuple[int, ...]  # of an example, or of a step of one
     classes: int | None
     is_sequence: bool
@@ -42,7 +44,10 @@ class Batch:
 
 
 class Inputs:
-    """What a network's first graph found out about its inputs."""
+    """What a network's first graph found out about its inputs.
+
+    Sequences that must be equally long in every example share a timeline, which has the name of one of them.
+    """
 
     def __init__(self, dtype: str) -> None:
         self._largest = float(np.finfo(dtypes.NUMPY[dtype]).max)
@@ -64,7 +69,8 @@ class Inputs:
     def examples(self, data: Any, needed: Collection[str]) -> Examples:
         """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples."""
         columns = self._by_name(data)
-        for name in columns.keys() - self.forms.keys():
+        if unknown := columns.keys() - self.forms.keys():
+            name = min(unknown, key=str)
             raise ValueError(f"the network has no input {name!r}{suggestion(str(name), self.forms)}")
         if missing := [name for name in needed if name not in columns]:
             raise ValueError(f"the data lacks {', '.join(missing)}")
@@ -92,7 +98,7 @@ class Inputs:
             if name in self.distributions:
                 sums = rows.sum(1, keepdims=True, dtype=np.float64)
                 _refuse_any(
-                    subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SLACK_OF_A_SUM
+                    subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SUM_TOLERANCE
                 )
 
     def batch(self, examples: Examples, chosen: Indexes, max_steps: int | None = None) -> Batch:
@@ -131,11 +137,12 @@ class Inputs:
         for name, column in examples.columns.items():
             if column.lengths is not None:
                 first, lengths = firsts.setdefault(self.timeline(name), (name, column.lengths))
-                for i in np.flatnonzero(lengths != column.lengths)[:1]:
+                if (differs := lengths != column.lengths).any():
+                    i = differs.argmax()
                     raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
 
 
-def either(data: Any, inputs: Mapping[str, Any]) -> Any:
+def data_or_inputs(data: Any, inputs: Mapping[str, Any]) -> Any:
     """The data of a call that takes it whole, or as keywords."""
     if data is not None and inputs:
         raise TypeError(
@@ -221,5 +228,5 @@ def _refuse_any(name: str, wanted: str, column: Column, rows: NDArray[Any], wron
 
 
 def padded_length(length: int) -> int:
-    """Each length has graphs of its own. Four lengths to an octave keep them few, for a tenth more work."""
+    """Each length is recorded separately. Four for each doubling keep those few, for a tenth more work."""
     return round_up(max(length, 1), max(4, 1 << max(length.bit_length() - 3, 0)))

@@ -153,9 +153,9 @@ class Field(Declaration):
         raise NotImplementedError(f"{type(self).__name__} must have a method build(builder)")
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
-        """Add the operators that compute the field outside training, and return the name of their result.
+        """Add to `onnx` the operators that compute the field outside training, and return their result.
 
-        It is (B, *shape), or (T, B, D) for a sequence. NotImplementedError says what cannot be exported.
+        That is (B, *shape), or (T, B, D) for a sequence. Raise NotImplementedError if there is no such form.
         """
         raise NotImplementedError(type(self).__name__)
 

@@ -63,6 +63,7 @@ class Graph:
         with settings.using(**state.settings), collecting(), wiring():
             self.results = [self.value(*target) for target in targets]
         self.model = Model(self.blocks)
+        self._stateful = [block for block in with_inner_blocks(self.model) if hasattr(block, "reset_state")]
         if not training:
             self.model.set_testing_mode()
 
@@ -115,7 +116,7 @@ class Graph:
         self._upload(self._masks, batch.masks)
 
     def reset_state(self) -> None:
-        call_each(self.blocks, "reset_state")
+        call_each(self._stateful, "reset_state")
 
     def _build(self, node: Node, role: str) -> Value:
         builder, field = Builder(self, node), node._field

@@ -68,7 +68,8 @@ class Schema:
     def _option_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """`given`, with the defaults of the rest."""
         values = cls._defaults()
-        for name in given.keys() - values.keys():
+        if unknown := given.keys() - values.keys():
+            name = min(unknown)
             raise TypeError(f"{cls.__name__} has no option {name!r}{suggestion(name, values)}")
         values |= given
         if missing := [name for name, value in values.items() if value is REQUIRED]:

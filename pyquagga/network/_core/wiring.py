@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyquagga.network._core.data import either
+from pyquagga.network._core.data import data_or_inputs
 from pyquagga.network._core.graph import Graph
 
 
@@ -31,7 +31,7 @@ class Wiring:
     def feed(self, data: Any = None, /, **inputs: Any) -> None:
         """Pad and upload one batch: `data` in any form that `fit` takes, or `inputs` as lists by name."""
         graph, forms = self._graph, self._graph.state.inputs
-        examples = forms.examples(either(data, inputs), graph.inputs)
+        examples = forms.examples(data_or_inputs(data, inputs), graph.inputs)
         forms.check_targets(examples)
         if not 0 < examples.count <= graph.rows or examples.lengths.max() > graph.length:
             raise ValueError(

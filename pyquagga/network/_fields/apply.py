@@ -161,7 +161,9 @@ class Apply(Field):
         missing = parameters.keys() - by_position[: len(args)] - kwargs.keys()
         if steps and "mask" in missing:
             mask = _mask_of(builder, steps).steps
-            if by_position[len(args) :][:1] == ["mask"]:  # So it comes before the states.
+            if "mask" in by_position and by_position.index("mask") == len(
+                args
+            ):  # So it comes before the states.
                 args.append(mask)
             else:
                 kwargs["mask"] = mask
@@ -171,7 +173,7 @@ class Apply(Field):
 
     def _statistics(self, builder: Builder, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Connector]:
         """Training and inference have blocks of their own, which share nothing but parameters."""
-        x = args[2] if args[2:] else kwargs.get("x")
+        x = args[2] if len(args) > 2 else kwargs.get("x")
         if self._block_class is not BatchNormBlock or not isinstance(x, Connector) or x.ndim < 2:
             return {}
         return {

@@ -20,6 +20,8 @@ class OnnxBuilder:
 
     Numbers are float32 and ids int64. A sequence is (T, B, D), where T is one more than in the file's inputs,
     so every example ends in padding. That may hold anything finite. ``tensor(x.mask)`` is 0 there.
+
+    The export makes one for each `node`, or field, that it adds to the ONNX `graph`.
     """
 
     def __init__(self, graph: OnnxGraph, node: Node) -> None:
@@ -38,7 +40,13 @@ class OnnxBuilder:
         return self._graph.constant(values, dtype)
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        """Add the operator `kind`, such as 'MatMul', on the tensors `inputs`, and return its first output."""
+        """Add an operator, and return its first output.
+
+        Args:
+            kind: Its name in ONNX, such as 'MatMul'.
+            inputs: The tensors that it takes.
+            attributes: Its attributes, such as ``axis=-1``.
+        """
         return self._graph.op(kind, *inputs, **attributes)
 
     def value(self, field: Field) -> Value:

@@ -19,8 +19,8 @@ class GradientWatch:
     def __init__(self, optimizer: object, step: int) -> None:
         clips = isinstance(optimizer, Step) and optimizer._rule.clip_norm is not None
         self._updates = optimizer._updates if isinstance(optimizer, Step) and clips else None
-        self._lead = 0 if self._updates is None else self._updates.to_host().item() - step
-        self._sound_step = step
+        self._update_offset = 0 if self._updates is None else self._updates.to_host().item() - step
+        self._last_finite_step = step
         self.fault: str | None = None
 
     def queue(self, context: Context, step: int) -> None:
@@ -30,14 +30,15 @@ class GradientWatch:
 
     def last_fault(self, parameters: Mapping[str, Connector], step: int) -> str | None:
         """No loss has seen the last step's weights."""
-        for name in parameters if self._updates is None else ():
-            if not np.isfinite(parameters[name].to_host()).all():
-                return f"{name} is not finite after step {step:,}"
+        if self._updates is None:
+            for name, parameter in parameters.items():
+                if not np.isfinite(parameter.to_host()).all():
+                    return f"{name} is not finite after step {step:,}"
         return self.fault
 
     def _compare(self, step: int, updates: NDArray[Any]) -> None:
-        if updates.item() - step < self._lead:
-            first = self._sound_step + 1
+        if updates.item() - step < self._update_offset:
+            first = self._last_finite_step + 1
             when = f"at step {step:,}" if first == step else f"between step {first:,} and step {step:,}"
             self.fault = self.fault or f"the gradient's norm was not finite {when}"
-        self._sound_step = step
+        self._last_finite_step = step

@@ -106,5 +106,6 @@ class ParallelTrainer(Trainer):
         }
         first, *others = self._ranks.gather("starting a run", own)
         for rank, other in enumerate(others, 1):
-            for what in (what for what in own if other[what] != first[what]):
-                raise ValueError(f"ranks 0 and {rank} differ in their {what}")
+            for what in own:
+                if other[what] != first[what]:
+                    raise ValueError(f"ranks 0 and {rank} differ in their {what}")

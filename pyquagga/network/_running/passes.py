@@ -36,7 +36,7 @@ class Pass:
     def __init__(self, state: NetworkState, targets: Sequence[Target]) -> None:
         self._state, self._targets = state, targets
         widest = max(math.prod(node._shape) for node in state.scope.walk())
-        steps = _MAX_STEPS if state.settings["processor_type"] == "gpu" else _MAX_STEPS // _CPU_DIVISOR
+        steps = _MAX_STEPS if state.processor_type == "gpu" else _MAX_STEPS // _CPU_DIVISOR
         self._room = max(min(steps, _MAX_VALUES // widest), 1)
         self._graphs: dict[int, Graph] = {}  # by length
         smallest = Graph(state, targets, 1, 1)
