@@ -132,7 +132,7 @@ class Network(Schema, FixedArguments):
         score = evaluation.share if ranks.is_launched else evaluation.queue
         validation = None if held_out is None else partial(score, held_out)
         verbose = verbose and ranks.is_main_rank
-        with self._one_fit_at_a_time:
+        with self._training_lock:
             seed, rows = state.training_seed, require_count("batch", batch)
             batches = ShuffledBatches(
                 state.inputs, examples, rows, seed if shuffle else None, min_rows=min_rows
@@ -206,7 +206,8 @@ class Network(Schema, FixedArguments):
         """
         state, sizes = self._state, (require_count("batch", batch), require_count("length", length))
         targets = [(node, "") for node in state.scope.walk()]
-        return Wiring(Graph(state, targets, *sizes, training=True, seed=state.training_seed))
+        with self._training_lock:
+            return Wiring(Graph(state, targets, *sizes, training=True, seed=state.training_seed))
 
     def summary(self) -> str:
         """A table of the fields, with their shapes and numbers of parameters."""
@@ -283,15 +284,15 @@ class Network(Schema, FixedArguments):
         self._require_unchanged()
         self._state = state = NetworkState(type(self), options, seed, device_id, weights)
         self._inference = Inference(state)
-        self._one_fit_at_a_time = threading.RLock()
+        self._training_lock = threading.RLock()  # Training graphs share the gradient buffers.
         if not self._fields(DataField):
             raise FieldError(f"{state.name} declares no input, such as Tokens or Vector")
         # The inputs go first, since tuples of data follow their order.
         fields = self._fields(DataField) | self._fields()
         with state.lock:
             CheckedGraph(state, [state.scope.node(field) for field in fields.values()], 2, 2)
-            # Shapes that fit by chance, as 2 weights for 2 examples do, no longer fit at other sizes.
-            if any(map(chooses_blocks, state.scope.walk())):
+            # Shapes that fit by coincidence, as 2 weights for 2 examples do, no longer fit at other sizes.
+            if any(isinstance(node._field, Parameter) or chooses_blocks(node) for node in state.scope.walk()):
                 CheckedGraph(state, state.scope.walk(), 3, 4)
         state.store.close()
 

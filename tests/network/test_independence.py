@@ -114,8 +114,7 @@ CASES = {
     "DotBlock": [(ALL, weighted(4, 3)), (NONE, lambda b, x: Apply(b, x, None, P(3, 2)))],
     "DropoutBlock": [(ALL, lambda b, x: Apply(b, 0.5, x))],
     "EuclideanBlock": [(ALL, lambda b, x: Apply(b, P(4, 3), x))],
-    # Its windows are drawn anew in testing too, which leaves no choice where there is one window.
-    "FractionalMaxPoolingBlock": [(ALL, plain((2,), output_size=1)), (IMAGE, plain((1, 2), output_size=1))],
+    "FractionalMaxPoolingBlock": [(ALL, plain((1,), output_size=3)), (IMAGE, plain((1, 2), output_size=1))],
     "GaussianNoiseBlock": [(ALL, lambda b, x: Apply(b, 0, 1, x))],
     "GradientBlock": [
         (ALL, lambda b, x: Apply(composite(gradient), P(4, 3), x, "x")),
@@ -166,7 +165,14 @@ CASES = {
         (NONE, lambda b, x: Apply(b, x, ids(x))),
     ],
     "ScaleBlock": [(ALL, lambda b, x: Apply(b, P(4), x))],
-    "ScheduledSamplingBlock": [(ALL, lambda b, x: Apply(b, x, ids(tanh(x)), FixedValuePolicy(0.5)))],
+    "ScheduledSamplingBlock": [
+        (
+            ALL,
+            lambda b, x: Apply(
+                b, x, ids(Apply(blocks.NonlinearityBlock, x, "square")), FixedValuePolicy(0.5)
+            ),
+        )
+    ],
     "SequencerBlock": [
         (SEQUENCE, lambda b, x: Apply(composite(sequenced), P(4, 3), P(3, 3), x, stepwise=False)),
         *(
@@ -241,6 +247,15 @@ def test_a_window_over_the_batch_is_refused_with_the_cause():
 
     with pytest.raises(ValueError, match=r"Temporal\.y: ConvolutionBlock would mix the examples of a batch"):
         Temporal()
+
+
+def test_weights_that_fit_only_one_size_of_batch_are_refused():
+    class Positional(pq.Network):
+        x = pq.Vector(4)
+        y = pq.Concat(x, P(2, 3))
+
+    with pytest.raises(ValueError, match=r"Positional\.y: .*equally many rows"):
+        Positional()
 
 
 def test_a_hand_written_blocks_state_is_reset_for_each_batch(backend):

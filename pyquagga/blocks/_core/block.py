@@ -59,6 +59,8 @@ class Block(BlockBase, Stateful):
     _forgets_output: ClassVar[bool]
 
     _is_causal = False  # Whether along `_mixed_sizes` a result depends only on what comes before it.
+    # A Network clears this outside training, so that a block that also draws in testing gives one answer.
+    _may_draw = True
     _generators: Sequence[Generator] = ()
     _min_rows = 1  # that a batch must have for it to train
     _arguments: Sequence[Any]  # The inputs by position, in a block that GradientBlock can differentiate.

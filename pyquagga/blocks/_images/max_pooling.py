@@ -145,8 +145,10 @@ class FractionalMaxPoolingBlock(_MaxPooling):
 
     def fprop(self) -> None:
         self._check_samples()
-        if self.generator is not None:
+        if self.generator is not None and self._may_draw:
             self.random_samples._draw(self.context, self.generator, "uniform")
+        elif self.generator is not None:
+            self.random_samples.fill(self.context, 0.5)
         super().fprop()
 
     def _ratios(self, given: Any, rank: int) -> tuple[float, ...]:

@@ -57,7 +57,10 @@ class ScheduledSamplingBlock(Block, Modes):
         tosses = not self._guesses_in_testing or self.training_mode
         if tosses:
             tracing.pre_replay_hook(self._read_schedule)
-            self._coins._draw(self.context, self.generator, "uniform")
+            if self._may_draw:
+                self._coins._draw(self.context, self.generator, "uniform")
+            else:
+                self._coins.fill(self.context, 0.5)
             self._coins._apply(self.context, "less", self._coins, self._probability)
         self.probs.argmax(self.context, self.output, -1)
         if tosses:

@@ -53,9 +53,8 @@ class CheckedGraph(Graph):
                     f"{type(block).__name__} would take the padding for steps; give it the sequence's mask"
                 )
         if isinstance(value.output, Connector):
-            if value.output._matrix._storage.was_computed_from_a_variable() and not any(
-                map(has_own_passes, members)
-            ):
+            is_stale = value.output._matrix._storage.was_computed_from_a_variable()
+            if is_stale and not any(map(has_own_passes, members)):
                 raise outdated_input()
             self._check_value(value)
         return value

@@ -72,11 +72,13 @@ class Graph:
         return self.state.context
 
     def add(self, block: Any, node: Node) -> None:
+        """Append a block of `node`."""
         self.blocks.append(block)
         self.blocks_of[node].append(block)
         for member in with_inner_blocks(block):
             if isinstance(member, Block):
                 node._min_rows = max(node._min_rows, member._min_rows)
+                member._may_draw = self.training
 
     def value(self, node: Node, role: str = "") -> Value:
         if (node, role) in self._values:

@@ -108,14 +108,14 @@ class Apply(Field):
         sequences = [each for each in self._inputs if builder.value(each).is_sequence]
         builder.align(*sequences)
         steps = builder.value(sequences[0]) if sequences else None
-        reverse, scores = bool(builder.setting(self._reverse)), is_loss(self._block_class)
-        if scores and self._names_output:
+        reverse, gives_loss = bool(builder.setting(self._reverse)), is_loss(self._block_class)
+        if gives_loss and self._names_output:
             raise ValueError("a loss has no value to choose, so leave output out")
-        meets_padding = scores or reverse or not self._stepwise
+        meets_padding = gives_loss or reverse or not self._stepwise
         args, kwargs = self._arguments(builder, steps, meets_padding)
         with watching_generators() as generators:
             if steps and self._stepwise:
-                block = self._sequencer(builder, args, kwargs, [] if scores else [self._output], reverse)
+                block = self._sequencer(builder, args, kwargs, [] if gives_loss else [self._output], reverse)
             elif self._states or reverse:
                 raise ValueError("states and reverse need a sequence to run over, step by step")
             else:
@@ -125,8 +125,10 @@ class Apply(Field):
         if steps and self._stepwise and any(isinstance(x, BatchNormBlock) for x in with_inner_blocks(block)):
             raise ValueError("BatchNormBlock would count a sequence's padding; use LayerNormBlock on steps")
         builder.add(block)
-        value = Value(block) if scores else self._result(builder, getattr(block, self._output, None), steps)
-        if steps and (value.timeline is None or (reverse and self._states)):
+        value = (
+            Value(block) if gives_loss else self._result(builder, getattr(block, self._output, None), steps)
+        )
+        if steps and (not value.is_sequence or (reverse and self._states)):
             self._require_mask(builder)
         return value
 
@@ -161,9 +163,8 @@ class Apply(Field):
         missing = parameters.keys() - by_position[: len(args)] - kwargs.keys()
         if steps and "mask" in missing:
             mask = _mask_of(builder, steps).steps
-            if "mask" in by_position and by_position.index("mask") == len(
-                args
-            ):  # So it comes before the states.
+            is_next = "mask" in by_position and by_position.index("mask") == len(args)
+            if is_next:  # So it comes before the states.
                 args.append(mask)
             else:
                 kwargs["mask"] = mask
