@@ -21,7 +21,7 @@ def read(path: FilePath, key: str) -> NDArray[np.float32]:
     """The dataset `key`, whatever its type of number, byte order and compression."""
     h5py = _import_h5py()
     with _reading(path), h5py.File(path, "r") as file:
-        dataset = file.get(key)
+        dataset = file.get(key) if key else None
         if not isinstance(dataset, h5py.Dataset):
             names: list[str] = []
             file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
@@ -63,7 +63,7 @@ def _image(arrays: Iterable[tuple[str, NDArray[Any]]]) -> bytes:
         for name, array in arrays:
             try:
                 file[name] = array.astype(np.float32, copy=False)
-            except (OSError, TypeError, ValueError) as error:
+            except (AttributeError, OSError, TypeError, ValueError) as error:
                 raise ValueError(f"a parameter cannot be saved under the name {name!r}: {error}") from error
     return buffer.getvalue()
 

@@ -199,7 +199,7 @@ def test_fit_folds_a_single_leftover_into_another_batch(shuffle, count, batch, s
 def assert_exported(network, path, images):
     onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     network.export_onnx(path, "result")
-    onnx.checker.check_model(path, full_check=True)
+    onnx.checker.check_model(str(path), full_check=True)
     (result,) = onnxruntime.InferenceSession(path).run(None, {"image": images.astype(np.float32)})
     assert_close(result, network.predict("result", image=images))
 

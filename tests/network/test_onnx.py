@@ -18,7 +18,7 @@ LENGTHS = [[5], [3, 0, 7, 1, 7], [0, 0], [41, 2]]
 
 
 def session_of(path):
-    onnx.checker.check_model(path, full_check=True)
+    onnx.checker.check_model(str(path), full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(path, options)
