@@ -185,6 +185,59 @@ __global__ void add_runs(const SortedRow* sorted, int count, Rows rows, Table ta
     }
 }
 
+// A small table, such as one of characters, needs no sorting. For one tile of rows and one row of the table, a warp
+// lists the rows that have its index, and sums them in order. `sums` is (tiles, height, width).
+constexpr int MAX_SMALL_HEIGHT = TILE / 2;
+
+template <typename T>
+__global__ void sum_by_index(const __grid_constant__ Walk<2> walk, Elements indexes, Rows rows, Table table, T* sums,
+                             T alpha, BadIndex* report) {
+    __shared__ int keys[TILE];
+    __shared__ int64_t offsets[TILE];
+    __shared__ uint16_t lists[THREADS / WARP][TILE];
+    for (int i = threadIdx.x; i < TILE; i += THREADS) {
+        int64_t row = int64_t(blockIdx.x) * TILE + i;
+        auto place = walk.element(smaller(row, walk.size - 1));
+        int64_t index = indexes.load<int64_t>(place.offsets[0]);
+        keys[i] = row < walk.size && check_index(index, table.height, report) ? int(index) : INVALID_KEY;
+        offsets[i] = place.offsets[1];
+    }
+    __syncthreads();
+    int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, key = blockIdx.y * (THREADS / WARP) + warp, count = 0;
+    if (key >= table.height) return;
+#pragma unroll 8
+    for (int first = 0; first < TILE; first += WARP) {
+        bool is_own = keys[first + lane] == key;
+        unsigned owners = __ballot_sync(0xffffffff, is_own);
+        if (is_own) lists[warp][count + __popc(owners & ((1u << lane) - 1))] = uint16_t(first + lane);
+        count += __popc(owners);
+    }
+    __syncwarp();
+    auto row = [&](int k) { return static_cast<const T*>(rows.elements.data) + offsets[lists[warp][k]]; };
+    T* target = sums + (blockIdx.x * table.height + key) * table.width;
+    for (int64_t column = lane; column < table.width; column += 4 * WARP) {
+        Quad<T> total = sum_rows<T>(count, column, table.width, rows.column_step, row);
+        for (int i = 0; i < 4 && column + i * WARP < table.width; ++i) {
+            target[column + i * WARP] = count ? alpha * total.at[i] : 0;
+        }
+    }
+}
+
+template <typename T>
+int scatter_into_small_table(void* stream, Scratch* scratch, const View& table, const View& indexes, const View& rows,
+                             T alpha, BadIndex* report) {
+    Walk<2> walk({&indexes, &rows}, indexes.rank);
+    int64_t tiles = ceil_div(walk.size, TILE), height = table.shape[0], width = table.shape[1];
+    RETURN_IF_FAILED(reserve(scratch, tiles * height * width * sizeof(T)));
+    dim3 grid(unsigned(tiles), blocks_for(height, THREADS / WARP));
+    RETURN_IF_FAILED(launch(sum_by_index<T>, grid, THREADS, stream, walk, indexes, rows, table,
+                            static_cast<T*>(scratch->data), alpha, report));
+    View sums = {scratch->data, table.dtype, 3, {tiles, height, width}, {height * width, width, 1}};
+    View total = {table.data, table.dtype, 3, {1, height, width}, {0, table.strides[0], table.strides[1]}};
+    View no_weights = {};
+    return quagga_reduce_sum(stream, nullptr, &total, &sums, &no_weights, 1);
+}
+
 template <typename T>
 int scatter(void* stream, Scratch* scratch, Table table, const View& indexes, const View& rows, T alpha,
             BadIndex* report) {
@@ -276,8 +329,12 @@ int quagga_gather_rows(void* stream, const View* out, const View* table, const V
 int quagga_scatter_add_rows(void* stream, Scratch* scratch, const View* table, const View* indexes, const View* rows,
                             double alpha, BadIndex* report) {
     if (table->shape[0] > INVALID_KEY) return cudaErrorInvalidValue;
+    int64_t height = table->shape[0], count = Walk<1>({indexes}, indexes->rank).size;
+    bool is_small = height > 0 && height <= MAX_SMALL_HEIGHT && count >= 2 * height;
     return with_real_type(table->dtype, [&](auto zero) {
-        return scatter(stream, scratch, Table(*table), *indexes, *rows, decltype(zero)(alpha), report);
+        auto scale = decltype(zero)(alpha);
+        return is_small ? scatter_into_small_table(stream, scratch, *table, *indexes, *rows, scale, report)
+                        : scatter(stream, scratch, Table(*table), *indexes, *rows, scale, report);
     });
 }
 

@@ -2,12 +2,13 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "common/strided.cuh"
+#include "common/packs.cuh"
 
 namespace {
 
 constexpr int ENOUGH_BLOCKS = 1024;   // to fill any GPU
 constexpr int TERMS_PER_THREAD = 16;  // Fewer would not repay a second launch.
+constexpr int IN_FLIGHT = 8;          // loads of a thread
 
 struct Arguments {
     Walk<3> kept;  // in x, the weights and out
@@ -15,8 +16,8 @@ struct Arguments {
     Elements x, weights, out;
 };
 
-template <typename T, typename Term>
-__device__ void add(Quad<T>& total, Quad<Term> term) {
+template <typename T, typename Terms>
+__device__ void add(Quad<T>& total, const Terms& term) {
     for (int i = 0; i < 4; ++i) total.at[i] += T(term.at[i]);
 }
 
@@ -33,24 +34,31 @@ __global__ void sum(const __grid_constant__ Arguments args, int across, T* parti
     bool live = index < args.kept.quads();
     auto place = args.kept.quad(live ? index : 0);
     Quad<T> total = {};
-    if (live) {
-        int spacing = gridDim.y * lanes;
+    int64_t first = live ? blockIdx.y * lanes + lane : args.summed.size, spacing = gridDim.y * lanes;
+    if constexpr (std::is_void_v<Plain>) {
 #pragma unroll 8
-        for (int64_t term = blockIdx.y * lanes + lane; term < args.summed.size; term += spacing) {
-            if constexpr (std::is_void_v<Plain>) {
-                auto at = args.summed.element(term);
-                Quad<T> x = args.x.load<T>(place.offsets[0] + at.offsets[0], args.kept.step(0), place.count);
-                if (args.weights.data) {
-                    Quad<T> w = args.weights.load<T>(place.offsets[1] + at.offsets[1], args.kept.step(1), place.count);
-                    for (int i = 0; i < 4; ++i) x.at[i] = weigh(w.at[i], x.at[i]);
-                }
-                add(total, x);
-            } else {
-                auto row = static_cast<const Plain*>(args.x.data) + place.offsets[0] + term * args.summed.step(0);
-                auto at = [&](int i) { return row[smaller(i, place.count - 1)]; };
-                add(total,
-                    ALIGNED ? *reinterpret_cast<const Quad<Plain>*>(row) : Quad<Plain>{at(0), at(1), at(2), at(3)});
+        for (int64_t term = first; term < args.summed.size; term += spacing) {
+            auto at = args.summed.element(term);
+            Quad<T> x = args.x.load<T>(place.offsets[0] + at.offsets[0], args.kept.step(0), place.count);
+            if (args.weights.data) {
+                Quad<T> w = args.weights.load<T>(place.offsets[1] + at.offsets[1], args.kept.step(1), place.count);
+                for (int i = 0; i < 4; ++i) x.at[i] = weigh(w.at[i], x.at[i]);
             }
+            add(total, x);
+        }
+    } else {
+        auto row = static_cast<const Plain*>(args.x.data) + place.offsets[0] + first * args.summed.step(0);
+        auto at = [&](int i) { return row[smaller(i, place.count - 1)]; };
+#pragma unroll 1
+        for (int64_t term = first; term < args.summed.size;) {
+            Pack<Plain, 4> terms[IN_FLIGHT] = {};
+#pragma unroll
+            for (int k = 0; k < IN_FLIGHT; ++k, term += spacing, row += spacing * args.summed.step(0)) {
+                if (term < args.summed.size) {
+                    terms[k] = ALIGNED ? load_pack<4>(row) : Pack<Plain, 4>{at(0), at(1), at(2), at(3)};
+                }
+            }
+            for (const auto& quad : terms) add(total, quad);
         }
     }
     for (int half = lanes / 2; half; half /= 2) {
@@ -97,7 +105,7 @@ int reduce(void* stream, Scratch* scratch, const View& out, const View& x, const
     if (!args.kept.size) return cudaSuccess;
     // Neighbouring threads must read neighbouring memory, whichever kind of axis is innermost.
     bool kept_is_inner = args.kept.rank && std::abs(args.kept.strides[0][0]) < std::abs(args.summed.strides[0][0]);
-    int min_across = THREADS / power_of_two_for(args.summed.size, THREADS);
+    int min_across = THREADS / power_of_two_for(ceil_div(args.summed.size, kept_is_inner ? IN_FLIGHT : 1), THREADS);
     int across = std::max(min_across, kept_is_inner ? power_of_two_for(args.kept.quads(), 16) : 1);
     dim3 grid(ceil_div(args.kept.quads(), across));
     int64_t shares =

@@ -35,6 +35,7 @@ def test_a_table_may_be_its_own_rows(backend):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("unused", [0, 600])  # On the GPU, only a tall table has its indexes sorted.
 @pytest.mark.parametrize(
     ("height", "count", "width"),
     [
@@ -48,8 +49,8 @@ def test_a_table_may_be_its_own_rows(backend):
         (2, 40, 8200),
     ],
 )
-def test_scatter_adds_duplicates_to_the_same_bits(backend, rng, dtype, height, count, width):
-    table, rows = (rng.standard_normal((n, width)).astype(NUMPY[dtype]) for n in (height, count))
+def test_scatter_adds_duplicates_to_the_same_bits(backend, rng, dtype, unused, height, count, width):
+    table, rows = (rng.standard_normal((n, width)).astype(NUMPY[dtype]) for n in (height + unused, count))
     ids = rng.integers(height, size=(count, 1))
     first, second = matrix(table, dtype), matrix(table, dtype)
     for result in (first, second):
