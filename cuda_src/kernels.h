@@ -339,6 +339,15 @@ QUAGGA_API int quagga_update(void* stream, Scratch* scratch, const UpdateRule* r
                              int32_t count, int32_t dtype, const double* settings, double* steps,
                              double* applied_learning_rate, const double* squared_norm, const BadIndex* report);
 
+// split_gemm.cu: float32 products on Hopper's tensor cores
+
+// How many of its blocks the current GPU runs at once, or 0 if the GPU or the build lacks wgmma. This launches nothing.
+QUAGGA_API int quagga_split_gemm_blocks(int32_t* blocks);
+// out = alpha * op(a) @ op(b) + beta * out, where `out` is (slices, m, n) and each slice gets the sums over its own
+// share of the k terms: k / slices rounded up to 32, which must leave some for the last. All rows are contiguous.
+QUAGGA_API int quagga_split_gemm(void* stream, const View* out, const View* a, const View* b, int32_t transpose_a,
+                                 int32_t transpose_b, double alpha, double beta, int32_t blocks);
+
 // steps.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.
 
 enum CellKind { LSTM, GRU, RNN };
@@ -369,12 +378,12 @@ typedef struct {
     View initial_c;
 } RecurrenceGradients;
 
-// The step that runs after `count` others, given `product` = h_prev @ R of shape (B, gates * H).
+// The step that runs after `count` others. `product` is (slices, B, gates * H), and its slices add up to h_prev @ R.
 QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int32_t count, const View* product);
-// The same step. The gradients of the initial states carry dh and dc between steps; the caller then adds
-// products[t] @ Rᵀ to dh.
+// The same step, where the slices of `product`, if any, add up to the next step's `products` @ Rᵀ. The gradients of the
+// initial states carry the rest of dh and dc between steps. After step 0 the caller adds the last such product to dh.
 QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
-                                    int32_t count);
+                                    int32_t count, const View* product);
 
 // persistent_forward.cu and persistent_backward.cu: all steps in one launch, for float32 states with bfloat16 or TF32
 // operands.

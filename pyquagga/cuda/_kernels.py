@@ -215,8 +215,10 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_update": [
         _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 4, _report,
     ],
+    "quagga_split_gemm_blocks": [POINTER(c_int32)],
+    "quagga_split_gemm": [_stream, *[_view] * 3, c_int32, c_int32, c_double, c_double, c_int32],
     "quagga_step_forward": [_stream, _layer, c_int32, _view],
-    "quagga_step_backward": [_stream, _layer, _gradients, c_int32],
+    "quagga_step_backward": [_stream, _layer, _gradients, c_int32, _view],
     "quagga_persistent_fit": [c_int32, c_int32, c_int64, c_int64, POINTER(c_int32), POINTER(c_int32)],
     "quagga_persistent_forward": [_stream, _scratch, _layer],
     "quagga_persistent_backward": [_stream, _scratch, _layer, _gradients],

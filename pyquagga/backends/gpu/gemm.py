@@ -1,11 +1,13 @@
-"""Matrix products, by cuBLAS."""
+"""Matrix products: by cuBLAS, or by our own kernel where that is faster at float32's accuracy."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from pyquagga import cublas
-from pyquagga.backends.gpu.memory import DeviceArray
+from pyquagga.backends.gpu import split_gemm
+from pyquagga.backends.gpu.memory import DeviceArray, temporary
+from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.cuda import _devices, _library
 from pyquagga.cuda._stream import Stream
 
@@ -30,9 +32,59 @@ def gemm(
     beta: float,
     precision: str,
 ) -> None:
+    slices = _slices_for(stream, a, b, operations, precision)
+    if slices is None:
+        _by_cublas(stream, out, a, b, operations, alpha, beta, precision)
+    elif slices == 1:
+        split_gemm.multiply(stream, _as_one_slice(out), a, b, operations, alpha, beta)
+    else:
+        reduce_sum(stream, _as_one_slice(out), sliced_gemm(stream, a, b, operations, alpha, precision), beta)
+
+
+def sliced_gemm(
+    stream: Stream, a: DeviceArray, b: DeviceArray, operations: str, alpha: float, precision: str
+) -> DeviceArray:
+    """A (slices, m, n) array whose slices add up to ``alpha * op(a) @ op(b)``. It lasts until the next."""
+    slices, (m, n, _) = _slices_for(stream, a, b, operations, precision), _sizes(a, b, operations)
+    out = temporary(stream, "slices", (slices or 1, m, n), "float64" if a.dtype == "float64" else "float")
+    if slices is None:
+        _by_cublas(stream, out.step(0), a, b, operations, alpha, 0.0, precision)
+    else:
+        split_gemm.multiply(stream, out, a, b, operations, alpha, 0.0)
+    return out
+
+
+def _slices_for(
+    stream: Stream, a: DeviceArray, b: DeviceArray, operations: str, precision: str
+) -> int | None:
+    if precision != "fp32" or a.dtype != "float" or len(a.shape) != 2:
+        return None
+    return split_gemm.slices_for(stream.gpu, *_sizes(a, b, operations))
+
+
+def _sizes(a: DeviceArray, b: DeviceArray, operations: str) -> tuple[int, int, int]:
+    """m, n and k, where op(a) is (m, k) and op(b) is (k, n)."""
+    m, k = a.shape[-2:] if operations[0] == "N" else reversed(a.shape[-2:])
+    return m, b.shape[-1 if operations[1] == "N" else -2], k
+
+
+def _as_one_slice(out: DeviceArray) -> DeviceArray:
+    return out._replace(shape=(1, *out.shape), strides=(0, *out.strides))
+
+
+def _by_cublas(
+    stream: Stream,
+    out: DeviceArray,
+    a: DeviceArray,
+    b: DeviceArray,
+    operations: str,
+    alpha: float,
+    beta: float,
+    precision: str,
+) -> None:
     single = "32f_fast_tf32" if precision == "tf32" else "32f"  # A card without TF32 ignores the request.
     compute_type = "64f" if out.dtype == "float64" else single
-    (*batch, m, n), k = out.shape, a.shape[-1 if operations[0] == "N" else -2]
+    batch, (m, n, k) = out.shape[:-2], _sizes(a, b, operations)
     # cuBLAS is column-major, so it sees every matrix transposed and computes outᵀ = op(b)ᵀ @ op(a)ᵀ.
     product: Callable[..., None] = cublas.gemm_strided_batched_ex if batch else cublas.gemm_ex
     product(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pyquagga.backends._arguments import Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu.elementwise import elementwise
-from pyquagga.backends.gpu.gemm import gemm
-from pyquagga.backends.gpu.memory import DeviceArray, as_c, copy, temporary
+from pyquagga.backends.gpu.gemm import gemm, sliced_gemm
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, copy
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
@@ -13,12 +13,11 @@ from pyquagga.cuda._stream import Stream
 def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence) -> None:
     if not layer.h.size:
         return
-    steps, batch, _ = layer.h.shape
+    steps = layer.h.shape[0]
     copy(stream, layer.history.step(steps if layer.reverse else 0), layer.initial_h)
-    product = temporary(stream, "recurrence", (batch, layer.R.shape[1]), layer.h.dtype)
     for count in range(steps):
         h = _widened(layer.history.step(steps - count if layer.reverse else count), layer.R.shape[0])
-        gemm(stream, product, h, layer.R, "NN", 1.0, 0.0, layer.precision)
+        product = sliced_gemm(stream, h, layer.R, "NN", 1.0, layer.precision)
         _kernels.call("step_forward", stream.target, c_layer, count, as_c(product))
 
 
@@ -33,12 +32,15 @@ def backward(
         for initial in filter(None, (gradients.initial_h, gradients.initial_c)):
             elementwise(stream, "copy", initial, (), 0.0, 0.0)
         return
-    steps = layer.h.shape[0]
-    dh = _widened(gradients.initial_h, layer.R.shape[0])
+    steps, product = layer.h.shape[0], None
     for count in reversed(range(steps)):
-        _kernels.call("step_backward", stream.target, c_layer, c_gradients, count)
-        d_product = gradients.products.step(steps - 1 - count if layer.reverse else count)
-        gemm(stream, dh, _widened(d_product, layer.R.shape[1]), layer.R, "NT", 1.0, 1.0, layer.precision)
+        _kernels.call("step_backward", stream.target, c_layer, c_gradients, count, as_c(product))
+        time = steps - 1 - count if layer.reverse else count
+        d_product = _widened(gradients.products.step(time), layer.R.shape[1])
+        if count:
+            product = sliced_gemm(stream, d_product, layer.R, "NT", 1.0, layer.precision)
+    dh = _widened(gradients.initial_h, layer.R.shape[0])
+    gemm(stream, dh, d_product, layer.R, "NT", 1.0, 1.0, layer.precision)
 
 
 def _widened(rows: DeviceArray, width: int) -> DeviceArray:
