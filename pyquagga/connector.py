@@ -151,8 +151,8 @@ class Connector:
         total.fill(context, 0.0)
         for device, gradient in self._gradients.items():
             if device != home:
-                self._arrival.assign(context, gradient)
-            total.add(context, gradient if device == home else self._arrival)
+                self._received_gradient.assign(context, gradient)
+            total.add(context, gradient if device == home else self._received_gradient)
         for t, sparse in self._sparse.items():
             if t is None or t < total.shape[0]:
                 (total if t is None else total._selected(0, t)).add(context, sparse)
@@ -232,7 +232,7 @@ class Connector:
         return Matrix.empty_like(self._matrix, self._gradient_device)
 
     @cached_property
-    def _arrival(self) -> Matrix:
+    def _received_gradient(self) -> Matrix:
         """Where the gradients from other devices land."""
         return Matrix.empty_like(self._matrix, self._gradient_device)
 

@@ -9,8 +9,8 @@ Every matrix comes here as a view with its channels last, however it lies in mem
 position has its own. Three primitives stand between those and the products:
 
 - `repack` moves the channels last, in the dtype and alignment of an operand, and a result back with its bias.
-- `unfold` lays each window out as a row. With the channels last, that copies 16 bytes at a time.
-- `fold` is its adjoint. Each element gathers the taps that lie on it, so there are no atomics.
+- `unfold` is im2col: each window becomes a row. With the channels last, that copies 16 bytes at a time.
+- `fold` is its adjoint, col2im. Each element gathers the taps that lie on it, so there are no atomics.
 
 A kernel of one tap without stride or padding needs neither of the last two. On tensor cores, most others do
 without them too: see `implicit_convolution.py`.

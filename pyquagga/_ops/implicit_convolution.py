@@ -1,4 +1,4 @@
-"""Convolution by kernels that gather the windows as they multiply, so that none is laid out in memory."""
+"""Convolution as an implicit GEMM: the kernels gather the windows as they multiply, with no im2col."""
 
 from __future__ import annotations
 

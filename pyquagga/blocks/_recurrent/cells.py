@@ -20,6 +20,8 @@ class LstmBlock(RecurrentBlock):
 
     With a (B, 1) mask, each state is ``mask * new + (1 - mask) * previous``. `grad_clipping` bounds
     the gradient of each of z, i, f and o. `reverse` runs a whole sequence from its last step.
+
+    x is (B, D), and the states are (B, H). A `device_id` of None means the current device.
     """
 
     capturable = True
@@ -46,7 +48,10 @@ class LstmBlock(RecurrentBlock):
 
 
 class InputlessLstmBlock(RecurrentBlock):
-    """LstmBlock without ``x @ W``. Given `steps`, it runs that many, and any mask is (T, B, 1)."""
+    """LstmBlock without ``x @ W``. Given `steps`, it runs that many, and any mask is (T, B, 1).
+
+    R, b, `grad_clipping`, `prev_c`, `prev_h`, `device_id` and `reverse` are those of LstmBlock.
+    """
 
     capturable = True
     _cell = LSTM
@@ -84,6 +89,8 @@ class GruBlock(RecurrentBlock):
         h = (1 - z) * tanh(x_n + r * h_n) + z * prev_h
 
     The mask, `grad_clipping` and `reverse` are those of LstmBlock.
+
+    x is (B, D), and the state is (B, H). A `device_id` of None means the current device.
     """
 
     capturable = True
@@ -109,7 +116,11 @@ class GruBlock(RecurrentBlock):
 
 
 class RnnBlock(RecurrentBlock):
-    """``h = tanh(x @ W + prev_h @ R + b)``. The mask, `grad_clipping` and `reverse` are LstmBlock's."""
+    """``h = tanh(x @ W + prev_h @ R + b)``. The mask, `grad_clipping` and `reverse` are LstmBlock's.
+
+    x is (B, D), W (D, H), R (H, H), b (1, H) and the state (B, H). A `device_id` of None means the current
+    device.
+    """
 
     capturable = True
     _cell = RNN

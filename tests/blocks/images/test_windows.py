@@ -183,8 +183,8 @@ def test_adaptive_max_pooling(check, rng, rank, transposed):
 @pytest.mark.parametrize("by", ["size", "one", "ratio"])
 def test_fractional_max_pooling(backend, rng, dtype, by):
     for x, kernel, *_ in draws(rng, 2):
-        most = np.subtract(x.shape[-2:], kernel) + 1
-        size = (1, numbers(rng, 2, 1, most)[1]) if by == "one" else numbers(rng, 2, 1, most)
+        max_size = np.subtract(x.shape[-2:], kernel) + 1
+        size = (1, numbers(rng, 2, 1, max_size)[1]) if by == "one" else numbers(rng, 2, 1, max_size)
         ratio = tuple(np.add(size, 0.5).clip(max=x.shape[-2:]) / x.shape[-2:])
         options = {"kernel_size": kernel} | (
             {"output_ratio": ratio} if by == "ratio" else {"output_size": size}
