@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
+from pyquagga._base import tracing
+
 
 class FixedArguments:
     """For classes that use their constructor's arguments once, so that assigning one later raises.
@@ -20,6 +22,7 @@ class FixedArguments:
     """
 
     _assignable: ClassVar[Collection[str]] = ()  # These are read anew each time that they matter.
+    _outdating_recordings: ClassVar[Collection[str]] = ()  # Assigning one of these drops what was recorded.
     _fixed_names: Collection[str] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -31,6 +34,8 @@ class FixedArguments:
         if name in self._fixed_names:
             raise AttributeError(self._refusal(name))
         super().__setattr__(name, value)
+        if name in self._outdating_recordings:
+            tracing.rewire()
 
     def _argument_names(self) -> set[str]:
         """Those of the nearest built-in class."""
@@ -48,10 +53,11 @@ class FixedArguments:
             names = (names | attributes).difference(self._assignable)
         else:
             names -= attributes
-        self._fixed_names = names.difference(*map(vars, kind.__mro__))
+        self._fixed_names = {name for name in names if not hasattr(kind, name)}
 
 
-def is_built_in(kind: type) -> bool:
+def is_built_in(kind: Callable[..., Any]) -> bool:
+    """Whether a class or a function is the library's own."""
     return kind.__module__.startswith("pyquagga.")
 
 

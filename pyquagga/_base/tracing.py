@@ -38,6 +38,7 @@ class Trace:
 class _ThreadState(threading.local):
     trace: Trace | None = None
     on_side_stream = False
+    accesses: Any = None  # While a block is being wired: what is told of each read, write and launch.
 
 
 thread = _ThreadState()
@@ -119,6 +120,8 @@ class TrackedAttribute(Generic[T]):
         self._slot = f"_tracked_{name}"
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
         tracked: Tracked[T] = getattr(instance, self._slot)
         return tracked._get()
 

@@ -141,4 +141,6 @@ class Context:
         if trace is not None:
             trace.calls.append(tracing.Call(primitive, arguments, tracing.thread.on_side_stream))
             trace.contexts.add(self)
+        if tracing.thread.accesses is not None:
+            tracing.thread.accesses.note_launch()
         self._stream.run(primitive, arguments)

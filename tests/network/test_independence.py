@@ -279,6 +279,25 @@ def test_a_hand_written_blocks_state_is_reset_for_each_batch(backend):
     assert [network.predict(x=[1]).item() for _ in range(3)] == [1, 1, 1]
 
 
+def test_the_blocks_inside_a_hand_written_one_are_checked_unless_it_has_modes():
+    class Wrapper:
+        def __init__(self, x):
+            self.inner = blocks.SoftmaxBlock(x, axis=0)
+            self.output = self.inner.output
+
+    class Modal(Wrapper):
+        def set_testing_mode(self):
+            self.is_training = False
+
+    class Model(pq.Network):
+        x = pq.Vector(1)
+        y = Apply(Wrapper, x)
+
+    with pytest.raises(ValueError, match=r"Model\.y: SoftmaxBlock would mix"):
+        Model()
+    assert type("Other", (Model,), {"y": Apply(Modal, Model.x)})().y.width == 1
+
+
 def test_a_loss_of_ones_own_may_compare_examples():
     class Spread(blocks.CompositeBlock):
         def __init__(self, x):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from types import FunctionType
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
-from pyquagga._base import dtypes, settings, tracing
+from pyquagga._base import dtypes, settings
 from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._base.tracing import TrackedAttribute
 from pyquagga.blocks._core.collecting import announce
@@ -38,10 +38,7 @@ class _DefaultContext:
 class BlockBase(FixedArguments):
     """Has every Model notice an assignment that decides whether the block can be replayed."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name in ("capturable", "fprop", "bprop"):
-            tracing.rewire()
+    _outdating_recordings = ("capturable", "fprop", "bprop")
 
 
 class Block(BlockBase, Stateful):

@@ -8,12 +8,12 @@ does so is keeping it up to date.
 from __future__ import annotations
 
 import functools
-import itertools
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from pyquagga._base import tracing
 
 if TYPE_CHECKING:
     from pyquagga.matrix._core.storage import Storage
@@ -24,33 +24,53 @@ R = TypeVar("R")
 _MAX_SOURCES = 16  # Bounds the cost of a long chain, such as a running total over many matrices.
 
 
-class _ThreadState(threading.local):
-    is_wiring = False
-
-
-_thread = _ThreadState()
-
-
 @contextmanager
 def wiring() -> Iterator[None]:
-    """Marks the body of a CompositeBlock or a field, which describes a pass and does not run one."""
-    before, _thread.is_wiring = _thread.is_wiring, True
+    """Marks the body of a CompositeBlock or a field, which describes a pass and does not run one.
+
+    There, what any Matrix method computes counts as the result of an array function.
+    """
+    before, tracing.thread.accesses = tracing.thread.accesses, _Accesses()
     try:
         yield
     finally:
-        _thread.is_wiring = before
+        tracing.thread.accesses = before
 
 
 def is_wiring() -> bool:
-    return _thread.is_wiring
+    return tracing.thread.accesses is not None
+
+
+def forget_accesses() -> None:
+    """After a transfer, which has read or written a storage without a launch."""
+    if is_wiring():
+        tracing.thread.accesses = _Accesses()
+
+
+class _Accesses:
+    """The storages that the next primitive reads and writes."""
+
+    def __init__(self) -> None:
+        self.reads: list[Storage] = []
+        self.writes: list[Storage] = []
+
+    def note_read(self, storage: Storage) -> None:
+        self.reads += _with_sources([storage])
+
+    def note_launch(self) -> None:
+        for storage in self.writes:
+            if self.reads and not storage.makers:  # A block computes its own results again at every pass.
+                storage.derivation = Derivation(self.reads, storage)
+        self.reads, self.writes = [], []
 
 
 class Derivation:
     """Which storages an array function's result came from, directly or through other such results."""
 
-    def __init__(self, sources: Iterable[Storage]) -> None:
+    def __init__(self, sources: Iterable[Storage], result: Storage) -> None:
         self.was_wiring, self.is_outdated = is_wiring(), False
-        self._sources = [weakref.ref(each) for each in sources]
+        others = [each for each in dict.fromkeys(sources) if each is not result]
+        self._sources = [weakref.ref(each) for each in others[:_MAX_SOURCES]]
 
     @property
     def sources(self) -> list[Storage]:
@@ -71,14 +91,13 @@ def array_function(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def compute_and_remember(*args: P.args, **kwargs: P.kwargs) -> R:
         operands = _storages([*args, *kwargs.values()])
-        derived = {each: each.derivation.sources for each in operands if each.derivation is not None}
-        sources = dict.fromkeys(itertools.chain(operands, *derived.values()))
+        sources = _with_sources(operands)
+        own = [each for each in operands if each.derivation is None]
         results = function(*args, **kwargs)
         for result in _storages(results if isinstance(results, tuple) else [results]):
             # Outside wiring, whoever writes into a matrix of their own means to do so again.
-            if result not in operands or result in derived or is_wiring():
-                others = [each for each in sources if each is not result]
-                result.derivation = Derivation(others[:_MAX_SOURCES])
+            if result not in own or is_wiring():
+                result.derivation = Derivation(sources, result)
         return results
 
     return compute_and_remember
@@ -86,3 +105,8 @@ def array_function(function: Callable[P, R]) -> Callable[P, R]:
 
 def _storages(values: Iterable[Any]) -> list[Storage]:
     return [each._matrix._storage for each in values if hasattr(each, "_matrix")]
+
+
+def _with_sources(storages: list[Storage]) -> list[Storage]:
+    derivations = [each.derivation for each in storages if each.derivation is not None]
+    return storages + [source for derivation in derivations for source in derivation.sources]

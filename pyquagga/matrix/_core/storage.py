@@ -68,12 +68,16 @@ class Storage:
         self.order_read(context)
         if tracing.thread.trace is not None:
             tracing.thread.trace.reads.add(self)
+        if tracing.thread.accesses is not None:
+            tracing.thread.accesses.note_read(self)
 
     def will_write(self, context: Context) -> None:
         self.order_write(context)
         self.fresh_copies._set(NO_COPIES)
         if tracing.thread.trace is not None:
             tracing.thread.trace.writes.add(self)
+        if tracing.thread.accesses is not None:
+            tracing.thread.accesses.writes.append(self)
 
     def was_computed_from_a_variable(self) -> bool:
         """Whether an array function made it in the course of wiring, from something known to change."""

@@ -14,6 +14,7 @@ from pyquagga._base.host_arrays import as_array
 from pyquagga._base.layout import Layout
 from pyquagga.context import Context
 from pyquagga.matrix._core.access import Access, Scalar
+from pyquagga.matrix._core.derivation import forget_accesses
 from pyquagga.matrix._core.view import Operand, matrix_of
 
 
@@ -28,6 +29,7 @@ class Transfer(Access):
         runner = self._context_for(context)
         host = np.empty(self.shape, dtypes.NUMPY[self.dtype])
         deliver = runner._stream.run(self._backend.download, (host, self._read(runner)))
+        forget_accesses()
         if context is None or not isinstance(context, self._context_kind):
             deliver()
             runner.synchronize()
@@ -60,6 +62,7 @@ class Transfer(Access):
         context = self._context_for(context)
         self._resize(host.shape)
         context._stream.run(self._backend.upload, (self._write(context), host))
+        forget_accesses()
 
     def assign(self, context: Context, a: Operand) -> None:
         """Copy a matrix, and take its shape.

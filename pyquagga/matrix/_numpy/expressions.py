@@ -196,12 +196,7 @@ class Expressions(Transfer):
         if not isinstance(term, Access):
             target._assign_ufunc("copy", self.dtype, [term])
         elif term._storage is not self._storage or term._layout() != target._layout():  # as after m[i] += 1
-            target._assign_copy(term)
-
-    @array_function
-    def _assign_copy(self, source: Access) -> Expressions:
-        self._assign_ufunc("copy", source.dtype, [source])
-        return self
+            target._assign_ufunc("copy", term.dtype, [term])
 
     def _new(self, shape: Sequence[int], dtype: str | None = None) -> Matrix:
         """A result beside this matrix, with undefined contents."""

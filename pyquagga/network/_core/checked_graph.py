@@ -4,7 +4,7 @@ Blocks share their inputs' ShapeElements, so the batch axis can be followed by i
 keeps examples apart if its outputs have that very size, once, and it does not list it in `_mixed_sizes`. The
 time axis is followed likewise, since how far a sequence is padded depends on the rest of its batch.
 
-What a hand-written pass computes cannot be seen, so only the shape of its result is checked.
+What a hand-written pass computes cannot be seen. Only its result's shape and the blocks that it made are.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pyquagga._base.fixed_arguments import is_built_in
 from pyquagga.blocks import BatchNormBlock, ReshapeBlock, SequencerBlock
 from pyquagga.blocks._core.block import Block, is_loss
 from pyquagga.blocks._core.collecting import collecting
@@ -39,12 +40,20 @@ class CheckedGraph(Graph):
         with collecting() as made:
             value = super()._build(node, role)
         members = [member for block in self.blocks_of[node] for member in with_inner_blocks(block)]
-        _check_added(made, members)
+        unlisted = [inner for block in made if block not in members for inner in with_inner_blocks(block)]
+        if unlisted and not any(map(has_own_passes, members)):
+            raise ValueError(
+                f"it makes a {type(unlisted[0]).__name__} that would never run; "
+                "make it in a CompositeBlock or, in a Field, give it to builder.add"
+            )
+        members += unlisted  # A hand-written pass runs them.
+        # A loss of one's own may compare examples on purpose, and so may a block in its training mode.
+        may_mix = node._is_loss or any(map(_has_own_modes, members))
         refuse_array_functions(members)
         built_in = [member for member in members if isinstance(member, Block)]
         for block in built_in:
             _check_state(block)
-            if is_loss(block) or not node._is_loss:  # A loss of one's own may compare examples on purpose.
+            if is_loss(block) or not may_mix:
                 self._check_examples(block)
         has_mask = any(map(self._may_use_mask, members))
         for block in built_in:
@@ -135,13 +144,10 @@ class CheckedGraph(Graph):
         return [size for size in sizes if any(map(size._depends_on, self._steps.values()))]
 
 
-def _check_added(made: Sequence[Any], added: Sequence[Any]) -> None:
-    if not any(map(has_own_passes, added)):  # Such a pass may run blocks that it keeps to itself.
-        for block in made:
-            if block not in added:
-                raise ValueError(
-                    f"it makes a {type(block).__name__} that would never run; give it to builder.add"
-                )
+def _has_own_modes(block: Any) -> bool:
+    """Whether hand-written code decides what it does in testing."""
+    switch = getattr(block, "set_testing_mode", None)
+    return has_own_passes(block) and switch is not None and not is_built_in(switch)
 
 
 def _check_state(block: Block) -> None:

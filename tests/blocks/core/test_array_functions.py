@@ -23,7 +23,23 @@ FUNCTIONS = {
     "convolution": lambda x: pq.convolve2d(x[None, None], x[None, None])[0, 0],
     "softmax": lambda x: pq.softmax_cross_entropy(x, matrix([0, 1], "int"))[1],
 }
-IN_A_COMPOSITE = FUNCTIONS | {"copy": lambda x: x.copy(), "out": lambda x: pq.exp(x, matrix(np.ones((2, 2))))}
+
+
+def into_a_buffer(write):
+    def function(x):
+        write(x, y := matrix(np.ones((2, 2))))
+        return y
+
+    return function
+
+
+IN_A_COMPOSITE = FUNCTIONS | {
+    "copy": lambda x: x.copy(),
+    "out": into_a_buffer(pq.exp),
+    "an assignment": into_a_buffer(lambda x, y: y.__setitem__(..., x)),
+    "a method": into_a_buffer(lambda x, y: x.softmax(None, y)),
+    "two methods": into_a_buffer(lambda x, y: (y.assign_dot(None, x, x), y.scale(None, 2))),
+}
 
 
 class Plus(blocks.CompositeBlock):
@@ -76,6 +92,17 @@ def test_a_network_refuses_it_by_name(source, block):
 
     with pytest.raises(ValueError, match=rf"Net\.y: .*{REFUSAL}"):
         Net()
+
+
+def test_a_composite_may_compute_constants_and_look_at_its_input(backend):
+    def function(x):
+        assert x.to_host().shape == (2, 2)
+        return pq.exp(pq.matrix.Matrix.empty_like(x))
+
+    model = Model([first := blocks.AddBlock(constant(np.ones((2, 2)))), plus := Plus(first.output, function)])
+    for _ in range(3):
+        model.fprop()
+    assert_same(plus.output, np.full((2, 2), 2))
 
 
 def test_a_copy_keeps_the_values_of_its_moment(backend):
