@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from pyquagga._base import tracing
-from pyquagga._base.fixed_arguments import FixedArguments
+from pyquagga._base.fixed_arguments import FixedArguments, is_built_in
 from pyquagga._replay import Replayer
 from pyquagga.blocks import ParameterContainer
 from pyquagga.blocks._core.block import BlockBase, call_each, is_capturable
@@ -69,6 +69,11 @@ class Model(FixedArguments, Stateful):
     def set_testing_mode(self) -> None:
         """Put every block into testing mode, in which dropout and noise are off."""
         call_each(self.blocks, "set_testing_mode")
+
+    def _argument_names(self) -> set[str]:
+        """The mode belongs to the blocks, and is set through the methods."""
+        others = {"training_mode"} if is_built_in(type(self)) else set()
+        return super()._argument_names() | others
 
     def _state(self) -> State:
         """Parameters go by their own names, and all else by ``blocks.<position>.<name>``."""

@@ -73,10 +73,11 @@ def test_every_built_in_block_and_step_fixes_its_arguments():
             "alpha",
         ),
         (lambda x: blocks.SequencerBlock(Dropping, [], [ones()], p=0.5), "p"),
-        (lambda x: Model([]), "blocks check_order"),
+        (lambda x: Model([]), "blocks check_order training_mode"),
+        (lambda x: Dropping(x, 0.5), "dropout_prob training_mode"),
         (
             lambda x: steps.AdamStep([x], FixedValuePolicy(1)),
-            "clip_norm beta1 epsilon parameters momentum_policy",
+            "clip_norm lr beta1 epsilon parameters momentum_policy",
         ),
         (lambda x: policies.CosineValuePolicy(1, 10), "steps initial_value value"),
         (lambda x: policies.ConditionalValuePolicy(1, abs, "rate", None), "initial_value"),

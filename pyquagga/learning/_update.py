@@ -91,6 +91,11 @@ class Step(FixedArguments, Stateful):
         """How many there have been, which leaves out the steps whose gradient's norm was not finite."""
         return self._groups[0].steps
 
+    def _argument_names(self) -> set[str]:
+        """With the names that other libraries' optimizers have for what a policy gives here."""
+        others = {"learning_rate", "lr", "momentum"} if is_built_in(type(self)) else set()
+        return super()._argument_names() | others
+
     def _fix_names(self) -> None:
         super()._fix_names()
         if (

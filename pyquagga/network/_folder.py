@@ -71,7 +71,7 @@ def load(
             "steps": int(steps),
         }:
             pass
-        case {"model": str(job), "reading": _}:
+        case {"model": str(job)} if job != "network":
             raise CheckpointError(f"{folder} holds a ready-made {job}; open it with pyquagga.text.load")
         case _:
             raise checkpoint.damaged(CONFIG, "does not describe a network")

@@ -129,6 +129,7 @@ def test_running_statistics_reach_inference_the_best_weights_and_the_folder(back
 
 
 class Normalised(Images):
+    filters = bias = maps = None
     normal = pq.Apply(blocks.BatchNormBlock, None, None, Images.image, momentum=1.0)
     flat = pq.Flatten(normal)
 

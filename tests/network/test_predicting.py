@@ -86,9 +86,11 @@ def test_a_crf_predicts_the_best_path_and_the_marginals(backend, rng):
     chain, words, moves = Chain(), [[1, 2, 3], [4] * 5], 2 * rng.standard_normal((4, 4))
     chain.load_state_dict(chain.state_dict() | {"loss.transitions": moves})
     scores, paths = chain.predict("scores", words=words)[0], list(itertools.product(range(3), repeat=3))
-    chances = softmax([scores[range(3), path].sum() + moves[(3, *path), (*path, 3)].sum() for path in paths])
-    assert_same(chain.predict(words=words)[0], paths[chances.argmax()])
-    assert_close(chain.probabilities(words=words)[0], np.tensordot(chances, np.eye(3)[paths], 1))
+    probabilities = softmax(
+        [scores[range(3), path].sum() + moves[(3, *path), (*path, 3)].sum() for path in paths]
+    )
+    assert_same(chain.predict(words=words)[0], paths[probabilities.argmax()])
+    assert_close(chain.probabilities(words=words)[0], np.tensordot(probabilities, np.eye(3)[paths], 1))
 
 
 class Tasks(pq.Network):
@@ -100,15 +102,15 @@ class Tasks(pq.Network):
 
 def test_several_losses_go_by_their_names(backend):
     tasks, x = Tasks(), np.array([[1.0, 0], [-2, 1], [0, 3]])
-    predicted, chances = tasks.predict(x=x), 1 / (1 + np.exp(-x.sum(1, keepdims=True)))
+    predicted, probabilities = tasks.predict(x=x), 1 / (1 + np.exp(-x.sum(1, keepdims=True)))
     assert list(predicted) == ["which", "whether", "how_much"]
     assert_same(predicted["which"], [0, 1, 1])
-    assert_close(predicted["whether"], chances)
+    assert_close(predicted["whether"], probabilities)
     assert_same(predicted["how_much"], x)
     assert list(tasks.probabilities(x=x)) == ["which", "whether"]
     losses = {
         "which.loss": -np.log(softmax(x)[:, 1]).mean(),
-        "whether.loss": -np.log(1 - chances).mean(),
+        "whether.loss": -np.log(1 - probabilities).mean(),
         "how_much.loss": 2.5,
     }
     assert tasks.evaluate(x=x, kind=[1, 1, 1], flag=[False] * 3, y=0 * x) == pytest.approx(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from pyquagga._base.fixed_arguments import is_built_in
+from pyquagga._base.tracing import tracked_attributes
 from pyquagga.blocks._core.block import Block, BlockBase, call_each, is_patched
 from pyquagga.blocks._core.collecting import announce, collecting
 from pyquagga.matrix._core.derivation import outdated_input, wiring
@@ -47,6 +48,18 @@ class CompositeBlock(BlockBase, Stateful):
             cls.capturable = cls.capturable and not _overrides_a_pass(cls)
         if "__init__" in vars(cls):
             cls.__init__ = _collecting_parts(cls.__init__)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_new = "_fixed_names" in vars(self) and name not in vars(self) and not hasattr(type(self), name)
+        # With passes or modes of its own, it may have a use for any name.
+        if is_new and type(self).set_testing_mode is CompositeBlock.set_testing_mode:
+            for part in flattened(self):
+                if name in tracked_attributes(type(part)):
+                    raise AttributeError(
+                        f"{name} belongs to the {type(part).__name__} inside this {type(self).__name__}; "
+                        "keep that part as an attribute, and assign it there"
+                    )
+        super().__setattr__(name, value)
 
     def fprop(self) -> None:
         """The forward pass of each part, in the order that they were made."""

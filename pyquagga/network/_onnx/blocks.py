@@ -46,9 +46,9 @@ def translate(onnx: OnnxBuilder, kind: Any, bound: inspect.BoundArguments) -> st
             return operators.nonlinearity(onnx, tensor(given["x"]), given["nonlinearity"], options)
         case blocks.SoftmaxBlock:
             x, value = tensor(given["x"]), onnx.value(given["x"])
-            rank = value.output.ndim - (value.is_sequence)  # of a step
-            axis = given["axis"] % rank
-            return op("LogSoftmax" if given["log"] else "Softmax", x, axis=axis and axis - rank)
+            rank = 1 + len(value.shape)  # of a batch, or of one step of it
+            axis = given["axis"] % rank - rank  # From the end, so that a time axis changes nothing.
+            return op("LogSoftmax" if given["log"] else "Softmax", x, axis=axis)
         case blocks.DotBlock:
             return operators.dot(
                 onnx, tensor(given["x"]), tensor(given["W"]), given["b"] and tensor(given["b"])

@@ -49,7 +49,7 @@ class Shares:
             own = self._inputs.batch(batches._examples, chosen[rows])
         else:
             joined = batches[step]
-            axes = {name: int(self._inputs.forms[name].is_sequence) for name in joined.arrays}
+            axes = {name: 1 if self._inputs.forms[name].is_sequence else 0 for name in joined.arrays}
             count = next(array.shape[axes[name]] for name, array in joined.arrays.items())
             rows, has_rows = self._ranks.rows_to_run(count)
             own = Batch(
@@ -59,7 +59,7 @@ class Shares:
                 },
                 {name: mask[:, rows] for name, mask in joined.masks.items()},
             )
-        return Share(own.arrays, own.masks, (rows.stop - rows.start) * has_rows)
+        return Share(own.arrays, own.masks, rows.stop - rows.start if has_rows else 0)
 
 
 class SharedGraph(Graph):
