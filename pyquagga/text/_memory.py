@@ -26,6 +26,6 @@ def bounded(parameters: int = 0) -> Iterator[None]:
         yield
 
 
-def fewest_parameters(settings: Settings) -> int:
+def min_parameters(settings: Settings) -> int:
     """A lower bound for any recurrent stack. It spares building a million layers to find them too many."""
     return settings.hidden * (settings.embed + settings.layers * settings.hidden)

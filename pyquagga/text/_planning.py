@@ -46,7 +46,7 @@ def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tup
     settings = kind._apply_flags(defaults, flags, data, warn)
     reading, vocabulary = kind._reading_to_save(reading, data), data.vocabulary.as_json()
     run = Run(job, settings, reading, vocabulary, device, data.digest, data.valid_digest, _start(flags))
-    with _memory.bounded(_memory.fewest_parameters(settings)):
+    with _memory.bounded(_memory.min_parameters(settings)):
         model = new_model(run, data.vocabulary, device, settings.precision, warn)
     if base is not None:
         model._inherit(base._run.weights, base._vocabulary)

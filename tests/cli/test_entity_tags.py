@@ -128,14 +128,14 @@ def test_spans_index_the_text_as_it_was_given(device, trained):
 def test_the_three_forms_of_spans_agree(cli, trained):
     def predict(*form):
         return cli(
-            "predict", trained("tagger"), "-", "--spans", *form, stdin="\nin  Oslo Zoë Lee left.\nmet\n"
+            "predict", trained("tagger"), "-", "--spans", *form, stdin="\nin  Oslo Zoe\u0308 Lee left.\nmet\n"
         )
 
     blank, found, nothing = predict("--json").objects()
     assert (blank["spans"], nothing["spans"], found["labels"][:2]) == ([], [], ["O", "B-LOC"])
     assert [found["text"][each["start"] : each["end"]] for each in found["spans"]] == [
         "Oslo",
-        "Zoë Lee",
+        "Zoe\u0308 Lee",
     ]
     rows = [{"line": "2"} | {key: str(value) for key, value in each.items()} for each in found["spans"]]
     assert list(csv.DictReader(io.StringIO(predict("--csv").out))) == rows

@@ -119,10 +119,10 @@ def test_a_taggers_scores_match_counting(device, cli, trained, write, rng, kind)
     pairs = [(spans(a), spans(b)) for a, b in zip(tags, predicted, strict=True)]
     right, wanted, found = np.sum([(len(a & b), len(a), len(b)) for a, b in pairs], axis=0)
     tags, predicted = np.concatenate(tags), np.concatenate(predicted)
-    chances = [
+    of_truth = [
         row[t] for row, t in zip(probabilities(trained(kind), words_of(gold)), tags, strict=True) if t in row
     ]
-    loss = -np.log(np.maximum(chances, 2.0**-126)).mean()  # A CRF rules out some of these tags.
+    loss = -np.log(np.maximum(of_truth, 2.0**-126)).mean()  # A CRF rules out some of these tags.
 
     result = cli("eval", trained(kind), file, "--json")
     shares = {"f1": 2 * right / (wanted + found), "precision": right / found, "recall": right / wanted}
@@ -131,7 +131,7 @@ def test_a_taggers_scores_match_counting(device, cli, trained, write, rng, kind)
     assert result.objects() == [pytest.approx(expected, rel=1e-4)]
     assert all(0 < share < 1 for share in shares.values())
     [warning] = result.warnings()
-    assert re.search(f"{len(tags) - len(chances)} of {len(tags)} tags .* misses: .*'B-ORG'", warning)
+    assert re.search(f"{len(tags) - len(of_truth)} of {len(tags)} tags .* misses: .*'B-ORG'", warning)
 
 
 def test_a_classifiers_scores_match_counting(device, cli, trained, write):
@@ -142,8 +142,8 @@ def test_a_classifiers_scores_match_counting(device, cli, trained, write):
         ("dull plot", "good"),
         ("fine", "odd"),
     ]
-    chances = probabilities(trained("classifier"), [text for text, _ in gold[:4]])
-    loss = -np.mean([np.log(row[label.lower()]) for row, (_, label) in zip(chances, gold, strict=False)])
+    found = probabilities(trained("classifier"), [text for text, _ in gold[:4]])
+    loss = -np.mean([np.log(row[label.lower()]) for row, (_, label) in zip(found, gold, strict=False)])
     result = cli("eval", trained("classifier"), write(table(gold)), "--json")
     shares = {"accuracy": 3 / 5, "macro_f1": (4 / 6 + 2 / 3 + 0) / 3}
     expected = {"loss": loss, "perplexity": math.exp(loss), "count": 5, **shares}
@@ -155,9 +155,9 @@ def test_a_classifiers_scores_match_counting(device, cli, trained, write):
 
 def test_an_unknown_tag_in_every_sentence_leaves_the_loss_of_the_other_words(cli, trained):
     result = cli("eval", trained("tagger"), "-", "--json", stdin="Ann\tO\nOslo\tB-ORG\n")
-    chance = probabilities(trained("tagger"), [["Ann", "Oslo"]])[0]["O"]
+    probability = probabilities(trained("tagger"), [["Ann", "Oslo"]])[0]["O"]
     [scores] = result.objects()
-    assert (scores["loss"], scores["accuracy"]) == (pytest.approx(-math.log(chance), rel=1e-4), 0)
+    assert (scores["loss"], scores["accuracy"]) == (pytest.approx(-math.log(probability), rel=1e-4), 0)
 
 
 def test_entities_and_words_are_scored_apart_and_each_is_named(cli, trained):

@@ -168,7 +168,7 @@ ROUNDS = [25, pytest.param(1000, marks=pytest.mark.large)]
 
 
 def damaged_copies(copied, kind, rounds):
-    """A folder for each seed, in which one file is damaged and its digest mended."""
+    """A folder for each seed, in which one file is damaged and its digest fixed."""
     for seed in range(rounds):
         rng, folder = random.Random(f"{kind} {seed}"), copied(kind)
         name = rng.choice([*sorted(os.listdir(folder)), "config.json"])

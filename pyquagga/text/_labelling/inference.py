@@ -54,8 +54,8 @@ def run_network(
     loss = network._state.node("loss")
     targets = [(loss, "prediction"), (loss, "probabilities")]
     order = np.argsort(lengths, kind="stable")  # Examples of like length need little padding.
-    turns = np.cumsum(sizes[order]) * form.classes // _PROBABILITIES_AT_ONCE
-    for chosen in np.split(order, np.flatnonzero(np.diff(turns)) + 1):
+    chunks = np.cumsum(sizes[order]) * form.classes // _PROBABILITIES_AT_ONCE
+    for chosen in np.split(order, np.flatnonzero(np.diff(chunks)) + 1):
         found = network._inference.collect(
             targets, {name: [rows[i] for i in chosen] for name, rows in inputs.items()}
         )
