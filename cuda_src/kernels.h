@@ -7,6 +7,8 @@
 
 #include <stdint.h>
 
+#include "recurrent/launch.h"
+
 #define QUAGGA_API extern "C" __attribute__((visibility("default")))
 
 enum { MAX_AXES = 8, MAX_INPUTS = 3 };
@@ -385,14 +387,26 @@ QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int32_
 QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
                                     int32_t count, const View* product);
 
-// persistent_forward.cu and persistent_backward.cu: all steps in one launch, for float32 states with bfloat16 or TF32
-// operands.
+// pack.cu and builtin.cu: all steps of a pass in one launch, for float32 states.
 
-enum Fit { FITS, GPU_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS };
+enum Format { FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32 };
 
-// Whether the current GPU can run such a layer, as a Fit, and on how many SMs. This launches nothing.
-QUAGGA_API int quagga_persistent_fit(int32_t cell, int32_t operand_dtype, int64_t batch, int64_t hidden, int32_t* fit,
-                                     int32_t* blocks);
-QUAGGA_API int quagga_persistent_forward(void* stream, Scratch* scratch, const Recurrence* layer);
-QUAGGA_API int quagga_persistent_backward(void* stream, Scratch* scratch, const Recurrence* layer,
-                                          const RecurrenceGradients* gradients);
+// The kernel to launch, and its grid. recurrent/tiling.cuh has the terms.
+typedef struct {
+    int32_t forward;
+    int32_t format;
+    int32_t units;
+    int32_t elements;
+    int32_t register_tiles;
+    int32_t blocks;
+    int32_t groups;
+    int32_t shared_bytes;
+    int32_t shared_limit;
+} Plan;
+
+// Packs the `count` matrices of one product, each (in, out) or (heads, in, out), and sets all bits of `exchange`.
+QUAGGA_API int quagga_pack_weights(void* stream, const Plan* plan, int32_t tiles, const View* gates, int32_t count,
+                                   void* packed, void* exchange, int64_t exchange_bytes);
+// A built-in cell's forward pass or, given `gradients`, its backward pass.
+QUAGGA_API int quagga_persistent(void* stream, const Plan* plan, const Launch* launch, const Recurrence* layer,
+                                 const RecurrenceGradients* gradients);

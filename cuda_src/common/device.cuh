@@ -1,9 +1,6 @@
-// The small pieces that every kernel family uses. NVRTC compiles this too, so it has no host code and no standard
-// library.
+// The small pieces that every kernel family uses. NVRTC compiles this too, so it has no host code and needs no
+// header of the toolkit there.
 #pragma once
-
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 
 #ifdef __CUDACC_RTC__
 using uint8_t = unsigned char;
@@ -13,10 +10,12 @@ using uint32_t = unsigned;
 using int64_t = long;
 using uint64_t = unsigned long;
 #else
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <stdint.h>
-#endif
 
 using bfloat16 = __nv_bfloat16;
+#endif
 
 constexpr int WARP = 32;
 constexpr int THREADS = 256;

@@ -29,42 +29,88 @@ __device__ inline uint32_t round_to_tf32(float x) {
     return bits;
 }
 
+__device__ inline uint32_t round_to_float16_pair(float low, float high) {
+    uint32_t bits = 0;
+    SINCE_AMPERE(asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));)
+    return bits;
+}
+
+__device__ inline uint32_t round_to_bfloat16_pair(float low, float high) {
+    uint32_t bits = 0;
+    SINCE_AMPERE(asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));)
+    return bits;
+}
+
 // Relative error at most 2^-11, which is TF32's own.
 __device__ inline float approximate_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;
 }
 
-__device__ inline float approximate_sigmoid(float x) {
-    x *= -1.44269504f;  // -log2(e)
-    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+// Within one unit in the last place.
+__device__ inline float approximate_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 
-// Accesses that go to L2, where all blocks see the same memory. Each is one indivisible transaction.
+__device__ inline float approximate_sigmoid(float x) {
+    x *= -1.44269504f;  // -log2(e)
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return approximate_reciprocal(1 + x);
+}
+
+// Makes the value seem new, so that nothing computed from it is moved out of a loop. It costs no instruction.
+__device__ inline void hide_from_compiler(uint4& v) { asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)); }
+
+// so_far | (a ^ b), in one instruction even where only one bit of it is then tested.
+__device__ inline uint32_t or_difference(uint32_t so_far, uint32_t a, uint32_t b) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xf6;" : "+r"(so_far) : "r"(a), "r"(b));
+    return so_far;
+}
+
+// (bits & kept) | set, in one instruction even where both are constants.
+__device__ inline uint32_t keep_and_set(uint32_t bits, uint32_t kept, uint32_t set) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(kept), "r"(set));
+    return bits;
+}
+
+// Accesses that go to L2, where all blocks see the same memory. Each is indivisible up to 64 bits.
 
 __device__ inline uint4 load_coherent(const uint4* address) {
     uint4 v;
-    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                 : "l"(address)
-                 : "memory");
+    asm volatile(
+        "{ .reg .b64 a, b; ld.relaxed.gpu.global.v2.b64 {a, b}, [%4]; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
+        : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+        : "l"(address)
+        : "memory");
     return v;
 }
 
-__device__ inline void store_coherent(uint4* address, const uint4& v) {
-    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};"
-                 :
-                 : "l"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-                 : "memory");
+__device__ inline uint32_t load_coherent(const uint32_t* address) {
+    uint32_t word;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    return word;
 }
 
-__device__ inline void store_coherent(uint32_t* address, uint32_t word) {
-    asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" : : "l"(address), "r"(word) : "memory");
+// The condition is the instruction's own, where the compiler would branch around it.
+#define STORE_IF(registers, instruction, ...)                                       \
+    asm volatile("{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, %0, 0; " registers \
+                 "@p st.relaxed.gpu.global." instruction "; }"                      \
+                 :                                                                  \
+                 : "r"(uint32_t(condition)), "l"(address), __VA_ARGS__              \
+                 : "memory")
+
+__device__ inline void store_coherent_if(bool condition, uint4* address, const uint4& v) {
+    STORE_IF("mov.b64 a, {%2, %3}; mov.b64 b, {%4, %5}; ", "v2.b64 [%1], {a, b}", "r"(v.x), "r"(v.y), "r"(v.z),
+             "r"(v.w));
 }
 
-__device__ inline void store_coherent(uint16_t* address, uint16_t half) {
-    asm volatile("st.relaxed.gpu.global.u16 [%0], %1;" : : "l"(address), "h"(half) : "memory");
+__device__ inline void store_coherent_if(bool condition, uint2* address, const uint2& v) {
+    STORE_IF("mov.b64 a, {%2, %3}; ", "b64 [%1], a", "r"(v.x), "r"(v.y));
+}
+
+__device__ inline void store_coherent_if(bool condition, uint32_t* address, uint32_t word) {
+    STORE_IF("", "u32 [%1], %2", "r"(word));
 }
 
 __device__ inline void prefetch_to_l2(const void* address) {

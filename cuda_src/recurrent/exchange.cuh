@@ -1,60 +1,78 @@
-// How the blocks of a team pass slabs to each other through L2.
+// How the blocks of a group pass data to each other through L2.
 //
-// A flag beside the data would cost a fence and a second round trip. Instead the data's lowest bit is the flag, and
-// readers poll the data itself. Step s uses box s % 2 with the stamp s / 2 % 2, so what a box held two steps ago
-// never passes for new. Nor is a box overwritten too soon: a block sends step s + 2 only after every teammate's
-// step s + 1 has arrived, which each sent after reading step s.
+// A flag beside the data would cost a fence and a second round trip. Instead the lowest bit of whatever is written at
+// once is a phase bit, and readers poll the data itself. Exchange n uses buffer n % 2 with the phase n / 2 % 2, so
+// what a buffer held two exchanges ago never passes for new. Nor is a buffer overwritten too soon: a block publishes
+// n + 2 only after every block's n + 1 has arrived, which each published after reading n.
 #pragma once
 
-#include "recurrent/tiles.cuh"
+#include "common/ptx.cuh"
 
 // Seconds of polling. A cooperative launch keeps all blocks resident, so only a fault can get this far.
 constexpr int MAX_POLLS = 1 << 24;
 
-__device__ inline uint32_t stamp_of(int step) { return step >> 1 & 1; }
-__device__ inline uint32_t stamped(uint32_t bits, int step) { return (bits & ~1u) | stamp_of(step); }
+// A group's two buffers, of `size` items each, which lie together with those of the other groups.
+template <typename Item>
+struct Exchange {
+    Item* items;
+    int size, start;  // of the buffer in use
+    uint32_t phase = 0;
 
-// What a warp reads of a box, which has a slab from each block of the team: those of its PEERS, the blocks warp,
-// warp + 8, ... Where the team is too small, the last one or two are stand-ins that must count for nothing.
-//
-// Whatever is written at once carries a stamp: STAMPS has their bits in a word, and WORDS of a vector have them.
-template <int PEERS, uint32_t STAMPS, int WORDS>
-struct Inbox {
-    static constexpr int CERTAIN = PEERS <= 4 ? PEERS - 1 : PEERS - 2;
+    __device__ Exchange(void* items, int size)
+        : items(static_cast<Item*>(items)), size(size), start(2 * blockIdx.y * size) {}
 
-    uint4 slabs[PEERS];
-
-    __device__ Inbox(int team_size) {
-        for (int p = CERTAIN; p < PEERS; ++p) {
-            uncertain[p - CERTAIN] = smaller(p * WARPS, team_size - 1 - int(threadIdx.x / WARP)) * WARP;
-        }
+    __device__ Item* at(int index) const { return items + (start + index); }
+    __device__ void advance() {
+        bool was_second = start != 2 * int(blockIdx.y) * size;
+        phase ^= was_second, start += was_second ? -size : size;
     }
-
-    __device__ bool is_real(int p) const { return p < CERTAIN || uncertain[p - CERTAIN] == p * THREADS; }
-
-    // Starts reading, ready or not. `box` is this thread's address in it: that of vector threadIdx.x.
-    __device__ __forceinline__ void request(const uint4* box) {
-#pragma unroll
-        for (int p = 0; p < PEERS; ++p)
-            slabs[p] = load_coherent(box + (p < CERTAIN ? p * THREADS : uncertain[p - CERTAIN]));
-    }
-
-    // Reads again until all of `step` is here.
-    __device__ __forceinline__ void await(const uint4* box, int step) {
-        uint32_t expected = stamp_of(step) * STAMPS;
-        for (int polls = 0;; ++polls) {
-            uint32_t differing = 0;
-#pragma unroll
-            for (const uint4& slab : slabs) {
-                const uint32_t words[4] = {slab.x, slab.y, slab.z, slab.w};
-                for (int i = 0; i < WORDS; ++i) differing |= words[i] ^ expected;
-            }
-            if (!__any_sync(0xffffffff, differing & STAMPS)) return;
-            request(box);
-            if (polls == MAX_POLLS) __trap();
-        }
-    }
-
-   private:
-    int uncertain[PEERS - CERTAIN];  // offsets
 };
+
+// Waits for COUNT vectors, THREADS apart, and hands each on in order, as consume(i, vector), with its phase bits
+// cleared. Every word has one if EVERY_WORD, or else every other.
+template <int COUNT, bool EVERY_WORD, typename Consume>
+__device__ __forceinline__ void receive_batch(const uint4* first, uint32_t phase, Consume consume) {
+    uint4 vectors[COUNT];
+    uint32_t stale;
+    int polls = 0;
+#pragma unroll 1
+    do {
+        if (++polls == MAX_POLLS) __trap();
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) vectors[i] = load_coherent(first + i * THREADS);
+        stale = 0;
+#pragma unroll
+        for (const uint4& v : vectors) {
+            stale = or_difference(or_difference(stale, v.x, phase), v.z, phase);
+            if (EVERY_WORD) stale = or_difference(or_difference(stale, v.y, phase), v.w, phase);
+        }
+    } while (stale & 1);
+    constexpr uint32_t EVEN = ~1u, OTHERS = EVERY_WORD ? EVEN : ~0u;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        consume(i, uint4{vectors[i].x & EVEN, vectors[i].y & OTHERS, vectors[i].z & EVEN, vectors[i].w & OTHERS});
+    }
+}
+
+// The same for between LOW and HIGH vectors. Each count has its own code: loads under conditions would be made to wait
+// for each other.
+template <int LOW, int HIGH, bool EVERY_WORD, typename Consume>
+__device__ __forceinline__ void receive_few(const uint4* first, int count, uint32_t phase, Consume consume) {
+    if constexpr (LOW == HIGH) {
+        receive_batch<LOW, EVERY_WORD>(first, phase, consume);
+    } else if (count <= (LOW + HIGH) / 2) {
+        receive_few<LOW, (LOW + HIGH) / 2, EVERY_WORD>(first, count, phase, consume);
+    } else {
+        receive_few<(LOW + HIGH) / 2 + 1, HIGH, EVERY_WORD>(first, count, phase, consume);
+    }
+}
+
+// And for any number, up to BATCH at a time.
+template <int BATCH, bool EVERY_WORD, typename Consume>
+__device__ __forceinline__ void receive(const uint4* first, int count, uint32_t phase, Consume consume) {
+#pragma unroll 1
+    for (int done = 0; done < count; done += BATCH) {
+        receive_few<1, BATCH, EVERY_WORD>(first + done * THREADS, count - done, phase,
+                                          [&](int i, const uint4& vector) { consume(done + i, vector); });
+    }
+}

@@ -1,149 +1,172 @@
-// All steps of a recurrent layer in one launch, with R on chip: what the two passes share.
-//
-// The batch is cut into bands of 8 rows, which never interact. A team of blocks, one to an SM, holds a copy of R
-// and serves some of the bands in turn, so that one band's mail is under way while the next is computed. A block
-// owns all gates of 32 units, or 16 in TF32, and a thread one unit of one row. Every sum has a fixed order.
+// All steps of a recurrent layer's pass in one launch, with the weights on chip. program.cuh says what it runs, and
+// tiling.cuh how the work is divided. Every sum has a fixed order.
 #pragma once
 
-#include "recurrent/exchange.cuh"
-#include "recurrent/recurrence.cuh"
+#include "recurrent/products.cuh"
+#include "recurrent/row_sums.cuh"
 
-constexpr int MAX_TURNS = 8;      // bands for one team. Beyond that, cuBLAS's larger tiles win.
-constexpr int PREFETCH_STEPS = 4;  // Enough to cover a trip to device memory.
+template <typename Program, typename Format, typename Tiling>
+class PersistentKernel {
+    using Arguments = typename Program::Arguments;
+    using GroupProducts = Products<Format, Tiling, Program::FORWARD>;
 
-struct FastMath {
-    static __device__ float tanh(float x) { return approximate_tanh(x); }
-    static __device__ float sigmoid(float x) { return approximate_sigmoid(x); }
-};
+    static constexpr int PREFETCH_STEPS = Tiling::SINGLE_BLOCK ? 8 : 4;  // Enough to cover a trip to device memory.
+    // Accumulators move to memory this often, since a float32 sum of thousands of terms in a row would lose digits.
+    static constexpr int FLUSH_STEPS = 128;
 
-// Where a thread stands. The grid is (blocks of a team, teams). A thread past the edge of the layer repeats the
-// work of the last unit or row, which keeps branches out of the loop; it meets only zero weights and stores nothing.
-template <typename Format>
-struct Seat {
-    int slot = SumTable<Format>::row() * UNITS<Format> + SumTable<Format>::unit();  // in a slab
-    int unit, live_rows, last_row;
+    const Tiling place;
 
-    __device__ Seat(int batch, int hidden) {
-        int own = blockIdx.x * UNITS<Format> + SumTable<Format>::unit();
-        unit = smaller(own, hidden - 1);
-        live_rows = own < hidden ? batch : 0;
-        last_row = batch - 1;
+   public:
+    using Math = typename Format::Math;
+    static constexpr int ELEMENTS = Tiling::ELEMENTS;
+
+    int step = 0;
+    const int unit = place.unit;
+
+    __device__ int row(int element) const { return first_row + place.row(element); }
+
+    template <int PRODUCT, int GATES>
+    __device__ __forceinline__ void multiply(const float (&x)[ELEMENTS], float (&results)[GATES][ELEMENTS]) {
+        float factor[1][ELEMENTS];
+        for (int e = 0; e < ELEMENTS; ++e) factor[0][e] = x[e];
+        zero_beyond_width(factor);
+        products.multiply(weights[PRODUCT], [&] { PRODUCT == 0 ? load_and_store() : void(); }, factor[0], results);
     }
 
-    __device__ int row(int band) const { return smaller(band * BAND + SumTable<Format>::row(), last_row); }
-    __device__ bool is_live(int band) const { return band * BAND + SumTable<Format>::row() < live_rows; }
-};
-
-// What a kernel gets besides the layer.
-struct Supplies {
-    const uint4* tiles;  // [block of a team][peer][gate][fragment][thread]
-    uint4* mail;         // [box][band][box_size]
-    int bands, box_size;
-
-    __device__ uint4* box(int band, int step) const { return mail + unsigned(((step & 1) * bands + band) * box_size); }
-};
-
-// Packs R into tiles and empties the mail, but for the backward pass's step 0, which finds zeros waiting.
-// The grid is (blocks of a team, fragments of a lane).
-template <typename Format, bool FORWARD>
-__global__ void supply(Strided<float> R, int hidden, int gates, uint4* tiles, uint4* mail, int per_box) {
-    int tile = blockIdx.y / FRAGMENTS<Format>, thread = (blockIdx.x * gridDim.y + blockIdx.y) * THREADS + threadIdx.x;
-    int ours = blockIdx.x * UNITS<Format>, theirs = (tile / gates * WARPS + threadIdx.x / WARP) * UNITS<Format>;
-    tiles[thread] = make_fragment<Format>(blockIdx.y % FRAGMENTS<Format>, [&](int m, int k) {
-        int from = theirs + (FORWARD ? k : m), to = ours + (FORWARD ? m : k);
-        float weight = R(smaller(from, hidden - 1), tile % gates * hidden + smaller(to, hidden - 1));
-        return from < hidden && to < hidden ? weight : 0.0f;
-    });
-    for (int i = thread; i < 2 * per_box; i += gridDim.x * gridDim.y * THREADS) {
-        uint32_t word = FORWARD || i >= per_box ? ~0u : 0;
-        mail[i] = make_uint4(word, word, word, word);
+    template <int PRODUCT, int GATES>
+    __device__ __forceinline__ void multiply_transposed(const float (&gradients)[GATES][ELEMENTS],
+                                                        float (&y)[ELEMENTS]) {
+        float factors[GATES][ELEMENTS];
+        for (int i = 0; i < GATES * ELEMENTS; ++i) factors[i % GATES][i / GATES] = gradients[i % GATES][i / GATES];
+        zero_beyond_width(factors);
+        products.multiply_transposed(weights[PRODUCT], [&] { PRODUCT == 0 ? load_and_store() : void(); }, factors, y);
     }
-}
 
-// How a layer is spread over the current card.
-template <typename Format>
-struct Plan {
-    int64_t team_size, bands, teams = 0;
-    int most_shared = 0;
-    Fit fit = FITS;
+    template <int FIRST, int N>
+    __device__ __forceinline__ void sum_rows(float (&values)[N][ELEMENTS]) {
+        zero_beyond_width(values);
+        row_sums.template sum<FIRST>(values, products.rows);
+    }
 
-    Plan(int64_t batch, int64_t hidden) : team_size(ceil_div(hidden, UNITS<Format>)), bands(ceil_div(batch, BAND)) {}
+    __device__ PersistentKernel(const Launch& launch, const Arguments& arguments)
+        : launch(launch), arguments(arguments), products(place, launch), row_sums(place, launch) {}
 
-    // Calls body(peers), with the number of peers of a warp as a constant, if the team is not too large.
-    template <typename Body>
-    int with_peers(Body body) {
-        int64_t peers = ceil_div(team_size, WARPS);
-        if (peers == 1) return body(std::integral_constant<int, 1>());
-        if (peers == 2) return body(std::integral_constant<int, 2>());
-        if (peers == 3) return body(std::integral_constant<int, 3>());
-        if (peers == 4) return body(std::integral_constant<int, 4>());
-        if constexpr (Format::PER_WORD == 1) {
-            if (peers <= 6) return body(std::integral_constant<int, 6>());
-            if (peers <= 8) return body(std::integral_constant<int, 8>());
+    __device__ __forceinline__ void run() {
+        typename Program::Parameters parameters = {};
+        if (unit < launch.width) Program::load_parameters(arguments, unit, parameters);
+#pragma unroll
+        for (int p = 0; p < Program::PRODUCTS; ++p) {
+            int tiles = GroupProducts::tiles(Program::gates(p), launch.tiles[p]);
+            weights[p].load(place, launch.weights[p], tiles, launch.shared_weights[p]);
         }
-        fit = TOO_WIDE;
-        return cudaSuccess;
+        for (first_row = blockIdx.y * launch.rows; first_row < launch.batch; first_row += gridDim.y * launch.rows) {
+            products.begin_tile(smaller(launch.rows, launch.batch - first_row));
+            choose_line_to_prefetch();
+            for (int early = 1; early < PREFETCH_STEPS; ++early) prefetch(early);
+            typename Program::State states[ELEMENTS] = {};
+            for_each_live([&](int e) { Program::begin(arguments, row(e), unit, states[e]); });
+            if (LOADS_AHEAD) load(0);
+#pragma unroll 1
+            for (step = 0; step < launch.steps; ++step) {
+                typename Program::Inputs inputs[ELEMENTS];
+                for (int e = 0; e < ELEMENTS; ++e) inputs[e] = latest_inputs[e], previous_outputs[e] = outputs[e];
+                Program::step(*this, arguments, parameters, LOADS_AHEAD ? inputs : latest_inputs, states, outputs);
+                row_sums.end_step();
+                if (step % FLUSH_STEPS == FLUSH_STEPS - 1) flush();
+            }
+            if (!Program::OUTPUTS_PRECEDE_PRODUCT) store(launch.steps - 1, outputs);
+            for_each_live([&](int e) { Program::end(arguments, row(e), unit, states[e]); });
+        }
+        flush();
     }
 
-    template <typename Kernel>
-    int measure(Kernel kernel, int shared_bytes) {
-        int device, processors, cooperative;
-        cudaFuncAttributes compiled;
-        RETURN_IF_FAILED(cudaGetDevice(&device));
-        RETURN_IF_FAILED(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-        RETURN_IF_FAILED(cudaDeviceGetAttribute(&most_shared, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-        RETURN_IF_FAILED(cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
-        RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, kernel));
-        teams = std::min(bands, processors / team_size);
-        fit = compiled.ptxVersion < 80 || !cooperative ? GPU_TOO_OLD
-              : !teams || shared_bytes > most_shared   ? TOO_WIDE
-              : bands > teams * MAX_TURNS             ? TOO_MANY_ROWS
-                                                       : FITS;
-        // As few teams as finish in the same number of turns, which leaves SMs for other work.
-        if (fit == FITS) teams = ceil_div(bands, ceil_div(bands, teams));
-        return cudaSuccess;
+   private:
+    // Whether a step's inputs are loaded during the step before. An exchange lasts long enough to hide the loads.
+    static constexpr bool LOADS_AHEAD = Tiling::SINGLE_BLOCK || !Program::INPUTS_FOLLOW_PRODUCT;
+
+    const Launch& launch;
+    const Arguments& arguments;
+    GroupProducts products;
+    RowSums<Tiling, Program::ROW_SUMS> row_sums;
+    Weights<Tiling::REGISTER_TILES / Program::PRODUCTS> weights[Program::PRODUCTS];
+    int first_row = 0;
+    typename Program::Inputs latest_inputs[ELEMENTS] = {};
+    typename Program::Outputs outputs[ELEMENTS] = {}, previous_outputs[ELEMENTS] = {};
+    float accumulators[Program::ACCUMULATORS ? Program::ACCUMULATORS : 1] = {};
+    bool has_flushed = false;
+    const char* line = nullptr;  // to prefetch, at step 0
+    int line_stride = 0;
+
+    template <typename Body>
+    __device__ __forceinline__ void for_each_live(Body body) const {
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            if (unit < launch.width && place.row(e) < products.rows) body(e);
+        }
     }
 
-    // A cooperative launch, since blocks wait for each other.
-    template <bool FORWARD, typename Kernel, typename... Arguments>
-    int run(Kernel kernel, int shared_bytes, int gates, int peers, void* stream, Scratch* scratch, const View& R,
-            const Arguments&... arguments) {
-        RETURN_IF_FAILED(measure(kernel, shared_bytes));
-        if (fit != FITS) return cudaErrorInvalidValue;
-        int fragments = peers * gates * FRAGMENTS<Format>;
-        int64_t tile_vectors = team_size * fragments * THREADS;
-        int64_t box_size = (FORWARD ? 1 : team_size) * team_size * WARP;
-        RETURN_IF_FAILED(reserve(scratch, (tile_vectors + 2 * bands * box_size) * sizeof(uint4)));
-        uint4 *tiles = static_cast<uint4*>(scratch->data), *mail = tiles + tile_vectors;
-        RETURN_IF_FAILED(launch(supply<Format, FORWARD>, dim3(unsigned(team_size), fragments), THREADS, stream, R,
-                                int(R.shape[0]), gates, tiles, mail, int(bands * box_size)));
+    template <int N>
+    __device__ __forceinline__ void zero_beyond_width(float (&values)[N][ELEMENTS]) const {
+#pragma unroll
+        for (int i = 0; i < N * ELEMENTS; ++i) {
+            if (unit >= launch.width) values[i % N][i / N] = 0;
+        }
+    }
 
-        RETURN_IF_FAILED(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-        cudaLaunchAttribute cooperative = {};
-        cooperative.id = cudaLaunchAttributeCooperative;
-        cooperative.val.cooperative = 1;
-        return launch_with(&cooperative, shared_bytes, kernel, dim3(unsigned(team_size), unsigned(teams)), THREADS,
-                           stream, Supplies{tiles, mail, int(bands), int(box_size)}, arguments...);
+    __device__ __forceinline__ void load(int of_step) {
+        for_each_live([&](int e) { Program::load(arguments, of_step, row(e), unit, latest_inputs[e]); });
+    }
+
+    __device__ __forceinline__ void store(int of_step, const typename Program::Outputs (&finished)[ELEMENTS]) {
+        for_each_live([&](int e) { Program::store(arguments, of_step, row(e), unit, finished[e], accumulators); });
+    }
+
+    // Product 0 calls this while it waits for other things.
+    __device__ __forceinline__ void load_and_store() {
+        if (!LOADS_AHEAD || step + 1 < launch.steps) load(step + LOADS_AHEAD);
+        if (Program::OUTPUTS_PRECEDE_PRODUCT) {
+            store(step, outputs);
+        } else if (step > 0) {
+            store(step - 1, previous_outputs);
+        }
+        prefetch(step + PREFETCH_STEPS);
+    }
+
+    // In each array the rows of a batch tile lie together. The group's threads take one of those cache lines each.
+    __device__ __forceinline__ void choose_line_to_prefetch() {
+        constexpr int LINE_BYTES = 128;
+        int index = threadIdx.x * Tiling::blocks() + blockIdx.x;
+        line = nullptr;
+        Program::prefetch(arguments, [&](const auto& array) {
+            constexpr int BYTES = sizeof(*array.data);
+            int bytes = products.rows * array.row_stride * BYTES, lines = (bytes + LINE_BYTES - 1) / LINE_BYTES;
+            if (index >= 0 && index < lines) {
+                line = reinterpret_cast<const char*>(array.at(0, first_row, 0)) + index * LINE_BYTES;
+                line_stride = array.step_stride * BYTES;
+            }
+            index -= lines;
+        });
+    }
+
+    // The last step is left out, since an array of previous states does not have it.
+    __device__ __forceinline__ void prefetch(int of_step) const {
+        if (line && of_step + 1 < launch.steps) prefetch_to_l2(line + int64_t(of_step) * line_stride);
+    }
+
+    __device__ __forceinline__ void flush() {
+        if (Program::ACCUMULATORS == 0 || unit >= launch.width) return;
+        int part = blockIdx.y * Tiling::ROW_STRIDE + place.row(0);
+        float* own = launch.accumulated + part * Program::ACCUMULATORS * launch.width + unit;
+#pragma unroll
+        for (int i = 0; i < Program::ACCUMULATORS; ++i) accumulators[i] += has_flushed ? own[i * launch.width] : 0;
+#pragma unroll
+        for (int i = 0; i < Program::ACCUMULATORS; ++i) own[i * launch.width] = accumulators[i], accumulators[i] = 0;
+        has_flushed = true;
     }
 };
 
-// Calls body(plan, cell, operand, peers) with a value of each type, unless the layer is too wide, and then
-// finish(plan). `Narrow` is the format for 16-bit operands.
-template <typename Narrow, typename Body, typename Finish>
-int dispatch(int cell_kind, int operand_dtype, int64_t batch, int64_t hidden, Body body, Finish finish) {
-    return with_cell(cell_kind, [&](auto cell) {
-        auto with_format = [&](auto format, auto operand) {
-            Plan<decltype(format)> plan(batch, hidden);
-            RETURN_IF_FAILED(plan.with_peers([&](auto peers) { return body(plan, cell, operand, peers); }));
-            return finish(plan);
-        };
-        return operand_dtype == BFLOAT16 ? with_format(Narrow(), bfloat16()) : with_format(Tf32(), float());
-    });
-}
-
-template <typename Narrow, typename Body>
-int dispatch(const Recurrence& layer, Body body) {
-    if (!fits_32_bits(layer)) return cudaErrorInvalidValue;
-    return dispatch<Narrow>(layer.cell, layer.history.dtype, layer.h.shape[1], layer.h.shape[2], body,
-                            [](auto& plan) -> int { return plan.fit == FITS ? 0 : cudaErrorInvalidValue; });
+template <typename Program, typename Format, typename Tiling>
+__global__ __launch_bounds__(THREADS, 1) void persistent(const __grid_constant__ Launch launch, const __grid_constant__
+                                                         typename Program::Arguments arguments) {
+    SINCE_AMPERE(PersistentKernel<Program, Format, Tiling>(launch, arguments).run();)
 }

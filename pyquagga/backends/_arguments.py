@@ -11,10 +11,11 @@ class Cell(NamedTuple):
     gates: int  # W, R and b have gates * H columns.
     kept: int  # values that the backward pass needs of each unit at each step
     states: tuple[str, ...]
+    has_recurrent_bias: bool = False  # which is added to h @ R, whose gradient is then not that of x @ W
 
 
 LSTM = Cell("lstm", 4, 4, ("c", "h"))
-GRU = Cell("gru", 3, 4, ("h",))
+GRU = Cell("gru", 3, 4, ("h",), has_recurrent_bias=True)
 RNN = Cell("rnn", 1, 1, ("h",))
 
 
@@ -62,13 +63,14 @@ class Recurrence(NamedTuple):
     persistent: bool  # as `recurrence_path` said
     R: BackendArray  # (H, gates * H). If not `persistent`, an operand, with its margins on both axes.
     bias: BackendArray | None  # (gates * H,)
-    recurrent_bias: BackendArray | None  # (gates * H,), added to h @ R; a GRU's only
+    recurrent_bias: BackendArray | None  # (gates * H,), added to h @ R
     mask: BackendArray | None  # (T, B, 1), packed
     initial_h: BackendArray  # (B, H)
     initial_c: BackendArray | None  # (B, H)
     inputs: BackendArray | None  # (T, B, gates * H), an operand: x @ W. Only the forward pass gets it.
     # What the forward pass writes, and the backward pass reads:
-    kept: BackendArray  # (T, B, kept * H), packed, in an order of the backend's own
+    # (T, B, kept * H), packed, in an order of the backend's own. A persistent pass can do without.
+    kept: BackendArray
     h: BackendArray  # (T, B, H), with adjacent columns and equally spaced rows
     c: BackendArray | None  # laid out as h
     history: BackendArray  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
@@ -79,9 +81,13 @@ class RecurrenceGradients(NamedTuple):
     h: BackendArray | None  # given, and laid out as h
     c: BackendArray | None
     inputs: BackendArray  # (T, B, gates * H), an operand: the gradient of x @ W
-    products: BackendArray  # The same for h @ R. Only a GRU's is another array.
+    products: BackendArray  # The same for h @ R. It is another array only with a recurrent bias.
     initial_h: BackendArray  # (B, H), packed, assigned
     initial_c: BackendArray | None
+    # Each an array (gates * H,) and a beta, for ``out = gradient + beta * out``. Only a persistent pass gets
+    # these, and sums them on its way.
+    bias: tuple[BackendArray, float] | None = None
+    recurrent_bias: tuple[BackendArray, float] | None = None
 
 
 class Pooling(NamedTuple):

@@ -12,6 +12,8 @@ from pyquagga.cuda import _library
 
 MAX_AXES = 8
 MAX_INPUTS = 3
+MAX_PRODUCTS = 4
+MAX_GATES = 8
 
 
 class Status(IntEnum):
@@ -76,12 +78,16 @@ class CellKind(IntEnum):
     LSTM, GRU, RNN = range(3)
 
 
-class Fit(IntEnum):
-    FITS, GPU_TOO_OLD, TOO_WIDE, TOO_MANY_ROWS = range(4)
+class Format(IntEnum):
+    FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32 = range(4)
 
 
 def _fields(**groups: Any) -> list[tuple[str, Any]]:
     return list(groups.items())
+
+
+def _integers(*names: str) -> list[tuple[str, Any]]:
+    return [(name, c_int32) for name in names]
 
 
 def _views(*names: str) -> list[tuple[str, Any]]:
@@ -167,6 +173,24 @@ class RecurrenceGradients(Structure):
     _fields_ = _fields(clip=c_double) + _views("h", "c", "inputs", "products", "initial_h", "initial_c")
 
 
+class Plan(Structure):
+    _fields_ = _integers(
+        "forward", "format", "units", "elements", "register_tiles", "blocks", "groups",
+        "shared_bytes", "shared_limit",
+    )  # fmt: skip
+
+
+class Launch(Structure):
+    _fields_ = _integers("steps", "batch", "width", "rows", "partial_sums") + _fields(
+        tiles=c_int32 * MAX_PRODUCTS,
+        shared_weights=c_int32 * MAX_PRODUCTS,
+        weights=c_void_p * MAX_PRODUCTS,
+        exchange=c_void_p,
+        row_sums=c_void_p,
+        accumulated=c_void_p,
+    )
+
+
 _stream = _address = c_void_p
 _view, _scratch, _report, _tensors = POINTER(View), POINTER(Scratch), POINTER(BadIndex), POINTER(Tensor)
 _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
@@ -219,9 +243,8 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_split_gemm": [_stream, *[_view] * 3, c_int32, c_int32, c_double, c_double, c_int32],
     "quagga_step_forward": [_stream, _layer, c_int32, _view],
     "quagga_step_backward": [_stream, _layer, _gradients, c_int32, _view],
-    "quagga_persistent_fit": [c_int32, c_int32, c_int64, c_int64, POINTER(c_int32), POINTER(c_int32)],
-    "quagga_persistent_forward": [_stream, _scratch, _layer],
-    "quagga_persistent_backward": [_stream, _scratch, _layer, _gradients],
+    "quagga_pack_weights": [_stream, POINTER(Plan), c_int32, _view, c_int32, _address, _address, c_int64],
+    "quagga_persistent": [_stream, POINTER(Plan), POINTER(Launch), _layer, _gradients],
 }
 # fmt: on
 

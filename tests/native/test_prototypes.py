@@ -146,7 +146,8 @@ def declared_in_python(base):
 
 
 def test_kernels_match_their_header(tmp_path):
-    header = re.sub(r"//.*|/\*[\s\S]*?\*/", "", (ROOT / "cuda_src" / "kernels.h").read_text())
+    text = "".join((ROOT / "cuda_src" / name).read_text() for name in ("kernels.h", "recurrent/launch.h"))
+    header = re.sub(r"//.*|/\*[\s\S]*?\*/", "", text)
     structs = declared_in_python(ctypes.Structure)
     enums = {name: cls.__members__ for name, cls in declared_in_python(enum.IntEnum).items()}
     assert set(re.findall(r"QUAGGA_API\s+int\s+(\w+)\s*\(", header)) == set(_kernels.PROTOTYPES)

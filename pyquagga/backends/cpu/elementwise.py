@@ -49,11 +49,11 @@ def elementwise(
     *options: float,
 ) -> None:
     """``out = alpha * operation(*inputs, *options) + beta * out``"""
-    if out.dtype.kind == "f":
-        inputs = [x.astype(out.dtype, copy=False) for x in inputs]
-    else:
+    if out.dtype.kind in "ib":
         inputs = [x.astype(np.int64) for x in inputs]
         alpha, beta, options = int(alpha), int(beta), tuple(map(int, options))
+    else:
+        inputs = [x.astype(out.dtype, copy=False) for x in inputs]
     blend(out, _OPERATIONS[operation](*inputs, *options), alpha, beta)
 
 

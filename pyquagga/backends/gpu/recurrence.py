@@ -1,66 +1,109 @@
-"""Recurrent layers: one persistent kernel where it fits, or else a product and a cell for each step."""
+"""The built-in recurrent layers: a persistent kernel for each pass where that is faster, or else `steps`."""
 
 from __future__ import annotations
 
-import ctypes
-
-from pyquagga import cudart
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu import steps
-from pyquagga.backends.gpu.memory import DTYPES, as_c, call_with_scratch
+from pyquagga.backends.gpu.memory import DeviceArray, as_c
+from pyquagga.backends.gpu.persistent import planner
+from pyquagga.backends.gpu.persistent.launching import Prepared, prepare
+from pyquagga.backends.gpu.persistent.planner import Plan
+from pyquagga.backends.gpu.persistent.tilings import Program
+from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.cuda import _kernels
-from pyquagga.cuda._kernels import CellKind, Fit
+from pyquagga.cuda._kernels import CellKind, Format
 from pyquagga.cuda._stream import Stream
 
-_MIN_STEPS = 3
-_PATHS = {
-    Fit.FITS: Path("persistent", "R fits on chip, so one launch runs every step"),
-    Fit.GPU_TOO_OLD: Path("per-step", "the persistent kernels need a GPU and a build of sm_80 or later"),
-    Fit.TOO_WIDE: Path("per-step", "at this hidden size and precision, R does not fit on chip"),
-    Fit.TOO_MANY_ROWS: Path("per-step", "the batch is large enough for cuBLAS to do better"),
+# Forward and backward. h lies within ±1, so float16 has range enough for it; gradients need bfloat16's.
+_FORMATS = {
+    "mixed": (Format.FORMAT_FLOAT16, Format.FORMAT_BFLOAT16),
+    "tf32": (Format.FORMAT_TF32, Format.FORMAT_TF32),
+    "fp32": (Format.FORMAT_FLOAT32, Format.FORMAT_FLOAT32),
 }
 
 
 def recurrence_path(
     stream: Stream, cell: Cell, operand_dtype: str, precision: str, shape: tuple[int, ...]
 ) -> Path:
-    length, batch, _ = shape
-    if precision == "fp32" or operand_dtype == "float64":
-        return Path("per-step", "the persistent kernels need 'tf32' or 'mixed', on float32 matrices")
-    if length < _MIN_STEPS or not batch:
-        return Path("per-step", "so little work would not repay loading R on chip")
-    return _PATHS[_plan(cell, operand_dtype, shape)[0]]
+    if operand_dtype == "float64":
+        return Path("per-step", "the persistent kernels need float32 matrices")
+    return path_on(planner.describe(stream.gpu), cell, precision, shape)
+
+
+def path_on(gpu: planner.Gpu, cell: Cell, precision: str, shape: tuple[int, ...]) -> Path:
+    plans = []
+    for program in programs(cell, precision):
+        plan = planner.choose(gpu, program, *shape)
+        if isinstance(plan, str):
+            return Path("per-step", plan)
+        plans.append(plan)
+    if not planner.repays(gpu, plans, shape[1]):
+        return Path("per-step", "the batch is large enough for cuBLAS to do better")
+    return Path("persistent", "R fits on chip, so one launch runs every step")
+
+
+def programs(cell: Cell, precision: str) -> tuple[Program, Program]:
+    """The forward pass and the backward one."""
+    forward, backward = _FORMATS[precision]
+    biases = 2 if cell.has_recurrent_bias else 1
+    return Program(True, forward, (cell.gates,)), Program(
+        False, backward, (cell.gates,), accumulators=biases * cell.gates
+    )
 
 
 def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
-    """The fraction of the SMs that a persistent layer occupies."""
-    _, blocks = _plan(layer.cell, layer.history.dtype, layer.h.shape)
-    return blocks / cudart.cuda_device_get_attribute("multiprocessor_count", stream.gpu)
+    """The fraction of the SMs that a persistent layer must have all at once."""
+    return _plan(stream, layer).share_of(planner.describe(stream.gpu))
 
 
 def recurrence_forward(stream: Stream, layer: Recurrence) -> None:
-    c_layer = _layer_as_c(layer)
     if layer.persistent:
-        call_with_scratch("persistent_forward", stream, c_layer)
+        _run_persistent(stream, layer, None)
     else:
-        steps.forward(stream, layer, c_layer)
+        steps.forward(stream, layer, _layer_as_c(layer))
 
 
 def recurrence_backward(stream: Stream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
-    c_layer = _layer_as_c(layer)
-    c_gradients = _kernels.RecurrenceGradients(gradients.clip, *map(as_c, gradients[1:]))
-    if layer.persistent:
-        call_with_scratch("persistent_backward", stream, c_layer, c_gradients)
-    else:
-        steps.backward(stream, layer, gradients, c_layer, c_gradients)
+    arrays = (as_c(getattr(gradients, name)) for name, *_ in _kernels.RecurrenceGradients._fields_[1:])
+    c_gradients = _kernels.RecurrenceGradients(gradients.clip, *arrays)
+    if not layer.persistent:
+        steps.backward(stream, layer, gradients, _layer_as_c(layer), c_gradients)
+        return
+    accumulated = _run_persistent(stream, layer, c_gradients).accumulated
+    parts = _column_blocks(accumulated, layer.R.shape[1])
+    for wanted, part in zip((gradients.bias, gradients.recurrent_bias), parts, strict=False):
+        if wanted is not None:
+            out, beta = wanted
+            reduce_sum(
+                stream, out._replace(shape=(1, out.size), strides=(out.size, *out.strides)), part, beta
+            )
 
 
-def _plan(cell: Cell, operand_dtype: str, shape: tuple[int, ...]) -> tuple[Fit, int]:
-    fit, blocks = ctypes.c_int32(), ctypes.c_int32()
-    _kernels.call(
-        "persistent_fit", CellKind[cell.name.upper()], DTYPES[operand_dtype], *shape[1:], fit, blocks
+def _plan(stream: Stream, layer: Recurrence) -> Plan:
+    forward, backward = programs(layer.cell, layer.precision)
+    plan = planner.choose(
+        planner.describe(stream.gpu), backward if layer.inputs is None else forward, *layer.h.shape
     )
-    return Fit(fit.value), blocks.value
+    assert isinstance(plan, Plan)
+    return plan
+
+
+def _run_persistent(
+    stream: Stream, layer: Recurrence, gradients: _kernels.RecurrenceGradients | None
+) -> Prepared:
+    length, batch, hidden = layer.h.shape
+    prepared = prepare(stream, _plan(stream, layer), length, batch, [_column_blocks(layer.R, hidden)])
+    _kernels.call("persistent", stream.target, prepared.plan, prepared.launch, _layer_as_c(layer), gradients)
+    return prepared
+
+
+def _column_blocks(matrix: DeviceArray, width: int) -> list[DeviceArray]:
+    """A float32 matrix, cut into parts of `width` columns."""
+    rows, columns = matrix.shape
+    return [
+        matrix._replace(address=matrix.address + 4 * first * matrix.strides[1], shape=(rows, width))
+        for first in range(0, columns, width)
+    ]
 
 
 def _layer_as_c(layer: Recurrence) -> _kernels.Recurrence:

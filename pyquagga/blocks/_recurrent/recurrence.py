@@ -13,7 +13,7 @@ from typing import Any, ClassVar, SupportsIndex
 from pyquagga._base import tracing
 from pyquagga._base.layout import round_up
 from pyquagga._base.tracing import TrackedAttribute
-from pyquagga.backends._arguments import GRU, Cell, Path, Recurrence, RecurrenceGradients
+from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.blocks._core.block import Block, Input
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
@@ -70,7 +70,7 @@ class RecurrentBlock(Block):
         self._operand_dtype, self._alignment = self.R._operand_format(self._precision)
         self._states = {name: self._new_output((*self._leading, hidden), dtype) for name in self._cell.states}
         self.h = self._states["h"]
-        self._kept = self._packed(self._steps, self._cell.kept * hidden)
+        self._kept = self._packed(self._steps, self._cell.kept * hidden) if self._has_gradients else None
         self._history = self._packed(self._steps + 1, hidden)
         early, late = self._history[: self._steps], self._history[1:]
         self._previous_h, self._h_copy = (late, early) if reverse else (early, late)
@@ -78,7 +78,11 @@ class RecurrentBlock(Block):
             self.h._matrix._owners_cast = (self._operand_dtype, self._alignment, False), self._h_copy
         self._own_gates: dict[str, Matrix] = {}
         if self._steps.capacity * self._batch.capacity * self.R.ncols.capacity <= _MAX_OWN_GATES:
-            slots = ["inputs", "products"] if self._cell is GRU and self._has_gradients else ["inputs"]
+            slots = (
+                ["inputs", "products"]
+                if self._cell.has_recurrent_bias and self._has_gradients
+                else ["inputs"]
+            )
             self._own_gates = {slot: self._packed(self._steps, self.R.ncols) for slot in slots}
         if self.mask is not None:
             self._mask = self._packed(self._steps, ONE, dtype)
@@ -120,10 +124,11 @@ class RecurrentBlock(Block):
         with tracing.side_stream(self._reverse):
             d_inputs = d_products = self._gates("inputs")
             d_inputs._clear_margin(context, self._alignment)
-            if self._cell is GRU:
+            if self._cell.has_recurrent_bias:
                 d_products = self._gates("products")
                 d_products._clear_margin(context, self._alignment)
-            layer, gradients = self._layer(context, None), self._gradients(context, d_inputs, d_products)
+            layer = self._layer(context, None)
+            gradients = self._gradients(context, d_inputs, d_products, with_biases=layer.persistent)
             context._launch(self.R._backend.recurrence_backward, layer, gradients)
             if self.W is not None and self.dL_dx is not None:
                 self.dL_dx.add_dot(context, d_inputs, self.W, "N", "T", precision=self._precision)
@@ -132,7 +137,7 @@ class RecurrentBlock(Block):
                     dL_dprev.add(context, self._d_initial[name])
         with tracing.side_stream():
             for dL_dbias, source in ((self.dL_db, d_inputs), (self.dL_drecurrent_bias, d_products)):
-                if dL_dbias is not None:
+                if dL_dbias is not None and not layer.persistent:
                     dL_dbias._sum_of(context, source, beta=1.0)
             if self.x is not None and self.dL_dW is not None:
                 x = self._without_masked_rows(context, self.x)
@@ -156,6 +161,9 @@ class RecurrentBlock(Block):
             return read(_with_time(matrix)) if inputs is None else _with_time(matrix)._write(context)
 
         persistent = self.path.name == "persistent"
+        kept = self._kept
+        if kept is None and not persistent:
+            kept = self._scratch("kept", self._cell.kept * self.R.nrows)
         rows, columns = (round_up(size, self._alignment) for size in self.R.shape)
         return Recurrence(
             self._cell,
@@ -169,16 +177,23 @@ class RecurrentBlock(Block):
             initial_h=read(self.prev_h),
             initial_c=read(self.prev_c),
             inputs=read(inputs),
-            kept=result(self._kept),
+            kept=None if kept is None else result(kept),
             h=result(self.h._matrix),
             c=result(self._states["c"]._matrix) if "c" in self._states else None,
             history=result(self._history),
         )
 
-    def _gradients(self, context: Context, d_inputs: Matrix, d_products: Matrix) -> RecurrenceGradients:
+    def _gradients(
+        self, context: Context, d_inputs: Matrix, d_products: Matrix, with_biases: bool
+    ) -> RecurrenceGradients:
         def given(name: str) -> Any:
             gradient = self._states[name]._gradient_if_any() if name in self._states else None
             return None if gradient is None else _with_time(gradient)._read(context)
+
+        def summed(gradient: Matrix | None) -> Any:
+            if gradient is None or not with_biases:
+                return None
+            return gradient._blend(context, 1.0, gradient._layout().flattened())
 
         initial = {name: buffer._write(context) for name, buffer in self._d_initial.items()}
         return RecurrenceGradients(
@@ -189,13 +204,16 @@ class RecurrentBlock(Block):
             products=d_products._modify(context),
             initial_h=initial["h"],
             initial_c=initial.get("c"),
+            bias=summed(self.dL_db),
+            recurrent_bias=summed(self.dL_drecurrent_bias),
         )
 
     def _gates(self, slot: str) -> Matrix:
         """Room for a value for each gate at each step, which is needed only within one pass."""
-        if slot in self._own_gates:
-            return self._own_gates[slot]
-        sizes, dtype = (self._steps, self._batch, self.R.ncols), self._operand_dtype
+        return self._own_gates[slot] if slot in self._own_gates else self._scratch(slot, self.R.ncols)
+
+    def _scratch(self, slot: str, width: SupportsIndex) -> Matrix:
+        sizes, dtype = (self._steps, self._batch, width), self._operand_dtype
         return self.R._allocate(sizes, dtype, self.device_id, packed_to=self._alignment, scratch_slot=slot)
 
     def _without_masked_rows(self, context: Context, x: Matrix) -> Matrix:

@@ -1,75 +1,152 @@
-"""The persistent kernels at the sizes where their work is divided differently, and when they are chosen."""
+"""Every persistent kernel against the float64 reference, on a GPU and in the emulator."""
 
 import pytest
 
 import pyquagga
+from pyquagga.backends.gpu.persistent import planner
+from pyquagga.backends.gpu.persistent.planner import Gpu
+from pyquagga.backends.gpu.persistent.tilings import TILINGS, Tiling
+from tests.emulator.running import emulate
 from tests.support import block_cases as cases
 from tests.support.helpers import Rig, assert_same
 
-pytestmark = pytest.mark.gpu
-
-# A block has 32 units, or 16 in TF32, and a band 8 rows. Each 8 blocks more make another kernel variant, and
-# the widest keep weights in shared memory. A team gets several bands once there are too few SMs for one each.
-LAYERS = [  # precision, B, H
-    ("mixed", 1, 96),
-    ("mixed", 7, 200),
-    ("tf32", 1, 96),
-    ("mixed", 150, 257),
-    ("mixed", 20, 650),
-    ("mixed", 75, 1000),
-    ("mixed", 9, 1024),
-    ("tf32", 7, 200),
-    ("tf32", 100, 333),
-    ("tf32", 9, 512),
-    ("tf32", 20, 650),
-    ("tf32", 3, 780),
-    ("tf32", 27, 1024),
+H100 = Gpu(132, 227 << 10, 90)
+PER_WORD = {"mixed": 2, "tf32": 1, "fp32": 1}
+KERNELS = [
+    pytest.param(precision, tiling, id=f"{precision}-{tiling.units}-{tiling.elements}-{tiling.single_block}")
+    for precision, per_word in PER_WORD.items()
+    for tiling in TILINGS[per_word]
 ]
 
 
-def layer(precision, cell, T, B, H, dtype="float", **options):
-    pyquagga.processor_type, pyquagga.precision = "gpu", precision
-    return cases.recurrent(Rig(dtype=dtype, T=T, B=B), cell, D=5, H=H, **options)
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def limit_to(request, monkeypatch, _settings):
+    """A function that leaves the planner at most so many SMs, and perhaps one tiling."""
+    gpu = H100
+    if request.param == "gpu":
+        pyquagga.processor_type, gpu = "gpu", planner.describe(0)
+    else:
+        emulate(monkeypatch, gpu)
+
+    def limit(processors, tiling=None):
+        monkeypatch.setattr(
+            planner, "describe", lambda _: gpu._replace(processors=min(processors, gpu.processors))
+        )
+        monkeypatch.setattr(planner, "choose", planner.choose.__wrapped__)
+        monkeypatch.setattr(planner, "repays", lambda *_: True)
+        if tiling is not None:
+            monkeypatch.setattr(planner, "TILINGS", dict.fromkeys(TILINGS, (tiling,)))
+
+    return limit
 
 
-@pytest.mark.parametrize("cell", cases.CELLS)
-@pytest.mark.parametrize(("precision", "B", "H"), LAYERS)
-def test_matches_the_reference_and_repeats_its_bits(precision, cell, B, H):
-    rig = layer(precision, cell, 6, B, H, mask="binary", reverse=B % 2 == 1, clip=1.5)
-    if rig.block.blocks[0].path.name != "persistent":
-        pytest.skip(rig.block.blocks[0].path.reason)
+def layer(precision, cell, T, B, H, path="persistent", **options):
+    pyquagga.precision = precision
+    rig = cases.recurrent(Rig(T=T, B=B), cell, D=5, H=H, **options)
+    assert rig.block.blocks[0].path.name == path, rig.block.blocks[0].path.reason
+    return rig
+
+
+def check_shrinking_and_repeating(rig):
+    T, B = rig.T.value, rig.B.value
     first = rig.check(cases.spoil_masked_rows, seed=0)
     rig.check(T=3, B=(B + 1) // 2)
-    for name, again in rig.check(cases.spoil_masked_rows, seed=0, T=6, B=B).items():
+    for name, again in rig.check(cases.spoil_masked_rows, seed=0, T=T, B=B).items():
         assert_same(again, first[name], name)
 
 
-@pytest.mark.parametrize("precision", ["tf32", "mixed"])
-def test_error_does_not_build_up_over_a_long_sequence(precision):
-    layer(precision, "lstm", 300, 3, 70, consumed="h").check()
+@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize(("precision", "tiling"), KERNELS)
+def test_every_kernel(limit_to, precision, tiling, cell):
+    """Two groups, of which one takes a second batch tile, and that a partial one."""
+    H = tiling.units - 3 if tiling.single_block else 91
+    limit_to(2 if tiling.single_block else 2 * -(-96 // tiling.units), tiling)
+    options = {"mask": "binary", "reverse": True, "clip": 1.5} if cell != "rnn" else {}
+    layer(precision, cell, 3, 2 * tiling.rows + 3, H, **options).check(
+        cases.spoil_masked_rows if options else None
+    )
 
 
+@pytest.mark.parametrize("precision", PER_WORD)
+def test_weights_beyond_the_registers(limit_to, precision):
+    H = 770 if precision == "mixed" else 390
+    limit_to(132, Tiling(32, 1))
+    layer(precision, "lstm", 3, 2, H, mask="fractional").check()
+
+
+# With few SMs, groups take several batch tiles; with little shared memory, other tilings fit.
+SMALLER_GPUS = {"A100": (108, 163 << 10), "RTX 3090": (82, 99 << 10), "RTX 4060": (24, 99 << 10)}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize(
+    ("precision", "B", "H", "like"),
+    [
+        *(
+            ("mixed", B, H, None)
+            for B, H in [(1, 96), (7, 200), (150, 257), (20, 650), (75, 1000), (9, 1024)]
+        ),
+        *(("mixed", B, H, None) for B, H in [(40, 1150), (20, 1500), (3, 2048), (700, 100)]),
+        *(("tf32", B, H, None) for B, H in [(1, 96), (7, 200), (100, 333), (9, 512), (3, 780), (27, 1024)]),
+        *(("fp32", B, H, None) for B, H in [(1, 96), (100, 333), (20, 650), (27, 1024)]),
+        ("mixed", 20, 1280, "A100"),
+        ("fp32", 20, 768, "A100"),
+        ("mixed", 20, 1024, "RTX 3090"),
+        ("fp32", 20, 512, "RTX 3090"),
+        ("mixed", 20, 700, "RTX 4060"),
+        ("fp32", 20, 384, "RTX 4060"),
+    ],
+)
+def test_planned_sizes(monkeypatch, precision, cell, B, H, like):
+    pyquagga.processor_type, gpu = "gpu", planner.describe(0)
+    if like:
+        gpu = Gpu(*map(min, gpu, SMALLER_GPUS[like]), gpu.architecture)
+    monkeypatch.setattr(planner, "describe", lambda _: gpu)
+    monkeypatch.setattr(planner, "repays", lambda *_: True)
+    check_shrinking_and_repeating(
+        layer(precision, cell, 6, B, H, mask="binary", reverse=B % 2 == 1, clip=1.5)
+    )
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("precision", "T", "B", "H", "reason"),
     [
-        ("fp32", 4, 2, 32, "need 'tf32' or 'mixed'"),
         ("mixed", 1, 2, 32, "so little work"),
-        ("mixed", 4, 2, 1100, "does not fit on chip"),
-        ("tf32", 4, 2, 1030, "does not fit on chip"),
-        ("mixed", 4, 20_000, 32, "batch is large"),
+        ("mixed", 4, 2, 4300, "do not fit on chip"),
+        ("tf32", 4, 2, 3000, "do not fit on chip"),
+        ("mixed", 4, 2000, 1024, "batch is large"),
     ],
 )
 def test_other_layers_run_step_by_step_and_say_why(precision, T, B, H, reason):
-    rig = layer(precision, "rnn", T, B, H)
-    path = rig.block.blocks[0].path
-    assert path.name == "per-step"
-    assert reason in path.reason or "sm_80" in path.reason
+    pyquagga.processor_type = "gpu"
+    rig = layer(precision, "rnn", T, B, H, path="per-step")
+    assert reason in rig.block.blocks[0].path.reason
     rig.check()
 
 
-def test_an_initial_state_beyond_float16_stays_finite():
+@pytest.mark.parametrize("H", [20, 40])
+def test_shrinking_and_repeating(limit_to, H):
+    limit_to(4, Tiling(32, 1, True) if H <= 32 else Tiling(16, 1))
+    check_shrinking_and_repeating(layer("mixed", "lstm", 6, 5, H, mask="binary"))
+
+
+@pytest.mark.parametrize("precision", PER_WORD)
+def test_error_does_not_build_up_over_a_long_sequence(limit_to, precision):
+    limit_to(1)
+    layer(precision, "lstm", 300, 3, 20, consumed="h").check()
+
+
+def test_an_initial_state_beyond_float16_stays_finite(limit_to):
     def enlarge(arrays):
         arrays["h0"][0, 0] = 7e4
 
-    rig = layer("mixed", "rnn", 3, 2, 20, consumed="")
-    rig.check(enlarge)
+    layer("mixed", "rnn", 3, 2, 20, consumed="").check(enlarge)
+
+
+def test_a_layer_without_gradients_keeps_nothing(limit_to):
+    pyquagga.precision = "fp32"
+    rig = cases.recurrent(Rig(T=4, B=3, trainable={"nothing"}), "lstm", D=5, H=20)
+    rig.check()
+    assert rig.block._form.members[0]._kept is None

@@ -1,0 +1,274 @@
+// The built-in cells as programs of the persistent kernel. Operand is the type of what GEMMs read.
+//
+// Under a mask, each state is mask * new + (1 - mask) * previous. At 0 and 1 it is selected, not multiplied, since
+// what is left out may be NaN.
+#pragma once
+
+#include <type_traits>
+
+#include "common/common.cuh"
+#include "recurrent/cells.cuh"
+#include "recurrent/program.cuh"
+
+namespace builtin {
+
+// What a unit keeps for the backward pass, side by side so that it is one access. Activations lie within ±1, so
+// where operands have 16 bits they are kept as float16, which is finer than bfloat16.
+template <typename Cell, typename Operand>
+struct alignas(Cell::KEPT * sizeof(Operand)) Kept {
+    using Value = std::conditional_t<sizeof(Operand) == 2, __half, float>;
+    // Whole words, since the compiler would take halves apart as soon as they are loaded, and so wait for them.
+    using Word = std::conditional_t<Cell::KEPT * sizeof(Value) % 4 == 0, uint32_t, uint16_t>;
+
+    Word words[Cell::KEPT * sizeof(Value) / sizeof(Word)];
+
+    __device__ void assign(const float (&values)[Cell::KEPT]) {
+        Value narrowed[Cell::KEPT];
+        for (int k = 0; k < Cell::KEPT; ++k) narrowed[k] = values[k];
+        memcpy(words, narrowed, sizeof(words));
+    }
+    __device__ void read(float (&values)[Cell::KEPT]) const {
+        Value narrowed[Cell::KEPT];
+        memcpy(narrowed, words, sizeof(words));
+        for (int k = 0; k < Cell::KEPT; ++k) values[k] = narrowed[k];
+    }
+};
+
+// The steps of `view` from `first` on, in the `direction` 1 or -1.
+template <typename T, typename Element = T>
+Steps<T> steps_of(const View& view, int64_t first, int direction) {
+    if (!view.data) return {};
+    constexpr int PER_ITEM = sizeof(T) / sizeof(Element);
+    return {static_cast<T*>(view.data) + first * view.strides[0] / PER_ITEM,
+            int(direction * view.strides[0] / PER_ITEM), int(view.strides[1] / PER_ITEM)};
+}
+
+inline StridedMatrix matrix_of(const View& view) {
+    return {static_cast<float*>(view.data), view.strides[0], view.strides[view.rank == 2]};
+}
+
+template <typename Cell>
+struct Program {
+    static constexpr int PRODUCTS = 1, ROW_SUMS = 0, GATES = Cell::GATES;
+    static __host__ __device__ constexpr int gates(int) { return GATES; }
+};
+
+template <typename Cell, typename Operand>
+struct Forward : Program<Cell> {
+    static constexpr bool FORWARD = true, INPUTS_FOLLOW_PRODUCT = true, OUTPUTS_PRECEDE_PRODUCT = false;
+    static constexpr int ACCUMULATORS = 0, GATES = Cell::GATES;
+
+    struct Arguments {
+        int hidden;
+        Steps<Operand> inputs, history;
+        Steps<Kept<Cell, Operand>> kept;
+        Steps<float> mask, h, c;
+        StridedMatrix bias, recurrent_bias, initial_h, initial_c;
+
+        Arguments(const Recurrence& r, const RecurrenceGradients*) : hidden(int(r.h.shape[2])) {
+            int64_t first = r.reverse ? r.h.shape[0] - 1 : 0;
+            int direction = r.reverse ? -1 : 1;
+            inputs = steps_of<Operand>(r.inputs, first, direction);
+            history = steps_of<Operand>(r.history, first + !r.reverse, direction);  // The initial h is its step -1.
+            kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
+            mask = steps_of<float>(r.mask, first, direction);
+            h = steps_of<float>(r.h, first, direction), c = steps_of<float>(r.c, first, direction);
+            bias = matrix_of(r.bias), recurrent_bias = matrix_of(r.recurrent_bias);
+            initial_h = matrix_of(r.initial_h), initial_c = matrix_of(r.initial_c);
+        }
+    };
+    struct Parameters {
+        float bias[GATES], recurrent_bias[GATES];
+    };
+    struct State {
+        float h, c;
+    };
+    struct Inputs {
+        Operand gates[GATES];
+        float mask;
+    };
+    struct Outputs {
+        Kept<Cell, Operand> kept;
+        State state;
+    };
+
+    static __device__ void load_parameters(const Arguments& a, int unit, Parameters& parameters) {
+        for (int k = 0; k < GATES; ++k) {
+            parameters.bias[k] = a.bias.or_zero(0, k * a.hidden + unit);
+            parameters.recurrent_bias[k] = a.recurrent_bias.or_zero(0, k * a.hidden + unit);
+        }
+    }
+
+    static __device__ void begin(const Arguments& a, int row, int unit, State& state) {
+        state = {a.initial_h(row, unit), a.initial_c.or_zero(row, unit)};
+        *a.history.at(-1, row, unit) = Operand(state.h);
+    }
+
+    static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
+        const Operand* gates = a.inputs.at(step, row, unit);
+        for (int k = 0; k < GATES; ++k) inputs.gates[k] = gates[k * a.hidden];
+        if (a.mask.data) inputs.mask = *a.mask.at(step, row, 0);
+    }
+
+    template <typename Each>
+    static __device__ void prefetch(const Arguments& a, Each each) {
+        each(a.inputs), each(a.mask);
+    }
+
+    template <typename Kernel, int E>
+    static __device__ __forceinline__ void step(Kernel& kernel, const Arguments& a, const Parameters& parameters,
+                                                const Inputs (&inputs)[E], State (&states)[E], Outputs (&outputs)[E]) {
+        float previous_h[E], products[GATES][E];
+        for (int e = 0; e < E; ++e) previous_h[e] = states[e].h;
+        kernel.template multiply<0>(previous_h, products);
+#pragma unroll
+        for (int e = 0; e < E; ++e) {
+            float input[GATES], product[GATES], kept[Cell::KEPT];
+            for (int k = 0; k < GATES; ++k) {
+                input[k] = float(inputs[e].gates[k]) + parameters.bias[k];
+                product[k] = Cell::HAS_RECURRENT_BIAS ? products[k][e] + parameters.recurrent_bias[k] : products[k][e];
+            }
+            auto& [h, c] = outputs[e].state = states[e];
+            Cell::template forward<typename Kernel::Math>(input, product, h, c, kept);
+            outputs[e].kept.assign(kept);
+        }
+        if (a.mask.data) {
+#pragma unroll
+            for (int e = 0; e < E; ++e) {
+                auto& [h, c] = outputs[e].state;
+                h = weigh(inputs[e].mask, h) + weigh(1 - inputs[e].mask, states[e].h);
+                c = weigh(inputs[e].mask, c) + weigh(1 - inputs[e].mask, states[e].c);
+            }
+        }
+        for (int e = 0; e < E; ++e) states[e] = outputs[e].state;
+    }
+
+    static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs, float*) {
+        if (a.kept.data) *a.kept.at(step, row, unit) = outputs.kept;
+        *a.history.at(step, row, unit) = Operand(outputs.state.h);
+        const int index = a.h.index(step, row, unit);
+        a.h.data[index] = outputs.state.h;
+        if (Cell::HAS_C) a.c.data[index] = outputs.state.c;
+    }
+
+    static __device__ void end(const Arguments&, int, int, const State&) {}
+};
+
+// The accumulators are the gradient of the bias, and then that of any recurrent bias.
+template <typename Cell, typename Operand>
+struct Backward : Program<Cell> {
+    static constexpr bool FORWARD = false, INPUTS_FOLLOW_PRODUCT = false, OUTPUTS_PRECEDE_PRODUCT = true;
+    static constexpr int GATES = Cell::GATES, ACCUMULATORS = Cell::HAS_RECURRENT_BIAS ? 2 * GATES : GATES;
+
+    struct Arguments {
+        int hidden, last_step;
+        float clip;
+        Steps<Kept<Cell, Operand>> kept;
+        Steps<float> mask, previous_h, previous_c, dh, dc;
+        Steps<Operand> d_inputs, d_products;
+        StridedMatrix initial_h, initial_c, d_initial_h, d_initial_c;
+
+        Arguments(const Recurrence& r, const RecurrenceGradients* d)
+            : hidden(int(r.h.shape[2])), last_step(int(r.h.shape[0] - 1)), clip(float(d->clip)) {
+            int first = r.reverse ? 0 : last_step, direction = r.reverse ? 1 : -1;
+            kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
+            mask = steps_of<float>(r.mask, first, direction);
+            previous_h = steps_of<float>(r.h, first + direction, direction);
+            previous_c = steps_of<float>(r.c, first + direction, direction);
+            dh = steps_of<float>(d->h, first, direction), dc = steps_of<float>(d->c, first, direction);
+            d_inputs = steps_of<Operand>(d->inputs, first, direction);
+            d_products = steps_of<Operand>(d->products, first, direction);
+            initial_h = matrix_of(r.initial_h), initial_c = matrix_of(r.initial_c);
+            d_initial_h = matrix_of(d->initial_h), d_initial_c = matrix_of(d->initial_c);
+        }
+    };
+    struct Parameters {};
+    struct State {
+        float dh, dc;
+    };
+    struct Inputs {
+        Kept<Cell, Operand> kept;
+        float mask, previous_h, previous_c, dh, dc;
+    };
+    struct Outputs {
+        float d_input[GATES], d_product[GATES];
+    };
+
+    static __device__ void load_parameters(const Arguments&, int, Parameters&) {}
+    static __device__ void begin(const Arguments&, int, int, State&) {}
+
+    static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
+        inputs.kept = *a.kept.at(step, row, unit);
+        const int index = a.previous_h.index(step, row, unit);  // All states and their gradients are laid out as h.
+        if (step < a.last_step) {
+            if (Cell::USES_PREVIOUS_H) inputs.previous_h = a.previous_h.data[index];
+            if (Cell::HAS_C) inputs.previous_c = a.previous_c.data[index];
+        } else {
+            if (Cell::USES_PREVIOUS_H) inputs.previous_h = a.initial_h(row, unit);
+            if (Cell::HAS_C) inputs.previous_c = a.initial_c(row, unit);
+        }
+        if (a.dh.data) inputs.dh = a.dh.data[index];
+        if (Cell::HAS_C && a.dc.data) inputs.dc = a.dc.data[index];
+        if (a.mask.data) inputs.mask = *a.mask.at(step, row, 0);
+    }
+
+    template <typename Each>
+    static __device__ void prefetch(const Arguments& a, Each each) {
+        each(a.kept), each(a.mask), each(a.dh);
+        if (Cell::USES_PREVIOUS_H) each(a.previous_h);
+        if (Cell::HAS_C) each(a.previous_c);
+    }
+
+    template <typename Kernel, int E>
+    static __device__ __forceinline__ void step(Kernel& kernel, const Arguments& a, const Parameters&,
+                                                const Inputs (&inputs)[E], State (&states)[E], Outputs (&outputs)[E]) {
+        for (int e = 0; e < E; ++e) states[e].dh += inputs[e].dh, states[e].dc += inputs[e].dc;
+        auto through_cell = [&](int e) {
+            float kept[Cell::KEPT];
+            inputs[e].kept.read(kept);
+            Cell::template backward<typename Kernel::Math>(kept, inputs[e].previous_h, inputs[e].previous_c, a.clip,
+                                                           states[e].dh, states[e].dc, outputs[e].d_input,
+                                                           outputs[e].d_product);
+        };
+        if (a.mask.data) {
+#pragma unroll
+            for (int e = 0; e < E; ++e) {
+                const float mask = inputs[e].mask;
+                // The cell gets the mask's share of each gradient, and the rest goes around it.
+                const State around = {weigh(1 - mask, states[e].dh), weigh(1 - mask, states[e].dc)};
+                states[e] = {mask * states[e].dh, mask * states[e].dc};
+                through_cell(e);
+                if (mask == 0) states[e] = {}, outputs[e] = {};
+                states[e].dh += around.dh, states[e].dc += around.dc;
+            }
+        } else {
+#pragma unroll
+            for (int e = 0; e < E; ++e) through_cell(e);
+        }
+        float d_products[GATES][E], through_product[E];
+        for (int i = 0; i < GATES * E; ++i) d_products[i % GATES][i / GATES] = outputs[i / GATES].d_product[i % GATES];
+        kernel.template multiply_transposed<0>(d_products, through_product);
+        for (int e = 0; e < E; ++e) states[e].dh += through_product[e];
+    }
+
+    static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs,
+                                 float* accumulators) {
+        const int index = a.d_inputs.index(step, row, unit);
+        Operand *d_inputs = a.d_inputs.data + index, *d_products = a.d_products.data + index;
+        for (int k = 0; k < GATES; ++k) {
+            d_inputs[k * a.hidden] = Operand(outputs.d_input[k]);
+            accumulators[k] += outputs.d_input[k];
+            if constexpr (Cell::HAS_RECURRENT_BIAS) {
+                d_products[k * a.hidden] = Operand(outputs.d_product[k]);
+                accumulators[GATES + k] += outputs.d_product[k];
+            }
+        }
+    }
+
+    static __device__ void end(const Arguments& a, int row, int unit, const State& state) {
+        a.d_initial_h(row, unit) = state.dh;
+        if (Cell::HAS_C) a.d_initial_c(row, unit) = state.dc;
+    }
+};
+
+}  // namespace builtin

@@ -1,0 +1,69 @@
+// Launching the built-in programs. Each format has a file of its own, so that they compile side by side.
+#pragma once
+
+#include "recurrent/builtin.cuh"
+#include "recurrent/persistent.cuh"
+
+struct PersistentCall {
+    void* stream;
+    const Plan& plan;
+    const Launch& launch;
+    const Recurrence& layer;
+    const RecurrenceGradients* gradients;  // None, going forward.
+};
+
+int launch_float16(const PersistentCall& call);
+int launch_bfloat16(const PersistentCall& call);
+int launch_tf32(const PersistentCall& call);
+int launch_float32(const PersistentCall& call);
+
+template <typename Program, typename Format, typename Tiling, typename... Others>
+int launch_tiling(const PersistentCall& call) {
+    const Plan& plan = call.plan;
+    if (plan.units != Tiling::UNITS || plan.elements != Tiling::ELEMENTS ||
+        (plan.blocks == 1) != Tiling::SINGLE_BLOCK || plan.register_tiles != Tiling::REGISTER_TILES) {
+        if constexpr (sizeof...(Others) > 0) return launch_tiling<Program, Format, Others...>(call);
+        return cudaErrorInvalidValue;
+    }
+    auto kernel = persistent<Program, Format, Tiling>;
+    RETURN_IF_FAILED(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.shared_limit));
+    cudaLaunchAttribute cooperative = {};  // Blocks wait for each other, so all must be resident.
+    cooperative.id = cudaLaunchAttributeCooperative;
+    cooperative.val.cooperative = 1;
+    return launch_with(Tiling::SINGLE_BLOCK ? nullptr : &cooperative, plan.shared_bytes, kernel,
+                       dim3(plan.blocks, plan.groups), THREADS, call.stream, call.launch,
+                       typename Program::Arguments(call.layer, call.gradients));
+}
+
+// Weights get the registers that the rest of a step leaves unspilled. This and the lists of tilings are those of
+// pyquagga/backends/gpu/persistent/tilings.py.
+template <typename Format>
+constexpr int register_tiles(bool forward, int elements) {
+    if (std::is_same_v<Format, Float32>) return (forward ? 16 : 12) - elements / 2 * 4;
+    return (forward ? 20 : 18) - elements / 2 * 2;
+}
+
+template <int UNITS, int ELEMENTS, bool SINGLE_BLOCK = false>
+struct Choice {
+    template <typename Program, typename Format>
+    using For = Tiling<UNITS, ELEMENTS, SINGLE_BLOCK, register_tiles<Format>(Program::FORWARD, ELEMENTS)>;
+};
+
+template <typename Program, typename Format, typename... Choices>
+int launch_choice(const PersistentCall& call) {
+    return launch_tiling<Program, Format, typename Choices::template For<Program, Format>...>(call);
+}
+
+template <template <typename, typename> typename Pass, typename Format>
+int launch_pass(const PersistentCall& call) {
+    return with_cell(call.layer.cell, [&](auto cell) {
+        if constexpr (Format::PER_WORD == 2) {
+            return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<32, 1, true>, Choice<64, 1, true>,
+                                 Choice<128, 1, true>, Choice<128, 4, true>, Choice<16, 1>, Choice<16, 2>,
+                                 Choice<32, 1>, Choice<32, 2>, Choice<32, 4>, Choice<64, 2>, Choice<64, 4>>(call);
+        } else {
+            return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, true>, Choice<64, 1, true>,
+                                 Choice<16, 1>, Choice<16, 2>, Choice<32, 1>, Choice<32, 2>>(call);
+        }
+    });
+}

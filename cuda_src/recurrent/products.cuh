@@ -1,0 +1,321 @@
+// The products of a step, which all blocks of a group take together.
+//
+// Each has a phase on tensor cores between two barriers, which reads its operand from shared memory, laid out as
+// [8 rows][chunk][row], and leaves partial sums there for the threads that own the elements to add up in a fixed order.
+//
+// Forward, a block publishes its units of x, gathers all of x, and multiplies that by its columns of the weights.
+// Backward, it multiplies its own gradients by the same columns, and sends every block that one's part of the result.
+// This moves a quarter of the bytes that gathering an LSTM's gate gradients would.
+//
+// `meanwhile` is called once, at the moment that best hides its loads and stores.
+#pragma once
+
+#include "recurrent/exchange.cuh"
+#include "recurrent/tiling.cuh"
+
+template <int N>
+struct Constant {
+    static constexpr int VALUE = N;
+};
+
+template <typename Format, typename Tiling, bool FORWARD>
+class Products {
+    static constexpr int UNITS = Tiling::UNITS, ELEMENTS = Tiling::ELEMENTS, ROWS = Tiling::ROWS;
+    static constexpr int CHUNK = Format::CHUNK, PER_WORD = Format::PER_WORD;
+    static constexpr bool SINGLE_BLOCK = Tiling::SINGLE_BLOCK;
+
+    // Warps share the block's units among them, and what is left of their number splits the sum.
+    static constexpr int UNIT_TILES = UNITS / MMA_UNITS, SPLITS = WARPS / UNIT_TILES;
+    // The vectors that one block sends another going backward, and how many senders the threads read at once.
+    static constexpr int PER_SENDER = 2 * WARP * ELEMENTS / PER_WORD, SENDERS = THREADS / PER_SENDER;
+    static constexpr int BATCH =
+        ROWS == MMA_ROWS && PER_WORD == 2 ? 4 : 8;  // vectors that a place.thread polls at once
+
+    // A lane's sums as they travel: as bfloat16 where the operands have 16 bits, or else as float32.
+    using Part = typename Format::FourValues;
+
+    static __host__ __device__ constexpr int own_chunks(int gates) { return ceil_div(gates * UNITS, CHUNK); }
+
+   public:
+    int rows = 0;  // of the batch tile
+
+    // A single block knows its tiles when it is compiled.
+    static __device__ int tiles(int gates, int planned) {
+        if (!SINGLE_BLOCK) return planned;
+        return FORWARD ? ceil_div(own_chunks(1), SPLITS) * gates : ceil_div(own_chunks(gates), SPLITS);
+    }
+
+    __device__ Products(const Tiling& place, const Launch& launch)
+        : place(place),
+          partial_sums(launch.partial_sums),
+          exchange(launch.exchange,
+                   FORWARD ? ROWS / MMA_ROWS * gathered_chunks() * WARP : Tiling::blocks() * parts_size()) {
+        // What no thread writes is still read, for rows and units that do not exist.
+        for (int i = threadIdx.x; i < launch.shared_weights[0]; i += THREADS) dynamic_shared_memory()[i] = {};
+        __syncthreads();
+    }
+
+    __device__ void begin_tile(int live_rows) {
+        rows = live_rows;
+        // Going forward, a thread gathers the same row of every 8.
+        int row = FORWARD ? place.lane() / 4 : received_row();
+        int vectors = FORWARD ? (rows + MMA_ROWS - 1) / MMA_ROWS * gathered_chunks() * WARP : parts_size();
+        to_receive = row < rows ? (vectors + THREADS - 1 - place.thread) / THREADS : 0;
+    }
+
+    template <int GATES, typename Weights, typename Meanwhile>
+    __device__ __forceinline__ void multiply(const Weights& weights, Meanwhile meanwhile, const float (&x)[ELEMENTS],
+                                             float (&results)[GATES][ELEMENTS]) {
+        if constexpr (SINGLE_BLOCK) {
+            write_operand(gathered_chunks(), place.own_unit(), x);
+            __syncthreads();
+            meanwhile();
+        } else {
+            publish(x);
+            meanwhile();
+            uint4* own = operand() + place.thread;
+            receive<BATCH, true>(exchange.at(place.thread), to_receive, exchange.phase,
+                                 [&](int i, const uint4& vector) { own[i * THREADS] = vector; });
+            exchange.advance();
+            __syncthreads();
+        }
+        multiply_for_own_units<SINGLE_BLOCK ? smaller(SPLITS, own_chunks(1)) : SPLITS>(weights, gathered_chunks(),
+                                                                                       results);
+    }
+
+    template <int GATES, typename Weights, typename Meanwhile>
+    __device__ __forceinline__ void multiply_transposed(const Weights& weights, Meanwhile meanwhile,
+                                                        const float (&gradients)[GATES][ELEMENTS],
+                                                        float (&y)[ELEMENTS]) {
+        constexpr int CHUNKS = own_chunks(GATES);
+#pragma unroll
+        for (int g = 0; g < GATES; ++g) write_operand(CHUNKS, g * UNITS + place.own_unit(), gradients[g]);
+        if constexpr (GATES * UNITS % CHUNK != 0) write_operand(CHUNKS, GATES * UNITS + place.own_unit(), {});
+        __syncthreads();
+        float result[1][ELEMENTS];
+        if constexpr (SINGLE_BLOCK) {
+            meanwhile();
+            multiply_for_own_units<smaller(SPLITS, CHUNKS)>(weights, CHUNKS, result);
+        } else {
+            for_each_row_tile(
+                [&](auto count, int first) { multiply_and_send<decltype(count)::VALUE, CHUNKS>(weights, first); });
+            meanwhile();
+            receive_parts();
+            exchange.advance();
+            __syncthreads();
+            add_partial_sums<SENDERS>(result);
+        }
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) y[e] = result[0][e];
+    }
+
+   private:
+    const Tiling place;
+    const int partial_sums;
+    Exchange<uint4> exchange;
+    int to_receive = 0;  // vectors, by this thread
+
+    static __device__ uint4* operand() { return dynamic_shared_memory(); }
+    static __device__ int gathered_chunks() { return Tiling::blocks() * UNITS / CHUNK; }
+    static __device__ int parts_size() { return Tiling::blocks() * PER_SENDER; }  // the vectors that a block is sent
+    __device__ int received_row() const { return place.thread % PER_SENDER * 2 * PER_WORD / UNITS * 2; }
+
+    // An element's partial sums for all gates, which move as vectors.
+    template <int GATES>
+    struct alignas(GATES > 2 ? 16 : 4 * GATES) Gates {
+        float at[GATES];
+    };
+
+    // The table is [row][part][unit], and the padding spreads neighbouring rows over the banks.
+    template <int PARTS, int GATES>
+    __device__ Gates<GATES>& partial_sum(int row, int part, int unit) const {
+        constexpr int PITCH = PARTS * UNITS * sizeof(Gates<GATES>) / sizeof(uint4) + 1;
+        return reinterpret_cast<Gates<GATES>*>(operand() + partial_sums + row * PITCH)[part * UNITS + unit];
+    }
+
+    template <int PARTS, int GATES>
+    __device__ __forceinline__ void add_partial_sums(float (&results)[GATES][ELEMENTS]) const {
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            Gates<GATES> parts[PARTS];
+#pragma unroll
+            for (int p = 0; p < PARTS; ++p) parts[p] = partial_sum<PARTS, GATES>(place.row(e), p, place.own_unit());
+#pragma unroll
+            for (int distance = 1; distance < PARTS; distance *= 2) {
+#pragma unroll
+                for (int p = 0; p + distance < PARTS; p += 2 * distance) {
+                    for (int g = 0; g < GATES; ++g) parts[p].at[g] += parts[p + distance].at[g];
+                }
+            }
+            for (int g = 0; g < GATES; ++g) results[g][e] = parts[0].at[g];
+        }
+    }
+
+    // Calls body(count, first) for the live rows, two MMAs' worth at a time, which then share each load of weights.
+    template <typename Body>
+    __device__ __forceinline__ void for_each_row_tile(Body body) const {
+        if constexpr (ROWS == MMA_ROWS) {
+            body(Constant<1>(), 0);
+        } else {
+#pragma unroll 1
+            for (int first = 0; first < rows; first += 2 * MMA_ROWS) {
+                if (first + MMA_ROWS < rows) {
+                    body(Constant<2>(), first);
+                } else {
+                    body(Constant<1>(), first);
+                }
+            }
+        }
+    }
+
+    static __device__ int operand_index(int chunks, unsigned column, unsigned row) {
+        return ((row / MMA_ROWS * chunks + column / CHUNK) * MMA_ROWS + row % MMA_ROWS) * CHUNK + column % CHUNK;
+    }
+
+    __device__ __forceinline__ void write_operand(int chunks, unsigned column, const float (&x)[ELEMENTS]) {
+        using Bits = typename Format::Bits;
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            reinterpret_cast<Bits*>(operand())[operand_index(chunks, column, place.row(e))] =
+                Bits(Format::pack(Format::saturate(x[e])));
+        }
+    }
+
+    __device__ __forceinline__ void publish(const float (&x)[ELEMENTS]) {
+        uint32_t* words = reinterpret_cast<uint32_t*>(exchange.at(0));
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            float own = Format::saturate(x[e]), neighbour = PER_WORD == 2 ? __shfl_xor_sync(0xffffffff, own, 1) : 0;
+            uint32_t word = Format::pack_even(own, neighbour) | exchange.phase;
+            bool is_due = place.thread % PER_WORD == 0 && place.row(e) / MMA_ROWS * MMA_ROWS < rows;
+            store_coherent_if(is_due, words + operand_index(gathered_chunks(), place.unit, place.row(e)) / PER_WORD,
+                              word);
+        }
+    }
+
+    // A warp takes 16 of the block's units, and the chunks part, part + SPLITS, ... Only PARTS of them may have any.
+    template <int PARTS, int GATES, typename Weights>
+    __device__ __forceinline__ void multiply_for_own_units(const Weights& weights, int chunks,
+                                                           float (&results)[GATES][ELEMENTS]) {
+        const int part = place.product_warp / UNIT_TILES,
+                  unit = place.product_warp % UNIT_TILES * MMA_UNITS + place.lane() / 4;
+        if (PARTS == SPLITS || part < PARTS) {
+            for_each_row_tile([&](auto count, int first) {
+                constexpr int N = decltype(count)::VALUE;
+                // An MMA waits for the last one with the same sums, so a lone tile alternates between two.
+                constexpr int CHAINS = GATES * N == 1 && SINGLE_BLOCK ? 2 : 1;
+                Sums sums[CHAINS][GATES][N] = {};
+                const uint4* first_chunk = operand() + first / MMA_ROWS * chunks * WARP + place.lane();
+                uint4 next[N];
+                auto read_chunk = [&](int i) {  // Weights beyond the last chunk are zeros.
+                    int chunk = smaller(part + i * SPLITS, chunks - 1);
+                    for (int n = 0; n < N; ++n) next[n] = first_chunk[(n * chunks + chunk) * WARP];
+                };
+                weights.template for_each<GATES>(read_chunk, [&](int i, auto tile) {
+                    uint4 x[N];
+                    for (int n = 0; n < N; ++n) x[n] = next[n];
+                    read_chunk(i + 1);
+#pragma unroll
+                    for (int g = 0; g < GATES; ++g) {
+                        const Tile own = tile(g);
+#pragma unroll
+                        for (int n = 0; n < N; ++n) Format::multiply(sums[0][g][n], own, x[n]);
+                    }
+                    if constexpr (CHAINS == 2) swap(sums[0][0][0], sums[1][0][0]);
+                });
+#pragma unroll
+                for (int i = 0; i < 4 * N; ++i) {
+                    Gates<GATES> of_element;
+                    for (int g = 0; g < GATES; ++g) of_element.at[g] = sums[0][g][i / 4][i % 4];
+                    if constexpr (CHAINS == 2) of_element.at[0] += sums[1][0][0][i];
+                    int row = first + i / 4 * MMA_ROWS + place.lane() % 4 * 2 + i % 2;
+                    if (ROWS == ELEMENTS * Tiling::ROW_STRIDE || row < ELEMENTS * Tiling::ROW_STRIDE)
+                        partial_sum<PARTS, GATES>(row, part, unit + i % 4 / 2 * 8) = of_element;
+                }
+            });
+        }
+        __syncthreads();
+        add_partial_sums<PARTS>(results);
+    }
+
+    static __device__ __forceinline__ void swap(Sums& a, Sums& b) {
+        for (int i = 0; i < 4; ++i) {
+            float kept = a[i];
+            a[i] = b[i], b[i] = kept;
+        }
+    }
+
+    // A warp takes the layer's units in runs of 32: runs warp, warp + 8, ... A lane's sums are two neighbouring units
+    // of two rows, and a buffer is [receiver][sender][pair of rows][pair of units].
+    template <int N, int CHUNKS, typename Weights>
+    __device__ __forceinline__ void multiply_and_send(const Weights& weights, int first) {
+        constexpr bool HOLDS_OPERAND = CHUNKS * N <= Format::MAX_HELD_CHUNKS;
+        const int row = first + place.lane() % 4 * 2, per_receiver = Tiling::blocks() * PER_SENDER * PER_WORD;
+        auto destination = [&](unsigned unit) { return unit / UNITS * per_receiver + unit % UNITS / 2; };
+        Part* own = reinterpret_cast<Part*>(exchange.at(blockIdx.x * PER_SENDER)) +
+                    (destination(place.product_warp * 2 * MMA_UNITS) + row / 2 * (UNITS / 2) + place.lane() / 4);
+        const uint4* chunks = operand() + first / MMA_ROWS * CHUNKS * WARP + place.lane();
+        uint4 held[HOLDS_OPERAND ? CHUNKS : 1][N];
+#pragma unroll
+        for (int i = 0; HOLDS_OPERAND && i < CHUNKS * N; ++i) {
+            held[i / N][i % N] = chunks[(i % N * CHUNKS + i / N) * WARP];
+        }
+        weights.template for_each<2 * CHUNKS>(
+            [](int) {},
+            [&](int i, auto tile) {
+                if ((place.product_warp + i * WARPS) * 2 * MMA_UNITS >= Tiling::blocks() * UNITS) return;
+                Sums sums[2][N] = {};
+#pragma unroll
+                for (int c = 0; c < CHUNKS; ++c) {
+                    const Tile pair[2] = {tile(2 * c), tile(2 * c + 1)};
+#pragma unroll
+                    for (int n = 0; n < N; ++n) {
+                        const uint4 x =
+                            HOLDS_OPERAND ? held[HOLDS_OPERAND ? c : 0][n] : chunks[(n * CHUNKS + c) * WARP];
+                        for (int m = 0; m < 2; ++m) Format::multiply(sums[m][n], pair[m], x);
+                    }
+                }
+#pragma unroll
+                for (int j = 0; j < 2 * N; ++j) {
+                    const int m = j % 2, n = j / 2;
+                    const Part part = part_of(sums[m][n]);
+                    Part* target = own + (i * destination(WARPS * 2 * MMA_UNITS) + destination(m * MMA_UNITS));
+                    store_coherent_if(row + n * MMA_ROWS < rows, target + n * (MMA_ROWS / 2) * (UNITS / 2), part);
+                }
+            });
+    }
+
+    __device__ __forceinline__ Part part_of(const Sums& sums) const {
+        if constexpr (PER_WORD == 2) {
+            return {Bfloat16::pack_even(sums[0], sums[2]) | exchange.phase, Bfloat16::pack(sums[1], sums[3])};
+        } else {
+            auto with_phase = [&](float sum) { return Float32::pack_even(sum, 0) | exchange.phase; };
+            return {with_phase(sums[0]), Float32::pack(sums[2]), with_phase(sums[1]), Float32::pack(sums[3])};
+        }
+    }
+
+    // A thread adds up one vector of every SENDERS-th sender: WIDTH units of two rows.
+    __device__ __forceinline__ void receive_parts() {
+        constexpr int WIDTH = 2 * PER_WORD;
+        const int unit = place.thread % PER_SENDER * WIDTH % UNITS, row = received_row();
+        struct alignas(4 * WIDTH) Units {
+            float at[WIDTH];
+        } totals[2] = {};
+        auto add = [&](int, const uint4& vector) {
+            const uint32_t words[4] = {vector.x, vector.y, vector.z, vector.w};
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                if constexpr (PER_WORD == 2) {
+                    totals[i % 2].at[i / 2 * 2] += __uint_as_float(words[i] << 16);
+                    totals[i % 2].at[i / 2 * 2 + 1] += __uint_as_float(words[i] & 0xffff0000);
+                } else {
+                    totals[i / 2].at[i % 2] += __uint_as_float(words[i]);
+                }
+            }
+        };
+        receive<BATCH, false>(exchange.at(blockIdx.x * parts_size() + place.thread), to_receive, exchange.phase, add);
+        for (int i = 0; i < 2; ++i) {
+            reinterpret_cast<Units&>(partial_sum<SENDERS, 1>(row + i, place.thread / PER_SENDER, unit)) = totals[i];
+        }
+    }
+};

@@ -1,0 +1,73 @@
+// A program is one pass of a recurrent layer, forward or backward, as the persistent kernel runs it. builtin.cuh has
+// those of the built-in cells, and users' cells are compiled into others.
+//
+// An element is one unit of one row. A thread has a few elements, all of one unit, and the program is a struct with:
+//
+//   FORWARD                  whether it calls `multiply` or `multiply_transposed`
+//   PRODUCTS, gates(p)       how many products a step has, and how many matrices each
+//   ROW_SUMS                 how many values a step sums over rows
+//   ACCUMULATORS             how many values each unit sums over all rows and steps, such as a bias's gradient
+//   INPUTS_FOLLOW_PRODUCT    whether `step` reads no Inputs before it calls product 0, which saves registers
+//   OUTPUTS_PRECEDE_PRODUCT  whether it has set all Outputs by then, likewise
+//   Arguments                the arrays
+//   Parameters               a unit's own parameters
+//   State                    what an element carries from step to step
+//   Inputs, Outputs          what it loads and stores at each step. Leave Inputs in the types that memory has: a
+//                            conversion would wait for the load, which is issued long before.
+//
+//   load_parameters(arguments, unit, parameters)
+//   begin(arguments, row, unit, state)
+//   load(arguments, step, row, unit, inputs)
+//   prefetch(arguments, each)                         calls each(array) for the Steps that `load` reads
+//   step(kernel, arguments, parameters, inputs, states, outputs)      with arrays of Kernel::ELEMENTS
+//   store(arguments, step, row, unit, outputs, accumulators)
+//   end(arguments, row, unit, state)
+//
+// Only `step` runs for elements beyond the edge of the layer. Their structs hold zeros, and whatever they compute is
+// ignored. It has kernel.step, kernel.unit, kernel.row(e) and Kernel::Math, and must make each of these calls exactly
+// once, outside any branch, with x and y as float[ELEMENTS] and the others as arrays of those:
+//
+//   kernel.template multiply<p>(x, results)               results[g] = x @ matrix g of product p
+//   kernel.template multiply_transposed<p>(gradients, y)  y = Σ gradients[g] @ matrix gᵀ
+//   kernel.template sum_rows<first>(values)               each becomes its sum over the row; they are the row sums
+//                                                         first, first + 1, ...
+#pragma once
+
+#include "common/ptx.cuh"
+
+// A (T, B, columns) array with adjacent columns, indexed by the steps of the pass: where time runs backward, `data` is
+// the last step and the stride is negative. One that is absent has no data and no strides.
+//
+// These kernels wait on latency with few warps, so every instruction shows. Hence an index has 32 bits, and arrays that
+// are laid out alike can share one.
+template <typename T>
+struct Steps {
+    T* data;
+    int step_stride, row_stride;
+
+    __device__ int index(int step, int row, int column) const {
+        return row * row_stride + (step * step_stride + column);
+    }
+    __device__ T* at(int step, int row, int column) const { return data + index(step, row, column); }
+};
+
+// A matrix with any strides, or a vector, whose row is then 0.
+struct StridedMatrix {
+    float* data;
+    int64_t row_stride, column_stride;
+
+    __device__ float& operator()(int row, int column) const { return data[row * row_stride + column * column_stride]; }
+    __device__ float or_zero(int row, int column) const { return data ? (*this)(row, column) : 0.0f; }
+};
+
+// For products whose own error is at least 2^-11.
+struct FastMath {
+    static __device__ float tanh(float x) { return approximate_tanh(x); }
+    static __device__ float sigmoid(float x) { return approximate_sigmoid(x); }
+};
+
+// Within a few units in the last place, and with no branch, which an exact division has.
+struct AccurateMath {
+    static __device__ float tanh(float x) { return tanhf(x); }
+    static __device__ float sigmoid(float x) { return approximate_reciprocal(1 + expf(-x)); }
+};

@@ -1,0 +1,1 @@
+"""The persistent kernels: the ways to spread a layer over a GPU, the choice among them, and launching."""

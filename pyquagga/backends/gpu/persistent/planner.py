@@ -1,0 +1,92 @@
+"""Choosing how to run a pass, from its sizes and the GPU's, by an estimate of each tiling's time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pyquagga import cudart
+from pyquagga.backends.gpu.persistent import estimates
+from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, TILINGS, BlockLayout, Program
+from pyquagga.cuda import _library
+from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS
+
+_MIN_ARCHITECTURE = 80
+_MIN_STEPS = 3
+_ROW_SUMS_SHARED_BYTES = 1024  # A single block's sums over rows lie outside its layout.
+
+
+class Gpu(NamedTuple):
+    processors: int
+    shared_bytes: int  # for one block
+    architecture: int  # of the kernels that it runs, such as 90
+
+
+class Plan(NamedTuple):
+    layout: BlockLayout
+    groups: int
+    rows: int  # of a batch tile
+    shared_limit: int
+    microseconds: float  # for a step of the whole batch
+
+    def share_of(self, gpu: Gpu) -> float:
+        """The fraction of the SMs on which blocks wait for each other."""
+        return 0.0 if self.layout.blocks == 1 else self.layout.blocks * self.groups / gpu.processors
+
+
+@functools.cache
+def describe(gpu_number: int) -> Gpu:
+    def attribute(name: str) -> int:
+        return cudart.cuda_device_get_attribute(name, gpu_number)
+
+    capability = 10 * attribute("compute_capability_major") + attribute("compute_capability_minor")
+    # A newer GPU can run kernels that were built for an older one, but those lack the instructions.
+    architecture = max((built for built in _library.architectures() if built <= capability), default=0)
+    return Gpu(
+        attribute("multiprocessor_count"), attribute("max_shared_memory_per_block_optin"), architecture
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Plan | str:
+    """The fastest plan, or the reason to run step by step."""
+    if gpu.architecture < _MIN_ARCHITECTURE:
+        return "the persistent kernels need a GPU and a build of sm_80 or later"
+    if steps < _MIN_STEPS or not batch:
+        return "so little work would not repay loading the weights on chip"
+    if len(program.gates) > MAX_PRODUCTS or max(program.gates) > MAX_GATES:
+        return f"the persistent kernels take {MAX_PRODUCTS} products a step, of {MAX_GATES} gates each"
+    if (steps + 1) * batch * (width + 8) * max(4, *program.gates) >= 2**31:
+        return "the persistent kernels index a sequence with 32 bits"
+    best = min(candidates(gpu, program, batch, width), key=lambda plan: plan.microseconds, default=None)
+    if best is None:
+        return "at this hidden size and precision, the recurrent weights do not fit on chip"
+    return best
+
+
+def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[Plan]:
+    limit = gpu.shared_bytes - (_ROW_SUMS_SHARED_BYTES if program.row_sums else 0)
+    for tiling in TILINGS[program.per_word]:
+        layout = BlockLayout(program, tiling, width)
+        if not layout.suits_width or layout.blocks > gpu.processors or layout.shared_bytes > limit:
+            continue
+        groups = gpu.processors // layout.blocks
+        rounds = math.ceil(batch / (groups * tiling.rows))
+        rows = math.ceil(batch / (groups * rounds))
+        if not tiling.single_block:  # Fewer rows than an MMA's save little, and spare SMs can do other work.
+            rows = min(MMA_ROWS * math.ceil(rows / MMA_ROWS), batch)
+        groups = math.ceil(math.ceil(batch / rows) / rounds)
+        microseconds = estimates.total(estimates.persistent_terms(layout, rows), estimates.PERSISTENT)
+        yield Plan(layout, groups, rows, limit, rounds * microseconds)
+
+
+def repays(gpu: Gpu, plans: Sequence[Plan], batch: int) -> bool:
+    """Whether these passes take less time than they would step by step."""
+    terms = (
+        estimates.per_step_terms(plan.layout.program, batch, plan.layout.width, gpu.processors)
+        for plan in plans
+    )
+    per_step = sum(estimates.total(each, estimates.PER_STEP) for each in terms)
+    return sum(plan.microseconds for plan in plans) < per_step

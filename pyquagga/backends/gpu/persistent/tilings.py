@@ -1,0 +1,129 @@
+"""How a pass is spread over blocks and threads, and what that takes of their memories.
+
+``cuda_src/recurrent/tiling.cuh`` has the terms, and ``products.cuh`` the layouts whose sizes these are.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pyquagga._base.layout import round_up
+from pyquagga.cuda._kernels import Format
+
+THREADS, WARPS = 256, 8
+MMA_ROWS, MMA_UNITS = 8, 16
+VECTOR_BYTES = 16
+TILE_VECTORS = 2 * THREADS  # a tile of weights for each warp
+
+
+class Program(NamedTuple):
+    """What planning needs to know of a program of ``cuda_src/recurrent/program.cuh``."""
+
+    forward: bool
+    format: Format
+    gates: tuple[int, ...]  # the number of matrices in each product
+    row_sums: int = 0
+    accumulators: int = 0
+    spare_registers: int = 0  # for each element, beyond those that an LSTM needs
+
+    @property
+    def per_word(self) -> int:
+        return 2 if self.format in (Format.FORMAT_FLOAT16, Format.FORMAT_BFLOAT16) else 1
+
+
+class Tiling(NamedTuple):
+    units: int  # of a block
+    elements: int  # of a thread
+    single_block: bool = False
+
+    @property
+    def rows(self) -> int:
+        return self.elements * THREADS // self.units
+
+
+# By the values in a word. ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
+TILINGS = {
+    2: (
+        *(Tiling(units, elements, True) for units, elements in [(32, 1), (64, 1), (128, 1), (128, 4)]),
+        *(Tiling(*each) for each in [(16, 1), (16, 2), (32, 1), (32, 2), (32, 4), (64, 2), (64, 4)]),
+    ),
+    1: (
+        *(Tiling(units, 1, True) for units in (32, 64)),
+        *(Tiling(*each) for each in [(16, 1), (16, 2), (32, 1), (32, 2)]),
+    ),
+}
+
+
+class Product(NamedTuple):
+    tiles: int  # of weights, for each warp
+    operand: int  # vectors of shared memory
+    partial_sums: int  # likewise
+
+
+class BlockLayout:
+    """A block's part in running a program of `width` units. Offsets and sizes count vectors."""
+
+    def __init__(self, program: Program, tiling: Tiling, width: int) -> None:
+        self.program, self.tiling, self.width = program, tiling, width
+        self.blocks = 1 if tiling.single_block else round_up(width, max(tiling.units, 32)) // tiling.units
+        self.products = [self._product(gates) for gates in program.gates]
+        self.register_tiles = self._register_tiles()
+        in_registers = self.register_tiles // len(self.products)
+        self.shared_tiles = [max(0, product.tiles - in_registers) for product in self.products]
+        self.partial_sums = max(product.operand for product in self.products)
+        end = self.partial_sums + max(product.partial_sums for product in self.products)
+        self.shared_weights = []
+        for tiles in self.shared_tiles:
+            self.shared_weights.append(end)
+            end += tiles * TILE_VECTORS
+        self.shared_bytes = end * VECTOR_BYTES
+
+    @property
+    def suits_width(self) -> bool:
+        return self.width <= self.tiling.units if self.tiling.single_block else self.blocks > 1
+
+    @property
+    def received_bytes(self) -> int:
+        """What a block reads of each exchange."""
+        if self.tiling.single_block:
+            return 0
+        return self.blocks * self.tiling.units * self.tiling.rows * 4 // self.program.per_word
+
+    @property
+    def exchange_bytes(self) -> int:
+        """A group's two buffers. Going backward, each block receives other data."""
+        return 2 * self.received_bytes * (1 if self.program.forward else self.blocks)
+
+    @property
+    def row_sums_bytes(self) -> int:
+        segments = self.blocks * max(1, self.tiling.units // 32)
+        return 2 * self.program.row_sums * self.tiling.rows * segments * 4
+
+    def _register_tiles(self) -> int:
+        """Weights get the registers that the rest of a step leaves unspilled, 8 to a tile."""
+        forward, elements = self.program.forward, self.tiling.elements
+        if self.program.format is Format.FORMAT_FLOAT32:
+            tiles = (16 if forward else 12) - elements // 2 * 4
+        else:
+            tiles = (20 if forward else 18) - elements // 2 * 2
+        tiles -= self.program.spare_registers * elements // 8
+        return max(tiles, len(self.products))
+
+    def _product(self, gates: int) -> Product:
+        units, per_word = self.tiling.units, self.program.per_word
+        chunk, splits = 16 * per_word, WARPS * MMA_UNITS // units
+        chunks = _ceil_div((self.blocks if self.program.forward else gates) * units, chunk)
+        if self.program.forward or self.tiling.single_block:
+            results = gates if self.program.forward else 1
+            tiles = _ceil_div(chunks, splits) * results
+            parts = min(chunks, splits) if self.tiling.single_block else splits
+        else:
+            results, tiles = 1, _ceil_div(self.blocks * units, 2 * MMA_UNITS * WARPS) * 2 * chunks
+            parts = 4 * per_word // self.tiling.elements
+        sums_bytes = 4 * (results if results <= 2 else round_up(results, 4))
+        pitch = parts * units * sums_bytes // VECTOR_BYTES + 1
+        return Product(tiles, chunks * 4 * round_up(self.tiling.rows, MMA_ROWS), self.tiling.rows * pitch)
+
+
+def _ceil_div(n: int, d: int) -> int:
+    return -(-n // d)

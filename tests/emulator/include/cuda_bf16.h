@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+struct __nv_bfloat16 {
+    uint16_t bits;
+
+    __nv_bfloat16() = default;
+    __nv_bfloat16(float x) {
+        uint32_t wide = __float_as_uint(x);
+        bits = isnan(x) ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    }
+    operator float() const { return __uint_as_float(uint32_t(bits) << 16); }
+};

@@ -1,0 +1,116 @@
+"""Running the persistent kernels' own source on the CPU, in place of the numpy recurrence.
+
+The headers in `include` stand in for CUDA's. Planning, packing and launching are the GPU backend's code.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import types
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from pyquagga._base import dtypes
+from pyquagga.backends import cpu
+from pyquagga.backends.gpu import recurrence
+from pyquagga.backends.gpu.memory import DeviceArray
+from pyquagga.backends.gpu.persistent import planner
+from pyquagga.cuda import _kernels
+
+ROOT = Path(__file__).resolve().parents[2]
+INCLUDES = [Path(__file__).with_name("include"), ROOT / "cuda_src"]
+_FLAGS = [
+    "-std=c++17",
+    "-w",
+    "-U_FORTIFY_SOURCE",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-fPIC",
+    "-shared",
+]
+_FILES = ["pack", "builtin", "builtin_float16", "builtin_bfloat16", "builtin_tf32", "builtin_float32"]
+_GUARD = 4096
+
+
+@functools.cache
+def compiled(source):
+    """A library from C++ that includes the kernels. It is kept in build/ until they change."""
+    command = ["g++", *_FLAGS, *(f"-I{folder}" for folder in INCLUDES), "-x", "c++", "-"]
+    text = subprocess.run(
+        [*command, "-E", "-P"], input=source.encode(), capture_output=True, check=True
+    ).stdout
+    library = ROOT / "build" / "emulator" / f"{hashlib.sha256(text).hexdigest()[:16]}.so"
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = library.with_suffix(f".{os.getpid()}")
+        subprocess.run([*command, "-o", unfinished], input=source.encode(), check=True)
+        unfinished.replace(library)
+    return ctypes.CDLL(str(library))
+
+
+class Stream:
+    """Its scratch memory starts as NaN, and must not be overrun."""
+
+    gpu, target = 0, None
+
+    def __init__(self):
+        self._memory = []
+
+    def scratch(self, slot, nbytes):
+        self._memory.append(np.full(nbytes + _GUARD, 0xFF, np.uint8))
+        return types.SimpleNamespace(address=self._memory[-1].ctypes.data, nbytes=nbytes)
+
+    def check(self):
+        assert all((memory[-_GUARD:] == 0xFF).all() for memory in self._memory)
+
+
+def as_device(value):
+    """The same memory as the GPU backend describes it, also within a bundle of arguments."""
+    if isinstance(value, np.ndarray):
+        name = next(name for name, dtype in dtypes.NUMPY.items() if dtype == value.dtype)
+        strides = tuple(stride // value.itemsize for stride in value.strides)
+        return DeviceArray(value.ctypes.data, name, value.shape, strides, None)
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(as_device, value))
+    return value
+
+
+def as_host(array):
+    first = np.ctypeslib.as_array(ctypes.cast(array.address, ctypes.POINTER(ctypes.c_float)), (1,))
+    return np.lib.stride_tricks.as_strided(first, array.shape, [4 * stride for stride in array.strides])
+
+
+def emulate(monkeypatch, gpu):
+    """Make the CPU backend run recurrent layers as that GPU would. They must take the persistent path."""
+    library = compiled("".join(f'#include "recurrent/{name}.cu"\n' for name in _FILES))
+
+    def call(name, *arguments):
+        function = getattr(library, f"quagga_{name}")
+        function.argtypes = _kernels.PROTOTYPES[f"quagga_{name}"]
+        assert function(*arguments) == 0
+
+    def emulated(primitive):
+        @functools.wraps(primitive)
+        def run(_, *arguments):
+            stream = Stream()
+            result = primitive(stream, *as_device(arguments))
+            stream.check()
+            return result
+
+        return run
+
+    def reduce_sum(_, out, x, beta):
+        cpu.reduce_sum(None, as_host(out), as_host(x), beta)
+
+    forms = {"mixed": ("bfloat16", 8), "tf32": ("float", 4), "fp32": ("float", 1)}
+    monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(ml_dtypes.bfloat16))
+    monkeypatch.setattr(cpu, "operand_format", lambda device, dtype, precision: forms[precision])
+    monkeypatch.setattr(_kernels, "call", call)
+    monkeypatch.setattr(planner, "describe", lambda _: gpu)
+    monkeypatch.setattr(recurrence, "reduce_sum", reduce_sum)
+    for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
+        monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))
