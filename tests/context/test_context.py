@@ -192,8 +192,7 @@ def test_an_error_in_a_callback_reaches_the_caller_once(backend):
 @pytest.mark.gpu
 def test_pending_callbacks_run_at_exit():
     code = """
-        from pyquagga.context import _context
-from pyquagga.context import Context
+        from pyquagga.context import Context
         from pyquagga.matrix import Matrix
         context, a, b = Context(), Matrix.empty(8192, 8192), Matrix.empty(8192, 8192)
         b.assign_dot(context, a, a)
