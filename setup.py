@@ -12,7 +12,8 @@ from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
 LIBRARY = Path("pyquagga", "cuda", "libquagga.so")
-MAKE = ["make", "--no-print-directory", "-C", str(ROOT / "cuda_src")]
+SOURCES = ROOT / "cuda_src"
+MAKE = ["make", "--no-print-directory", "-C", str(SOURCES)]
 
 
 def build_kernels() -> str | None:
@@ -27,6 +28,15 @@ def build_kernels() -> str | None:
     return digest if built.exists() and digest.encode() in built.read_bytes() else None
 
 
+def copy_headers(target: Path) -> None:
+    """NVRTC needs them to compile users' cells."""
+    shutil.rmtree(target, ignore_errors=True)
+    for header in SOURCES.glob("*/*.cuh"):
+        if header.parent.name in ("common", "compiled", "recurrent"):
+            (target / header.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(header, target / header.parent.name)
+
+
 class BuildWithKernels(build_py):
     def run(self) -> None:
         super().run()
@@ -34,6 +44,8 @@ class BuildWithKernels(build_py):
         record = library.with_name("sources.sha256")
         for leftover in (library, record):
             leftover.unlink(missing_ok=True)
+        if not self.editable_mode:
+            copy_headers(library.with_name("include"))
         digest = build_kernels()
         if digest is None:
             print(

@@ -4,6 +4,8 @@
     The standard workloads, against each form of PyTorch.
 ``python -m benchmarks.sweep``
     One LSTM layer over a grid of hidden sizes and batches.
+``python -m benchmarks.cells``
+    Cells that are written as equations, against a compiled loop in PyTorch.
 ``python -m benchmarks.end_to_end TEXT``
     The command line's training beside its bare step.
 ``python -m benchmarks.start_up``

@@ -16,7 +16,7 @@ Four module attributes are the library's settings; assign to them:
 import importlib as _importlib
 import typing as _typing
 
-from pyquagga import blocks, connector, context, learning, matrix, network, utils
+from pyquagga import blocks, cells, connector, context, learning, matrix, network, utils
 from pyquagga import random as random  # Not in __all__, where it would hide the standard library's.
 from pyquagga._array.comparing import allclose, array_equal
 from pyquagga._array.dlpack_import import from_cuda_array_interface, from_dlpack
@@ -61,12 +61,29 @@ from pyquagga._array.shapes import expand_dims, specify_shape
 from pyquagga._array.softmax import softmax_cross_entropy
 from pyquagga._base import class_modules as _class_modules
 from pyquagga._base.version import VERSION as _VERSION
+from pyquagga._compiler.language import (
+    clip,
+    concat,
+    dropout,
+    gelu,
+    layer_norm,
+    mean,
+    relu,
+    sigmoid,
+    silu,
+    softplus,
+    split,
+    stop_gradient,
+    where,
+)
+from pyquagga._compiler.language import sum as sum  # Not in __all__, where it would hide Python's.
 from pyquagga.context._context import choose_processor_type as _choose_processor_type
 from pyquagga.matrix._numpy.matmul import matmul
 from pyquagga.model import Model
 from pyquagga.network import (
     Apply,
     Array,
+    Cell,
     CheckpointError,
     Concat,
     Crf,
@@ -76,11 +93,13 @@ from pyquagga.network import (
     Embedding,
     Field,
     Flatten,
+    Formula,
     Gru,
     History,
     Input,
     Label,
     Lstm,
+    Minimize,
     Network,
     Option,
     Parameter,
@@ -90,6 +109,7 @@ from pyquagga.network import (
     SigmoidCe,
     SoftmaxCe,
     SquaredError,
+    State,
     Tokens,
     Vector,
     Vectors,
@@ -99,6 +119,7 @@ __version__ = _VERSION
 __all__ = [
     "Apply",
     "Array",
+    "Cell",
     "CheckpointError",
     "Concat",
     "Crf",
@@ -108,11 +129,13 @@ __all__ = [
     "Embedding",
     "Field",
     "Flatten",
+    "Formula",
     "Gru",
     "History",
     "Input",
     "Label",
     "Lstm",
+    "Minimize",
     "Model",
     "Network",
     "Option",
@@ -123,6 +146,7 @@ __all__ = [
     "SigmoidCe",
     "SoftmaxCe",
     "SquaredError",
+    "State",
     "Tokens",
     "Vector",
     "Vectors",
@@ -132,11 +156,15 @@ __all__ = [
     "array_equal",
     "blocks",
     "ceil",
+    "cells",
+    "clip",
+    "concat",
     "connector",
     "context",
     "convolve2d",
     "cos",
     "divide",
+    "dropout",
     "equal",
     "exp",
     "expand_dims",
@@ -146,9 +174,11 @@ __all__ = [
     "floor_divide",
     "from_cuda_array_interface",
     "from_dlpack",
+    "gelu",
     "greater",
     "greater_equal",
     "isnan",
+    "layer_norm",
     "learning",
     "less",
     "less_equal",
@@ -161,22 +191,30 @@ __all__ = [
     "matmul",
     "matrix",
     "maximum",
+    "mean",
     "minimum",
     "multiply",
     "negative",
     "network",
     "not_equal",
     "power",
+    "relu",
     "remainder",
+    "sigmoid",
     "sign",
+    "silu",
     "sin",
     "softmax_cross_entropy",
+    "softplus",
     "specify_shape",
+    "split",
     "sqrt",
     "square",
+    "stop_gradient",
     "subtract",
     "tanh",
     "utils",
+    "where",
 ]
 
 _class_modules.add(__name__, Model)

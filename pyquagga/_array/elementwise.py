@@ -1,9 +1,14 @@
-"""numpy's elementwise functions, for matrices. Each takes `out` last, and returns its result."""
+"""numpy's elementwise functions, for matrices and for the values of a Cell's step or a Formula.
+
+Each takes `out` last, and returns its result.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
+from pyquagga._compiler import language
+from pyquagga._compiler.language import Value
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._core.view import Operand
 from pyquagga.matrix._numpy.expressions import compute
@@ -26,19 +31,31 @@ class _Function:
     def __repr__(self) -> str:
         return f"<pyquagga.{self.__name__}>"
 
+    def _call(self, operands: tuple[Any, ...], out: Operand | None) -> Any:
+        if not any(isinstance(each, Value) for each in operands):
+            return compute(self._function, *operands, out=out, dtype=self._dtype)
+        if out is not None:
+            raise TypeError(f"{self.__name__} takes no `out` in a Cell's step or a Formula")
+        return language.call(self.__name__, *operands)
+
 
 class _Unary(_Function):
     _operands = "a: A matrix of any shape."
 
-    def __call__(self, a: Operand, /, out: Operand | None = None) -> Matrix:
-        return compute(self._function, a, out=out, dtype=self._dtype)
+    @overload
+    def __call__(self, a: Value, /) -> Value: ...
+    @overload
+    def __call__(self, a: Operand, /, out: Operand | None = None) -> Matrix: ...
+
+    def __call__(self, a: Any, /, out: Operand | None = None) -> Any:
+        return self._call((a,), out)
 
 
 class _Binary(_Function):
     _operands = "a, b: Matrices that broadcast together. One may be a number or a numpy array."
 
-    def __call__(self, a: Any, b: Any, /, out: Operand | None = None) -> Matrix:
-        return compute(self._function, a, b, out=out, dtype=self._dtype)
+    def __call__(self, a: Any, b: Any, /, out: Operand | None = None) -> Any:
+        return self._call((a, b), out)
 
 
 add, subtract, multiply, divide = map(_Binary, ("add", "subtract", "multiply", "divide"))

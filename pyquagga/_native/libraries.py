@@ -23,6 +23,7 @@ _MAJORS = (12, 13)
 _CU12_WHEELS = {
     "cudart": ("cuda_runtime", "nvidia-cuda-runtime-cu12"),
     "cublas": ("cublas", "nvidia-cublas-cu12"),
+    "nvrtc": ("cuda_nvrtc", "nvidia-cuda-nvrtc-cu12"),
 }
 _DRIVER = "libcuda.so.1"
 _MAPS = Path("/proc/self/maps")
@@ -39,9 +40,9 @@ class LibraryError(OSError):
 
 
 def load(name: str) -> ctypes.CDLL:
-    """Return ``'cudart'`` or ``'cublas'``, loading the first copy that works."""
+    """Return ``'cudart'``, ``'cublas'`` or ``'nvrtc'``, the first copy that works, or ``'cuda'``."""
     if name not in _loaded:
-        _loaded[name] = _search(name)
+        _loaded[name] = ctypes.CDLL(_DRIVER) if name == "cuda" else _search(name)
     return _loaded[name]
 
 
@@ -77,7 +78,7 @@ class Binding:
     """The functions of one library as attributes, each loaded and given its prototype at first use.
 
     Args:
-        library: ``'cudart'`` or ``'cublas'``.
+        library: A name that `load` takes.
         prototypes: The argument types of each function.
         unavailable: Makes the exception to raise, from a message, when no call can be made.
         returning_text: The functions that return a C string. All others return an int status.
@@ -195,4 +196,8 @@ def _open(candidate: str) -> ctypes.CDLL:
         companion = os.path.join(folder, file.replace("cublas", "cublasLt"))
         if os.path.isfile(companion):
             ctypes.CDLL(companion)
+    # NVRTC opens its built-in headers by a bare name, which the loader finds in a wheel only if it is loaded.
+    if folder and file.startswith("libnvrtc.so"):
+        for builtins in Path(folder).glob("libnvrtc-builtins.so.*.*"):
+            ctypes.CDLL(str(builtins))
     return ctypes.CDLL(candidate)

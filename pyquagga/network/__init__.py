@@ -6,6 +6,8 @@ from pyquagga.learning._checkpoint import CheckpointError
 from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.field import Field, Option
 from pyquagga.network._fields.apply import Apply, Parameter
+from pyquagga.network._fields.cell import Cell, State
+from pyquagga.network._fields.formula import Formula, Minimize
 from pyquagga.network._fields.inputs import Array, Label, Tokens, Vector, Vectors
 from pyquagga.network._fields.layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
 from pyquagga.network._fields.losses import Crf, SigmoidCe, SoftmaxCe, SquaredError
@@ -19,6 +21,7 @@ __all__ = [
     "Apply",
     "Array",
     "Builder",
+    "Cell",
     "CheckpointError",
     "Concat",
     "Crf",
@@ -28,11 +31,13 @@ __all__ = [
     "Embedding",
     "Field",
     "Flatten",
+    "Formula",
     "Gru",
     "History",
     "Input",
     "Label",
     "Lstm",
+    "Minimize",
     "Network",
     "OnnxBuilder",
     "Option",
@@ -43,6 +48,7 @@ __all__ = [
     "SigmoidCe",
     "SoftmaxCe",
     "SquaredError",
+    "State",
     "Tokens",
     "Value",
     "Vector",

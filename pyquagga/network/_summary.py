@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pyquagga.network._core.node import Node, Scope
 from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.cell import CellNode
 
 
 def summarise(scope: Scope) -> str:
@@ -17,10 +18,12 @@ def summarise(scope: Scope) -> str:
     if frozen := sum(each.nelems for each in parameters if not each.bpropagable):
         rows.append(("frozen", "", "", f"{frozen:,}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
+    table = "\n".join(
         "  ".join(f"{cell:{side}{n}}" for cell, side, n in zip(row, "<<>>", widths, strict=True)).rstrip()
         for row in rows
     )
+    paths = [line for node in scope.walk() if isinstance(node, CellNode) for line in node._describe_paths()]
+    return "\n".join([table, "", *paths]) if paths else table
 
 
 def _shape_of(node: Node) -> str:

@@ -16,6 +16,7 @@ from examples import (
     mnist,
     own_block,
     own_cell,
+    peephole,
     raw_cuda,
     second_order,
 )
@@ -139,3 +140,8 @@ def test_the_convolutional_network_is_scored_on_the_last_fifth(backend, rng, tmp
     (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(digits))
     convnet.main([str(tmp_path), "--epochs", "30", "--device", backend])
     assert reported("held-out accuracy", capsys.readouterr().out) == [0.75]
+
+
+def test_the_peephole_cell_learns_to_count(backend):
+    _, loss = peephole.train(epochs=15)
+    assert loss < 0.003

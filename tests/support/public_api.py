@@ -16,6 +16,7 @@ import pyquagga.cli
 MODULES = [
     "pyquagga",
     "pyquagga.blocks",
+    "pyquagga.cells",
     "pyquagga.connector",
     "pyquagga.context",
     "pyquagga.cublas",

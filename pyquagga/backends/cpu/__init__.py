@@ -1,5 +1,6 @@
 """The primitives in numpy."""
 
+from pyquagga.backends.cpu.compiled import compiled_path, run_compiled
 from pyquagga.backends.cpu.convolution import convolve, filter_gradient, fold, repack, unfold
 from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.cpu.distance import distance
@@ -40,6 +41,7 @@ __all__ = [
     "allocate",
     "classify",
     "clear_rows",
+    "compiled_path",
     "convolve",
     "copy_across",
     "count_up",
@@ -75,6 +77,7 @@ __all__ = [
     "repack",
     "response_norm",
     "response_norm_backward",
+    "run_compiled",
     "sample_rows",
     "scatter_add_rows",
     "softmax",

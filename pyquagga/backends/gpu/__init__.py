@@ -1,5 +1,6 @@
 """The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
 
+from pyquagga.backends.gpu.compiled import compiled_path, run_compiled
 from pyquagga.backends.gpu.convolution import convolve, filter_gradient, fold, repack, unfold
 from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.gpu.distance import distance
@@ -40,6 +41,7 @@ __all__ = [
     "allocate",
     "classify",
     "clear_rows",
+    "compiled_path",
     "convolve",
     "copy_across",
     "count_up",
@@ -75,6 +77,7 @@ __all__ = [
     "repack",
     "response_norm",
     "response_norm_backward",
+    "run_compiled",
     "sample_rows",
     "scatter_add_rows",
     "softmax",

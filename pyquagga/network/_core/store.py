@@ -38,7 +38,7 @@ class Store:
         values = None if self._saved is None else self._saved_values(self._saved, name, shape)
         matrix = Matrix._kind()._zeros(shape, self._dtype, self._device_id)
         if values is None:
-            values = self._initial_values(name, shape, init)
+            values = initial_values(self._seed, name, shape, init, self._dtype)
         matrix.assign_npa(matrix._context_for(None), values.astype(dtypes.NUMPY[self._dtype], copy=False))
         matrix._storage.is_variable = True  # Even if frozen, since weights can be loaded.
         parameter = self.container.parameters[name] = Connector(matrix, None if frozen else self._device_id)
@@ -73,21 +73,6 @@ class Store:
             raise WeightsError(f"has weights that the network has no place for, such as {unused[0]}")
         self._saved = None
 
-    def _initial_values(self, name: str, shape: tuple[int, ...], init: Init) -> NDArray[Any]:
-        # Each has a stream of its own, so that adding a field changes no other.
-        rng = np.random.default_rng(seed_of(self._seed, name))
-        if type(init).__module__ == initializers.__name__:
-            raise TypeError(
-                "init takes a number, an array or a function of (rng, shape); "
-                "call an initializer for its array"
-            )
-        values = as_array(init(rng, shape) if callable(init) else init, "init")
-        if values.shape not in ((), shape) or values.dtype.kind not in "fiu":
-            raise ValueError(f"init must give a number or an array of shape {shape}, not {values.shape}")
-        if not _is_finite_as(values, self._dtype):
-            raise ValueError("init must give finite numbers")
-        return np.broadcast_to(values, shape)
-
     def _saved_values(
         self, saved: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]
     ) -> NDArray[Any]:
@@ -100,6 +85,21 @@ class Store:
         ):
             raise WeightsError(f"lacks finite weights of shape {shape} for {name}")
         return values
+
+
+def initial_values(seed: int, name: str, shape: tuple[int, ...], init: Init, dtype: str) -> NDArray[Any]:
+    # Each has a stream of its own, so that adding a field changes no other.
+    rng = np.random.default_rng(seed_of(seed, name))
+    if type(init).__module__ == initializers.__name__:
+        raise TypeError(
+            "init takes a number, an array or a function of (rng, shape); call an initializer for its array"
+        )
+    values = as_array(init(rng, shape) if callable(init) else init, "init")
+    if values.shape not in ((), shape) or values.dtype.kind not in "fiu":
+        raise ValueError(f"init must give a number or an array of shape {shape}, not {values.shape}")
+    if not _is_finite_as(values, dtype):
+        raise ValueError("init must give finite numbers")
+    return np.broadcast_to(values, shape)
 
 
 def _is_finite_as(values: NDArray[Any], dtype: str) -> bool:

@@ -43,24 +43,8 @@ class RecurrentNode(Node):
             pytorch.load_state_dict(self, self._field._block._cell, state_dict, prefix)
 
 
-class Recurrent(Field):
-    """Recurrent layers that start from zeros. The value is the last layer's h at each step.
-
-    Layer 0 has the parameters ``0.W``, ``0.R`` and ``0.b``, and backward ``0.reverse.W`` and so on. All are
-    uniform within ±1/√width at first. On an instance it has `to_pytorch` and `load_pytorch`.
-
-    Args:
-        x: A sequence of vectors.
-        width: The number of units in each layer and direction.
-        layers: How many layers are stacked.
-        bidirectional: Whether each layer also runs backward. It then gives both side by side, 2 * width.
-        dropout: In training, the probability of zeroing an output of each layer, the last included.
-        tied: A field of the same kind and sizes, whose parameters it uses.
-        frozen: Whether training leaves its parameters as they are.
-    """
-
-    _block: ClassVar[Any]
-    _node_class = RecurrentNode
+class RecurrentLayers(Field):
+    """What the built-in cells and users' own share: layers, directions, and dropout between them."""
 
     def __init__(
         self,
@@ -81,16 +65,41 @@ class Recurrent(Field):
         x = builder.sequence(self._inputs[0])
         rate, h = builder._probability("dropout", self._dropout), x.output
         for layer, prefixes in enumerate(self._prefixes(builder)):
-            forward = self._run(builder, prefixes[0], None, h)
-            if len(prefixes) == 2:
-                # Padding comes after a sequence's end, so only the backward direction meets it first.
-                backward = self._run(builder, prefixes[1], builder._graph.mask_of(x), h)
-                both = blocks.HorizontalStackBlock(forward, backward, device_id=builder.device_id)
-                h = builder.add(both).output
-            else:
-                h = forward
+            h, *backward = (self._run(builder, prefix, x.with_output(h)) for prefix in prefixes)
+            if backward:
+                h = builder.add(blocks.HorizontalStackBlock(h, *backward, device_id=builder.device_id)).output
             h = drop(builder, h, rate, layer)
         return x.with_output(h)
+
+    def _prefixes(self, builder: Builder) -> Iterator[list[str]]:
+        """For each layer, how its directions' parameters are named."""
+        directions = ["", "reverse."] if builder.setting(self._bidirectional) else [""]
+        for layer in range(builder.size("layers", self._layers)):
+            yield [f"{layer}.{direction}" for direction in directions]
+
+    def _run(self, builder: Builder, prefix: str, x: Value) -> Connector:
+        """Add one layer in one direction, and return its (T, B, width) output."""
+        raise NotImplementedError
+
+
+class Recurrent(RecurrentLayers):
+    """Recurrent layers that start from zeros. The value is the last layer's h at each step.
+
+    Layer 0 has the parameters ``0.W``, ``0.R`` and ``0.b``, and backward ``0.reverse.W`` and so on. All are
+    uniform within ±1/√width at first. On an instance it has `to_pytorch` and `load_pytorch`.
+
+    Args:
+        x: A sequence of vectors.
+        width: The number of units in each layer and direction.
+        layers: How many layers are stacked.
+        bidirectional: Whether each layer also runs backward. It then gives both side by side, 2 * width.
+        dropout: In training, the probability of zeroing an output of each layer, the last included.
+        tied: A field of the same kind and sizes, whose parameters it uses.
+        frozen: Whether training leaves its parameters as they are.
+    """
+
+    _block: ClassVar[Any]
+    _node_class = RecurrentNode
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
         cell, width = self._block._cell.name, int(onnx.setting(self._width))
@@ -112,15 +121,11 @@ class Recurrent(Field):
             x = onnx.op("Reshape", y, onnx.constant([0, 0, len(prefixes) * width], np.int64))
         return x
 
-    def _prefixes(self, builder: Builder) -> Iterator[list[str]]:
-        """For each layer, how its directions' parameters are named."""
-        directions = ["", "reverse."] if builder.setting(self._bidirectional) else [""]
-        for layer in range(builder.size("layers", self._layers)):
-            yield [f"{layer}.{direction}" for direction in directions]
-
-    def _run(self, builder: Builder, prefix: str, mask: Connector | None, x: Connector) -> Connector:
+    def _run(self, builder: Builder, prefix: str, x: Value) -> Connector:
+        # Padding comes after a sequence's end, so only the backward direction meets it first.
+        mask = builder._graph.mask_of(x) if "reverse" in prefix else None
         cell, width = self._block._cell, builder.size("width", self._width)
-        rows = {"W": x.shape[-1], "R": width, "b": 1} | ({"recurrent_bias": 1} if cell.name == "gru" else {})
+        rows = {"W": x.width, "R": width, "b": 1} | ({"recurrent_bias": 1} if cell.name == "gru" else {})
         init = uniform(width**-0.5)
         W, R, b, *more = (
             builder.parameter(prefix + name, (n, cell.gates * width), init) for name, n in rows.items()
@@ -128,7 +133,7 @@ class Recurrent(Field):
         layer = blocks.SequencerBlock(
             self._block,
             [W, R, b, None],
-            [List._of_steps(x), None if mask is None else List._of_steps(mask)],
+            [x.steps, None if mask is None else List._of_steps(mask)],
             ["h"],
             cell.states,
             reverse="reverse" in prefix,

@@ -6,6 +6,8 @@ one more step of padding there, since runtimes fail on a sequence without steps.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ class OnnxGraph:
         self.blocks, self.weight_bytes = blocks, 0
         self._onnx, self._state = onnx, blocks.state
         self._operators: list[Any] = []
+        self._serials = itertools.count()
         self._constants: list[Any] = []
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Any] = {}
@@ -35,9 +38,34 @@ class OnnxGraph:
         self._masks: dict[str, str] = {}  # by timeline
 
     def op(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
-        output = output or f"{kind}/{len(self._operators)}"
+        output = output or f"{kind}/{next(self._serials)}"
         self._operators.append(self._onnx.helper.make_node(kind, inputs, [output], **attributes))
         return output
+
+    def scan(
+        self, body: Callable[..., list[str]], initial: Sequence[str], scanned: Sequence[str], reverse: bool
+    ) -> str:
+        """`body` takes the states and a step of each of `scanned`, and gives the new states and an output.
+
+        Returns the outputs of all steps.
+        """
+        helper, outer, self._operators = self._onnx.helper, self._operators, []
+        inputs = [f"step/{next(self._serials)}" for _ in (*initial, *scanned)]
+        outputs = [self.op("Identity", each) for each in body(*inputs)]
+        described = (
+            [self._info(name, np.float32, [None, None]) for name in names] for names in (inputs, outputs)
+        )
+        step, self._operators = helper.make_graph(self._operators, "step", *described), outer
+        results = [f"Scan/{next(self._serials)}" for _ in outputs]
+        directions = {
+            "scan_input_directions": [int(reverse)] * len(scanned),
+            "scan_output_directions": [int(reverse)],
+        }
+        inputs = [*initial, *scanned]
+        outer.append(
+            helper.make_node("Scan", inputs, results, body=step, num_scan_inputs=len(scanned), **directions)
+        )
+        return results[-1]
 
     def cast(self, x: str, dtype: DTypeLike) -> str:
         return self.op("Cast", x, to=self._type(dtype))

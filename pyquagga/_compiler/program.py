@@ -1,0 +1,212 @@
+"""A loop as a program, the struct that ``cuda_src/recurrent/program.cuh`` describes, inside its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from pyquagga._compiler import graph
+from pyquagga._compiler.cuda import Signature, Writer, formula
+from pyquagga._compiler.graph import Buffer, Extent, Node
+from pyquagga._compiler.steps import Store
+from pyquagga._compiler.units import UnitProduct, Units
+
+SCAN_THREADS = 128
+# A scan's thread holds this many loads twice over, and stays within the 128 registers that let 16 warps
+# share an SM.
+_LOADS_AHEAD, _MAX_STEPS_AHEAD = 32, 16
+
+
+def scan_source(units: Units, signature: Signature) -> str:
+    out = _ProgramWriter(units, signature, "compiled/scan.cuh")
+    words = max(len(units.inputs), 1) * (2 if signature.real == "float64" else 1)
+    ahead = min(max(_LOADS_AHEAD // words, 1), _MAX_STEPS_AHEAD)
+    out.add(
+        f'extern "C" __global__ void __launch_bounds__({SCAN_THREADS}) run(int steps, int rows, Arrays a) {{',
+        f"scan<Program, {units.width}, {ahead}>(steps, rows, a);",
+        "}",
+    )
+    return out.text()
+
+
+def persistent_source(units: Units, signature: Signature, number_format: str, tiling: Sequence[int]) -> str:
+    """`number_format` and the values of `tiling` are the kernel's other template arguments."""
+    out = _ProgramWriter(units, signature, "recurrent/persistent.cuh")
+    kernel = f"PersistentKernel<Program, {number_format}, Tiling<{', '.join(str(int(n)) for n in tiling)}>>"
+    out.add(
+        'extern "C" __global__ void __launch_bounds__(THREADS, 1)',
+        "run(const __grid_constant__ Launch launch, const __grid_constant__ Arrays a) {",
+        f"{kernel}(launch, a).run();",
+        "}",
+    )
+    return out.text()
+
+
+def live_registers(units: Units) -> int:
+    """Roughly how many an element holds while it waits for a product."""
+    inputs = len(units.inputs) * (1 if _inputs_follow_product(units) else 2)
+    return inputs + len(units.outputs) + len(units.carried) + len(units.fixed) + len(units.parameters) // 2
+
+
+def _inputs_follow_product(units: Units) -> bool:
+    first = units.collectives[0] if units.collectives else None
+    return isinstance(first, UnitProduct) and set(units.inputs).isdisjoint(graph.in_order(first.operands))
+
+
+def _outputs_precede_product(units: Units) -> bool:
+    if not units.products:
+        return False
+    later = units.collectives[units.collectives.index(units.products[0]) :]
+    results = {node for each in later for node in (each.results if isinstance(each, UnitProduct) else each)}
+    return results.isdisjoint(graph.in_order(store.value for store in units.outputs))
+
+
+class _ProgramWriter(Writer):
+    def __init__(self, units: Units, signature: Signature, header: str) -> None:
+        super().__init__(signature, header)
+        self._units = units
+        self._names: dict[Node, str] = {}  # What stands for element e of each node that `step` has by now.
+        gates = "".join(f"p == {p} ? {len(each.gates)} : " for p, each in enumerate(units.products))
+        self.add(
+            "struct Program {",
+            "using Arguments = Arrays;",
+            f"static constexpr bool FORWARD = {int(not units.is_backward)};",
+            f"static constexpr bool INPUTS_FOLLOW_PRODUCT = {int(_inputs_follow_product(units))};",
+            f"static constexpr bool OUTPUTS_PRECEDE_PRODUCT = {int(_outputs_precede_product(units))};",
+            f"static constexpr int PRODUCTS = {len(units.products)}, ROW_SUMS = {units.sums};",
+            "static constexpr int ACCUMULATORS = 0;",  # A parameter's gradient is carried as a state is.
+            f"static __device__ constexpr int gates(int p) {{ return {gates}0; }}",
+        )
+        self._write_loads()
+        self._write_stores()
+        self._write_step()
+        self.add("};")
+
+    def _write_loads(self) -> None:
+        units, state = self._units, [*self._units.carried, *self._units.fixed]
+        for struct, function, place, nodes in (
+            ("Parameters", "load_parameters", "int unit", units.parameters),
+            ("State", "begin", "int row, int unit", state),
+            ("Inputs", "load", "int step, int row, int unit", units.inputs),
+        ):
+            # Inputs stay as they are in memory, since to convert a value is to wait for it.
+            types = [self.type_of(node.source) if struct == "Inputs" else "Real" for node in nodes]
+            self.add(
+                f"struct {struct} {{",
+                *(f"{t} {self.name(n)};" for t, n in zip(types, nodes, strict=True)),
+                "};",
+            )
+            self.add(f"static __device__ void {function}(const Arrays& a, {place}, {struct}& own) {{")
+            for kind, node in zip(types, nodes, strict=True):
+                element = self._element(
+                    node.source, node.start, node.width, "step" if struct == "Inputs" else "0"
+                )
+                self.add(f"own.{self.name(node)} = {kind}({element});")
+            self.add("}")
+        arrays = dict.fromkeys(self.array(node.source) for node in units.inputs)
+        self.add("template <typename Each>", "static __device__ void prefetch(const Arrays& a, Each each) {")
+        self.add(*(f"each(a.{array});" for array in arrays), "}")
+
+    def _write_stores(self) -> None:
+        outputs = self._units.outputs
+        self.add("struct Outputs {", *(f"Real o{i};" for i in range(len(outputs))), "};")
+        self.add(
+            "static __device__ void",
+            "store(const Arrays& a, int step, int row, int unit, const Outputs& own, float*) {",
+        )
+        self.add(*(self._assignment(store, "step", f"own.o{i}") for i, store in enumerate(outputs)), "}")
+        self.add("static __device__ void end(const Arrays& a, int row, int unit, const State& own) {")
+        for node, store in self._units.carried.items():
+            if store.buffer.extent is not Extent.STEPS:
+                self.add(self._assignment(store, "0", f"own.{self.name(node)}"))
+        self.add("}")
+
+    def _write_step(self) -> None:
+        """Each collective comes as soon as it can, since the units then wait for each other."""
+        units = self._units
+        self._names |= {node: f"parameters.{self.name(node)}" for node in units.parameters}
+        self._names |= {node: f"states[e].{self.name(node)}" for node in (*units.carried, *units.fixed)}
+        self._names |= {node: f"Real(inputs[e].{self.name(node)})" for node in units.inputs}
+        self._names |= {node: self.name(node) for node in units.nodes if node.op == "constant"}
+        self.add(
+            "template <typename Kernel, int E>",
+            "static __device__ __forceinline__ void",
+            "step(Kernel& kernel, const Arrays&, const Parameters& parameters,",
+            "const Inputs (&inputs)[E], State (&states)[E], Outputs (&outputs)[E]) {",
+        )
+        outputs = [(f"outputs[e].o{i}", store.value) for i, store in enumerate(units.outputs)]
+        sums = 0
+        for number, collective in enumerate(units.collectives):
+            if not isinstance(collective, UnitProduct):
+                self._gather(f"sums{number}", [node.args[0] for node in collective])
+                self.add(f"kernel.template sum_rows<{sums}>(sums{number});")
+                self._names |= {node: f"sums{number}[{i}][e]" for i, node in enumerate(collective)}
+                sums += len(collective)
+                continue
+            index, x, y = units.products.index(collective), f"x{number}", f"y{number}"
+            if index == 0 and _outputs_precede_product(units):
+                self._assign(outputs)
+                outputs = []
+            self._gather(x, collective.operands)
+            self.add(f"Real {y}[{len(collective.results)}][E];")
+            if collective.multiply.transposed:
+                self.add(f"kernel.template multiply_transposed<{index}>({x}, {y}[0]);")
+            else:
+                self.add(f"kernel.template multiply<{index}>({x}[0], {y});")
+            self._names |= {node: f"{y}[{i}][e]" for i, node in enumerate(collective.results)}
+        # One state's new value may be another's old one.
+        self.add(f"Real carried[{len(units.carried)}][E];")
+        self._assign(
+            outputs + [(f"carried[{i}][e]", each.value) for i, each in enumerate(units.carried.values())]
+        )
+        self._for_each_element(
+            f"{self._names[node]} = carried[{i}][e];" for i, node in enumerate(units.carried)
+        )
+        self.add("}")
+
+    def _gather(self, array: str, nodes: Sequence[Node]) -> None:
+        """The arguments of a collective, with zeros in the units that they do not reach."""
+        self.add(f"Real {array}[{len(nodes)}][E];")
+        self._assign([(f"{array}[{i}][e]", node) for i, node in enumerate(nodes)])
+        self._for_each_element(
+            f"if (kernel.unit >= {node.width}) {array}[{i}][e] = 0;"
+            for i, node in enumerate(nodes)
+            if node.width < self._units.width
+        )
+
+    def _assign(self, targets: Sequence[tuple[str, Node]]) -> None:
+        """Compute whatever the nodes still need, and give their values to the targets."""
+        needed = graph.in_order((node for _, node in targets), graph.down_to(self._names))
+        statements = []
+        for node in needed:
+            if node not in self._names:
+                self.add(f"Real {self.name(node)}[E];")
+                self._names[node] = f"{self.name(node)}[e]"
+                statements.append(f"{self._names[node]} = {formula(node, self._names.__getitem__)};")
+        self._for_each_element(
+            [*statements, *(f"{target} = {self._names[node]};" for target, node in targets)]
+        )
+
+    def _for_each_element(self, statements: Iterable[str]) -> None:
+        if body := list(statements):
+            self.add("#pragma unroll", "for (int e = 0; e < E; ++e) {", *body, "}")
+
+    def _assignment(self, store: Store, step: str, value: str) -> str:
+        width = store.value.width
+        guard = f"if (unit < {width}) " if width < self._units.width else ""
+        element = self._element(store.buffer, store.start, width, step)
+        return f"{guard}{element} = {self.type_of(store.buffer)}({value});"
+
+    def _element(self, buffer: Buffer, start: int, width: int, step: str) -> str:
+        """A unit past the last of `width` columns gets the first."""
+        column = "0" if width == 1 else "unit" if width == self._units.width else f"unit < {width} ? unit : 0"
+        row = "0" if buffer.extent == () else "row"
+        index = f"a.{self.array(self._laid_out_as(buffer))}.index({step}, {row}, {column})"
+        return f"(a.{self.array(buffer)}.data + {index})[{start}]"
+
+    def _laid_out_as(self, buffer: Buffer) -> Buffer:
+        """The histories of states that are equally wide have the same strides, and can share an index."""
+        afters = [carry.after for carry in self._units.carries if carry.before.is_state]
+        histories = [each for each in self.signature.buffers if each.is_state or each in afters]
+        return (
+            next(each for each in histories if each.width == buffer.width) if buffer in histories else buffer
+        )

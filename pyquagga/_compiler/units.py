@@ -1,0 +1,95 @@
+"""A loop as the work of one hidden unit, which keeps its column of every state in registers."""
+
+from __future__ import annotations
+
+import weakref
+from typing import NamedTuple
+
+from pyquagga._compiler import graph
+from pyquagga._compiler.graph import Extent, Node, Product
+from pyquagga._compiler.steps import Loop, Multiply, Store
+
+
+class UnitProduct(NamedTuple):
+    """A product that all units take together. Forward it has one operand, and transposed one result."""
+
+    multiply: Multiply
+    operands: tuple[Node, ...]
+    results: list[Node]
+
+    @property
+    def gates(self) -> list[tuple[int, int]]:
+        """The first column and the width of each part of the weights."""
+        if self.multiply.transposed:
+            return [(start, piece.width) for start, piece in graph.with_starts(self.operands)]
+        return [(node.start, node.width) for node in self.results]
+
+
+class Units:
+    """Unit j computes column j of each node that has one. `obstacle` says why it cannot, or is empty.
+
+    Attributes:
+        width: How many units there are.
+        carried: Each piece of a state as it enters a step, with the store that replaces it.
+        parameters, fixed, inputs: The other reads: alike in all rows, alike in all steps, and the rest.
+        outputs: The stores that every step makes.
+        collectives: In order, what the units must do together: a product, or some sums over the row.
+    """
+
+    def __init__(self, loop: Loop) -> None:
+        self.nodes, self.carries, self.is_backward = loop.nodes, loop.carries, loop.is_backward
+        self.width = max(node.width for node in loop.nodes)
+        befores = {carry.after: carry.before for carry in loop.carries}
+        self.carried: dict[Node, Store] = {
+            graph.read(befores[store.buffer], store.start, store.value.width): store
+            for store in loop.stores
+            if store.buffer in befores
+        }
+        reads = [node for node in loop.nodes if node.op == "read" and node not in self.carried]
+        self.parameters = [node for node in reads if node.is_invariant]
+        self.fixed = [node for node in reads if node.source.extent is Extent.BATCH]
+        self.inputs = [node for node in reads if node.source.extent is Extent.STEPS]
+        self.outputs = [store for store in loop.stores if store.buffer.extent is Extent.STEPS]
+        self.collectives = _collectives(loop)
+        self.products = [each for each in self.collectives if isinstance(each, UnitProduct)]
+        self.sums = sum(node.op == "sum" for node in loop.nodes)
+        self.obstacle = ""
+        if any(node.source in befores.values() for node in reads):
+            self.obstacle = "its step moves a state's columns from unit to unit"
+        for multiply, operands, results in self.products:
+            if multiply.transposed:
+                is_whole = [node.width for node in results] == [multiply.result.width]
+            else:
+                is_whole = len(operands) == 1
+            if not is_whole:
+                self.obstacle = "it multiplies several values side by side with block-diagonal weights"
+
+
+_known: weakref.WeakKeyDictionary[Loop, Units] = weakref.WeakKeyDictionary()
+
+
+def units_of(loop: Loop) -> Units:
+    if loop not in _known:
+        _known[loop] = Units(loop)
+    return _known[loop]
+
+
+def _collectives(loop: Loop) -> list[UnitProduct | list[Node]]:
+    """Sums that do not wait for each other are taken at once, and as late as a product allows."""
+    products: dict[Product, UnitProduct] = {}
+    for node in loop.nodes:
+        if node.op == "product":
+            products.setdefault(node.source, UnitProduct(loop.multiplies[node.source], node.args, []))
+            products[node.source].results.append(node)
+    waiting = [node for node in loop.nodes if node.op in ("product", "sum")]
+    ordered: list[UnitProduct | list[Node]] = []
+    while waiting:
+        blocked: set[Node] = set()
+        for node in loop.nodes:
+            if any(each in blocked or each in waiting for each in node.args):
+                blocked.add(node)
+        ready = [node for node in waiting if node not in blocked]
+        product = next((products[node.source] for node in ready if node.op == "product"), None)
+        ordered.append(product or ready)
+        waiting = [node for node in waiting if node not in (product.results if product else ready)]
+    return ordered

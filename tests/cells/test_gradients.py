@@ -1,0 +1,130 @@
+"""Cells against the float64 reference: values and every gradient, on every path."""
+
+import numpy as np
+import pytest
+
+import pyquagga
+from pyquagga.backends.gpu import compiled
+from pyquagga.cuda import _jit
+from tests.cells.checking import Rig
+from tests.cells.emulation import emulate
+from tests.cells.examples import FAMILIES, NAMED, random_cell
+from tests.support.helpers import assert_same
+
+# Inputs and units. A cell of one unit is all broadcasting, and 35 is more than a warp.
+WIDTHS = [(5, 6), (1, 4), (3, 1), (7, 35), (4, 4)]
+GPU_WIDTHS = [(5, 6), (33, 70), (16, 150), (9, 300)]
+
+
+def random_rig(seed, widths=WIDTHS, rows=3, smooth=False, **settings):
+    family, (inputs, width) = list(FAMILIES)[seed % 3], widths[seed % len(widths)]
+    cell = random_cell(seed, family, inputs, width, smooth)
+    forms = {"masked": seed % 4 < 2, "reverse": seed % 2 == 1, "initial": seed % 7 > 1}
+    return Rig(cell, (4, rows, inputs, width), **forms, **settings)
+
+
+def paths_of(rig):
+    runner = rig.block._runner
+    return [runner.path(loop, rig.steps.value, rig.rows.value).name for loop in runner.plan.loops]
+
+
+@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("fully", [False, True], ids=["plain", "masked, reversed, from a state"])
+def test_named_cells_in_float64(backend, name, fully):
+    cell, options = NAMED[name]
+    Rig(cell, (5, 3, 7, 6), options, masked=fully, reverse=fully, initial=fully).check()
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_named_cells_in_each_precision_as_sizes_change(precision, backend, name):
+    if (name, precision, backend) == ("leaky", "mixed", "cpu"):
+        pytest.skip("float16, which stands in for bfloat16 on the CPU, lacks its range")
+    cell, options = NAMED[name]
+    rig = Rig(cell, (6, 11, 9, 38), options, "float", reverse=len(name) % 2 == 0)
+    for steps, rows in [(6, 11), (3, 5), (1, 11), (6, 11), (3, 5), (6, 11)]:  # The later ones are replayed.
+        rig.check(precision, steps, rows)
+
+
+@pytest.mark.parametrize(("steps", "rows"), [(0, 3), (4, 0)])
+@pytest.mark.parametrize("name", ["peephole", "slstm with heads", "min-gru"])
+def test_an_empty_batch_gives_zero_gradients(backend, name, steps, rows):
+    cell, options = NAMED[name]
+    rig = Rig(cell, (4, 3, 5, 6), options)
+    rig.check()
+    rig.feed(steps, rows)
+    found = rig.run()
+    assert not any(found[f"d {name}"].any() for name in rig.parameters)
+    assert_same(found["h"], rig.initial["h"])
+    assert_same(found["d h"], rig.seeds["h"])
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_random_cells_in_float64(backend, seed):
+    random_rig(seed).check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("chosen", ["fp32", "tf32", "mixed"])
+def test_random_cells_on_the_gpu(seed, chosen):
+    """Rounding would move a value across a kink, so only float32 gets cells that have them."""
+    pyquagga.processor_type, pyquagga.precision = "gpu", chosen
+    random_rig(seed, GPU_WIDTHS, 19, chosen != "fp32", dtype="float").check(chosen)
+
+
+@pytest.mark.parametrize("name", ["layer-norm", "mgu", "min-gru"])
+def test_bits_repeat_with_and_without_replay(precision, name):
+    rig = Rig(NAMED[name][0], (7, 9, 5, 70), dtype="float")
+    rig.feed()
+    pyquagga.replay = False
+    first = rig.run()
+    pyquagga.replay = True
+    for _ in range(4):
+        for key, values in rig.run().items():
+            assert_same(values, first[key], key)
+
+
+def test_dropout_draws_afresh_and_rests_outside_training(backend):
+    rig = Rig(NAMED["regularised"][0], (6, 40, 30, 30), masked=False)
+    rig.feed()
+    outputs = [rig.run()["output"] for _ in range(4)]
+    assert len({each.tobytes() for each in outputs}) == 4
+    by_sequence, of_weights, by_step = (
+        rig.block._runner.matrices[n].to_host() for n in rig.block._plan.trace.noises
+    )
+    assert (by_sequence.shape, of_weights.shape, by_step.shape) == ((1, 40, 30), (30, 30), (6, 40, 30))
+    for noise in (by_sequence, of_weights, by_step):
+        assert np.allclose(np.unique(noise), [0, 1 / 0.7])
+        assert abs(np.mean(noise == 0) - 0.3) < 0.06
+    rig.model.set_testing_mode()
+    assert_same(rig.run()["output"], rig.run()["output"])
+
+
+@pytest.mark.parametrize("name", ["peephole", "layer-norm", "slstm with heads", "regularised", "min-gru"])
+def test_the_generated_kernels_of_named_cells_as_host_code(monkeypatch, name):
+    emulate(monkeypatch)
+    cell, options = NAMED[name]
+    rig = Rig(cell, (19, 2, 5, 6), options, reverse=True)
+    rig.check()
+    assert paths_of(rig) == ["scan" if name == "min-gru" else "per-step"] * 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_generated_kernels_of_random_cells_as_host_code(monkeypatch, seed):
+    emulate(monkeypatch)
+    random_rig(seed).check()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_without_nvrtc_a_cell_runs_and_warns_once(backend, monkeypatch, seed):
+    if backend == "cpu":
+        emulate(monkeypatch)
+    monkeypatch.setattr(_jit, "problem", lambda: "libnvrtc was not found")
+    monkeypatch.delattr(_jit, "kernel")
+    compiled._warn_of_slowness.cache_clear()
+    rig = random_rig(seed)
+    with pytest.warns(RuntimeWarning, match="slowly.*libnvrtc was not found") as caught:  # noqa: PT031
+        for _ in range(3):
+            rig.check()
+    assert len(caught) == 1
+    assert "NVRTC is missing" in rig.block.path.reason
