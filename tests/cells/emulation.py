@@ -1,75 +1,72 @@
-"""Running the GPU backend's code for cells on the CPU's matrices, with its kernels compiled as host C++."""
+"""Running the GPU backend's code for cells on the CPU's matrices, with its kernels compiled as host C++.
+
+Persistent kernels need `tests.emulator`. The others need only `host.h`, which compiles in far less time.
+"""
 
 import ctypes
 import functools
 import subprocess
 import tempfile
-import types
 from pathlib import Path
 
-import numpy as np
-
 from pyquagga import cudart
-from pyquagga._base import dtypes
 from pyquagga._native import driver
 from pyquagga.backends import cpu
 from pyquagga.backends.gpu import compiled, unfused
 from pyquagga.backends.gpu.memory import DeviceArray
+from pyquagga.backends.gpu.persistent.planner import Gpu
+from pyquagga.context._cpu import HostStream
 from pyquagga.cuda import _jit
+from tests.emulator import running
 
-ENTRY = "static void run_thread() { call(run); }\n"
-NAMES = {np.dtype(np.float32): "float", np.dtype(np.float64): "float64", np.dtype(np.float16): "bfloat16"}
+H100, T4 = Gpu(132, 227 << 10, 90), Gpu(40, 64 << 10, 75)
+_PERSISTENT = """
+#include "common/common.cuh"
+{}
+extern "C" int start(int blocks, int groups, int threads, void** given, int shared_bytes, bool together) {{
+    cudaLaunchAttribute cooperative;
+    return launch_with(together ? &cooperative : nullptr, shared_bytes, run, dim3(blocks, groups), threads,
+                       nullptr, *static_cast<Launch*>(given[0]), *static_cast<Arrays*>(given[1]));
+}}
+"""
 
 
 @functools.cache
-def host_kernel(source, gpu=None):
-    # The `precision` fixture has float16 stand in for bfloat16.
-    source = source.replace("op::Bfloat16", "_Float16")
+def host_kernel(source, gpu):
+    if "PersistentKernel" in source:
+        return running.compiled(_PERSISTENT.format(source)).start
     with tempfile.TemporaryDirectory() as folder:
         library, prelude = Path(folder, "kernel.so"), Path(__file__).with_name("host.h")
         flags = ["-std=c++17", "-shared", "-fPIC", "-fno-gnu-unique", "-include", prelude, "-I", _jit.HEADERS]
-        subprocess.run(
-            ["g++", *flags, "-xc++", "-", "-o", library], input=source + ENTRY, text=True, check=True
-        )
-        return ctypes.CDLL(str(library)).launch
+        source += "static void run_thread() { call(run); }"
+        subprocess.run(["g++", *flags, "-xc++", "-", "-o", library], input=source, text=True, check=True)
+        return ctypes.CDLL(str(library)).start
 
 
-def launch(kernel, grid, threads, stream, *parameters):
-    kernel(*grid, threads, (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, parameters)))
+def launch(kernel, grid, threads, stream, *parameters, shared_bytes=0, cooperative=False):
+    addresses = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, parameters))
+    assert kernel(*grid, threads, addresses, shared_bytes, cooperative) == 0
 
 
-def converted(value):
-    """`value`, with each numpy array as a DeviceArray at the same address, and the other way round."""
-    if isinstance(value, np.ndarray):
-        strides = tuple(stride // value.itemsize for stride in value.strides)
-        return DeviceArray(value.ctypes.data, NAMES[value.dtype], value.shape, strides, None)
-    if isinstance(value, DeviceArray):
-        kind = dtypes.NUMPY[value.dtype]
-        first = np.frombuffer((ctypes.c_char * kind.itemsize).from_address(value.address), kind)
-        return np.lib.stride_tricks.as_strided(first, value.shape, [s * kind.itemsize for s in value.strides])
-    if isinstance(value, (tuple, list)):
-        parts = [converted(each) for each in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else parts
-    return value
+def on_host(primitive):
+    def as_host(value):
+        if isinstance(value, list):
+            return list(map(as_host, value))
+        return running.as_host(value) if isinstance(value, DeviceArray) else value
+
+    host = HostStream()
+    return lambda _, *arguments: host.run(primitive, list(map(as_host, arguments)))
 
 
-def emulate(monkeypatch, *, has_nvrtc=True):
-    def on_host(primitive):
-        return lambda stream, *arguments: primitive(stream.host, *converted(arguments))
-
-    def as_gpu(stream):
-        return types.SimpleNamespace(host=stream, gpu=0, target=None, scratch=stream.scratch)
-
-    def run_compiled(stream, call):
-        compiled.run_compiled(as_gpu(stream), converted(call))
-
+def emulate(monkeypatch, gpu=T4):
+    """Make the CPU backend run cells and formulas as that GPU would."""
+    running.emulate_gpu(monkeypatch, gpu, ["pack"])
+    for name in ("compiled_path", "run_compiled"):
+        monkeypatch.setattr(cpu, name, running.emulated(getattr(compiled, name)))
     for name in ("gemm", "elementwise", "reduce_sum", "ufunc"):
         monkeypatch.setattr(unfused, name, on_host(getattr(cpu, name)))
-    monkeypatch.setattr(cpu, "run_compiled", run_compiled)
-    monkeypatch.setattr(
-        cpu, "compiled_path", lambda stream, *rest: compiled.compiled_path(as_gpu(stream), *rest)
-    )
+    monkeypatch.setattr(compiled, "elementwise", on_host(cpu.elementwise))
     monkeypatch.setattr(cudart, "cuda_set_device", lambda gpu: None)
-    monkeypatch.setattr(_jit, "problem", lambda: None if has_nvrtc else "it is not installed")
+    monkeypatch.setattr(_jit, "problem", lambda: None)
     monkeypatch.setattr(_jit, "kernel", host_kernel)
     monkeypatch.setattr(driver, "launch", launch)

@@ -43,7 +43,7 @@ void call(void (*kernel)(int, int, Arrays)) {
 
 static unsigned unfinished;
 
-extern "C" void launch(unsigned blocks_x, unsigned blocks_y, unsigned count, void** parameters) {
+extern "C" int start(unsigned blocks_x, unsigned blocks_y, unsigned count, void** parameters) {
     static char* stacks = static_cast<char*>(malloc(MAX_THREADS * STACK_BYTES));
     gridDim = {blocks_x, blocks_y}, blockDim = {count, 1}, arguments = parameters;
     for (unsigned block = 0; block < blocks_x * blocks_y; ++block) {
@@ -59,4 +59,5 @@ extern "C" void launch(unsigned blocks_x, unsigned blocks_y, unsigned count, voi
             for (threadIdx.x = 0; threadIdx.x < count; ++threadIdx.x) swapcontext(&scheduler, &threads[threadIdx.x]);
         }
     }
+    return 0;
 }

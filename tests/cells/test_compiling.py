@@ -6,9 +6,9 @@ import pytest
 
 import pyquagga
 from pyquagga._native import driver, nvrtc
-from pyquagga.cuda import _jit
+from pyquagga.cuda import _jit, _kernels
 from tests.cells.checking import Rig
-from tests.cells.emulation import emulate
+from tests.cells.emulation import H100, emulate
 from tests.cells.examples import FAMILIES, NAMED, random_cell
 
 pytestmark = pytest.mark.skipif(_jit.problem() is not None, reason="needs NVRTC")
@@ -35,6 +35,7 @@ def sources_of(monkeypatch, rig):
     sources = []
     monkeypatch.setattr(_jit, "kernel", lambda source, gpu: sources.append(source))
     monkeypatch.setattr(driver, "launch", lambda *arguments, **keywords: None)
+    monkeypatch.setattr(_kernels, "call", lambda *arguments: None)
     rig.feed()
     rig.run()
     return list(dict.fromkeys(sources))
@@ -43,7 +44,7 @@ def sources_of(monkeypatch, rig):
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 @pytest.mark.parametrize("seed", range(3))
 def test_random_cells_compile_for_each_architecture(monkeypatch, architecture, seed):
-    emulate(monkeypatch)
+    emulate(monkeypatch, H100._replace(architecture=architecture))
     pyquagga.precision = ["mixed", "fp32", "tf32"][(seed + architecture // 5) % 3]
     dtype = "float64" if (seed, architecture) == (2, 75) else "float"
     cell = random_cell(architecture + seed, list(FAMILIES)[seed], 5, 40)

@@ -5,9 +5,10 @@ import pytest
 
 import pyquagga
 from pyquagga.backends.gpu import compiled
+from pyquagga.backends.gpu.persistent import planner
 from pyquagga.cuda import _jit
 from tests.cells.checking import Rig
-from tests.cells.emulation import emulate
+from tests.cells.emulation import H100, emulate
 from tests.cells.examples import FAMILIES, NAMED, random_cell
 from tests.support.helpers import assert_same
 
@@ -113,6 +114,38 @@ def test_the_generated_kernels_of_named_cells_as_host_code(monkeypatch, name):
 def test_the_generated_kernels_of_random_cells_as_host_code(monkeypatch, seed):
     emulate(monkeypatch)
     random_rig(seed).check()
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen", "width"),
+    [
+        ("peephole", "mixed", 20),
+        ("layer-norm", "fp32", 70),
+        ("mgu", "fp32", 70),
+        ("projected", "tf32", 33),
+        ("slstm with heads", "fp32", 18),
+        ("leaky", "mixed", 9),
+    ],
+)
+def test_persistent_programs_in_the_emulator(monkeypatch, name, chosen, width):
+    emulate(monkeypatch, H100)
+    pyquagga.precision, (cell, options) = chosen, NAMED[name]
+    rig = Rig(cell, (3, 3, 5, width), options, "float", reverse=width % 2)
+    assert paths_of(rig) == ["persistent"] * 2
+    rig.check(chosen)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("chosen", ["fp32", "tf32", "mixed"])
+@pytest.mark.parametrize("sizes", [(9, 21, 40, 100), (5, 70, 17, 262), (4, 33, 8, 650)], ids=str)
+@pytest.mark.parametrize("name", ["peephole", "layer-norm", "mgu", "projected", "slstm with heads"])
+def test_named_cells_at_larger_sizes(name, sizes, chosen):
+    pyquagga.processor_type, pyquagga.precision = "gpu", chosen
+    cell, options = NAMED[name]
+    rig = Rig(cell, sizes, options, "float", reverse=sizes[0] % 2)
+    if sizes[-1] == 100 and planner.describe(0).architecture >= 80:
+        assert paths_of(rig) == ["persistent"] * 2
+    rig.check(chosen)
 
 
 @pytest.mark.parametrize("seed", range(6))

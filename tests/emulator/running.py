@@ -80,37 +80,51 @@ def as_device(value):
 
 
 def as_host(array):
-    first = np.ctypeslib.as_array(ctypes.cast(array.address, ctypes.POINTER(ctypes.c_float)), (1,))
-    return np.lib.stride_tricks.as_strided(first, array.shape, [4 * stride for stride in array.strides])
+    dtype = dtypes.NUMPY[array.dtype]
+    first = (ctypes.c_char * dtype.itemsize).from_address(array.address)
+    strides = [dtype.itemsize * stride for stride in array.strides]
+    bits = np.lib.stride_tricks.as_strided(np.frombuffer(first, f"u{dtype.itemsize}"), array.shape, strides)
+    return bits.view(dtype)
+
+
+def emulated(primitive):
+    """A primitive of the GPU backend as one of the CPU's."""
+
+    @functools.wraps(primitive)
+    def run(_, *arguments):
+        stream = Stream()
+        result = primitive(stream, *as_device(arguments))
+        stream.check()
+        return result
+
+    return run
+
+
+def emulate_gpu(monkeypatch, gpu, files):
+    """Give the CPU backend that GPU's operands and plans, and the kernels of these `files`."""
+
+    def call(name, *arguments):
+        function = getattr(library(), f"quagga_{name}")
+        function.argtypes = _kernels.PROTOTYPES[f"quagga_{name}"]
+        assert function(*arguments) == 0
+
+    def library():
+        return compiled("".join(f'#include "recurrent/{name}.cu"\n' for name in files))
+
+    forms = {("float", "mixed"): ("bfloat16", 8), ("float", "tf32"): ("float", 4)}
+    monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(ml_dtypes.bfloat16))
+    monkeypatch.setattr(cpu, "operand_format", lambda _, *wanted: forms.get(wanted, (wanted[0], 1)))
+    monkeypatch.setattr(_kernels, "call", call)
+    monkeypatch.setattr(planner, "describe", lambda _: gpu)
 
 
 def emulate(monkeypatch, gpu):
     """Make the CPU backend run recurrent layers as that GPU would. They must take the persistent path."""
-    library = compiled("".join(f'#include "recurrent/{name}.cu"\n' for name in _FILES))
-
-    def call(name, *arguments):
-        function = getattr(library, f"quagga_{name}")
-        function.argtypes = _kernels.PROTOTYPES[f"quagga_{name}"]
-        assert function(*arguments) == 0
-
-    def emulated(primitive):
-        @functools.wraps(primitive)
-        def run(_, *arguments):
-            stream = Stream()
-            result = primitive(stream, *as_device(arguments))
-            stream.check()
-            return result
-
-        return run
 
     def reduce_sum(_, out, x, beta):
         cpu.reduce_sum(None, as_host(out), as_host(x), beta)
 
-    forms = {"mixed": ("bfloat16", 8), "tf32": ("float", 4), "fp32": ("float", 1)}
-    monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(ml_dtypes.bfloat16))
-    monkeypatch.setattr(cpu, "operand_format", lambda device, dtype, precision: forms[precision])
-    monkeypatch.setattr(_kernels, "call", call)
-    monkeypatch.setattr(planner, "describe", lambda _: gpu)
+    emulate_gpu(monkeypatch, gpu, _FILES)
     monkeypatch.setattr(recurrence, "reduce_sum", reduce_sum)
     for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))

@@ -15,18 +15,30 @@ from pyquagga._base.layout import round_up
 from pyquagga._compiler import cuda, program
 from pyquagga._compiler.graph import Buffer, Extent
 from pyquagga._compiler.steps import Loop, Map
-from pyquagga._compiler.units import Units, units_of
+from pyquagga._compiler.units import UnitProduct, Units, units_of
 from pyquagga._native import driver
 from pyquagga._native.ffi import check_ints
 from pyquagga.backends._arguments import Path
 from pyquagga.backends._compiled import CompiledCall
-from pyquagga.backends.gpu.memory import DeviceArray
+from pyquagga.backends.gpu.elementwise import elementwise
+from pyquagga.backends.gpu.memory import DeviceArray, temporary
+from pyquagga.backends.gpu.persistent import planner, tilings
+from pyquagga.backends.gpu.persistent.launching import prepare
 from pyquagga.backends.gpu.unfused import run_gemm, run_unfused
 from pyquagga.cuda import _jit
+from pyquagga.cuda._kernels import Format
 from pyquagga.cuda._stream import Stream
 
 _WARP = 32
 _MAX_BLOCKS_IN_A_ROW = 64
+# A cell's values may have any size, so 16 bits are bfloat16 and never float16.
+_FORMATS = {
+    "mixed": (Format.FORMAT_BFLOAT16, "Bfloat16"),
+    "tf32": (Format.FORMAT_TF32, "Tf32"),
+    "fp32": (Format.FORMAT_FLOAT32, "Float32"),
+}
+_REGISTERS_OF_AN_LSTM = 12  # for an element, as `live_registers` counts
+_COST_OF_A_GENERATED_STEP = 1.5  # The planner's per-step path has two launches a step, and this one three.
 _sources: weakref.WeakKeyDictionary[Map, dict[object, str]] = weakref.WeakKeyDictionary()
 
 
@@ -42,7 +54,22 @@ def compiled_path(
         return Path("per-step", "the kernels that run every step index a sequence with 32 bits")
     if not units.collectives:
         return Path("scan", "its units never meet, so one launch runs every step")
-    return Path("per-step", "it has a product or a sum of a state")
+    if not units.products:
+        return Path("per-step", "it sums a state over its units, and has no product for a persistent kernel")
+    if dtype == "float64":
+        return Path("per-step", "the persistent kernels need float32 matrices")
+    plan = _plan(stream, loop, precision, steps, rows)
+    if isinstance(plan, str):
+        return Path("per-step", plan)
+    in_proportion = plan._replace(microseconds=plan.microseconds / _COST_OF_A_GENERATED_STEP)
+    if not planner.repays(planner.describe(stream.gpu), [in_proportion], rows):
+        return Path("per-step", "the batch is large enough for cuBLAS to do better")
+    return Path("persistent", "its recurrent weights fit on chip, so one launch runs every step")
+
+
+def compiled_share_of_gpu(stream: Stream, call: CompiledCall) -> float:
+    """The fraction of the SMs that a persistent loop must have all at once."""
+    return _plan_of(stream, call).share_of(planner.describe(stream.gpu))
 
 
 def run_compiled(stream: Stream, call: CompiledCall) -> None:
@@ -57,6 +84,8 @@ def run_compiled(stream: Stream, call: CompiledCall) -> None:
         _map_launcher(stream, call, call.step, call.steps)(0)
     elif call.path == "scan":
         _run_scan(stream, call)
+    elif call.path == "persistent":
+        _run_persistent(stream, call)
     else:
         work: list[Callable[[int], None]] = []
         for stage, gemms in zip(call.stages, call.gemms, strict=True):
@@ -87,6 +116,86 @@ def _run_scan(stream: Stream, call: CompiledCall) -> None:
     sizes = ctypes.c_int(call.steps), ctypes.c_int(call.rows)
     grid = (-(-call.rows * units.width // threads), 1)
     driver.launch(function, grid, threads, stream.target, *sizes, _program_arrays(call, call.buffers))
+
+
+def _run_persistent(stream: Stream, call: CompiledCall) -> None:
+    assert isinstance(call.step, Loop)
+    units, plan = units_of(call.step), _plan_of(stream, call)
+    layout = plan.layout
+    buffers = [each for each in call.buffers if isinstance(each.extent, Extent) or each in call.step.buffers]
+    # The kernel is compiled for this width alone, so it needs no registers for weights that are not there.
+    register_tiles = min(layout.register_tiles, len(layout.products) * max(p.tiles for p in layout.products))
+    arguments = (_FORMATS[call.precision][1], (*layout.tiling, register_tiles))
+    function = _kernel(stream, call, call.step, buffers, program.persistent_source, units, *arguments)
+    gates = [_gate_matrices(stream, call, each, units.width, i) for i, each in enumerate(units.products)]
+    driver.launch(
+        function,
+        (layout.blocks, plan.groups),
+        tilings.THREADS,
+        stream.target,
+        prepare(stream, plan, call.steps, call.rows, gates).launch,
+        _program_arrays(call, buffers),
+        shared_bytes=layout.shared_bytes,
+        cooperative=not layout.tiling.single_block,  # Blocks wait for each other, so all must be resident.
+    )
+
+
+def _plan(stream: Stream, loop: Loop, precision: str, steps: int, rows: int) -> planner.Plan | str:
+    units = units_of(loop)
+    outline = tilings.Program(
+        forward=not loop.is_backward,
+        format=_FORMATS[precision][0],
+        gates=tuple(len(each.gates) for each in units.products),
+        row_sums=units.sums,
+        spare_registers=max(program.live_registers(units) - _REGISTERS_OF_AN_LSTM, 0),
+    )
+    return planner.choose(planner.describe(stream.gpu), outline, steps, rows, units.width)
+
+
+def _plan_of(stream: Stream, call: CompiledCall) -> planner.Plan:
+    assert isinstance(call.step, Loop)
+    plan = _plan(stream, call.step, call.precision, call.steps, call.rows)
+    assert isinstance(plan, planner.Plan)
+    return plan
+
+
+def _gate_matrices(
+    stream: Stream, call: CompiledCall, product: UnitProduct, units: int, number: int
+) -> list[DeviceArray]:
+    """A result of width 1 must reach every unit, so its column or row of the weights is repeated."""
+    parts = [call.by_buffer()[each] for each in product.multiply.weights]
+    matrix = parts[0] if product.multiply.heads == 1 else _dense(stream, parts, f"dense weights {number}")
+    (rows, _), (pitch, _) = matrix.shape[-2:], matrix.strides[-2:]
+    gates = []
+    for start, width in product.gates:
+        shape, strides = (rows, width), (pitch, 1)
+        if product.multiply.transposed and rows == 1:
+            shape, strides = (units, width), (0, 1)
+        elif not product.multiply.transposed and width == 1:
+            shape, strides = (rows, units), (pitch, 0)
+        gates.append(matrix._replace(address=matrix.address + 4 * start, shape=shape, strides=strides))
+    return gates
+
+
+def _dense(stream: Stream, parts: Sequence[DeviceArray], slot: str) -> DeviceArray:
+    """Block-diagonal float32 weights side by side, with their zeros. Gates need not end where heads do."""
+    heads, rows, _ = parts[0].shape
+    columns = heads * sum(part.shape[2] for part in parts)
+    matrix = temporary(stream, slot, (heads * rows, columns), "float")
+    elementwise(stream, "copy", matrix, (), 0.0, 0.0)
+    address = matrix.address
+    for part in parts:
+        strides = (rows * columns + part.shape[2], columns, 1)
+        elementwise(
+            stream,
+            "copy",
+            matrix._replace(address=address, shape=part.shape, strides=strides),
+            [part],
+            1.0,
+            0.0,
+        )
+        address += 4 * heads * part.shape[2]
+    return matrix
 
 
 def _kernel(

@@ -11,6 +11,8 @@ from typing import Any
 
 from pyquagga._base.tracing import Call
 from pyquagga.backends._arguments import Recurrence
+from pyquagga.backends._compiled import CompiledCall
+from pyquagga.backends.gpu.compiled import compiled_share_of_gpu
 from pyquagga.backends.gpu.elementwise import describe_elementwise, elementwise, run_fused
 from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.backends.gpu.random import describe_dropout, dropout
@@ -106,3 +108,5 @@ def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:
     if isinstance(argument, Recurrence) and argument.persistent:
         # Two persistent kernels, each partly resident, would wait for their missing blocks for ever.
         yield _PROCESSORS, share_of_gpu(stream, argument) > 0.5
+    if isinstance(argument, CompiledCall) and argument.path == "persistent":
+        yield _PROCESSORS, compiled_share_of_gpu(stream, argument) > 0.5
