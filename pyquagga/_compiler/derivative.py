@@ -1,10 +1,10 @@
-"""Reverse-mode differentiation of expressions."""
+"""Differentiation of expressions: in reverse mode, and of those that are affine."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyquagga._compiler import graph
@@ -85,6 +85,25 @@ def assemble(terms: Iterable[Term], width: int) -> Pieces:
         ]
         pieces.append(graph.add_up(parts or [graph.broadcast(graph.constant(0), stop - start)]))
     return tuple(pieces)
+
+
+def linear_parts(results: Sequence[Node], variables: Collection[Node]) -> list[Node] | None:
+    """Each of `results` less its value where all `variables` are 0, or None unless all are affine in them."""
+    parts = {variable: variable for variable in variables}
+    zero = graph.constant(0)
+    for node in graph.in_order(results):
+        varies = [each in parts for each in node.args]
+        if not any(varies):
+            continue
+        if node.op in ("add", "subtract", "negative", "broadcast") or (node.op == "where" and not varies[0]):
+            kept = node.args[:1] if node.op == "where" else ()
+            args = [*kept, *(parts.get(each, zero) for each in node.args[len(kept) :])]
+        elif (node.op == "multiply" and not all(varies)) or (node.op == "divide" and not varies[1]):
+            args = [parts.get(each, each) for each in node.args]
+        else:
+            return None
+        parts[node] = graph.rebuilt(node, args)
+    return [parts.get(result, zero) for result in results]
 
 
 def _totals(node: Node, gradients: list[Node]) -> list[Node]:

@@ -11,20 +11,21 @@ from pyquagga._compiler.steps import Store
 from pyquagga._compiler.units import UnitProduct, Units
 
 SCAN_THREADS = 128
+CHUNKS, CHUNK_LANES = 32, 16  # 16 lanes of bfloat16 fill a sector of the cache.
 # A scan's thread holds this many loads twice over, and stays within the 128 registers that let 16 warps
 # share an SM.
 _LOADS_AHEAD, _MAX_STEPS_AHEAD = 32, 16
 
 
-def scan_source(units: Units, signature: Signature) -> str:
-    out = _ProgramWriter(units, signature, "compiled/scan.cuh")
+def scan_source(units: Units, signature: Signature, in_chunks: bool) -> str:
+    """A block has SCAN_THREADS elements or, `in_chunks`, CHUNK_LANES elements for each of CHUNKS."""
+    out = _ProgramWriter(units, signature, "compiled/scan.cuh", linear=in_chunks)
     words = max(len(units.inputs), 1) * (2 if signature.real == "float64" else 1)
-    ahead = min(max(_LOADS_AHEAD // words, 1), _MAX_STEPS_AHEAD)
-    out.add(
-        f'extern "C" __global__ void __launch_bounds__({SCAN_THREADS}) run(int steps, int rows, Arrays a) {{',
-        f"scan<Program, {units.width}, {ahead}>(steps, rows, a);",
-        "}",
-    )
+    arguments = f"Program, {units.width}, {min(max(_LOADS_AHEAD // words, 1), _MAX_STEPS_AHEAD)}"
+    kernel = f"scan_in_chunks<{arguments}, {CHUNK_LANES}, {CHUNKS}>" if in_chunks else f"scan<{arguments}>"
+    threads = CHUNK_LANES * CHUNKS if in_chunks else SCAN_THREADS
+    out.add(f'extern "C" __global__ void __launch_bounds__({threads}) run(int steps, int rows, Arrays a) {{')
+    out.add(f"{kernel}(steps, rows, a);", "}")
     return out.text()
 
 
@@ -61,7 +62,7 @@ def _outputs_precede_product(units: Units) -> bool:
 
 
 class _ProgramWriter(Writer):
-    def __init__(self, units: Units, signature: Signature, header: str) -> None:
+    def __init__(self, units: Units, signature: Signature, header: str, *, linear: bool = False) -> None:
         super().__init__(signature, header)
         self._units = units
         self._names: dict[Node, str] = {}  # What stands for element e of each node that `step` has by now.
@@ -79,28 +80,29 @@ class _ProgramWriter(Writer):
         self._write_loads()
         self._write_stores()
         self._write_step()
+        if linear:
+            self._write_linear_step()
         self.add("};")
 
     def _write_loads(self) -> None:
-        units, state = self._units, [*self._units.carried, *self._units.fixed]
-        for struct, function, place, nodes in (
-            ("Parameters", "load_parameters", "int unit", units.parameters),
-            ("State", "begin", "int row, int unit", state),
-            ("Inputs", "load", "int step, int row, int unit", units.inputs),
+        units, carried = self._units, f"Real carried[{len(self._units.carried)}];"
+        self.add("struct Parameters {", *(f"Real {self.name(node)};" for node in units.parameters), "};")
+        self.add("struct State {", carried, *(f"Real {self.name(node)};" for node in units.fixed), "};")
+        # Inputs stay as they are in memory, since to convert a value is to wait for it.
+        self.add(
+            "struct Inputs {", *(f"{self.type_of(n.source)} {self.name(n)};" for n in units.inputs), "};"
+        )
+        for function, nodes in (
+            ("load_parameters(const Arrays& a, int unit, Parameters& own)", units.parameters),
+            ("begin(const Arrays& a, int row, int unit, State& own)", [*units.carried, *units.fixed]),
+            ("load(const Arrays& a, int step, int row, int unit, Inputs& own)", units.inputs),
         ):
-            # Inputs stay as they are in memory, since to convert a value is to wait for it.
-            types = [self.type_of(node.source) if struct == "Inputs" else "Real" for node in nodes]
-            self.add(
-                f"struct {struct} {{",
-                *(f"{t} {self.name(n)};" for t, n in zip(types, nodes, strict=True)),
-                "};",
-            )
-            self.add(f"static __device__ void {function}(const Arrays& a, {place}, {struct}& own) {{")
-            for kind, node in zip(types, nodes, strict=True):
-                element = self._element(
-                    node.source, node.start, node.width, "step" if struct == "Inputs" else "0"
+            self.add(f"static __device__ void {function} {{")
+            for node in nodes:
+                step = "step" if nodes is units.inputs else "0"
+                self.add(
+                    f"own.{self._member(node)} = {self._element(node.source, node.start, node.width, step)};"
                 )
-                self.add(f"own.{self.name(node)} = {kind}({element});")
             self.add("}")
         arrays = dict.fromkeys(self.array(node.source) for node in units.inputs)
         self.add("template <typename Each>", "static __device__ void prefetch(const Arrays& a, Each each) {")
@@ -117,16 +119,13 @@ class _ProgramWriter(Writer):
         self.add("static __device__ void end(const Arrays& a, int row, int unit, const State& own) {")
         for node, store in self._units.carried.items():
             if store.buffer.extent is not Extent.STEPS:
-                self.add(self._assignment(store, "0", f"own.{self.name(node)}"))
+                self.add(self._assignment(store, "0", f"own.{self._member(node)}"))
         self.add("}")
 
     def _write_step(self) -> None:
         """Each collective comes as soon as it can, since the units then wait for each other."""
         units = self._units
-        self._names |= {node: f"parameters.{self.name(node)}" for node in units.parameters}
-        self._names |= {node: f"states[e].{self.name(node)}" for node in (*units.carried, *units.fixed)}
-        self._names |= {node: f"Real(inputs[e].{self.name(node)})" for node in units.inputs}
-        self._names |= {node: self.name(node) for node in units.nodes if node.op == "constant"}
+        self._start_function()
         self.add(
             "template <typename Kernel, int E>",
             "static __device__ __forceinline__ void",
@@ -163,6 +162,31 @@ class _ProgramWriter(Writer):
         )
         self.add("}")
 
+    def _write_linear_step(self) -> None:
+        units = self._units
+        assert units.linear is not None
+        self._start_function()
+        self._names |= {node: f"s[{i}]" for i, node in enumerate(units.states)}
+        self.add(
+            f"static constexpr int STATES = {len(units.states)}, CARRIED = {len(units.carried)};",
+            "template <int E>",
+            "static __device__ __forceinline__ void linear_step(const Parameters& parameters,",
+            "const Inputs (&inputs)[E], const State (&states)[E], Real (&s)[STATES]) {",
+            "Real next[STATES];",
+        )
+        self._assign([(f"next[{i}]", node) for i, node in enumerate(units.linear)])
+        self.add("for (int i = 0; i < STATES; ++i) s[i] = next[i];", "}")
+
+    def _start_function(self) -> None:
+        units = self._units
+        self._names = {node: f"parameters.{self.name(node)}" for node in units.parameters}
+        self._names |= {node: f"states[e].{self._member(node)}" for node in (*units.carried, *units.fixed)}
+        self._names |= {node: f"Real(inputs[e].{self.name(node)})" for node in units.inputs}
+
+    def _member(self, node: Node) -> str:
+        carried = list(self._units.carried)
+        return f"carried[{carried.index(node)}]" if node in carried else self.name(node)
+
     def _gather(self, array: str, nodes: Sequence[Node]) -> None:
         """The arguments of a collective, with zeros in the units that they do not reach."""
         self.add(f"Real {array}[{len(nodes)}][E];")
@@ -178,7 +202,9 @@ class _ProgramWriter(Writer):
         needed = graph.in_order((node for _, node in targets), graph.down_to(self._names))
         statements = []
         for node in needed:
-            if node not in self._names:
+            if node.op == "constant":
+                self._names[node] = self.name(node)
+            elif node not in self._names:
                 self.add(f"Real {self.name(node)}[E];")
                 self._names[node] = f"{self.name(node)}[e]"
                 statements.append(f"{self._names[node]} = {formula(node, self._names.__getitem__)};")

@@ -6,6 +6,7 @@ import weakref
 from typing import NamedTuple
 
 from pyquagga._compiler import graph
+from pyquagga._compiler.derivative import linear_parts
 from pyquagga._compiler.graph import Extent, Node, Product
 from pyquagga._compiler.steps import Loop, Multiply, Store
 
@@ -30,7 +31,9 @@ class Units:
 
     Attributes:
         width: How many units there are.
-        carried: Each piece of a state as it enters a step, with the store that replaces it.
+        carried: Each piece of a state as it enters a step, with the store that replaces it. The
+            totals of parameters' gradients come last, and `states` are the others.
+        linear: If the step is affine in `states`, and has no collectives: the linear part of each new one.
         parameters, fixed, inputs: The other reads: alike in all rows, alike in all steps, and the rest.
         outputs: The stores that every step makes.
         collectives: In order, what the units must do together: a product, or some sums over the row.
@@ -40,11 +43,12 @@ class Units:
         self.nodes, self.carries, self.is_backward = loop.nodes, loop.carries, loop.is_backward
         self.width = max(node.width for node in loop.nodes)
         befores = {carry.after: carry.before for carry in loop.carries}
+        carrying = [store for store in loop.stores if store.buffer in befores]
+        carrying.sort(key=lambda store: befores[store.buffer] is store.buffer)
         self.carried: dict[Node, Store] = {
-            graph.read(befores[store.buffer], store.start, store.value.width): store
-            for store in loop.stores
-            if store.buffer in befores
+            graph.read(befores[store.buffer], store.start, store.value.width): store for store in carrying
         }
+        self.states = [node for node, store in self.carried.items() if node.source is not store.buffer]
         reads = [node for node in loop.nodes if node.op == "read" and node not in self.carried]
         self.parameters = [node for node in reads if node.is_invariant]
         self.fixed = [node for node in reads if node.source.extent is Extent.BATCH]
@@ -53,6 +57,8 @@ class Units:
         self.collectives = _collectives(loop)
         self.products = [each for each in self.collectives if isinstance(each, UnitProduct)]
         self.sums = sum(node.op == "sum" for node in loop.nodes)
+        new_states = [self.carried[node].value for node in self.states]
+        self.linear = None if self.collectives else linear_parts(new_states, self.states)
         self.obstacle = ""
         if any(node.source in befores.values() for node in reads):
             self.obstacle = "its step moves a state's columns from unit to unit"

@@ -31,7 +31,19 @@ class Leaky(pq.Cell):
         return h + pq.sigmoid(self.rate) * (1e6 * (x @ self.W) + h @ self.R - h)
 
 
+class Rotating(pq.Cell):
+    """Affine in two states that meet: a complex number that turns and decays slowly."""
+
+    W, angle = pq.Parameter(D, H), pq.Parameter(H)
+    real, imaginary = pq.State(), pq.State(init=1.0)
+
+    def step(self, x, real, imaginary):
+        c, s = 0.99 * pq.cos(self.angle), pq.sin(self.angle) / 1.01
+        return c * real - s * imaginary + x @ self.W, s * real + c * imaginary
+
+
 NAMED = {
+    "rotating": (Rotating, {}),
     "lstm": (Lstm, {}),
     "peephole": (Peephole, {}),
     "mgu": (Mgu, {}),

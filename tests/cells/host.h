@@ -18,7 +18,7 @@ static struct {
 inline unsigned __float_as_uint(float x) { return *reinterpret_cast<unsigned*>(&x); }
 inline float __uint_as_float(unsigned x) { return *reinterpret_cast<float*>(&x); }
 
-constexpr int MAX_THREADS = 256, STACK_BYTES = 1 << 16;
+constexpr int MAX_THREADS = 512, STACK_BYTES = 1 << 16;
 static ucontext_t scheduler, threads[MAX_THREADS];
 
 inline void __syncthreads() { swapcontext(&threads[threadIdx.x], &scheduler); }

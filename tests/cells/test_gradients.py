@@ -110,6 +110,15 @@ def test_the_generated_kernels_of_named_cells_as_host_code(monkeypatch, name):
     assert paths_of(rig) == ["scan" if name == "min-gru" else "per-step"] * 2
 
 
+@pytest.mark.parametrize(("name", "steps"), [("rotating", 257), ("min-gru", 288)])
+def test_a_long_affine_scan_runs_in_chunks(backend, monkeypatch, name, steps):
+    if backend == "cpu":
+        emulate(monkeypatch)
+    rig = Rig(NAMED[name][0], (steps, 3, 2, 7), reverse=steps % 2)
+    assert all("chunks" in rig.block._runner.path(loop, steps, 3).reason for loop in rig.block._plan.loops)
+    rig.check()
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_generated_kernels_of_random_cells_as_host_code(monkeypatch, seed):
     emulate(monkeypatch)

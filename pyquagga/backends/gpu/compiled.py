@@ -31,6 +31,8 @@ from pyquagga.cuda._stream import Stream
 
 _WARP = 32
 _MAX_BLOCKS_IN_A_ROW = 64
+_MIN_CHUNKED_STEPS, _MAX_CHUNKED_STATES = 256, 2
+_MAX_CHUNKED_ELEMENTS = 64  # for each SM
 # A cell's values may have any size, so 16 bits are bfloat16 and never float16.
 _FORMATS = {
     "mixed": (Format.FORMAT_BFLOAT16, "Bfloat16"),
@@ -52,6 +54,10 @@ def compiled_path(
         return Path("per-step", units.obstacle)
     if elements >= 2**31:
         return Path("per-step", "the kernels that run every step index a sequence with 32 bits")
+    if _runs_in_chunks(stream, units, steps, rows):
+        return Path(
+            "scan", "its units never meet and are affine, so one launch runs chunks of time in parallel"
+        )
     if not units.collectives:
         return Path("scan", "its units never meet, so one launch runs every step")
     if not units.products:
@@ -111,11 +117,23 @@ def _map_launcher(stream: Stream, call: CompiledCall, step: Map, steps: int) -> 
 
 def _run_scan(stream: Stream, call: CompiledCall) -> None:
     assert isinstance(call.step, Loop)
-    units, threads = units_of(call.step), program.SCAN_THREADS
-    function = _kernel(stream, call, call.step, call.buffers, program.scan_source, units)
+    units = units_of(call.step)
+    in_chunks = _runs_in_chunks(stream, units, call.steps, call.rows)
+    function = _kernel(stream, call, call.step, call.buffers, program.scan_source, units, in_chunks)
+    elements = program.CHUNK_LANES if in_chunks else program.SCAN_THREADS  # of a block
+    grid, threads = (
+        (-(-call.rows * units.width // elements), 1),
+        elements * (program.CHUNKS if in_chunks else 1),
+    )
     sizes = ctypes.c_int(call.steps), ctypes.c_int(call.rows)
-    grid = (-(-call.rows * units.width // threads), 1)
     driver.launch(function, grid, threads, stream.target, *sizes, _program_arrays(call, call.buffers))
+
+
+def _runs_in_chunks(stream: Stream, units: Units, steps: int, rows: int) -> bool:
+    """Chunks read the inputs twice, which repays only where the elements cannot fill the GPU."""
+    is_small = rows * units.width <= _MAX_CHUNKED_ELEMENTS * planner.describe(stream.gpu).processors
+    is_simple = units.linear is not None and len(units.states) <= _MAX_CHUNKED_STATES
+    return is_simple and is_small and steps >= _MIN_CHUNKED_STEPS
 
 
 def _run_persistent(stream: Stream, call: CompiledCall) -> None:
