@@ -130,12 +130,15 @@ def _seconds_to_compile(name: str, width: int, device: str, precision: str) -> f
 
 
 def _measure_peers(cases: Sequence[_Case], device: str) -> dict[_Case, list[Outcome]]:
-    """With x's product in the loop, and before it. All compile at once, and are then timed one at a time."""
+    """With x's product in the loop, and before it. Each core compiles one, and they are timed in turn."""
     jobs = [(name, width, device, hoisted) for name, width in cases for hoisted in (False, True)]
-    with _SPAWN.Manager() as manager, ProcessPoolExecutor(len(jobs), _SPAWN) as pool:
-        ready, turn = manager.Barrier(len(jobs)), manager.Lock()
-        futures = [pool.submit(_measure_peer, job, ready, turn) for job in jobs]
-        outcomes = [future.result() for future in futures]
+    outcomes, cores = [], os.cpu_count() or 1
+    for first in range(0, len(jobs), cores):
+        together = jobs[first : first + cores]
+        with _SPAWN.Manager() as manager, ProcessPoolExecutor(len(together), _SPAWN) as pool:
+            ready, turn = manager.Barrier(len(together)), manager.Lock()
+            futures = [pool.submit(_measure_peer, job, ready, turn) for job in together]
+            outcomes += [future.result() for future in futures]
     return {case: outcomes[2 * i : 2 * i + 2] for i, case in enumerate(cases)}
 
 

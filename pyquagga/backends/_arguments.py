@@ -7,16 +7,29 @@ BackendArray = Any
 
 
 class Cell(NamedTuple):
-    name: str
-    gates: int  # W, R and b have gates * H columns.
+    """A built-in cell, as its blocks, its field, ONNX export and PyTorch conversion know it.
+
+    An order has a letter for each gate. W, R and b have H columns for each, in that order.
+    """
+
+    name: str  # In capitals, it is also ONNX's operator.
+    order: str
+    pytorch_order: str
+    onnx_order: str
     kept: int  # values that the backward pass needs of each unit at each step
     states: tuple[str, ...]
     has_recurrent_bias: bool = False  # which is added to h @ R, whose gradient is then not that of x @ W
 
+    @property
+    def gates(self) -> int:
+        return len(self.order)
 
-LSTM = Cell("lstm", 4, 4, ("c", "h"))
-GRU = Cell("gru", 3, 4, ("h",), has_recurrent_bias=True)
-RNN = Cell("rnn", 1, 1, ("h",))
+
+LSTM = Cell("lstm", "zifo", pytorch_order="ifzo", onnx_order="iofz", kept=4, states=("c", "h"))
+GRU = Cell(
+    "gru", "rzn", pytorch_order="rzn", onnx_order="zrn", kept=4, states=("h",), has_recurrent_bias=True
+)
+RNN = Cell("rnn", "h", pytorch_order="h", onnx_order="h", kept=1, states=("h",))
 
 
 class Function(NamedTuple):

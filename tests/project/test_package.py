@@ -15,7 +15,7 @@ import pytest
 from packaging.version import Version
 
 from pyquagga._native.libraries import LibraryError
-from pyquagga.cuda import _library
+from pyquagga.cuda import _jit, _library
 from tests.support.cuda_helpers import ROOT, run_python
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -96,6 +96,16 @@ def test_the_wheel_carries_the_kernels_a_platform_tag_and_its_types(source, tmp_
         assert {"pyquagga/py.typed", "pyquagga/cuda/libquagga.so"} <= set(archive.namelist())
     report = " ".join(install(built, source)("info").split())
     assert f"{tmp_path}/site/pyquagga/cuda/libquagga.so, built with CUDA" in report
+
+
+@pytest.mark.skipif(_jit.problem() is not None, reason="needs NVRTC")
+def test_an_installed_wheel_has_the_headers_that_cells_are_compiled_with(source, tmp_path):
+    install(wheel(source), source)
+    headers = ["compiled/functions.cuh", "compiled/scan.cuh", "recurrent/persistent.cuh"]
+    text = "using Real = float;\n" + "".join(f'#include "{header}"\n' for header in headers)
+    program = f"from pyquagga.cuda import _jit; _jit.compiled({text!r}, 90); print(_jit.HEADERS)"
+    environment = {"PYTHONPATH": str(tmp_path / "site"), "PYQUAGGA_CACHE": str(tmp_path / "cache")}
+    assert run(sys.executable, "-c", program, cwd=tmp_path, **environment).startswith(str(tmp_path))
 
 
 def test_kernels_from_other_sources_stay_out_of_the_wheel(source):

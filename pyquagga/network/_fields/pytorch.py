@@ -12,14 +12,15 @@ from pyquagga._base.host_arrays import as_array
 from pyquagga.backends._arguments import Cell
 from pyquagga.network._core.node import Node
 
-# For each of PyTorch's gates, which of ours it is: its LSTM has i, f, z, o where ours has z, i, f, o.
-_GATES = {"lstm": [1, 2, 0, 3], "gru": [0, 1, 2], "rnn": [0]}
 _NAMES = {"weight_ih": "W", "weight_hh": "R", "bias_ih": "b", "bias_hh": "recurrent_bias"}
 
 
 def to_state_dict(node: Node, cell: Cell, prefix: str) -> dict[str, NDArray[Any]]:
     """Where the two biases only ever add up, the second is zeros."""
-    own = {name: reordered(each.to_host(), _GATES[cell.name]) for name, each in node.parameters.items()}
+    own = {
+        name: reordered(each.to_host(), cell.order, cell.pytorch_order)
+        for name, each in node.parameters.items()
+    }
     state = {}
     for theirs, ours in _names(node):
         values = own[ours] if ours in own else np.zeros_like(own[_first_bias(ours)])
@@ -51,13 +52,14 @@ def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: st
         if array.shape != shape:
             raise ValueError(f"{node.name} needs {prefix + theirs!r} of shape {shape}, not {array.shape}")
         target = ours if ours in values else _first_bias(ours)
-        values[target] += reordered(np.atleast_2d(array.T), np.argsort(_GATES[cell.name]).tolist())
+        values[target] += reordered(np.atleast_2d(array.T), cell.pytorch_order, cell.order)
     for name, parameter in node.parameters.items():
         parameter.assign_npa(node._scope.state.context, values[name])
 
 
-def reordered(matrix: NDArray[Any], gates: list[int]) -> NDArray[Any]:
-    """With the columns of each of `gates` in turn."""
+def reordered(matrix: NDArray[Any], order: str, wanted: str) -> NDArray[Any]:
+    """With its gates' columns in the `wanted` order."""
+    gates = [order.index(gate) for gate in wanted]
     return matrix.reshape(len(matrix), len(gates), -1)[:, gates].reshape(matrix.shape)
 
 

@@ -18,9 +18,6 @@ from pyquagga.network._onnx import operators
 from pyquagga.network._onnx.builder import OnnxBuilder
 from pyquagga.utils import List
 
-# For each of ONNX's gates, which of ours it is: its LSTM has i, o, f, z and its GRU z, r, n.
-_ONNX_GATES = {"lstm": [1, 3, 2, 0], "gru": [1, 0, 2], "rnn": [0]}
-
 
 class RecurrentNode(Node):
     """An Lstm, Gru or Rnn of one network."""
@@ -102,21 +99,25 @@ class Recurrent(RecurrentLayers):
     _node_class = RecurrentNode
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
-        cell, width = self._block._cell.name, int(onnx.setting(self._width))
+        cell, width = self._block._cell, int(onnx.setting(self._width))
         x, parameters = onnx.tensor(self._inputs[0]), onnx._node.parameters
         own = {
-            name: pytorch.reordered(each.to_host(), _ONNX_GATES[cell]) for name, each in parameters.items()
+            name: pytorch.reordered(each.to_host(), cell.order, cell.onnx_order)
+            for name, each in parameters.items()
         }
         # Runtimes refuse a length of 0. What such a row computes lies in the padding.
         lengths = operators.lengths_from_one(onnx, self._inputs[0])
         lengths = onnx._graph.cast(onnx.op("Squeeze", lengths, onnx.constant([1], np.int64)), np.int32)
-        options: dict[str, Any] = {"linear_before_reset": 1} if cell == "gru" else {}
+        # A bias of h @ R's own matters only where a gate scales their sum, which ONNX must be told.
+        options: dict[str, Any] = {"linear_before_reset": 1} if cell.has_recurrent_bias else {}
         for prefixes in self._prefixes(onnx._builder):
             W, R = (onnx.constant([own[prefix + name].T for prefix in prefixes]) for name in "WR")
             biases = [(own[f"{p}b"], own.get(f"{p}recurrent_bias", 0 * own[f"{p}b"])) for p in prefixes]
             b = onnx.constant([np.hstack(pair)[0] for pair in biases])
             direction = "bidirectional" if len(prefixes) == 2 else "forward"
-            y = onnx.op(cell.upper(), x, W, R, b, lengths, hidden_size=width, direction=direction, **options)
+            y = onnx.op(
+                cell.name.upper(), x, W, R, b, lengths, hidden_size=width, direction=direction, **options
+            )
             y = onnx.op("Transpose", y, perm=[0, 2, 1, 3])  # from (T, directions, B, H)
             x = onnx.op("Reshape", y, onnx.constant([0, 0, len(prefixes) * width], np.int64))
         return x
@@ -125,7 +126,7 @@ class Recurrent(RecurrentLayers):
         # Padding comes after a sequence's end, so only the backward direction meets it first.
         mask = builder._graph.mask_of(x) if "reverse" in prefix else None
         cell, width = self._block._cell, builder.size("width", self._width)
-        rows = {"W": x.width, "R": width, "b": 1} | ({"recurrent_bias": 1} if cell.name == "gru" else {})
+        rows = {"W": x.width, "R": width, "b": 1} | ({"recurrent_bias": 1} if cell.has_recurrent_bias else {})
         init = uniform(width**-0.5)
         W, R, b, *more = (
             builder.parameter(prefix + name, (n, cell.gates * width), init) for name, n in rows.items()
