@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from pyquagga._readers.columns import CONLLU_FIELDS, Choice, Parsed, Request, given_columns
 from pyquagga._readers.delimited import usual_width
-from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import TextFile, composed, quoted
-from pyquagga._readers.tags import choose_tag_column, choose_word_column, is_header
+from pyquagga._readers.tags import choose_columns, is_header
 from pyquagga._system.memory import available_bytes, format_bytes
 
 DOCUMENT_START = "-DOCSTART-"
 
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_CONLLU_WORD = re.compile(_CONLLU_ID.pattern + r"(\t[^\t]*){5}\t(\d+|_)(\t[^\t]*){3}")  # HEAD is seventh
 _METADATA = re.compile(r"# +(new(doc|par)\b|[\w. ]+ = )")
 _BLANK_LINE = re.compile(rf"\n(?:[^\S\n]+|{DOCUMENT_START}.*)(?=\n)")
 _CONLLU_EXTRAS = re.compile(r"\n(?:#|\d+[-.]\d+\t).*")  # comments, ranges and empty nodes
@@ -43,9 +43,7 @@ def split_cells(line: str) -> list[str]:
 
 def is_conllu(file: TextFile) -> bool:
     cells = next((split_cells(line) for line in file.sample.values() if not line.startswith("#")), [])
-    if len(cells) != len(CONLLU_FIELDS) or not _CONLLU_ID.fullmatch(cells[0]):
-        return file.suffix == ".conllu"
-    return file.suffix == ".conllu" or bool(re.fullmatch(r"\d+|_", cells[CONLLU_FIELDS.index("head")]))
+    return file.suffix == ".conllu" or bool(_CONLLU_WORD.fullmatch("\t".join(cells)))
 
 
 def read_conllu(file: TextFile, request: Request, tagged: bool) -> Parsed[Sentence]:
@@ -65,7 +63,7 @@ def read_conllu(file: TextFile, request: Request, tagged: bool) -> Parsed[Senten
             else:
                 continue
             words = [word.strip(" ") for word in columns[word_at]]
-            yield checked_sentence(file, numbers, words, columns[tag_at] if tagged else ())
+            yield checked(file, numbers, words, columns[tag_at] if tagged else ())
 
     return Parsed(Choice.of("conllu", CONLLU_FIELDS, word_at, tag_at), sentences())
 
@@ -77,16 +75,12 @@ def _conllu_words(file: TextFile, lines: Iterable[tuple[int, str]]) -> Iterator[
             continue
         cells = line.split("\t")
         if len(cells) != len(CONLLU_FIELDS) and len(cells := split_cells(line)) != len(CONLLU_FIELDS):
-            raise file.error(
-                number, f"CoNLL-U has 10 columns, not {len(cells)}; fix the line, or pass --format conll"
-            )
+            raise file.error(number, f"CoNLL-U has 10 columns, not {len(cells)}; or pass --format conll")
         if (word_id := cells[0].strip()) == str(expected):
             expected += 1
             yield number, cells
         elif word_id.isdecimal() or not _CONLLU_ID.fullmatch(word_id):
-            raise file.error(
-                number, f"the id is {quoted(word_id)}, not {expected}; fix it, or put a blank line above it"
-            )
+            raise file.error(number, f"the id is {quoted(word_id)}, not {expected}; is a blank line missing?")
 
 
 def read_columns(file: TextFile, request: Request, tagged: bool) -> Parsed[Sentence]:
@@ -97,38 +91,22 @@ def read_columns(file: TextFile, request: Request, tagged: bool) -> Parsed[Sente
         return Parsed(Choice("conll"), iter([]))
     first_line = min(rows)
     header = rows.pop(first_line) if is_header(file, first_line, list(rows.values()), request) else []
-    sample = list(rows.values()) or [header]
-    word_at, tag_at = given_columns(file, first_line, header, sample, request, tagged)
-    if word_at is None:
-        word_at = choose_word_column(header, table.is_numbered, tag_at, table.width)
-    if tag_at is None and tagged:
-        columns = dict(enumerate(zip(*sample, strict=True)))
-        others = {
-            at: cells for at, cells in columns.items() if at != word_at and (at or not table.is_numbered)
-        }
-        tag_at = choose_tag_column(file, first_line, header, others, request.trained)
-    if tagged and tag_at in (None, word_at):
-        raise file.error(
-            first_line,
-            f"{quoted(sample[0][word_at])} would be both word and tag; give each a column, with tabs or "
-            "spaces between, or choose them with --text-column and --label-column",
-        )
+    sample: list[Sequence[str]] = [*rows.values()] or [header]
+    word_at, tag_at = choose_columns(file, first_line, header, sample, request, tagged, table.is_numbered)
 
     def sentences() -> Iterator[Sentence]:
         for start, text in _blocks(file):
-            while text and ((header and start <= first_line) or table.is_comment(text.partition("\n")[0])):
+            while text and ((header and start <= first_line) or table.starts_with_comment(text)):
                 start, text = start + 1, text.partition("\n")[2]
             if text:
                 columns = table.columns(start, text)
                 numbers, tags = range(start, start + len(columns[0])), columns[tag_at or 0] if tagged else ()
-                yield checked_sentence(file, numbers, columns[word_at], tags)
+                yield checked(file, numbers, columns[word_at], tags)
 
     return Parsed(Choice.of("conll", header, word_at, tag_at), sentences())
 
 
-def checked_sentence(
-    file: TextFile, numbers: Sequence[int], words: list[str], cells: Iterable[str]
-) -> Sentence:
+def checked(file: TextFile, numbers: Sequence[int], words: list[str], cells: Iterable[str]) -> Sentence:
     """`numbers` are the words' lines."""
     tags = list(map(str.strip, cells))
     if not all(words):
@@ -152,18 +130,14 @@ class _Table:
         self.is_numbered = self.width > 1 and _count_up({n: cells[0] for n, cells in plain.items()})
         self.sample: dict[int, list[str]] = {}
         for number, line in lines.items():
-            if number - 1 in self.sample or not self.is_comment(line):
+            if number - 1 in self.sample or not self.starts_with_comment(line):
                 self.sample[number] = self._cells(number, line)
 
     def columns(self, start: int, text: str) -> list[list[str]]:
         """Of the sentence whose first line is `start`."""
-        separator = "\t" if "\t" in text else " "
-        is_padded = " " in text if separator == "\t" else "  " in text or " \n" in text or "\n " in text
-        if (
-            not is_padded
-            and text[0] != " " != text[-1]
-            and (columns := _even_columns(text, separator, self.width))
-        ):
+        separator, padding = ("\t", " ") if "\t" in text else (" ", "  ")
+        is_plain = padding not in (text if separator == "\t" else f" {text} ".replace("\n", " "))
+        if is_plain and (columns := _even_columns(text, separator, self.width)):
             return columns
         rows = itertools.starmap(self._cells, enumerate(text.split("\n"), start))
         return list(map(list, zip(*rows, strict=True)))
@@ -173,13 +147,10 @@ class _Table:
         if len(cells) > self.width:
             cells = _without_padding(cells)
         # The word may be a space, as it is in corpora of characters.
-        if line.startswith(" ") and not cells[0]:
+        is_one_short = line[0] == " " and len(cells) == self.width - 1
+        if line[0] == " " and not cells[0]:
             cells[0] = " "
-        elif (
-            len(cells) == self.width - 1
-            and line[0] == " "
-            and (line[1] == " " or cells[-1] in self._last_cells)
-        ):
+        elif is_one_short and (line[1] == " " or cells[-1] in self._last_cells):
             cells.insert(0, " ")
         if len(cells) < self.width <= line.count("\t") + 1:
             cells += [""] * (self.width - len(cells))
@@ -191,11 +162,11 @@ class _Table:
             )
         return cells
 
-    def is_comment(self, line: str) -> bool:
-        """Whether a line above a sentence is a comment, and not the word "#" or a hashtag."""
-        if not line.startswith("#"):
+    def starts_with_comment(self, text: str) -> bool:
+        """Whether a sentence's first line is a comment, and not the word "#" or a hashtag."""
+        if not text.startswith("#"):
             return False
-        cells = split_cells(line)
+        cells = split_cells(line := text.partition("\n")[0])
         fits = self.width in (len(cells), len(_without_padding(cells)))
         if " " in line.rstrip():
             return self.is_numbered or not fits or cells[0].startswith("# ") or bool(_METADATA.match(line))
@@ -213,11 +184,8 @@ def _count_up(firsts: dict[int, str]) -> bool:
         firsts = dict(list(firsts.items())[1:])  # a header
     steps = [(firsts[number - 1], cell) for number, cell in firsts.items() if number - 1 in firsts]
     starts = {cell for number, cell in firsts.items() if number - 1 not in firsts}
-    return (
-        bool(steps)
-        and starts in ({"0"}, {"1"})
-        and all(a.isdecimal() and b == str(int(a) + 1) for a, b in steps)
-    )
+    go_up = all(before.isdecimal() and cell == str(int(before) + 1) for before, cell in steps)
+    return bool(steps) and go_up and starts in ({"0"}, {"1"})
 
 
 def _even_columns(text: str, separator: str, width: int) -> list[list[str]]:
@@ -238,7 +206,5 @@ def _blocks(file: TextFile) -> Iterator[tuple[int, str]]:
                 yield start + len(block) - len(text), text
             start += block.count("\n") + 2
         if _BYTES_A_CHARACTER * len(rest) > (room := available_bytes()):
-            raise InputError(
-                f"{file.name}, line {start}: this sentence does not fit in the {format_bytes(room)} of free "
-                "memory; put a blank line after each"
-            )
+            cause = f"this sentence does not fit in the {format_bytes(room)} of free memory"
+            raise file.error(start, f"{cause}; put a blank line after each")

@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pyquagga._readers.errors import InputError
-from pyquagga._readers.lines import MAX_LINE_LENGTH, SAMPLE_LINES, TextFile
+from pyquagga._readers.lines import MAX_LINE_LENGTH, TextFile
 
 NO_SEPARATOR = "\ufeff"  # for a single column: the reader has removed this character
 
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\w])"?[,;\t ]*', re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'(?:^|\t)"((?:[^"]|"")*)"(?=\t|$)')
 _SNIFFED_LINES = 200
+_LOOKAHEAD_ROWS = 20_000  # Quotes are rare, so it takes many rows to see how a file uses them.
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells without padding
 
 
 class _QuotingError(InputError):
-    pass
+    """A quoted cell is not well formed."""
 
 
 class Dialect(NamedTuple):
@@ -82,9 +83,8 @@ def usual_width(rows: Iterable[Sequence[str]]) -> int:
 
 
 def _measure(file: TextFile, lines: list[str], separator: str, quoting: bool) -> Dialect:
-    records = [
-        each for each in _records(file, 1, iter(lines), separator, quoting, strict=False) if any(each[1])
-    ]
+    parsed = _records(file, 1, iter(lines), separator, quoting, strict=False)
+    records = [record for record in parsed if any(record[1])]
     width = usual_width(cells for _, cells in records)
     share = sum(len(cells) == width for _, cells in records) / max(len(records), 1)
     tight = sum(line.count(separator) > line.count(separator + " ") for line in lines)
@@ -120,10 +120,9 @@ def _records(
 def _is_quoted(file: TextFile, number: int, lines: Iterator[str]) -> bool:
     """Whether a TSV's quotes, from its first on, are well formed and such as Excel, pandas or R write."""
     lines, seen = itertools.tee(lines)
+    records = itertools.islice(_records(file, number, lines, "\t", quoting=True), _LOOKAHEAD_ROWS)
     try:
-        parsed = [
-            cells for _, cells in itertools.islice(_records(file, number, lines, "\t", True), SAMPLE_LINES)
-        ]
+        parsed = [cells for _, cells in records]
     except _QuotingError:
         return False
     plain = list(itertools.islice(seen, sum("".join(cells).count("\n") + 1 for cells in parsed)))
@@ -136,7 +135,5 @@ def _is_quoted(file: TextFile, number: int, lines: Iterator[str]) -> bool:
         return True
     if len(parsed) == len(plain):  # Programs quote only a cell that needs it.
         return all(re.search('[",]', cell) for line in plain for cell in _QUOTED_CELL.findall(line))
-    file.warn(
-        number, "reading quotes as text; pass --format csv if they enclose cells, or --format tsv if not"
-    )
+    file.warn(number, "reading quotes as text; pass --format csv if they enclose cells, or else --format tsv")
     return False

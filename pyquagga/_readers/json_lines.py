@@ -10,7 +10,7 @@ from pyquagga._readers.columns import folded
 from pyquagga._readers.lines import TextFile, composed, quoted
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json")
-_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*[\[{]\s*$')
+_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 # What is left of an emoji when a text is cut in its middle. It cannot be encoded.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Numbers keep their spelling. NaN is how Python writes a missing value.
@@ -18,7 +18,8 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambd
 
 
 def is_json_lines(file: TextFile) -> bool:
-    return file.suffix in _SUFFIXES or file.shows(_START)
+    opening = "".join(list(file.sample.values())[:3])  # Indented JSON is recognised, to be refused by name.
+    return file.suffix in _SUFFIXES or file.shows(_START) or bool(_START.match(opening))
 
 
 def sample_objects(file: TextFile) -> tuple[list[str], list[dict[str, Any]]]:

@@ -29,7 +29,7 @@ def is_integer(cell: str) -> bool:
 
 def are_codes(labels: Iterable[str]) -> bool:
     """Whether the digits after a point matter, as they do beside 1.5 or 01.0."""
-    return any(_FLOAT.fullmatch(each) and (not is_integer(each) or re.match(r"0\d", each)) for each in labels)
+    return any(re.match(r"0\d", each) or not is_integer(each) for each in filter(_FLOAT.fullmatch, labels))
 
 
 def likeness(label: str) -> str:
@@ -47,13 +47,20 @@ def look_like_labels(values: Iterable[str]) -> bool:
     return sum(count == 1 for count in counts.values()) <= max(2, len(counts) // 4)
 
 
-def warn_of_missing_values(file: TextFile, first_lines: Mapping[str, int], known: KnownLabels) -> None:
-    """They stay labels, since NA may be North America."""
+def check_labels(file: TextFile, first_lines: Mapping[str, int], known: KnownLabels, *, strict: bool) -> None:
+    """Speaks up about new labels that may be accidents. `strict` refuses two that are nearly the same."""
+    firsts: dict[str, str] = {}
     for label, line in first_lines.items():
-        if _MISSING.fullmatch(label) and label not in known:
-            file.warn(
-                line, f"{quoted(label)} counts as a label; if it marks a missing one, remove those rows"
-            )
+        other = firsts.setdefault(likeness(label) if strict else label.casefold(), label)
+        if label in known:
+            continue
+        if other != label and strict:
+            cause = f"the label {quoted(label)} is nearly {quoted(other)} of line {first_lines[other]}"
+            raise file.error(line, f"{cause}; spell them alike, or further apart if they differ")
+        if other != label or ((other := without_decimals(label)) != label and other in first_lines):
+            file.warn(line, f"the label {quoted(label)} is kept apart from {quoted(other)}")
+        if _MISSING.fullmatch(label):  # It stays a label, since NA may be North America.
+            file.warn(line, f"{quoted(label)} counts as a label; if it marks a missing one, remove its rows")
 
 
 class KnownLabels:

@@ -5,15 +5,12 @@ from __future__ import annotations
 import itertools
 import re
 import unicodedata
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of, read_text
 
-T = TypeVar("T")
 Warn = Callable[[str], None]
 
 MAX_LINE_LENGTH = 1 << 24
@@ -32,12 +29,19 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None, warn: Warn) -> None:
         self.name, self._warn = name_of(path), warn
         self.suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        ahead, self.chunks = with_lookahead(whole_lines(self.name, read_text(path, encoding)))
-        filled = ((number, composed(line)) for number, line in enumerate(lines_of(ahead), 1) if line.strip())
-        self.sample = dict(itertools.islice(filled, SAMPLE_LINES))
+        self.head: list[str] = []  # the chunks that the sample comes from
+        self._said: set[str] = set()
+        rest = whole_lines(self.name, read_text(path, encoding))
+        lines = enumerate(lines_of(map(self._kept, rest)), 1)
+        self.sample = dict(itertools.islice(((n, composed(s)) for n, s in lines if s.strip()), SAMPLE_LINES))
+        self.chunks = itertools.chain(self.head, rest)
         if not self.sample:
             raise InputError(f"{self.name} is empty; give a file with text in it")
         self.first_line = min(self.sample)
+
+    def _kept(self, chunk: str) -> str:
+        self.head.append(chunk)
+        return chunk
 
     def lines(self, compose: bool = True) -> Iterator[str]:
         return lines_of(map(composed, self.chunks) if compose else self.chunks)
@@ -51,7 +55,10 @@ class TextFile:
         return InputError(f"{self.name}, line {line}: {message}")
 
     def warn(self, line: int, message: str) -> None:
-        self._warn(f"{self.name}, line {line}: {message}")
+        """Each message once, with the first line that it is about."""
+        if message not in self._said:
+            self._said.add(message)
+            self._warn(f"{self.name}, line {line}: {message}")
 
 
 def whole_lines(name: str, chunks: Iterable[str]) -> Iterator[str]:
@@ -73,22 +80,6 @@ def whole_lines(name: str, chunks: Iterable[str]) -> Iterator[str]:
 
 def lines_of(chunks: Iterable[str]) -> Iterator[str]:
     return itertools.chain.from_iterable(chunk.split("\n") for chunk in chunks)
-
-
-def with_lookahead(items: Iterator[T]) -> tuple[Iterator[T], Iterator[T]]:
-    """One iterator to look at the first items, and one for all. itertools.tee would keep dozens alive."""
-    seen: deque[T] = deque()
-
-    def ahead() -> Iterator[T]:
-        for item in items:
-            seen.append(item)
-            yield item
-
-    def again() -> Iterator[T]:
-        while seen:
-            yield seen.popleft()
-
-    return ahead(), itertools.chain(again(), items)
 
 
 def composed(text: str) -> str:

@@ -4,27 +4,18 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyquagga._readers.columns import Choice, Parsed, Request, given_columns, listed, places_of
-from pyquagga._readers.conll import (
-    DOCUMENT_START,
-    Sentence,
-    checked_sentence,
-    is_conllu,
-    read_columns,
-    read_conllu,
-    split_cells,
-)
-from pyquagga._readers.errors import InputError, check_format
+from pyquagga._readers import conll
+from pyquagga._readers.columns import Choice, Parsed, Request, listed, places_of
+from pyquagga._readers.conll import Sentence
+from pyquagga._readers.errors import InputError
 from pyquagga._readers.json_lines import as_cell, is_json_lines, load_object, sample_objects
-from pyquagga._readers.labels import warn_of_missing_values
+from pyquagga._readers.labels import check_labels
 from pyquagga._readers.lines import TextFile, Warn, composed, quoted
-from pyquagga._readers.tags import WORD_NAMES, choose_tag_column
-
-__all__ = ["TAGGED_FORMATS", "UNTAGGED_FORMATS", "Sentence", "read_tagged", "read_untagged"]
+from pyquagga._readers.tags import WORD_NAMES, choose_columns
 
 TAGGED_FORMATS = ("conll", "conllu", "jsonl")
 UNTAGGED_FORMATS = (*TAGGED_FORMATS, "text", "words")
@@ -39,7 +30,6 @@ _UNSET = "_"
 
 def read_tagged(path: Path, request: Request, warn: Warn) -> Parsed[Sentence]:
     """At least one sentence, each with at least one word and a tag for every word."""
-    check_format(request.format, TAGGED_FORMATS, "tagger")
     file = TextFile(path, request.encoding, warn)
     format = request.format or _recognise_tagged(file)
     sentences = _read(file, format, request, None)
@@ -48,12 +38,11 @@ def read_tagged(path: Path, request: Request, warn: Warn) -> Parsed[Sentence]:
 
 def read_untagged(path: Path, request: Request, warn: Warn, split: Split) -> Parsed[Sentence]:
     """The sentences in order. In plain text each line is one, even if blank, and `split` gives its words."""
-    check_format(request.format, UNTAGGED_FORMATS, "tagger")
     file = TextFile(path, request.encoding, warn)
     format = request.format or _recognise(file, request)
     if format in TAGGED_FORMATS:
         return _read(file, format, request, split)
-    request.refuse_columns(file, format, text=None, label=None)
+    request.refuse_columns(file, format)
     split = split if format == "text" else str.split
     lines = enumerate(file.lines(compose=False), 1)
     return Parsed(Choice(format), (Sentence(n, split(composed(line)), [], line) for n, line in lines))
@@ -64,7 +53,8 @@ def _read(file: TextFile, format: str, request: Request, split: Split | None) ->
     if format == "jsonl":
         parsed = _read_json_lines(file, request, split)
     else:
-        parsed = (read_conllu if format == "conllu" else read_columns)(file, request, split is None)
+        read = conll.read_conllu if format == "conllu" else conll.read_columns
+        parsed = read(file, request, split is None)
     if (first := next(parsed.examples, None)) is None:
         raise InputError(f"{file.name} has no sentences, only comments or headers; give one word a line")
     return Parsed(parsed.choice, itertools.chain([first], parsed.examples))
@@ -72,24 +62,18 @@ def _read(file: TextFile, format: str, request: Request, split: Split | None) ->
 
 def _read_json_lines(file: TextFile, request: Request, split: Split | None) -> Parsed[Sentence]:
     keys, objects = sample_objects(file)
-    columns = {
-        at: [str(item) for fields in objects if isinstance(fields.get(key), list) for item in fields[key]]
-        for at, key in enumerate(keys)
-    }
-    word_at, tag_at = given_columns(file, file.first_line, keys, [keys], request, split is None)
-    if word_at is None:
-        named = [at for at in places_of(WORD_NAMES, keys) if columns[at] or split]
-        word_at = max(named, key=lambda at: bool(columns[at]), default=None)
-    if tag_at is None and split is None:
-        lists = {at: items for at, items in columns.items() if items and at != word_at}
-        tag_at = choose_tag_column(file, file.first_line, keys, lists, request.trained)
-    if word_at is None or (tag_at is None and split is None):
-        raise file.error(
-            file.first_line,
-            f'cannot find the lists of words and tags among {listed(keys)}; write {{"tokens": [...], '
-            '"tags": [...]}, or pass --text-column and --label-column',
-        )
-    word_key, tag_key = keys[word_at], keys[tag_at or 0]
+    # The lists make a table, with a row for each word. Without one, a string can be split.
+    lists = [key for key in keys if any(isinstance(fields.get(key), list) for fields in objects)]
+    if split and (request.text_column is not None or not places_of(WORD_NAMES, lists)):
+        lists = keys
+    is_named = places_of([*WORD_NAMES, *request.trained_names], lists) or request.text_column is not None
+    if not is_named or len(lists) < (1 if split else 2):
+        remedy = 'write {"tokens": [...], "tags": [...]}, or pass --text-column and --label-column'
+        raise file.error(file.first_line, f"no lists of words and tags among {listed(keys)}; {remedy}")
+    columns = [[str(item) for fields in objects for item in _as_list(fields.get(key))] for key in lists]
+    rows: list[Sequence[str]] = list(itertools.zip_longest(*columns, fillvalue="O")) or [lists]
+    word_at, tag_at = choose_columns(file, file.first_line, lists, rows, request, split is None, ids=False)
+    word_key, tag_key = lists[word_at], lists[tag_at or 0]
 
     def items(number: int, fields: dict[str, Any], key: str) -> list[str]:
         if not isinstance(values := fields.get(key) if fields else [], list):
@@ -106,9 +90,13 @@ def _read_json_lines(file: TextFile, request: Request, split: Split | None) -> P
             if not split and len(words) != len(tags):
                 raise file.error(number, f"{len(words)} words but {len(tags)} tags; give each word one tag")
             if words or split:
-                yield checked_sentence(file, [number] * (len(words) + 1), words, tags)
+                yield conll.checked(file, [number] * (len(words) + 1), words, tags)
 
-    return Parsed(Choice.of("jsonl", keys, word_at, tag_at), sentences())
+    return Parsed(Choice.of("jsonl", lists, word_at, tag_at), sentences())
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _recognise_tagged(file: TextFile) -> str:
@@ -121,28 +109,26 @@ def _recognise_tagged(file: TextFile) -> str:
             f"{quoted(file.sample[inline[0]])} has its tags joined to its words, as word/TAG, which is not "
             "read; give a word, a tab and its tag on each line, and a blank line after each sentence",
         )
-    return "conllu" if is_conllu(file) else "conll"
+    return "conllu" if conll.is_conllu(file) else "conll"
 
 
 def _recognise(file: TextFile, request: Request) -> str:
     """Whether a line is a word or a sentence."""
     if is_json_lines(file):
         return "jsonl"
-    if is_conllu(file):
+    if conll.is_conllu(file):
         return "conllu"
     sample, first = file.sample, file.sample[file.first_line]
-    if file.suffix in _COLUMN_SUFFIXES or request.text_column is not None or first.startswith(DOCUMENT_START):
+    has_columns = request.text_column is not None or first.startswith(conll.DOCUMENT_START)
+    if has_columns or file.suffix in _COLUMN_SUFFIXES:
         return "conll"
     lines = [line.strip() for line in sample.values() if not line.startswith("#")] or list(sample.values())
-    rows = [split_cells(line) for line in lines]
+    rows = [conll.split_cells(line) for line in lines]
     half = len(rows) / 2
-    # Some tag sets have "." for a tag, and sentences end in that too.
-    is_tagged = any(
-        sum(cell in request.trained.labels and any(map(str.isalnum, cell)) for cell in column) > half
-        for column in itertools.zip_longest(
-            *(reversed(cells) for cells in rows if len(cells) > 1), fillvalue=""
-        )
-    )
+    # Columns are counted from the end. Some tag sets have "." for a tag, and sentences end in that too.
+    columns = itertools.zip_longest(*(reversed(cells) for cells in rows if len(cells) > 1), fillvalue="")
+    words = ([cell for cell in column if any(map(str.isalnum, cell))] for column in columns)
+    is_tagged = any(sum(cell in request.known for cell in cells) > half for cells in words)
     if sum("\t" in line for line in lines) > half:
         if is_tagged or sum(" " in line for line in lines) <= half:
             return "conll"
@@ -186,10 +172,4 @@ def _checked(file: TextFile, sentences: Parsed[Sentence], request: Request) -> I
         raise file.error(line, f"every tag is {_UNSET!r}; choose another --label-column")
     if _UNSET in first_lines and sentences.choice.label_name == "upos" and request.label_column is None:
         file.warn(first_lines[_UNSET], f"this sentence lacks a UPOS; {_UNSET!r} counts as a tag of its own")
-    warn_of_missing_values(file, first_lines, request.trained.labels)
-    spellings: dict[str, str] = {}
-    for tag, line in first_lines.items():
-        # Only a warning, since some tag sets do tell case apart.
-        if (other := spellings.setdefault(tag.casefold(), tag)) != tag:
-            file.warn(line, f"this sentence has {quoted(tag)}, which is kept apart from {quoted(other)}")
-            return
+    check_labels(file, first_lines, request.known, strict=False)  # Some tag sets do tell case apart.

@@ -7,18 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pyquagga._readers.columns import (
-    Choice,
-    Parsed,
-    Request,
-    column_name,
-    folded,
-    given_columns,
-    listed,
-    only_place,
-    places_of,
-    trained_names,
-)
+from pyquagga._readers.columns import Choice, Parsed, Request, given_columns, listed, only_place, places_of
 from pyquagga._readers.delimited import Record, usual_width
 from pyquagga._readers.labels import KnownLabels, is_integer, likeness, look_like_labels, without_decimals
 from pyquagga._readers.lines import SAMPLE_LINES, TextFile, quoted
@@ -27,6 +16,7 @@ from pyquagga._readers.lines import SAMPLE_LINES, TextFile, quoted
 _TEXT_NAMES = ("text", "sentence", "review", "tweet", "message", "comment", "content", "body", "document")
 _LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "intent", "topic", "tag")
 _ID_NAMES = ("", "id", "idx", "index", "unnamed: 0")
+_MAX_DISTINCT_SHARE = 0.8  # of a sample's labels, which leaves room for thousands of classes
 
 
 class Row(NamedTuple):
@@ -47,9 +37,7 @@ def read_table(
     header = find_header(sample, request)
     if header and header != sample[0]:
         file.warn(header[0], "taking this line as the header, and skipping the rows above it")
-    body = [
-        (line, cells) for line, cells in sample if not header or (line > header[0] and cells != header[1])
-    ]
+    body = [each for each in sample if not header or (each[0] > header[0] and each[1] != header[1])]
     if not body:
         return Parsed(Choice(format), iter([]))
     top_line, top = header or body[0]
@@ -77,15 +65,14 @@ def read_table(
     def examples() -> Iterator[Row]:
         blanks: list[int] = []
         for line, cells in records:
-            if header and (
-                line <= header[0] or (cells == top and _skips_repeat(file, line, width, labelled))
-            ):
+            if header and (line <= top_line or (cells == top and _skips_repeat(file, line, width, labelled))):
                 continue
             if not any(cells):
                 blanks.append(line)
                 continue
-            while blanks:
-                yield Row(blanks.pop(0), "", "")
+            if blanks:
+                yield from (Row(blank, "", "") for blank in blanks)
+                blanks.clear()
             if len(cells) != width:
                 cells = fitted(line, cells)
             if "\n" in (whole := separator.join(cells)):
@@ -98,11 +85,9 @@ def read_table(
 def named_places(cells: Sequence[str], request: Request) -> list[list[int]]:
     """The places of the cells that name the text, and of those that name the label."""
     result = []
-    flags = request.text_column, request.label_column
-    for flag, trained, usual in zip(
-        flags, trained_names(request.trained), (_TEXT_NAMES, _LABEL_NAMES), strict=True
-    ):
-        ranks = [[column_name(flag)]] if column_name(flag) else [[trained], usual[:1], usual]
+    usuals = _TEXT_NAMES, _LABEL_NAMES
+    for asked, trained, usual in zip(request.names, request.trained_names, usuals, strict=True):
+        ranks = [[asked]] if asked else [[trained], usual[:1], usual]
         result.append(next(filter(None, (places_of(names, cells) for names in ranks)), []))
     return result
 
@@ -117,7 +102,7 @@ def find_header(sample: list[Record], request: Request) -> Record | None:
         return None
     if both := next((record for record in sample if count_names(record[1], request) == 2), None):
         return both
-    if name := column_name(request.text_column) or column_name(request.label_column):
+    if name := next(filter(None, request.names), None):
         span = min(usual_width(cells for _, cells in sample), 2)  # A title may be the very name of a column.
         return next((each for each in sample if places_of([name], each[1]) and _span(each[1]) >= span), None)
     # One usual name proves less: "review" may be a label. It must head the table and not recur.
@@ -145,17 +130,17 @@ def choose_columns(
         label_at = by_name["label"] = only_place(file, line, labels, "label")
     taken = [text_at, label_at, *places_of(_ID_NAMES, header), *([] if labelled else labels)]
     free = [at for at, cells in enumerate(columns) if at not in taken and any(cells)]
-    doubts = {noun: header[at] for noun, at in by_name.items() if folded(header[at]) != noun}
-    rivals = [
-        header[at] for at in free if doubts and ("label" in doubts or not all(map(is_integer, columns[at])))
-    ]
-    if rivals:
+    doubts = {noun: header[at] for noun, at in by_name.items() if not places_of([noun], [header[at]])}
+    # A column of numbers may be another reading of the label, but not of the text.
+    rivals = [at for at in free if "label" in doubts or not all(map(is_integer, columns[at]))]
+    if doubts and rivals:
         chosen = " and ".join(f"{quoted(name)} as the {noun}" for noun, name in doubts.items())
         flags = " and ".join(f"--{noun}-column" for noun in doubts)
-        file.warn(line, f"taking {chosen}, and not {listed(rivals)}; pass {flags} to choose")
+        others = listed([header[at] for at in rivals])
+        file.warn(line, f"taking {chosen}, and not {others}; pass {flags} to choose")
     if label_at is None and (labelled or len(free) > (1 if text_at is None else 0)):
         may_guess = labelled and len(free) == (2 if text_at is None else 1)
-        label_at = _guess_label({at: columns[at] for at in free}, request.trained.labels, may_guess)
+        label_at = _guess_label({at: columns[at] for at in free}, request.known, may_guess)
     free = [at for at in free if at != label_at]
     if text_at is None and len(free) == 1:
         text_at = free[0]
@@ -181,33 +166,29 @@ def _guess_label(columns: dict[int, Sequence[str]], known: KnownLabels, may_gues
     if not may_guess or len(set(variety.values())) < len(columns):
         return None
     at = min(columns, key=variety.__getitem__)
-    return at if look_like_labels(map(likeness, columns[at][1:])) else None
+    has_many = len(columns[at]) > SAMPLE_LINES / 2 and variety[at][0] < _MAX_DISTINCT_SHARE * len(columns[at])
+    return at if has_many or look_like_labels(map(likeness, columns[at][1:])) else None
 
 
 def _starts_with_header(
     file: TextFile, line: int, rows: list[list[str]], label_at: int | None, request: Request
 ) -> bool:
     """Whether a first row without known names is a header, since it is unlike the others. Says so."""
-    known = request.trained.labels
+    known = request.known
     first, *others = (without_decimals(cells[label_at or 0]) for cells in rows)
     counts = Counter(filter(None, others))
     if len(rows[0]) == 1:
         is_header = " " not in first and sum(" " in text for text in others) > len(others) / 2
         if not is_header and request.text_column is None:
             file.warn(line, f"reading {quoted(first)} as a text; if it is a header, give it to --text-column")
-    elif (
-        label_at is None or not first or not counts or first in counts or first in known or is_integer(first)
-    ):
+    elif label_at is None or not (first and counts) or first in counts or first in known or is_integer(first):
         is_header = False
     else:
         recur = sum(count > 1 for count in counts.values()) >= max(2, len(counts) / 2)
         is_header = recur or all(label in known for label in counts) or all(map(is_integer, counts))
     if is_header:
-        file.warn(
-            line,
-            f"taking this line as the header, since {quoted(first)} is unlike the rest of its column; "
-            "if it is an example, put a header above it",
-        )
+        cause = f"taking this line as the header, since {quoted(first)} is unlike the rest of its column"
+        file.warn(line, f"{cause}; if it is an example, put a header above it")
     return is_header
 
 
@@ -226,8 +207,7 @@ def _warn_of_merged_rows(
     if len(rows) < 2 or len(set(map(len, rows))) > 1:
         return
     if label_at is None or sum("".join(cells[label_at:][:1]).strip() in labels for cells in rows) > 1:
-        last = line + whole.count("\n")
-        file.warn(line, f'quotes make one row of the lines up to {last}; if they are text, write each as ""')
+        file.warn(line, 'quotes join lines that look like rows into one; write a quote that is text as ""')
 
 
 def _span(cells: list[str]) -> int:

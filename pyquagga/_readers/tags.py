@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from pyquagga._readers.columns import Request, Trained, column_name, folded, places_of, trained_names
+from pyquagga._readers.columns import Cells, Request, folded, given_columns, places_of
 from pyquagga._readers.lines import TextFile, quoted
 
 WORD_NAMES = ("word", "words", "token", "tokens", "form", "text")
@@ -17,9 +17,7 @@ _ENTITY_TAG = re.compile(r"O|[BIESLUM]([-_].+)?")
 def is_header(file: TextFile, line: int, rows: list[list[str]], request: Request) -> bool:
     """Whether the first row names the columns."""
     first = rows[0]
-    given = column_name(request.text_column), column_name(request.label_column)
-    trained = trained_names(request.trained)
-    if places_of(given, first) or len(places_of(trained, first)) == 2:
+    if places_of(request.names, first) or len(places_of(request.trained_names, first)) == 2:
         return True
     if places_of(WORD_NAMES, first) and any(_TAG_NAME.fullmatch(folded(cell)) for cell in first):
         return True
@@ -30,48 +28,60 @@ def is_header(file: TextFile, line: int, rows: list[list[str]], request: Request
     return False
 
 
-def choose_word_column(header: Sequence[str], is_numbered: bool, tag_at: int | None, width: int) -> int:
-    """The one that the header names, or else the first that is neither a running number nor the tag."""
-    places = [*places_of(WORD_NAMES, header), *range(1 if is_numbered else 0, width)]
-    return next((at for at in places if at != tag_at), places[0])
-
-
-def choose_tag_column(
-    file: TextFile, line: int, header: Sequence[str], columns: Mapping[int, Sequence[str]], trained: Trained
-) -> int | None:
-    """The place of the tags among `columns`, which have the first cells of all but the words.
-
-    Each rule narrows the candidates, unless it would leave none. If several remain, a warning lists them.
-    """
-    places = list(columns)
-    for fits in (
-        lambda at: trained.labels.fill(set(columns[at])),
-        lambda at: header and _TAG_NAME.fullmatch(folded(header[at])),
-        lambda at: _are_entity_tags(columns[at]),
-        lambda at: len(set(columns[at])) > 1,
-    ):
-        places = list(filter(fits, places)) or places
-    if len(places) <= 1:
-        return next(iter(places), None)
-    chosen = places[-1]
-    if trained.labels:
-        if (number := trained.choice.label_number) and number - 1 in places:
-            return number - 1
-    elif types := _entity_types(columns[chosen]):
-        # CoNLL-2003 has chunks and then entities. Nested entities share their types, and the outer are first.
-        places = [at for at in places if types & _entity_types(columns[at])]
-        chosen = places[0]
-    if len(places) > 1:
-        others = (f"{at + 1} ({quoted(header[at] if header else columns[at][0])})" for at in places)
-        file.warn(
-            line, f"taking column {chosen + 1} as the tag, of {', '.join(others)}; --label-column chooses"
+def choose_columns(
+    file: TextFile, line: int, header: Cells, rows: list[Cells], request: Request, tagged: bool, ids: bool
+) -> tuple[int, int | None]:
+    """The places of the word and the tag in `rows`. With `ids`, the first column only numbers the words."""
+    usable = range(1 if ids else 0, len(rows[0]))
+    word_at, tag_at = given_columns(file, line, header, rows, request, tagged)
+    if word_at is None:
+        places = [*places_of(WORD_NAMES, header), *usable]
+        word_at = next((at for at in places if at != tag_at), places[0])
+    if tag_at is None and tagged:
+        columns = {at: [cells[at] for cells in rows] for at in usable if at != word_at}
+        tag_at = _choose_tags(file, line, header, columns, request)
+    if tagged and tag_at in (None, word_at):
+        raise file.error(
+            line,
+            f"{quoted(rows[0][word_at])} would be both word and tag; give each a column, with tabs or "
+            "spaces between, or choose them with --text-column and --label-column",
         )
+    return word_at, tag_at
+
+
+def _choose_tags(
+    file: TextFile, line: int, header: Cells, columns: Mapping[int, Cells], request: Request
+) -> int | None:
+    """The place of the tags among `columns`, which have the first cells of all but the words."""
+
+    def narrowed(places: list[int], fits: Callable[[int], object]) -> list[int]:
+        return list(filter(fits, places)) or places
+
+    places = narrowed(list(columns), lambda at: request.known.fill(set(columns[at])))
+    places = narrowed(places, lambda at: header and _TAG_NAME.fullmatch(folded(header[at])))
+    if len(places) <= 1:
+        return min(places, default=None)
+    if request.known and (trained := (request.trained.label_number or 0) - 1) in places:
+        return trained
+    varied = [at for at in places if len(set(columns[at])) > 1]
+    entities = [at for at in places if _are_entity_tags(columns[at])]
+    rivals = narrowed(entities or places, varied.__contains__)
+    chosen = rivals[-1]
+    if types := _entity_types(columns[chosen]):
+        # CoNLL-2003 has chunks and then entities. Nested entities share their types, and the outer are first.
+        rivals = [at for at in rivals if types & _entity_types(columns[at])]
+        chosen = rivals[0]
+    if request.known and not request.trained.format and places[-1] == max(columns):
+        chosen = places[-1]  # as a version 1 model was trained
+    if len(rivals := sorted({*rivals, chosen, *(at for at in varied if at > chosen)})) > 1:
+        others = ", ".join(f"{at + 1} ({quoted(header[at] if header else columns[at][0])})" for at in rivals)
+        file.warn(line, f"taking column {chosen + 1} as the tag, of {others}; --label-column chooses")
     return chosen
 
 
-def _are_entity_tags(cells: Sequence[str]) -> bool:
+def _are_entity_tags(cells: Cells) -> bool:
     return all(map(_ENTITY_TAG.fullmatch, set(cells)))
 
 
-def _entity_types(cells: Sequence[str]) -> set[str]:
+def _entity_types(cells: Cells) -> set[str]:
     return {cell[2:] for cell in set(cells) if cell[2:] and _ENTITY_TAG.fullmatch(cell)}

@@ -2,12 +2,12 @@
 
 import pytest
 
-from pyquagga._readers.columns import Choice, Request, Trained
+from pyquagga._readers.columns import Choice, Request
 from pyquagga._readers.labels import KnownLabels
 
 
-def request(known=(), trained_with=(None, None), chosen=None, **flags):
-    return Request(**flags, trained=Trained(KnownLabels(known), *trained_with, chosen or Choice()))
+def request(known=(), chosen=None, **flags):
+    return Request(**flags, known=KnownLabels(known), trained=chosen or Choice())
 
 
 def warned(read, path, **options):

@@ -71,8 +71,9 @@ def quoted_tsv(rows):
 )
 def test_a_pipe_is_read_once_in_memory_that_does_not_grow(monkeypatch, read, write):
     monkeypatch.setattr(_files, "CHUNK_BYTES", 4096)
-    for module in ("lines", "tables", "rows", "delimited"):
+    for module in ("lines", "tables", "rows"):
         monkeypatch.setattr(f"pyquagga._readers.{module}.SAMPLE_LINES", 30)
+    monkeypatch.setattr("pyquagga._readers.delimited._LOOKAHEAD_ROWS", 30)
     examples = labelled.rows(100) if read in (read_labelled, read_unlabelled) else labelled.sentences(100)
 
     def peak(copies):

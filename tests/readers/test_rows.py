@@ -89,7 +89,7 @@ def test_stray_quotes_that_merge_rows_get_a_warning(save, form):
     for read in labelled, texts:
         found, warning = warned(read, save("\n".join(lines), "in.csv"))
         assert len(found) == 34
-        assert "line 5: quotes make one row of the lines up to 11" in warning
+        assert "line 5: quotes join lines that look like rows" in warning
 
 
 @pytest.mark.parametrize("missing", ["NA", "#N/A", "NULL", "NaN", "\\N", "#VALUE!"])
@@ -101,6 +101,12 @@ def test_what_stands_for_a_missing_label_gets_a_warning(save, missing):
 
 def test_a_whole_number_written_in_two_ways_among_codes_gets_a_warning(save):
     assert "'1.0' is kept apart from '1'" in warned(labelled, save("text,label\na,1\nb,1.0\nc,1.5"))[1]
+
+
+@pytest.mark.parametrize("form", ["text {n}\tc{label}\n", "c{label} text {n}\n"])
+def test_labels_may_be_too_many_to_recur_in_the_first_lines(save, form):
+    lines = (form.format(n=n, label=n * 7 % 600) for n in range(3000))
+    assert labelled(save("".join(lines)))[-1] == ("text 2999", "c593")
 
 
 def test_quotes_far_down_a_tsv_are_undone(save):
@@ -211,7 +217,6 @@ def test_a_header_of_unknown_names_is_told_by_its_label(save, labels, options):
         pytest.param('{"a":' * 100_000, {}, "line 1: .* one whole object", id="nested"),
         ("web pos good film\nweb neg bad film", {"label_column": 2}, "--label-column 2 does not apply"),
         ("__label__a hi", {"text_column": 3, "format": "fasttext"}, "--text-column 3 does not apply"),
-        ("a hi", {"format": "text"}, "use one of csv"),
     ],
 )
 def test_faults_are_named(save, content, options, message):

@@ -63,7 +63,7 @@ def test_conllu_gives_its_syntactic_words(save_any_way, content):
         ("Word\tTag\na\tO", ["a/O"]),
         ("word\tNOUN\ntag\tVERB", ["word/NOUN tag/VERB"]),
         ("1\ta\tO\n2\tb\tO\n\n1\tc\tO", ["a/O b/O", "c/O"]),
-        ("1\tAnn\tB-PER\t-\tjo\n2\tleft\tO\t-\tal", ["Ann/B-PER left/O"]),
+        ("1\tAnn\tB-PER\t-\tjo\n2\tleft\tO\t-\tjo", ["Ann/B-PER left/O"]),
         ("token\tlabel\tannotator\nAnn\tN\tjo\nleft\tV\tal", ["Ann/N left/V"]),
         ("Ann NNP B-NP B-PER\nleft VBD B-VP O", ["Ann/B-PER left/O"]),
         ("Ann N _\nleft V _", ["Ann/N left/V"]),
@@ -108,10 +108,9 @@ def test_columns_are_chosen_by_number_or_name(save):
         ("Ann_NNP left_VBD ._.", {}, "line 1: .* as word/TAG"),
         ('{"tokens": ["a", "b"], "tags": ["O"]}', {}, "line 1: 2 words but 1 tags"),
         ('{"tokens": ["a"], "tags": [null]}', {}, "line 1: the tag is missing"),
-        ('{"text": "a", "label": "O"}', {}, "cannot find the lists of words and tags among 'text', 'label'"),
+        ('{"text": "a", "label": "O"}', {}, "no lists of words and tags among 'text', 'label'"),
         ("-DOCSTART- O\n", {}, "no sentences"),
         ("# text = a\n", {"format": "conllu"}, "no sentences"),
-        ("a O", {"format": "text"}, "use one of conll, conllu, jsonl$"),
     ],
 )
 def test_faults_are_named(save, content, options, message):
@@ -122,10 +121,11 @@ def test_faults_are_named(save, content, options, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a B-LOC\n\nb b-loc", "line 3: this sentence has 'b-loc'"),
+        ("a B-LOC\n\nb b-loc", "line 3: the label 'b-loc' is kept apart from 'B-LOC'"),
         ("a fine film\tpos\nso dull\tneg", "most words hold spaces"),
         ("a O\n" * 501, "all 501 words are one sentence"),
         (TABBED_CONLLU.replace("VERB", "_"), "line 9: this sentence lacks a UPOS"),
+        ("Ann B-PER jo\nleft O al", "taking column 2 as the tag, of 2 ('B-PER'), 3 ('jo')"),
         ("Ann N jo\nleft V al", "taking column 3 as the tag, of 2 ('N'), 3 ('jo'); --label-column"),
         ("Oslo B-ORG B-LOC\nin O O\nOslo B-LOC O", "taking column 2 as the tag, of 2 ('B-ORG'), 3 ('B-LOC')"),
         ("Wort Klasse\nAnn B-PER\nleft O", "line 1: taking this line as the header"),
@@ -143,6 +143,7 @@ def test_the_models_tags_and_then_its_column_choose_among_columns(save):
     assert tagged(save("Ann N B-PER\nleft V O"), known=["N", "V"]) == ["Ann/N left/V"]
     nested = save("Oslo B-ORG B-LOC\nin O O")
     assert tagged(nested, known=["O", "B-ORG", "B-LOC"], chosen=Choice("conll", 1, 2)) == ["Oslo/B-ORG in/O"]
+    assert tagged(nested, [].append, known=["O", "B-ORG", "B-LOC"]) == ["Oslo/B-LOC in/O"]  # version 1
 
 
 def test_lines_keep_their_numbers_across_chunks(save, monkeypatch):
@@ -174,6 +175,7 @@ def test_plain_text_keeps_its_lines(save_any_way):
         ("a O\nb B-LOC", [(1, "a|b")]),
         ("a\nb\n\n#c", [(1, "a|b"), (4, "#c")]),
         ("-DOCSTART- -X-\n\na NN\nb NN", [(3, "a|b")]),
+        ("[\nb\n\nc", [(1, "[|b"), (4, "c")]),
         ("hello", [(1, "hello")]),
         ("type O", [(1, "type|O")]),
         ("go .\nstop .", [(1, "go|."), (2, "stop|.")]),

@@ -25,7 +25,7 @@ from pyquagga.network._running.passes import Metrics
 from pyquagga.text._cross_entropy import loss_limit, loss_report
 from pyquagga.text._device import GPU_PRECISION
 from pyquagga.text._flags import Flags, with_flags
-from pyquagga.text._labelling.columns import request_for
+from pyquagga.text._labelling.columns import describe, request_for
 from pyquagga.text._labelling.dataset import (
     Dataset,
     Example,
@@ -143,7 +143,7 @@ class Labeller(TextModel):
         elif not valid:
             warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
         as_read = [
-            f"read {name_of(path)} as {parsed.choice}",
+            f"read {name_of(path)} as {describe(parsed.choice)}",
             f"first {cls._example_noun}: {cls._shown(next(iter(examples)), reading.tokens)}",
             f"{cls._label_noun}s: {_counted(examples.labels.counts())}",
         ]

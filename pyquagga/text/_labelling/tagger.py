@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._readers.columns import Parsed, Request
+from pyquagga._readers.conll import Sentence
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn, composed
-from pyquagga._readers.sentences import Sentence, read_tagged, read_untagged
+from pyquagga._readers.sentences import read_tagged, read_untagged
 from pyquagga.network import Network
 from pyquagga.network._running.passes import Metrics
 from pyquagga.text._arguments import listed, strings
