@@ -170,6 +170,8 @@ def _checked(file: TextFile, sentences: Parsed[Sentence], request: Request) -> I
         file.warn(line, f"all {len(words):,} words are one sentence; put a blank line after each")
     if list(first_lines) == [_UNSET]:
         raise file.error(line, f"every tag is {_UNSET!r}; choose another --label-column")
+    if all(re.fullmatch('".+"', tag) for tag in first_lines):
+        raise file.error(line, "every tag is in quotes, as R writes them; save the file without quoting")
     if _UNSET in first_lines and sentences.choice.label_name == "upos" and request.label_column is None:
         file.warn(first_lines[_UNSET], f"this sentence lacks a UPOS; {_UNSET!r} counts as a tag of its own")
     check_labels(file, first_lines, request.known, strict=False)  # Some tag sets do tell case apart.

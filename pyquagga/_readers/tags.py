@@ -32,13 +32,15 @@ def choose_columns(
     file: TextFile, line: int, header: Cells, rows: list[Cells], request: Request, tagged: bool, ids: bool
 ) -> tuple[int, int | None]:
     """The places of the word and the tag in `rows`. With `ids`, the first column only numbers the words."""
-    usable = range(1 if ids else 0, len(rows[0]))
     word_at, tag_at = given_columns(file, line, header, rows, request, tagged)
-    if word_at is None:
-        places = [*places_of(WORD_NAMES, header), *usable]
-        word_at = next((at for at in places if at != tag_at), places[0])
+    columns = {at: [cells[at] for cells in rows] for at in range(1 if ids else 0, len(rows[0]))}
+    if word_at is None:  # Some corpora have their entity tags first.
+        others = (
+            at for at, cells in columns.items() if not (_are_entity_tags(cells) and _entity_types(cells))
+        )
+        word_at = next((at for at in (*places_of(WORD_NAMES, header), *others) if at != tag_at), min(columns))
     if tag_at is None and tagged:
-        columns = {at: [cells[at] for cells in rows] for at in usable if at != word_at}
+        columns.pop(word_at, None)
         tag_at = _choose_tags(file, line, header, columns, request)
     if tagged and tag_at in (None, word_at):
         raise file.error(
