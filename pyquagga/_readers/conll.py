@@ -22,6 +22,9 @@ _BLANK_LINE = re.compile(rf"\n(?:[^\S\n]+|{DOCUMENT_START}.*)(?=\n)")
 _CONLLU_EXTRAS = re.compile(r"\n(?:#|\d+[-.]\d+\t).*")  # comments, ranges and empty nodes
 _IDS = list(map(str, range(1, 1000)))
 _BYTES_A_CHARACTER = 40  # of a sentence, roughly, once it is cut into cells
+_SENTENCES_AT_ONCE = 100  # to be cut into cells, which shares out the cost of a call
+
+_WordsAndTags = tuple[list[str], list[str]]
 
 
 class Sentence(NamedTuple):
@@ -63,7 +66,7 @@ def read_conllu(file: TextFile, request: Request, tagged: bool) -> Parsed[Senten
             else:
                 continue
             words = [word.strip(" ") for word in columns[word_at]]
-            yield checked(file, numbers, words, columns[tag_at] if tagged else ())
+            yield Sentence(numbers[0], *checked(file, numbers, words, columns[tag_at] if tagged else ()))
 
     return Parsed(Choice.of("conllu", CONLLU_FIELDS, word_at, tag_at), sentences())
 
@@ -94,27 +97,39 @@ def read_columns(file: TextFile, request: Request, tagged: bool) -> Parsed[Sente
     sample: list[Sequence[str]] = [*rows.values()] or [header]
     word_at, tag_at = choose_columns(file, first_line, header, sample, request, tagged, table.is_numbered)
 
-    def sentences() -> Iterator[Sentence]:
+    def blocks() -> Iterator[tuple[int, str]]:
         for start, text in _blocks(file):
-            while text and ((header and start <= first_line) or table.starts_with_comment(text)):
+            while (header and text and start <= first_line) or (text[:1] == "#" and table.is_comment(text)):
                 start, text = start + 1, text.partition("\n")[2]
             if text:
-                columns = table.columns(start, text)
-                numbers, tags = range(start, start + len(columns[0])), columns[tag_at or 0] if tagged else ()
-                yield checked(file, numbers, columns[word_at], tags)
+                yield start, text
 
-    return Parsed(Choice.of("conll", header, word_at, tag_at), sentences())
+    def sentences(blocks: Iterator[tuple[int, str]]) -> Iterator[Sentence]:
+        while batch := list(itertools.islice(blocks, _SENTENCES_AT_ONCE)):
+            lines = [range(start, start + text.count("\n") + 1) for start, text in batch]
+            columns = table.columns(itertools.chain(*lines), "\n".join([text for _, text in batch]))
+            tag_cells = columns[tag_at or 0] if tagged else ()
+            words, tags = checked(file, itertools.chain(*lines), columns[word_at], tag_cells)
+            end = 0
+            for numbers in lines:
+                first, end = end, end + len(numbers)
+                yield Sentence(numbers.start, words[first:end], tags[first:end])
+
+    return Parsed(Choice.of("conll", header, word_at, tag_at), sentences(blocks()))
 
 
-def checked(file: TextFile, numbers: Sequence[int], words: list[str], cells: Iterable[str]) -> Sentence:
-    """`numbers` are the words' lines."""
-    tags = list(map(str.strip, cells))
-    if not all(words):
-        raise file.error(numbers[words.index("")], "the word is missing; fill it in, or remove the line")
-    if not all(tags):
-        remedy = "fill it in, or choose another --label-column"
-        raise file.error(numbers[tags.index("")], f"the tag is missing; {remedy}")
-    return Sentence(numbers[0], words, tags)
+def checked(file: TextFile, lines: Iterable[int], words: list[str], tags: Iterable[str]) -> _WordsAndTags:
+    """The words, and the tags without padding, if none is missing. `lines` has the number of each."""
+    tags = list(map(str.strip, tags))
+    for noun, cells, otherwise in (
+        ("word", words, "remove it"),
+        ("tag", tags, "choose another --label-column"),
+    ):
+        if not all(cells):
+            raise file.error(
+                list(lines)[cells.index("")], f"the {noun} is missing; fill it in, or {otherwise}"
+            )
+    return words, tags
 
 
 class _Table:
@@ -130,16 +145,16 @@ class _Table:
         self.is_numbered = self.width > 1 and _count_up({n: cells[0] for n, cells in plain.items()})
         self.sample: dict[int, list[str]] = {}
         for number, line in lines.items():
-            if number - 1 in self.sample or not self.starts_with_comment(line):
+            if number - 1 in self.sample or not self.is_comment(line):
                 self.sample[number] = self._cells(number, line)
 
-    def columns(self, start: int, text: str) -> list[list[str]]:
-        """Of the sentence whose first line is `start`."""
+    def columns(self, numbers: Iterable[int], text: str) -> list[list[str]]:
+        """Of the lines of `text`, which have those `numbers`."""
         separator, padding = ("\t", " ") if "\t" in text else (" ", "  ")
         is_plain = padding not in (text if separator == "\t" else f" {text} ".replace("\n", " "))
         if is_plain and (columns := _even_columns(text, separator, self.width)):
             return columns
-        rows = itertools.starmap(self._cells, enumerate(text.split("\n"), start))
+        rows = map(self._cells, numbers, text.split("\n"))
         return list(map(list, zip(*rows, strict=True)))
 
     def _cells(self, number: int, line: str) -> list[str]:
@@ -162,7 +177,7 @@ class _Table:
             )
         return cells
 
-    def starts_with_comment(self, text: str) -> bool:
+    def is_comment(self, text: str) -> bool:
         """Whether a sentence's first line is a comment, and not the word "#" or a hashtag."""
         if not text.startswith("#"):
             return False

@@ -31,7 +31,7 @@ def sample_objects(file: TextFile) -> tuple[list[str], list[dict[str, Any]]]:
 def load_object(file: TextFile, number: int, line: str) -> dict[str, Any]:
     """With its keys folded, as the names in a header are. A blank line has none."""
     try:
-        fields = _DECODER.decode(line.strip() or "{}")
+        fields = _DECODER.decode(line if line.strip() else "{}")
     except json.JSONDecodeError as error:
         cause = f"not JSON at character {error.colno} ({error.msg.removesuffix(' at')})"
     except RecursionError:

@@ -90,7 +90,7 @@ def _read_json_lines(file: TextFile, request: Request, split: Split | None) -> P
             if not split and len(words) != len(tags):
                 raise file.error(number, f"{len(words)} words but {len(tags)} tags; give each word one tag")
             if words or split:
-                yield conll.checked(file, [number] * (len(words) + 1), words, tags)
+                yield Sentence(number, *conll.checked(file, [number] * len(words), words, tags))
 
     return Parsed(Choice.of("jsonl", lists, word_at, tag_at), sentences())
 

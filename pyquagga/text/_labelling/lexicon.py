@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -44,8 +44,7 @@ class Lexicon:
     ) -> Lexicon:
         """`uses` counts each of the distinct `words`. Of equally common entries, the earlier comes first."""
         folded = _folded(words, word_rules)
-        dotless = {word for word in folded if _DOTLESS_I in word}
-        keys, ids = numbered(_keys(words, folded, dotless) if word_rules > 1 and dotless else folded)
+        keys, ids = numbered(_keys(words, folded, _with_dotless_i(folded, word_rules)))
         commonest = np.argsort(-np.bincount(ids, uses), kind="stable")[:most_words].tolist()
         return cls(
             _distinct([UNKNOWN], map(keys.__getitem__, commonest))[:most_words],
@@ -106,12 +105,15 @@ class Lexicon:
         return _numbers(self.labels)
 
     def _ids_of(self, words: Sequence[str], folded: list[str]) -> list[int | None]:
-        keys = _keys(words, folded, self._word_ids) if self.word_rules > 1 else folded
-        return list(map(self._word_ids.get, keys))
+        return list(map(self._word_ids.get, _keys(words, folded, self._turkish_words)))
 
     @cached_property
     def _word_ids(self) -> dict[str, int]:
         return _numbers(self.words)
+
+    @cached_property
+    def _turkish_words(self) -> set[str]:
+        return _with_dotless_i(self.words, self.word_rules)
 
     @cached_property
     def _feature_index(self) -> FeatureIndex:
@@ -128,8 +130,14 @@ def _folded(words: Sequence[str], word_rules: int) -> list[str]:
     ]
 
 
-def _keys(words: Sequence[str], folded: list[str], known: Container[str]) -> list[str]:
+def _with_dotless_i(folded: list[str], word_rules: int) -> set[str]:
+    return {word for word in folded if _DOTLESS_I in word} if word_rules > 1 else set()
+
+
+def _keys(words: Sequence[str], folded: list[str], known: set[str]) -> list[str]:
     """The folded words. A capital I is the Turkish dotless one where that gives a `known` word."""
+    if not known:
+        return folded
 
     def key(word: str, otherwise: str) -> str:
         [turkish] = _folded([word.replace("I", _DOTLESS_I)], VERSION)

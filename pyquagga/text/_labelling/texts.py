@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,7 @@ class Texts:
     def of(cls, texts: Iterable[Sequence[str]]) -> Texts:
         builder = TextsBuilder()
         for text in texts:
-            builder.append(text)
+            builder.extend([text])
         return builder.finish()
 
     def __len__(self) -> int:
@@ -103,19 +105,16 @@ class TextsBuilder:
         self.numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self.ids, self._lengths = array("B"), array("i")
 
-    def append(self, text: Sequence[str]) -> None:
-        self._add_ids(text)
-        self._lengths.append(len(text))
-
     def extend(self, texts: Sequence[Sequence[str]]) -> None:
-        self._add_ids(itertools.chain.from_iterable(texts))
-        self._lengths.extend(map(len, texts))
-
-    def _add_ids(self, strings: Iterable[str]) -> None:
-        ids = list(map(self.numbers.__getitem__, strings))
+        strings: list[str] = []
+        for text in texts:
+            strings += text
+        # These two calls are twice as fast as a map into array.extend.
+        ids = itemgetter(*strings)(self.numbers) if len(strings) > 1 else [self.numbers[s] for s in strings]
         while len(self.numbers) > 1 << 8 * self.ids.itemsize:
             self.ids = array(_WIDER[self.ids.typecode], self.ids)
-        self.ids.fromlist(ids)
+        self.ids.frombytes(struct.pack(f"{len(ids)}{self.ids.typecode}", *ids))
+        self._lengths.extend(map(len, texts))
 
     def finish(self) -> Texts:
         lengths = np.asarray(self._lengths)

@@ -63,13 +63,16 @@ class Splitter:
             text = text.replace(_ZERO_WIDTH_SPACE, " ")
         if self._by_character:
             return [word for piece in text.split() for word in self._longest_matches(piece, alone=True)]
-        is_ascii, words = text.isascii(), []
-        for piece in text.split():
-            if is_ascii and piece.isalnum():  # Most are, and have nothing to split off.
-                words.append(piece)
-            else:
-                words += self._split_piece(piece)
-        return words
+        pieces, done = text.split(), 0
+        words: list[str] = []
+        # Most pieces of ASCII text have nothing to split off, and are passed over without a loop in Python.
+        for piece in itertools.filterfalse(str.isalnum, pieces) if text.isascii() else pieces:
+            if len(parts := self._split_piece(piece)) > 1:
+                place = pieces.index(piece, done)
+                words += pieces[done:place]
+                words += parts
+                done = place + 1
+        return words + pieces[done:] if done else pieces
 
     def _split(self, piece: str) -> tuple[str, ...]:
         if piece.isalnum() and (self._known is None or not UNSPACED_RUN.search(piece)):
