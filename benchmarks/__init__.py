@@ -18,6 +18,8 @@
     Where pyquagga's step spends its time, by kernel.
 ``python -m benchmarks.arrays``
     Array expressions, as shares of a copy's bandwidth.
+``python -m benchmarks.products``
+    Float32 matrix products and their errors, beside PyTorch's.
 ``python -m benchmarks.chart STEP_JSON SWEEP_JSON --out FILE.svg``
     The figures of the first two, as a picture.
 

@@ -98,12 +98,13 @@ def _time_every_way(precision: str, hidden: int, batch: int) -> Iterator[Timing]
         calls = _recurrence_calls(block)
     for program, call in zip(programs, calls, strict=True):
         plans = sorted(planner.candidates(gpu, program, batch, hidden), key=lambda plan: plan.microseconds)
-        for plan in plans[:5]:
+        chosen: Any = planner.choose(gpu, program, steps, batch, hidden)
+        for plan in plans[:6]:
             rounds = math.ceil(batch / (plan.groups * plan.rows))
             terms = {
                 name: rounds * x for name, x in estimates.persistent_terms(plan.layout, plan.rows).items()
             }
-            is_chosen = is_persistent and plan is plans[0]
+            is_chosen = is_persistent and plan.layout.tiling == chosen.layout.tiling
             with mock.patch.object(planner, "choose", return_value=plan):
                 way = f"{tuple(plan.layout.tiling)}, {plan.rows} rows"
                 yield Timing(*case, program.forward, way, is_chosen, _time(call) / steps, terms)

@@ -380,7 +380,7 @@ typedef struct {
     View initial_c;
 } RecurrenceGradients;
 
-// The step that runs after `count` others. `product` is (slices, B, gates * H), and its slices add up to h_prev @ R.
+// The step that runs after `count` others. `product` is (slices, B, gates * H) in R's dtype, and adds up to h_prev @ R.
 QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int32_t count, const View* product);
 // The same step, where the slices of `product`, if any, add up to the next step's `products` @ Rᵀ. The gradients of the
 // initial states carry the rest of dh and dc between steps. After step 0 the caller adds the last such product to dh.
@@ -397,6 +397,7 @@ typedef struct {
     int32_t format;
     int32_t units;
     int32_t elements;
+    int32_t fixed_blocks;
     int32_t register_tiles;
     int32_t blocks;
     int32_t groups;

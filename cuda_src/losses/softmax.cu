@@ -113,9 +113,10 @@ int in_groups(const Arguments& args, Body body) {
                           [&](auto zero) { return body(RowForm<decltype(zero), GROUP, false>(), blocks); });
 }
 
-// A warp takes a short row and a block a long one.
+// A thread takes a row of a few classes, a warp a longer one, and a block the longest.
 template <typename Body>
 int dispatch(const Arguments& args, Body body) {
+    if (args.width <= 16) return in_groups<1>(args, body);
     return args.width > 1024 ? in_groups<THREADS>(args, body) : in_groups<WARP>(args, body);
 }
 

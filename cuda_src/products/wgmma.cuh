@@ -71,6 +71,23 @@ __device__ inline void store_matrices(uint4* row, const uint4& v) {
 // Lets wgmma see this thread's stores to shared memory, once a barrier has been passed too.
 __device__ inline void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
 
+// Moves registers between the warpgroups of a block, so that each thread of this one has COUNT.
+template <int COUNT>
+__device__ void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(COUNT));
+}
+template <int COUNT>
+__device__ void claim_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(COUNT));
+}
+
+// A predicate is cheaper than the branch that the compiler would put around it.
+__device__ inline void prefetch_to_l2_if(const void* address, bool is_wanted) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }"
+                 :
+                 : "l"(address), "r"(int(is_wanted)));
+}
+
 // Named barriers, which open when `threads` have arrived or are waiting.
 __device__ inline void arrive_at_barrier(int name, int threads) {
     asm volatile("bar.arrive %0, %1;" : : "r"(name), "r"(threads) : "memory");

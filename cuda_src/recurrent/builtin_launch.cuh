@@ -20,8 +20,8 @@ int launch_float32(const PersistentCall& call);
 template <typename Program, typename Format, typename Tiling, typename... Others>
 int launch_tiling(const PersistentCall& call) {
     const Plan& plan = call.plan;
-    if (plan.units != Tiling::UNITS || plan.elements != Tiling::ELEMENTS ||
-        (plan.blocks == 1) != Tiling::SINGLE_BLOCK || plan.register_tiles != Tiling::REGISTER_TILES) {
+    if (plan.units != Tiling::UNITS || plan.elements != Tiling::ELEMENTS || plan.fixed_blocks != Tiling::BLOCKS ||
+        plan.register_tiles != Tiling::REGISTER_TILES) {
         if constexpr (sizeof...(Others) > 0) return launch_tiling<Program, Format, Others...>(call);
         return cudaErrorInvalidValue;
     }
@@ -40,13 +40,13 @@ int launch_tiling(const PersistentCall& call) {
 template <typename Format>
 constexpr int register_tiles(bool forward, int elements) {
     if (std::is_same_v<Format, Float32>) return (forward ? 16 : 12) - elements / 2 * 4;
-    return (forward ? 20 : 18) - elements / 2 * 2;
+    return forward ? 20 - elements / 2 * 2 : 16 - elements / 4 * 2;
 }
 
-template <int UNITS, int ELEMENTS, bool SINGLE_BLOCK = false>
+template <int UNITS, int ELEMENTS, int BLOCKS = 0>
 struct Choice {
     template <typename Program, typename Format>
-    using For = Tiling<UNITS, ELEMENTS, SINGLE_BLOCK, register_tiles<Format>(Program::FORWARD, ELEMENTS)>;
+    using For = Tiling<UNITS, ELEMENTS, BLOCKS, register_tiles<Format>(Program::FORWARD, ELEMENTS)>;
 };
 
 template <typename Program, typename Format, typename... Choices>
@@ -58,12 +58,13 @@ template <template <typename, typename> typename Pass, typename Format>
 int launch_pass(const PersistentCall& call) {
     return with_cell(call.layer.cell, [&](auto cell) {
         if constexpr (Format::PER_WORD == 2) {
-            return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<32, 1, true>, Choice<64, 1, true>,
-                                 Choice<128, 1, true>, Choice<128, 4, true>, Choice<16, 1>, Choice<16, 2>,
-                                 Choice<32, 1>, Choice<32, 2>, Choice<32, 4>, Choice<64, 2>, Choice<64, 4>>(call);
+            return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<32, 1, 1>, Choice<64, 1, 1>,
+                                 Choice<128, 1, 1>, Choice<128, 4, 1>, Choice<16, 1>, Choice<16, 2>, Choice<32, 1>,
+                                 Choice<32, 2>, Choice<32, 4>, Choice<64, 2>, Choice<64, 4>, Choice<32, 1, 8>,
+                                 Choice<32, 2, 12>, Choice<32, 2, 32>, Choice<64, 2, 4>, Choice<64, 4, 4>>(call);
         } else {
-            return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, true>, Choice<64, 1, true>,
-                                 Choice<16, 1>, Choice<16, 2>, Choice<32, 1>, Choice<32, 2>>(call);
+            return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 1>, Choice<64, 1, 1>, Choice<16, 1>,
+                                 Choice<16, 2>, Choice<32, 1>, Choice<32, 2>>(call);
         }
     });
 }

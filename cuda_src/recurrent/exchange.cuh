@@ -28,25 +28,30 @@ struct Exchange {
     }
 };
 
-// Waits for COUNT vectors, THREADS apart, and hands each on in order, as consume(i, vector), with its phase bits
-// cleared. Every word has one if EVERY_WORD, or else every other.
+// Waits for COUNT vectors, THREADS apart but for the last, and hands each on in order, as consume(i, vector), with its
+// phase bits cleared. Every word has one if EVERY_WORD, or else every other.
 template <int COUNT, bool EVERY_WORD, typename Consume>
-__device__ __forceinline__ void receive_batch(const uint4* first, uint32_t phase, Consume consume) {
+__device__ __forceinline__ void receive_batch(const uint4* first, const uint4* last, uint32_t phase, Consume consume) {
     uint4 vectors[COUNT];
-    uint32_t stale;
-    int polls = 0;
-#pragma unroll 1
-    do {
-        if (++polls == MAX_POLLS) __trap();
+    auto request = [&] {
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) vectors[i] = load_coherent(first + i * THREADS);
-        stale = 0;
+        for (int i = 0; i < COUNT; ++i) vectors[i] = load_coherent(i < COUNT - 1 ? first + i * THREADS : last);
+    };
+    auto is_stale = [&] {
+        uint32_t stale = 0;
 #pragma unroll
         for (const uint4& v : vectors) {
             stale = or_difference(or_difference(stale, v.x, phase), v.z, phase);
             if (EVERY_WORD) stale = or_difference(or_difference(stale, v.y, phase), v.w, phase);
         }
-    } while (stale & 1);
+        return stale & 1;
+    };
+    request();
+#pragma unroll 1
+    for (int polls = 0; is_stale(); ++polls) {
+        if (polls == MAX_POLLS) __trap();
+        request();
+    }
     constexpr uint32_t EVEN = ~1u, OTHERS = EVERY_WORD ? EVEN : ~0u;
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
@@ -59,7 +64,7 @@ __device__ __forceinline__ void receive_batch(const uint4* first, uint32_t phase
 template <int LOW, int HIGH, bool EVERY_WORD, typename Consume>
 __device__ __forceinline__ void receive_few(const uint4* first, int count, uint32_t phase, Consume consume) {
     if constexpr (LOW == HIGH) {
-        receive_batch<LOW, EVERY_WORD>(first, phase, consume);
+        receive_batch<LOW, EVERY_WORD>(first, first + (LOW - 1) * THREADS, phase, consume);
     } else if (count <= (LOW + HIGH) / 2) {
         receive_few<LOW, (LOW + HIGH) / 2, EVERY_WORD>(first, count, phase, consume);
     } else {

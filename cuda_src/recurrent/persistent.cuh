@@ -45,7 +45,7 @@ class PersistentKernel {
     template <int FIRST, int N>
     __device__ __forceinline__ void sum_rows(float (&values)[N][ELEMENTS]) {
         zero_beyond_width(values);
-        row_sums.template sum<FIRST>(values, products.rows);
+        row_sums.template sum<FIRST>(values, rows);
     }
 
     __device__ PersistentKernel(const Launch& launch, const Arguments& arguments)
@@ -60,10 +60,14 @@ class PersistentKernel {
             weights[p].load(place, launch.weights[p], tiles, launch.shared_weights[p]);
         }
         for (first_row = blockIdx.y * launch.rows; first_row < launch.batch; first_row += gridDim.y * launch.rows) {
-            products.begin_tile(smaller(launch.rows, launch.batch - first_row));
+            rows = smaller(launch.rows, launch.batch - first_row);
+            live_elements =
+                unit < launch.width ? (rows + Tiling::ROW_STRIDE - 1 - place.row(0)) / Tiling::ROW_STRIDE : 0;
+            products.begin_tile(rows);
             choose_line_to_prefetch();
             for (int early = 1; early < PREFETCH_STEPS; ++early) prefetch(early);
             typename Program::State states[ELEMENTS] = {};
+            for (auto& of_element : outputs) of_element = {};
             for_each_live([&](int e) { Program::begin(arguments, row(e), unit, states[e]); });
             if (LOADS_AHEAD) load(0);
 #pragma unroll 1
@@ -72,7 +76,7 @@ class PersistentKernel {
                 for (int e = 0; e < ELEMENTS; ++e) inputs[e] = latest_inputs[e], previous_outputs[e] = outputs[e];
                 Program::step(*this, arguments, parameters, LOADS_AHEAD ? inputs : latest_inputs, states, outputs);
                 row_sums.end_step();
-                if (step % FLUSH_STEPS == FLUSH_STEPS - 1) flush();
+                if (Program::ACCUMULATORS && step % FLUSH_STEPS == FLUSH_STEPS - 1) flush();
             }
             if (!Program::OUTPUTS_PRECEDE_PRODUCT) store(launch.steps - 1, outputs);
             for_each_live([&](int e) { Program::end(arguments, row(e), unit, states[e]); });
@@ -89,7 +93,8 @@ class PersistentKernel {
     GroupProducts products;
     RowSums<Tiling, Program::ROW_SUMS> row_sums;
     Weights<Tiling::REGISTER_TILES / Program::PRODUCTS> weights[Program::PRODUCTS];
-    int first_row = 0;
+    int first_row = 0, rows = 0;  // of the batch tile
+    int live_elements = 0;
     typename Program::Inputs latest_inputs[ELEMENTS] = {};
     typename Program::Outputs outputs[ELEMENTS] = {}, previous_outputs[ELEMENTS] = {};
     float accumulators[Program::ACCUMULATORS ? Program::ACCUMULATORS : 1] = {};
@@ -99,9 +104,14 @@ class PersistentKernel {
 
     template <typename Body>
     __device__ __forceinline__ void for_each_live(Body body) const {
+        if (live_elements == ELEMENTS) {  // The usual case has no branch between elements, which then overlap.
 #pragma unroll
-        for (int e = 0; e < ELEMENTS; ++e) {
-            if (unit < launch.width && place.row(e) < products.rows) body(e);
+            for (int e = 0; e < ELEMENTS; ++e) body(e);
+        } else {
+#pragma unroll
+            for (int e = 0; e < ELEMENTS - 1; ++e) {
+                if (e < live_elements) body(e);
+            }
         }
     }
 
@@ -123,12 +133,14 @@ class PersistentKernel {
 
     // Product 0 calls this while it waits for other things.
     __device__ __forceinline__ void load_and_store() {
-        if (!LOADS_AHEAD || step + 1 < launch.steps) load(step + LOADS_AHEAD);
-        if (Program::OUTPUTS_PRECEDE_PRODUCT) {
-            store(step, outputs);
-        } else if (step > 0) {
-            store(step - 1, previous_outputs);
-        }
+        // Branches cost more than a load or a store too many. Before step 0 the outputs are zeros, soon overwritten.
+        const int to_load = LOADS_AHEAD ? smaller(step + 1, launch.steps - 1) : step;
+        const int to_store = Program::OUTPUTS_PRECEDE_PRODUCT || step == 0 ? step : step - 1;
+        for_each_live([&](int e) {
+            Program::load(arguments, to_load, row(e), unit, latest_inputs[e]);
+            const auto& finished = Program::OUTPUTS_PRECEDE_PRODUCT ? outputs[e] : previous_outputs[e];
+            Program::store(arguments, to_store, row(e), unit, finished, accumulators);
+        });
         prefetch(step + PREFETCH_STEPS);
     }
 
@@ -139,7 +151,7 @@ class PersistentKernel {
         line = nullptr;
         Program::prefetch(arguments, [&](const auto& array) {
             constexpr int BYTES = sizeof(*array.data);
-            int bytes = products.rows * array.row_stride * BYTES, lines = (bytes + LINE_BYTES - 1) / LINE_BYTES;
+            int bytes = rows * array.row_stride * BYTES, lines = (bytes + LINE_BYTES - 1) / LINE_BYTES;
             if (index >= 0 && index < lines) {
                 line = reinterpret_cast<const char*>(array.at(0, first_row, 0)) + index * LINE_BYTES;
                 line_stride = array.step_stride * BYTES;

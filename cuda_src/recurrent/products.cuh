@@ -22,27 +22,33 @@ template <typename Format, typename Tiling, bool FORWARD>
 class Products {
     static constexpr int UNITS = Tiling::UNITS, ELEMENTS = Tiling::ELEMENTS, ROWS = Tiling::ROWS;
     static constexpr int CHUNK = Format::CHUNK, PER_WORD = Format::PER_WORD;
+    static constexpr int BLOCKS = Tiling::BLOCKS;
     static constexpr bool SINGLE_BLOCK = Tiling::SINGLE_BLOCK;
 
     // Warps share the block's units among them, and what is left of their number splits the sum.
     static constexpr int UNIT_TILES = UNITS / MMA_UNITS, SPLITS = WARPS / UNIT_TILES;
     // The vectors that one block sends another going backward, and how many senders the threads read at once.
     static constexpr int PER_SENDER = 2 * WARP * ELEMENTS / PER_WORD, SENDERS = THREADS / PER_SENDER;
-    static constexpr int BATCH =
-        ROWS == MMA_ROWS && PER_WORD == 2 ? 4 : 8;  // vectors that a place.thread polls at once
+    static constexpr int BATCH = ROWS == MMA_ROWS && PER_WORD == 2 ? 4 : 8;  // vectors that a thread polls at once
 
     // A lane's sums as they travel: as bfloat16 where the operands have 16 bits, or else as float32.
     using Part = typename Format::FourValues;
 
     static __host__ __device__ constexpr int own_chunks(int gates) { return ceil_div(gates * UNITS, CHUNK); }
+    // A warp's tiles come in runs that it uses together.
+    static __host__ __device__ constexpr int run_length(int gates) {
+        return FORWARD ? gates : SINGLE_BLOCK ? 1 : 2 * own_chunks(gates);
+    }
+    static __host__ __device__ constexpr int min_runs(int gates) {
+        if (!BLOCKS) return 1;
+        if (FORWARD || SINGLE_BLOCK) return ceil_div(own_chunks(FORWARD ? BLOCKS : gates), SPLITS);
+        return ceil_div(BLOCKS * UNITS, 2 * MMA_UNITS * WARPS);
+    }
 
    public:
-    int rows = 0;  // of the batch tile
-
-    // A single block knows its tiles when it is compiled.
+    // For each warp. They are known when the kernel is compiled if the number of blocks is.
     static __device__ int tiles(int gates, int planned) {
-        if (!SINGLE_BLOCK) return planned;
-        return FORWARD ? ceil_div(own_chunks(1), SPLITS) * gates : ceil_div(own_chunks(gates), SPLITS);
+        return BLOCKS ? min_runs(gates) * run_length(gates) : planned;
     }
 
     __device__ Products(const Tiling& place, const Launch& launch)
@@ -56,7 +62,7 @@ class Products {
     }
 
     __device__ void begin_tile(int live_rows) {
-        rows = live_rows;
+        rows = BLOCKS ? ROWS : live_rows;
         // Going forward, a thread gathers the same row of every 8.
         int row = FORWARD ? place.lane() / 4 : received_row();
         int vectors = FORWARD ? (rows + MMA_ROWS - 1) / MMA_ROWS * gathered_chunks() * WARP : parts_size();
@@ -72,15 +78,13 @@ class Products {
             meanwhile();
         } else {
             publish(x);
-            meanwhile();
             uint4* own = operand() + place.thread;
-            receive<BATCH, true>(exchange.at(place.thread), to_receive, exchange.phase,
-                                 [&](int i, const uint4& vector) { own[i * THREADS] = vector; });
-            exchange.advance();
+            receive_all<BLOCKS * UNITS / CHUNK * 4 * ROWS>(
+                0, meanwhile, [&](int i, const uint4& vector) { own[i * THREADS] = vector; });
             __syncthreads();
         }
-        multiply_for_own_units<SINGLE_BLOCK ? smaller(SPLITS, own_chunks(1)) : SPLITS>(weights, gathered_chunks(),
-                                                                                       results);
+        multiply_for_own_units<SINGLE_BLOCK ? smaller(SPLITS, own_chunks(1)) : SPLITS, min_runs(GATES)>(
+            weights, gathered_chunks(), results);
     }
 
     template <int GATES, typename Weights, typename Meanwhile>
@@ -95,13 +99,12 @@ class Products {
         float result[1][ELEMENTS];
         if constexpr (SINGLE_BLOCK) {
             meanwhile();
-            multiply_for_own_units<smaller(SPLITS, CHUNKS)>(weights, CHUNKS, result);
+            multiply_for_own_units<smaller(SPLITS, CHUNKS), min_runs(GATES)>(weights, CHUNKS, result);
         } else {
-            for_each_row_tile(
-                [&](auto count, int first) { multiply_and_send<decltype(count)::VALUE, CHUNKS>(weights, first); });
-            meanwhile();
-            receive_parts();
-            exchange.advance();
+            for_each_row_tile([&](auto count, int first) {
+                multiply_and_send<decltype(count)::VALUE, CHUNKS, min_runs(GATES)>(weights, first);
+            });
+            receive_parts(meanwhile);
             __syncthreads();
             add_partial_sums<SENDERS>(result);
         }
@@ -113,6 +116,7 @@ class Products {
     const Tiling place;
     const int partial_sums;
     Exchange<uint4> exchange;
+    int rows = 0;        // that are exchanged and multiplied
     int to_receive = 0;  // vectors, by this thread
 
     static __device__ uint4* operand() { return dynamic_shared_memory(); }
@@ -156,6 +160,9 @@ class Products {
     __device__ __forceinline__ void for_each_row_tile(Body body) const {
         if constexpr (ROWS == MMA_ROWS) {
             body(Constant<1>(), 0);
+        } else if constexpr (BLOCKS > 0) {
+#pragma unroll 1
+            for (int first = 0; first < ROWS; first += 2 * MMA_ROWS) body(Constant<2>(), first);
         } else {
 #pragma unroll 1
             for (int first = 0; first < rows; first += 2 * MMA_ROWS) {
@@ -187,14 +194,35 @@ class Products {
         for (int e = 0; e < ELEMENTS; ++e) {
             float own = Format::saturate(x[e]), neighbour = PER_WORD == 2 ? __shfl_xor_sync(0xffffffff, own, 1) : 0;
             uint32_t word = Format::pack_even(own, neighbour) | exchange.phase;
-            bool is_due = place.thread % PER_WORD == 0 && place.row(e) / MMA_ROWS * MMA_ROWS < rows;
+            bool is_due = place.thread % PER_WORD == 0 && (BLOCKS || place.row(e) / MMA_ROWS * MMA_ROWS < rows);
             store_coherent_if(is_due, words + operand_index(gathered_chunks(), place.unit, place.row(e)) / PER_WORD,
                               word);
         }
     }
 
+    // Ends an exchange by receiving the thread's share of the vectors from `start` on, which are VECTORS if that is
+    // known.
+    template <int VECTORS, typename Meanwhile, typename Consume>
+    __device__ __forceinline__ void receive_all(int start, Meanwhile meanwhile, Consume consume) {
+        constexpr int COUNT = ceil_div(VECTORS, THREADS);
+        const uint4* first = exchange.at(start + place.thread);
+        meanwhile();
+        if constexpr (COUNT == 0 || COUNT > 8) {
+            receive<BATCH, FORWARD>(first, COUNT && VECTORS % THREADS == 0 ? COUNT : to_receive, exchange.phase,
+                                    consume);
+        } else {
+            const int last = (COUNT - 1) * THREADS;
+            const bool has_last = VECTORS % THREADS == 0 || last + place.thread < VECTORS;
+            receive_batch<COUNT, FORWARD>(first, has_last ? first + last : exchange.at(start), exchange.phase,
+                                          [&](int i, const uint4& vector) {
+                                              if (i < COUNT - 1 || has_last) consume(i, vector);
+                                          });
+        }
+        exchange.advance();
+    }
+
     // A warp takes 16 of the block's units, and the chunks part, part + SPLITS, ... Only PARTS of them may have any.
-    template <int PARTS, int GATES, typename Weights>
+    template <int PARTS, int RUNS, int GATES, typename Weights>
     __device__ __forceinline__ void multiply_for_own_units(const Weights& weights, int chunks,
                                                            float (&results)[GATES][ELEMENTS]) {
         const int part = place.product_warp / UNIT_TILES,
@@ -211,7 +239,8 @@ class Products {
                     int chunk = smaller(part + i * SPLITS, chunks - 1);
                     for (int n = 0; n < N; ++n) next[n] = first_chunk[(n * chunks + chunk) * WARP];
                 };
-                weights.template for_each<GATES>(read_chunk, [&](int i, auto tile) {
+                read_chunk(0);
+                weights.template for_each<GATES, RUNS>([&](int i, auto tile) {
                     uint4 x[N];
                     for (int n = 0; n < N; ++n) x[n] = next[n];
                     read_chunk(i + 1);
@@ -247,7 +276,7 @@ class Products {
 
     // A warp takes the layer's units in runs of 32: runs warp, warp + 8, ... A lane's sums are two neighbouring units
     // of two rows, and a buffer is [receiver][sender][pair of rows][pair of units].
-    template <int N, int CHUNKS, typename Weights>
+    template <int N, int CHUNKS, int RUNS, typename Weights>
     __device__ __forceinline__ void multiply_and_send(const Weights& weights, int first) {
         constexpr bool HOLDS_OPERAND = CHUNKS * N <= Format::MAX_HELD_CHUNKS;
         const int row = first + place.lane() % 4 * 2, per_receiver = Tiling::blocks() * PER_SENDER * PER_WORD;
@@ -260,29 +289,29 @@ class Products {
         for (int i = 0; HOLDS_OPERAND && i < CHUNKS * N; ++i) {
             held[i / N][i % N] = chunks[(i % N * CHUNKS + i / N) * WARP];
         }
-        weights.template for_each<2 * CHUNKS>(
-            [](int) {},
-            [&](int i, auto tile) {
-                if ((place.product_warp + i * WARPS) * 2 * MMA_UNITS >= Tiling::blocks() * UNITS) return;
-                Sums sums[2][N] = {};
+        // Unrolled beyond the registers' tiles, the loads of the others would all come first, and spill.
+        weights.template for_each<2 * CHUNKS, smaller(RUNS, Weights::REGISTER_TILES / (2 * CHUNKS))>([&](int i,
+                                                                                                         auto tile) {
+            const int runs = Tiling::blocks() * UNITS / (2 * MMA_UNITS);
+            if (i >= BLOCKS * UNITS / (2 * MMA_UNITS * WARPS) && place.product_warp + i * WARPS >= runs) return;
+            Sums sums[2][N] = {};
 #pragma unroll
-                for (int c = 0; c < CHUNKS; ++c) {
-                    const Tile pair[2] = {tile(2 * c), tile(2 * c + 1)};
+            for (int c = 0; c < CHUNKS; ++c) {
+                const Tile pair[2] = {tile(2 * c), tile(2 * c + 1)};
 #pragma unroll
-                    for (int n = 0; n < N; ++n) {
-                        const uint4 x =
-                            HOLDS_OPERAND ? held[HOLDS_OPERAND ? c : 0][n] : chunks[(n * CHUNKS + c) * WARP];
-                        for (int m = 0; m < 2; ++m) Format::multiply(sums[m][n], pair[m], x);
-                    }
+                for (int n = 0; n < N; ++n) {
+                    const uint4 x = HOLDS_OPERAND ? held[HOLDS_OPERAND ? c : 0][n] : chunks[(n * CHUNKS + c) * WARP];
+                    for (int m = 0; m < 2; ++m) Format::multiply(sums[m][n], pair[m], x);
                 }
+            }
 #pragma unroll
-                for (int j = 0; j < 2 * N; ++j) {
-                    const int m = j % 2, n = j / 2;
-                    const Part part = part_of(sums[m][n]);
-                    Part* target = own + (i * destination(WARPS * 2 * MMA_UNITS) + destination(m * MMA_UNITS));
-                    store_coherent_if(row + n * MMA_ROWS < rows, target + n * (MMA_ROWS / 2) * (UNITS / 2), part);
-                }
-            });
+            for (int j = 0; j < 2 * N; ++j) {
+                const int m = j % 2, n = j / 2;
+                const Part part = part_of(sums[m][n]);
+                Part* target = own + (i * destination(WARPS * 2 * MMA_UNITS) + destination(m * MMA_UNITS));
+                store_coherent_if(BLOCKS || row + n * MMA_ROWS < rows, target + n * (MMA_ROWS / 2) * (UNITS / 2), part);
+            }
+        });
     }
 
     __device__ __forceinline__ Part part_of(const Sums& sums) const {
@@ -295,7 +324,8 @@ class Products {
     }
 
     // A thread adds up one vector of every SENDERS-th sender: WIDTH units of two rows.
-    __device__ __forceinline__ void receive_parts() {
+    template <typename Meanwhile>
+    __device__ __forceinline__ void receive_parts(Meanwhile meanwhile) {
         constexpr int WIDTH = 2 * PER_WORD;
         const int unit = place.thread % PER_SENDER * WIDTH % UNITS, row = received_row();
         struct alignas(4 * WIDTH) Units {
@@ -313,7 +343,7 @@ class Products {
                 }
             }
         };
-        receive<BATCH, false>(exchange.at(blockIdx.x * parts_size() + place.thread), to_receive, exchange.phase, add);
+        receive_all<BLOCKS * PER_SENDER>(blockIdx.x * parts_size(), meanwhile, add);
         for (int i = 0; i < 2; ++i) {
             reinterpret_cast<Units&>(partial_sum<SENDERS, 1>(row + i, place.thread / PER_SENDER, unit)) = totals[i];
         }

@@ -23,6 +23,8 @@
 //   store(arguments, step, row, unit, outputs, accumulators)
 //   end(arguments, row, unit, state)
 //
+// Unless the Outputs precede the product, step 0 is stored twice, the first time as zeros.
+//
 // Only `step` runs for elements beyond the edge of the layer. Their structs hold zeros, and whatever they compute is
 // ignored. It has kernel.step, kernel.unit, kernel.row(e) and Kernel::Math, and must make each of these calls exactly
 // once, outside any branch, with x and y as float[ELEMENTS] and the others as arrays of those:
@@ -33,7 +35,7 @@
 //                                                         first, first + 1, ...
 #pragma once
 
-#include "common/ptx.cuh"
+#include "recurrent/activations.cuh"
 
 // A (T, B, columns) array with adjacent columns, indexed by the steps of the pass: where time runs backward, `data` is
 // the last step and the stride is negative. One that is absent has no data and no strides.
@@ -58,16 +60,4 @@ struct StridedMatrix {
 
     __device__ float& operator()(int row, int column) const { return data[row * row_stride + column * column_stride]; }
     __device__ float or_zero(int row, int column) const { return data ? (*this)(row, column) : 0.0f; }
-};
-
-// For products whose own error is at least 2^-11.
-struct FastMath {
-    static __device__ float tanh(float x) { return approximate_tanh(x); }
-    static __device__ float sigmoid(float x) { return approximate_sigmoid(x); }
-};
-
-// Within a few units in the last place, and with no branch, which an exact division has.
-struct AccurateMath {
-    static __device__ float tanh(float x) { return tanhf(x); }
-    static __device__ float sigmoid(float x) { return approximate_reciprocal(1 + expf(-x)); }
 };

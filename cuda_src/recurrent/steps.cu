@@ -4,15 +4,10 @@
 // type of states and arithmetic, and Operand that of what the products read.
 #include "common/dependent_launch.cuh"
 #include "common/packs.cuh"
-#include "common/ptx.cuh"
+#include "recurrent/activations.cuh"
 #include "recurrent/cells.cuh"
 
 namespace {
-
-struct FastMath {
-    static __device__ float tanh(float x) { return approximate_tanh(x); }
-    static __device__ float sigmoid(float x) { return approximate_sigmoid(x); }
-};
 
 constexpr int UNITS_PER_THREAD = 4, STEP_THREADS = 128;
 
@@ -50,11 +45,6 @@ struct Matrix {
     __device__ void store(int row, int column, const Pack<T, N>& pack) const {
         if (data) store_pack(at<T, N>(row, column), pack);
     }
-
-    template <typename T, int N>
-    __device__ void prefetch(int row, int column) const {
-        if (data) prefetch_to_l2(at<T, N>(row, column));
-    }
 };
 
 bool is_aligned(const View& view) {
@@ -73,26 +63,25 @@ struct SlicedProduct {
     SlicedProduct(const View& view) : first(view), slices(int(view.shape[0])), slice_step(view.strides[0]) {}
 
     // Adds GATES packs, `hidden` columns apart, to `sums`.
-    template <int GATES, typename T, int N>
+    template <typename Term, int GATES, typename T, int N>
     __device__ void add_to(Pack<T, N>* sums, int row, int unit, int hidden) const {
         constexpr int IN_FLIGHT = GATES > 1 ? 1 : 4;  // Only loads without branches between them overlap.
-        const T* source = first.at<T, N>(row, unit);
+        const Term* source = first.at<Term, N>(row, unit);
 #pragma unroll 1
         for (int slice = 0; slice < slices; slice += IN_FLIGHT) {
-            Pack<T, N> terms[IN_FLIGHT * GATES] = {};
+            Pack<Term, N> terms[IN_FLIGHT * GATES] = {};
             for (int j = 0; j < IN_FLIGHT * GATES; ++j) {
                 int own = slice + j / GATES;
                 if (own < slices) terms[j] = load_pack<N>(source + own * slice_step + j % GATES * hidden);
             }
             for (int j = 0; j < IN_FLIGHT * GATES; ++j) {
-                for (int i = 0; i < N; ++i) sums[j % GATES].at[i] += terms[j].at[i];
+                for (int i = 0; i < N; ++i) sums[j % GATES].at[i] += T(terms[j].at[i]);
             }
         }
     }
 };
 
-// What both passes use. The members named `next` belong to the step that runs next in the pass. Fetching them into L2
-// now lets them arrive during the product.
+// What both passes use.
 struct Step {
     int hidden;
     SlicedProduct product;
@@ -100,12 +89,12 @@ struct Step {
 };
 
 struct ForwardStep : Step {
-    Matrix inputs, bias, recurrent_bias, h, c, history, next_inputs;
+    Matrix inputs, bias, recurrent_bias, h, c, history;
 };
 
 struct BackwardStep : Step {
     double clip;
-    Matrix given_dh, given_dc, later_dh, later_dc, dh, dc, d_inputs, d_products, next_kept, next_given_dh, next_state;
+    Matrix given_dh, given_dc, later_dh, later_dc, dh, dc, d_inputs, d_products;
 };
 
 template <typename Operand>
@@ -133,7 +122,7 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
     }
     Pack<T, N> h = step.previous_h.load_or_zeros<T, N>(row, unit), c = step.previous_c.load_or_zeros<T, N>(row, unit);
     T mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
-    step.product.add_to<GATES>(products, row, unit, step.hidden);
+    step.product.add_to<Operand, GATES>(products, row, unit, step.hidden);
 
     Pack<KeptType<Operand>, N * KEPT> all_kept;
 #pragma unroll
@@ -150,7 +139,6 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
     step.h.store(row, unit, h);
     if (Cell::HAS_C) step.c.store(row, unit, c);
     step.kept.store(row, unit * KEPT, all_kept);
-    for (int k = 0; k < GATES; ++k) step.next_inputs.prefetch<Operand, N>(row, k * step.hidden + unit);
 }
 
 template <typename Cell, typename T, typename Operand, int N>
@@ -167,7 +155,7 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_backward(const __grid_co
     Pack<T, N> given_dh = load(step.given_dh, true), given_dc = load(step.given_dc, Cell::HAS_C);
     Pack<T, N> dh = load(step.later_dh, true), dc = load(step.later_dc, Cell::HAS_C);
     T mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
-    step.product.add_to<1>(&dh, row, unit, 0);
+    step.product.add_to<T, 1>(&dh, row, unit, 0);
 
     Pack<Operand, N> d_inputs[GATES], d_products[GATES];
 #pragma unroll
@@ -193,9 +181,6 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_backward(const __grid_co
     }
     step.dh.store(row, unit, dh);
     if (Cell::HAS_C) step.dc.store(row, unit, dc);
-    step.next_kept.prefetch<KeptType<Operand>, N * KEPT>(row, unit * KEPT);
-    step.next_given_dh.prefetch<T, N>(row, unit);
-    step.next_state.prefetch<T, N>(row, unit);
 }
 
 // The step of an array that runs after `count` others in the forward pass, or nothing if there is no such step.
@@ -258,7 +243,6 @@ int dispatch(void* stream, const Recurrence& layer, const AnyStep& step, std::in
 int quagga_step_forward(void* stream, const Recurrence* layer, int32_t count, const View* product) {
     ForwardStep step = {common_part(*layer, count, *product)};
     step.inputs = at_step(*layer, layer->inputs, count);
-    step.next_inputs = at_step(*layer, layer->inputs, count + 1);
     step.bias = layer->bias;
     step.recurrent_bias = layer->recurrent_bias;
     step.h = at_step(*layer, layer->h, count);
@@ -281,10 +265,5 @@ int quagga_step_backward(void* stream, const Recurrence* layer, const Recurrence
     step.dc = d->initial_c;
     step.d_inputs = at_step(*layer, d->inputs, count);
     step.d_products = at_step(*layer, d->products, count);
-    step.next_kept = at_step(*layer, layer->kept, count - 1);
-    step.next_given_dh = at_step(*layer, d->h, count - 1);
-    if (layer->c.data || passes_h_on(*layer)) {
-        step.next_state = at_step(*layer, layer->c.data ? layer->c : layer->h, count - 2);
-    }
     return dispatch(stream, *layer, step, {*product, d->h, d->c, d->inputs, d->products, d->initial_h, d->initial_c});
 }

@@ -2,20 +2,23 @@
 //
 // The batch is cut into tiles of rows, which never interact. A group of blocks, one to an SM, holds a copy of the
 // weights and takes a batch tile through all steps, and then its next. A block owns UNITS units, and a thread one of
-// them in ELEMENTS rows. A group of a SINGLE_BLOCK needs no exchange.
+// them in ELEMENTS rows. A group of a single block needs no exchange.
+//
+// BLOCKS is the size of a group, or 0 for any. Knowing it takes the loops and branches out of a step, a tenth of its
+// time.
 #pragma once
 
 #include "recurrent/formats.cuh"
 #include "recurrent/launch.h"
 
-template <int UNITS_, int ELEMENTS_, bool SINGLE_BLOCK_, int REGISTER_TILES_>
+template <int UNITS_, int ELEMENTS_, int BLOCKS_, int REGISTER_TILES_>
 struct Tiling {
-    static constexpr int UNITS = UNITS_, ELEMENTS = ELEMENTS_, REGISTER_TILES = REGISTER_TILES_;
-    static constexpr bool SINGLE_BLOCK = SINGLE_BLOCK_;
+    static constexpr int UNITS = UNITS_, ELEMENTS = ELEMENTS_, BLOCKS = BLOCKS_, REGISTER_TILES = REGISTER_TILES_;
+    static constexpr bool SINGLE_BLOCK = BLOCKS == 1;
     static constexpr int ROW_STRIDE = THREADS / UNITS;  // from one element of a thread to the next
     static constexpr int ROWS = round_up(ELEMENTS * ROW_STRIDE, MMA_ROWS);
 
-    static __device__ int blocks() { return SINGLE_BLOCK ? 1 : gridDim.x; }
+    static __device__ int blocks() { return BLOCKS ? BLOCKS : gridDim.x; }
 
     // A thread's coordinates. The shuffles hide their origin from the compiler, which would otherwise read the thread's
     // number again at every step, slowly, to save a register.
@@ -32,16 +35,17 @@ struct Tiling {
 // A warp's tiles for one product. Those beyond IN_REGISTERS are in shared memory, where each thread has its own column.
 template <int IN_REGISTERS>
 struct Weights {
+    static constexpr int REGISTER_TILES = IN_REGISTERS;
+
     Tile registers[IN_REGISTERS];  // Index them only with constants, or they become local memory.
     int count, shared;
-    bool starts_with_shared;
 
     // `packed` is [block][tile][fragment][warp][lane].
     template <typename Tiling>
     __device__ __forceinline__ void load(const Tiling& place, const void* packed, int tiles, int offset) {
         const uint4* own = static_cast<const uint4*>(packed) + blockIdx.x * tiles * 2 * THREADS;
         own += place.product_warp * WARP + place.lane();
-        count = tiles, shared = offset + place.thread, starts_with_shared = place.product_warp >= WARPS / 2;
+        count = tiles, shared = offset + place.thread;
 #pragma unroll
         for (int i = 0; i < IN_REGISTERS; ++i) {
             if (i < count) registers[i] = {own[2 * i * THREADS], own[(2 * i + 1) * THREADS]};
@@ -52,32 +56,20 @@ struct Weights {
         }
     }
 
-    // Calls begin(i) and then body(i, tile), body(i + 1, tile), ... for runs of STRIDE tiles, where tile(j) is tile
-    // i * STRIDE + j: once for the runs in registers, and once for the rest. Of the two warps that share a tensor
-    // core, one starts with each, so that shared memory is read all the while.
-    template <int STRIDE, typename Begin, typename Body>
-    __device__ __forceinline__ void for_each(Begin begin, Body body) const {
-        constexpr int UNROLLED = ceil_div(IN_REGISTERS, STRIDE);
-        auto from_registers = [&] {
-            begin(0);
+    // Calls body(i, tile) for each run of STRIDE tiles, where tile(j) is tile i * STRIDE + j. There are at least RUNS.
+    template <int STRIDE, int RUNS, typename Body>
+    __device__ __forceinline__ void for_each(Body body) const {
+        constexpr int UNROLLED = RUNS > ceil_div(IN_REGISTERS, STRIDE) ? RUNS : ceil_div(IN_REGISTERS, STRIDE);
 #pragma unroll
-            for (int i = 0; i < UNROLLED; ++i) {
-                if (i > 0 && i * STRIDE >= count) return;
-                body(i, [&](int j) {
-                    int tile = i * STRIDE + j;
-                    return tile < IN_REGISTERS ? opaque(registers[smaller(tile, IN_REGISTERS - 1)]) : from_shared(tile);
-                });
-            }
-        };
-        auto the_rest = [&] {
-            if (UNROLLED * STRIDE >= count) return;
-            begin(UNROLLED);
+        for (int i = 0; i < UNROLLED; ++i) {
+            if (i >= RUNS && i * STRIDE >= count) return;
+            body(i, [&](int j) {
+                int tile = i * STRIDE + j;
+                return tile < IN_REGISTERS ? opaque(registers[smaller(tile, IN_REGISTERS - 1)]) : from_shared(tile);
+            });
+        }
 #pragma unroll 1
-            for (int i = UNROLLED; i * STRIDE < count; ++i) body(i, [&](int j) { return from_shared(i * STRIDE + j); });
-        };
-        if (starts_with_shared) the_rest();
-        from_registers();
-        if (!starts_with_shared) the_rest();
+        for (int i = UNROLLED; i * STRIDE < count; ++i) body(i, [&](int j) { return from_shared(i * STRIDE + j); });
     }
 
    private:

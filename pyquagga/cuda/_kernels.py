@@ -175,7 +175,7 @@ class RecurrenceGradients(Structure):
 
 class Plan(Structure):
     _fields_ = _integers(
-        "forward", "format", "units", "elements", "register_tiles", "blocks", "groups",
+        "forward", "format", "units", "elements", "fixed_blocks", "register_tiles", "blocks", "groups",
         "shared_bytes", "shared_limit",
     )  # fmt: skip
 

@@ -46,6 +46,9 @@ class Rig:
         for state in self.initial.values():
             self._assign(state, 0.5 + self.rng.random(state.shape))
         self.seeds = {name: self._normal(each.shape) for name, each in self.results.items()}
+        if self.cell is pq.cells.Slstm and pq.precision != "fp32":
+            # Rounding can turn a near tie in its maximum. That cancels in h, but not in the other states.
+            self.seeds |= {name: 0 * self.seeds[name] for name in "cnm"}
 
     def run(self):
         """Both passes. Returns the results, and the gradients under 'd ' and their names."""
@@ -58,8 +61,13 @@ class Rig:
         found = {name: host(each) for name, each in self.results.items()}
         return found | {f"d {name}": host(gradient_of(each)) for name, each in self.variables.items()}
 
-    def expected(self):
-        arrays = {name: reference.Array(np.nan_to_num(host(each))) for name, each in self.variables.items()}
+    def expected(self, noise=0.0):
+        """`noise` is a relative error to give the variables."""
+        rng = np.random.default_rng(1)
+        arrays = {
+            name: reference.Array(np.nan_to_num(host(each)) * rng.normal(1, noise, each.shape))
+            for name, each in self.variables.items()
+        }
         initial = [
             arrays.get(name)
             or reference.Array(np.full((self.rows.value, state.width), self.trace.initial[name]))
@@ -80,9 +88,20 @@ class Rig:
 
     def check(self, bound=None, steps=None, rows=None):
         self.feed(steps, rows)
-        actual, expected = self.run(), self.expected()
-        for name in expected:
-            assert_close(actual[name], expected[name], name, bound)
+        self.compare(self.run(), bound)
+
+    def compare(self, actual, bound=None):
+        for name, expected in self.expected().items():
+            assert_close(actual[name], expected, name, bound)
+
+    def condition_number(self):
+        """By how much the reference magnifies errors in the variables, in the last run's worst result."""
+        exact, disturbed = self.expected(), self.expected(1e-6)
+        return max(
+            1e6 * np.linalg.norm(disturbed[name] - x) / np.linalg.norm(x)
+            for name, x in exact.items()
+            if x.any()
+        )
 
     def _normal(self, shape):
         return self.rng.standard_normal(shape).astype(np.float32)

@@ -91,6 +91,8 @@ def random_cell(seed, family, inputs, width, smooth=False):
         body |= {name: pq.Parameter(*shape) for name, shape in zip(own, shapes.get(kind, []), strict=True)}
         moves.append((kind, own, rng.integers(len(names) + i, size=2), int(rng.integers(3))))
 
+    normalised = pq.layer_norm if width > 1 else pq.tanh  # One unit's gradient would be rounding alone.
+
     def step(self, x, *states):
         values = list(states)
         for kind, own, (first, second), choice in moves:
@@ -117,7 +119,7 @@ def random_cell(seed, family, inputs, width, smooth=False):
                 "gain": lambda: a * pq.exp(p) + p,
                 "scalar": lambda: a * pq.sigmoid(p) + p * b,
                 "dropout": lambda: pq.dropout(a, 0.25, once=bool(choice)) + b,
-                "x": lambda: b + [x @ p, pq.layer_norm(x @ p), pq.sigmoid(x @ q) * (x @ p)][choice],
+                "x": lambda: b + [x @ p, normalised(x @ p), pq.sigmoid(x @ q) * (x @ p)][choice],
                 "where": lambda: pq.where([b < 0.1, b >= -0.2, b > 0.3][choice], a, -c),
                 "maximum": lambda: pq.maximum(a, 0.7 * b + 0.01),
                 "minimum": lambda: pq.minimum(a, b if choice else 0.2),

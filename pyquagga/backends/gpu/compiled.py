@@ -143,7 +143,8 @@ def _run_persistent(stream: Stream, call: CompiledCall) -> None:
     buffers = [each for each in call.buffers if isinstance(each.extent, Extent) or each in call.step.buffers]
     # The kernel is compiled for this width alone, so it needs no registers for weights that are not there.
     register_tiles = min(layout.register_tiles, len(layout.products) * max(p.tiles for p in layout.products))
-    arguments = (_FORMATS[call.precision][1], (*layout.tiling, register_tiles))
+    tiling = layout.tiling._replace(fixed_blocks=layout.blocks)
+    arguments = (_FORMATS[call.precision][1], (*tiling, register_tiles))
     function = _kernel(stream, call, call.step, buffers, program.persistent_source, units, *arguments)
     gates = [_gate_matrices(stream, call, each, units.width, i) for i, each in enumerate(units.products)]
     driver.launch(

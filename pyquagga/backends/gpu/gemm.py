@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from pyquagga import cublas
+from pyquagga import cublas, cudart
 from pyquagga.backends.gpu import split_gemm
 from pyquagga.backends.gpu.memory import DeviceArray, temporary
 from pyquagga.backends.gpu.reduce import reduce_sum
@@ -13,6 +14,7 @@ from pyquagga.cuda._stream import Stream
 
 _DATA_TYPES = {"float": "float32", "float64": "float64", "bfloat16": "bfloat16"}
 _FIRST_WITH_TF32_AND_BF16 = 80
+_TILE, _MIN_SLICE = 128, 1024
 
 
 def operand_format(device_id: int, dtype: str, precision: str) -> tuple[str, int]:
@@ -38,20 +40,48 @@ def gemm(
     elif slices == 1:
         split_gemm.multiply(stream, _as_one_slice(out), a, b, operations, alpha, beta)
     else:
-        reduce_sum(stream, _as_one_slice(out), sliced_gemm(stream, a, b, operations, alpha, precision), beta)
+        terms = temporary(stream, "slices", (slices, *out.shape), out.dtype)
+        split_gemm.multiply(stream, terms, a, b, operations, alpha, 0.0)
+        reduce_sum(stream, _as_one_slice(out), terms, beta)
 
 
 def sliced_gemm(
-    stream: Stream, a: DeviceArray, b: DeviceArray, operations: str, alpha: float, precision: str
+    stream: Stream, a: DeviceArray, b: DeviceArray, operations: str, precision: str, dtype: str
 ) -> DeviceArray:
-    """A (slices, m, n) array whose slices add up to ``alpha * op(a) @ op(b)``. It lasts until the next."""
-    slices, (m, n, _) = _slices_for(stream, a, b, operations, precision), _sizes(a, b, operations)
-    out = temporary(stream, "slices", (slices or 1, m, n), "float64" if a.dtype == "float64" else "float")
-    if slices is None:
-        _by_cublas(stream, out.step(0), a, b, operations, alpha, 0.0, precision)
+    """A (slices, m, n) array of `dtype` whose slices add up to ``op(a) @ op(b)``, until the next product."""
+    slices, (m, n, k) = _slices_for(stream, a, b, operations, precision), _sizes(a, b, operations)
+    if slices is not None:
+        out = temporary(stream, "slices", (slices, m, n), dtype)
+        split_gemm.multiply(stream, out, a, b, operations, 1.0, 0.0)
+        return out
+    slices = _cublas_slices(stream, m, n, k) if a.dtype == "bfloat16" else 1
+    out = temporary(stream, "slices", (slices, m, n), dtype)
+    if slices == 1:
+        _by_cublas(stream, out.step(0), a, b, operations, 1.0, 0.0, precision)
     else:
-        split_gemm.multiply(stream, out, a, b, operations, alpha, 0.0)
+        a_slices = _cut(a, 1 if operations[0] == "N" else 0, slices)
+        b_slices = _cut(b, 0 if operations[1] == "N" else 1, slices)
+        _by_cublas(stream, out, a_slices, b_slices, operations, 1.0, 0.0, precision)
     return out
+
+
+def _cublas_slices(stream: Stream, m: int, n: int, k: int) -> int:
+    """A small result with long sums is faster as a batch. cuBLAS's own slices would cost a second launch."""
+    processors = cudart.cuda_device_get_attribute("multiprocessor_count", stream.gpu)
+    tiles = math.ceil(m / _TILE) * math.ceil(n / _TILE)
+    for slices in (4, 2):
+        if 2 * tiles * slices <= processors and k >= slices * _MIN_SLICE and k % (8 * slices) == 0:
+            return slices
+    return 1
+
+
+def _cut(matrix: DeviceArray, axis: int, slices: int) -> DeviceArray:
+    """A batch of equal slices along an axis."""
+    shape = list(matrix.shape)
+    shape[axis] //= slices
+    return matrix._replace(
+        shape=(slices, *shape), strides=(shape[axis] * matrix.strides[axis], *matrix.strides)
+    )
 
 
 def _slices_for(
@@ -82,7 +112,7 @@ def _by_cublas(
     beta: float,
     precision: str,
 ) -> None:
-    single = "32f_fast_tf32" if precision == "tf32" else "32f"  # A card without TF32 ignores the request.
+    single = "32f_fast_tf32" if precision == "tf32" else "32f"  # A GPU without TF32 ignores the request.
     compute_type = "64f" if out.dtype == "float64" else single
     batch, (m, n, k) = out.shape[:-2], _sizes(a, b, operations)
     # cuBLAS is column-major, so it sees every matrix transposed and computes outᵀ = op(b)ᵀ @ op(a)ᵀ.
@@ -94,7 +124,7 @@ def _by_cublas(
 
 
 def _has_tf32_and_bf16(device_id: int) -> bool:
-    """A newer card can run kernels that were built for an older one, but those lack the instructions."""
+    """A newer GPU can run kernels that were built for an older one, but those lack the instructions."""
     major, minor = _devices.capability(device_id)
     return min(10 * major + minor, max(_library.architectures())) >= _FIRST_WITH_TF32_AND_BF16
 

@@ -17,7 +17,7 @@ def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence) -> 
     copy(stream, layer.history.step(steps if layer.reverse else 0), layer.initial_h)
     for count in range(steps):
         h = _widened(layer.history.step(steps - count if layer.reverse else count), layer.R.shape[0])
-        product = sliced_gemm(stream, h, layer.R, "NN", 1.0, layer.precision)
+        product = sliced_gemm(stream, h, layer.R, "NN", layer.precision, layer.R.dtype)  # rounded as x @ W is
         _kernels.call("step_forward", stream.target, c_layer, count, as_c(product))
 
 
@@ -38,7 +38,7 @@ def backward(
         time = steps - 1 - count if layer.reverse else count
         d_product = _widened(gradients.products.step(time), layer.R.shape[1])
         if count:
-            product = sliced_gemm(stream, d_product, layer.R, "NT", 1.0, layer.precision)
+            product = sliced_gemm(stream, d_product, layer.R, "NT", layer.precision, layer.h.dtype)
     dh = _widened(gradients.initial_h, layer.R.shape[0])
     gemm(stream, dh, d_product, layer.R, "NT", 1.0, 1.0, layer.precision)
 

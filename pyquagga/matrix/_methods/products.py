@@ -189,7 +189,7 @@ class Products(Access):
                 )
 
     def _equals(self, copy: Matrix) -> bool:
-        """Whether `copy` has been vouched for at the present sizes, and nothing written since."""
+        """Whether `copy` was marked valid at the present sizes, and nothing written since."""
         storage = self._storage
         return storage.is_ours_alone() and (weakref.ref(copy), self._layout()) in storage.fresh_copies._get()
 

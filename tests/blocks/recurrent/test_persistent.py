@@ -13,7 +13,7 @@ from tests.support.helpers import Rig, assert_same
 H100 = Gpu(132, 227 << 10, 90)
 PER_WORD = {"mixed": 2, "tf32": 1, "fp32": 1}
 KERNELS = [
-    pytest.param(precision, tiling, id=f"{precision}-{tiling.units}-{tiling.elements}-{tiling.single_block}")
+    pytest.param(precision, tiling, id="-".join(map(str, (precision, *tiling))))
     for precision, per_word in PER_WORD.items()
     for tiling in TILINGS[per_word]
 ]
@@ -59,8 +59,9 @@ def check_shrinking_and_repeating(rig):
 @pytest.mark.parametrize(("precision", "tiling"), KERNELS)
 def test_every_kernel(limit_to, precision, tiling, cell):
     """Two groups, of which one takes a second batch tile, and that a partial one."""
-    H = tiling.units - 3 if tiling.single_block else 91
-    limit_to(2 if tiling.single_block else 2 * -(-96 // tiling.units), tiling)
+    blocks = tiling.fixed_blocks or -(-96 // tiling.units)
+    H = tiling.fixed_blocks * tiling.units - 3 if tiling.fixed_blocks else 91
+    limit_to(2 * blocks, tiling)
     options = {"mask": "binary", "reverse": True, "clip": 1.5} if cell != "rnn" else {}
     layer(precision, cell, 3, 2 * tiling.rows + 3, H, **options).check(
         cases.spoil_masked_rows if options else None
@@ -128,7 +129,7 @@ def test_other_layers_run_step_by_step_and_say_why(precision, T, B, H, reason):
 
 @pytest.mark.parametrize("H", [20, 40])
 def test_shrinking_and_repeating(limit_to, H):
-    limit_to(4, Tiling(32, 1, True) if H <= 32 else Tiling(16, 1))
+    limit_to(4, Tiling(32, 1, 1) if H <= 32 else Tiling(16, 1))
     check_shrinking_and_repeating(layer("mixed", "lstm", 6, 5, H, mask="binary"))
 
 

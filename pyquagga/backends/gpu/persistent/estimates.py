@@ -8,74 +8,90 @@ from __future__ import annotations
 
 import math
 
-from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, BlockLayout, Program
+from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, MMA_UNITS, THREADS, BlockLayout, Program
 from pyquagga.cuda._kernels import Format
 
+_H100_PROCESSORS = 132
 PERSISTENT = {
-    "barriers": 0.207,
-    "exchanges": 0.61,
-    "elements": 0.261,
-    "live_rows": 0.123,
-    "mmas": 0.00527,
-    "split_mmas": 0.0303,
-    "splits": 0.0108,
-    "shared_tiles": 0.017,
-    "gathered_kib": 0.0354,
-    "scattered_kib": 0.0419,
+    "crowding": 0.00239,
+    "loops": 0.168,
+    "partial_sectors": 0.118,
+    "barriers": 0.241,
+    "exchanges": 0.357,
+    "elements": 0.182,
+    "live_rows": 0.143,
+    "mmas": 0.0071,
+    "split_mmas": 0.0297,
+    "splits": 0.0104,
+    "shared_tiles": 0.0267,
+    "gathered_kib": 0.032,
+    "scattered_kib": 0.0362,
 }
 PER_STEP = {
-    "launches": 5.12,
-    "fp32_launches": 2.57,
-    "weights_mb": 0.272,
-    "fp32_weights_mb": 0.125,
+    "launches": 5.24,
+    "fp32_launches": 2.49,
+    "weights_mb": 0.265,
+    "fp32_weights_mb": 0.118,
     "gigaflops": 0.0,
-    "tf32_gigaflops": 5.71,
-    "fp32_gigaflops": 10.2,
-    "mega_elements": 19.2,
+    "tf32_gigaflops": 5.54,
+    "fp32_gigaflops": 9.43,
+    "mega_elements": 17.2,
 }
 
 
 def persistent_terms(layout: BlockLayout, rows: int) -> dict[str, float]:
     """For one batch tile."""
     program, tiling = layout.program, layout.tiling
-    row_tiles = math.ceil(rows / MMA_ROWS)
+    rows_moved = tiling.rows if tiling.fixed_blocks else rows  # Such a kernel does not skip missing rows.
+    row_tiles = math.ceil(rows_moved / MMA_ROWS)
     passes_over_weights = math.ceil(row_tiles / 2)
     tiles = sum(product.tiles for product in layout.products)
-    is_split = program.format is Format.FORMAT_FLOAT32
-    kib = len(layout.products) * layout.received_bytes * rows / tiling.rows / 1024
+    kib = len(layout.products) * layout.received_bytes * rows_moved / tiling.rows / 1024
     stages = len(layout.products) + math.ceil(program.row_sums / 2)
-    return {
+    terms: dict[str, float] = dict.fromkeys(PERSISTENT, 0.0)
+    terms |= {
         "barriers": stages,
-        "exchanges": 0 if tiling.single_block else stages,
         "elements": tiling.elements,
-        "live_rows": rows * tiling.units / 256,
+        "live_rows": rows * tiling.units / THREADS,
         "mmas": tiles * row_tiles,
-        "split_mmas": is_split * tiles * row_tiles,
-        "splits": is_split * tiles * passes_over_weights,
         "shared_tiles": sum(layout.shared_tiles) * passes_over_weights,
-        "gathered_kib": kib if program.forward else 0,
-        "scattered_kib": 0 if program.forward else kib,
+        "gathered_kib" if program.forward else "scattered_kib": kib,
     }
+    if not tiling.single_block:
+        terms["exchanges"] = stages
+        # Buffers of many megabytes begin to miss in L2.
+        terms["crowding"] = (layout.exchange_bytes * rows_moved / tiling.rows / 1e6) ** 2
+    if not tiling.fixed_blocks:
+        terms["loops"] = stages
+    if tiling.units == MMA_UNITS:  # Such a block writes half of each sector of the cache.
+        terms["partial_sectors"] = stages
+    if program.format is Format.FORMAT_FLOAT32:
+        terms |= {"split_mmas": tiles * row_tiles, "splits": tiles * passes_over_weights}
+    return terms
 
 
 def per_step_terms(program: Program, batch: int, width: int, processors: int) -> dict[str, float]:
     """For a cuBLAS product and a cell's kernel, whose work is shared by however many SMs there are."""
-    weights, slowness = sum(program.gates) * width * width, 132 / processors
-    megabytes, gigaflops = (
-        slowness * weights * 4 / program.per_word / 1e6,
-        slowness * 2 * batch * weights / 1e9,
-    )
-    is_fp32 = program.format is Format.FORMAT_FLOAT32
-    return {
+    weights, slowness = sum(program.gates) * width * width, _H100_PROCESSORS / processors
+    megabytes = slowness * weights * 4 / program.per_word / 1e6
+    gigaflops = slowness * 2 * batch * weights / 1e9
+    terms: dict[str, float] = dict.fromkeys(PER_STEP, 0.0)
+    terms |= {
         "launches": len(program.gates),
-        "fp32_launches": is_fp32 * len(program.gates),
         "weights_mb": megabytes,
-        "fp32_weights_mb": is_fp32 * megabytes,
-        "gigaflops": gigaflops,
-        "tf32_gigaflops": (program.format is Format.FORMAT_TF32) * gigaflops,
-        "fp32_gigaflops": is_fp32 * gigaflops,
         "mega_elements": slowness * batch * width / 1e6,
     }
+    if program.format is Format.FORMAT_FLOAT32:
+        terms |= {
+            "fp32_launches": len(program.gates),
+            "fp32_weights_mb": megabytes,
+            "fp32_gigaflops": gigaflops,
+        }
+    elif program.format is Format.FORMAT_TF32:
+        terms["tf32_gigaflops"] = gigaflops
+    else:
+        terms["gigaflops"] = gigaflops
+    return terms
 
 
 def total(terms: dict[str, float], factors: dict[str, float]) -> float:

@@ -45,6 +45,7 @@ def prepare(
         format=program.format,
         units=tiling.units,
         elements=tiling.elements,
+        fixed_blocks=tiling.fixed_blocks,
         register_tiles=layout.register_tiles,
         blocks=layout.blocks,
         groups=plan.groups,

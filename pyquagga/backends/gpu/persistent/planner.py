@@ -15,6 +15,7 @@ from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS
 
 _MIN_ARCHITECTURE = 80
 _MIN_STEPS = 3
+_COST_OF_MOST_SMS = 1.05  # On half of them, a layer can run beside its other direction.
 _ROW_SUMS_SHARED_BYTES = 1024  # A single block's sums over rows lie outside its layout.
 
 
@@ -60,7 +61,11 @@ def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Pl
         return f"the persistent kernels take {MAX_PRODUCTS} products a step, of {MAX_GATES} gates each"
     if (steps + 1) * batch * (width + 8) * max(4, *program.gates) >= 2**31:
         return "the persistent kernels index a sequence with 32 bits"
-    best = min(candidates(gpu, program, batch, width), key=lambda plan: plan.microseconds, default=None)
+
+    def cost(plan: Plan) -> float:
+        return plan.microseconds * (_COST_OF_MOST_SMS if plan.share_of(gpu) > 0.5 else 1)
+
+    best = min(candidates(gpu, program, batch, width), key=cost, default=None)
     if best is None:
         return "at this hidden size and precision, the recurrent weights do not fit on chip"
     return best

@@ -34,21 +34,27 @@ class Program(NamedTuple):
 class Tiling(NamedTuple):
     units: int  # of a block
     elements: int  # of a thread
-    single_block: bool = False
+    fixed_blocks: int = 0  # of a group, if the kernel is compiled for one number of them
 
     @property
     def rows(self) -> int:
         return self.elements * THREADS // self.units
 
+    @property
+    def single_block(self) -> bool:
+        return self.fixed_blocks == 1
+
 
 # By the values in a word. ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
 TILINGS = {
     2: (
-        *(Tiling(units, elements, True) for units, elements in [(32, 1), (64, 1), (128, 1), (128, 4)]),
+        *(Tiling(units, elements, 1) for units, elements in [(32, 1), (64, 1), (128, 1), (128, 4)]),
         *(Tiling(*each) for each in [(16, 1), (16, 2), (32, 1), (32, 2), (32, 4), (64, 2), (64, 4)]),
+        *(Tiling(32, *each) for each in [(1, 8), (2, 12), (2, 32)]),
+        *(Tiling(64, elements, 4) for elements in (2, 4)),
     ),
     1: (
-        *(Tiling(units, 1, True) for units in (32, 64)),
+        *(Tiling(units, 1, 1) for units in (32, 64)),
         *(Tiling(*each) for each in [(16, 1), (16, 2), (32, 1), (32, 2)]),
     ),
 }
@@ -80,7 +86,9 @@ class BlockLayout:
 
     @property
     def suits_width(self) -> bool:
-        return self.width <= self.tiling.units if self.tiling.single_block else self.blocks > 1
+        if self.tiling.single_block:
+            return self.width <= self.tiling.units
+        return self.blocks > 1 and self.tiling.fixed_blocks in (0, self.blocks)
 
     @property
     def received_bytes(self) -> int:
@@ -105,7 +113,7 @@ class BlockLayout:
         if self.program.format is Format.FORMAT_FLOAT32:
             tiles = (16 if forward else 12) - elements // 2 * 4
         else:
-            tiles = (20 if forward else 18) - elements // 2 * 2
+            tiles = 20 - elements // 2 * 2 if forward else 16 - elements // 4 * 2
         tiles -= self.program.spare_registers * elements // 8
         return max(tiles, len(self.products))
 

@@ -1,0 +1,84 @@
+"""Which path each size takes on each GPU. Planning needs no GPU, so nothing here is ever skipped."""
+
+import pytest
+
+from benchmarks.workloads import RECURRENT, WORKLOADS
+from pyquagga.backends._arguments import GRU, LSTM, RNN
+from pyquagga.backends.gpu.persistent import planner
+from pyquagga.backends.gpu.persistent.planner import Gpu
+from pyquagga.backends.gpu.persistent.tilings import TILINGS
+from pyquagga.backends.gpu.recurrence import path_on, programs
+from tests.emulator.running import ROOT
+
+GPUS = {
+    "H100": Gpu(132, 227 << 10, 90),
+    "A100": Gpu(108, 163 << 10, 80),
+    "RTX 3090": Gpu(82, 99 << 10, 80),
+    "L4": Gpu(58, 99 << 10, 80),
+    "RTX 4060": Gpu(24, 99 << 10, 80),
+}
+PRECISIONS = ["mixed", "tf32", "fp32"]
+
+
+def fits(gpu, precision, hidden):
+    return not any(
+        isinstance(planner.choose(gpu, each, 50, 8, hidden), str) for each in programs(LSTM, precision)
+    )
+
+
+def documented_limits(name):
+    lines = (ROOT / "docs" / "recurrence.md").read_text(encoding="utf-8").splitlines()
+    (row,) = (line for line in lines if line.startswith(f"| {name} |"))
+    return [int(cell.replace(",", "")) for cell in row.split("|")[-4:-1]]
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_the_documented_limits_are_the_planners(name):
+    for precision, limit in zip(PRECISIONS, documented_limits(name), strict=True):
+        assert all(fits(GPUS[name], precision, hidden) for hidden in [*range(1, limit, 7), limit])
+        assert not any(fits(GPUS[name], precision, hidden) for hidden in range(limit + 1, 2 * limit, 7))
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_the_path_of_each_workload_on_an_h100(name):
+    spec = WORKLOADS[name]
+    cell, shape = GRU if spec.cell == "gru" else LSTM, (spec.steps, spec.batch, spec.hidden)
+    per_step = {"mixed": ["big-batch", "flair"], "fp32": ["big-batch", "awd", "word-large", "flair"]}
+    for precision, names in per_step.items():
+        expected = "per-step" if name in names else "persistent"
+        assert path_on(GPUS["H100"], cell, precision, shape).name == expected
+
+
+@pytest.mark.parametrize("name", GPUS)
+@pytest.mark.parametrize("cell", [LSTM, GRU, RNN], ids=lambda cell: cell.name)
+def test_usual_sizes_are_persistent_on_every_gpu(name, cell):
+    for precision, hidden, batch in [
+        ("mixed", 512, 32),
+        ("mixed", 64, 256),
+        ("tf32", 256, 32),
+        ("fp32", 256, 8),
+    ]:
+        assert path_on(GPUS[name], cell, precision, (50, batch, hidden)).name == "persistent"
+
+
+def test_a_gpu_before_ampere_runs_step_by_step():
+    path = path_on(Gpu(40, 64 << 10, 75), LSTM, "mixed", (50, 32, 128))
+    assert (path.name, "sm_80" in path.reason) == ("per-step", True)
+
+
+def test_both_directions_of_speech_have_room_to_run_at_once():
+    for program in programs(LSTM, "mixed"):
+        assert planner.choose(GPUS["H100"], program, 400, 32, 512).share_of(GPUS["H100"]) <= 0.5
+
+
+@pytest.mark.parametrize("precision", ["mixed", "fp32"])
+def test_every_tiling_is_chosen_at_some_size(precision):
+    chosen = {
+        plan.layout.tiling
+        for hidden in range(32, 1537, 32)
+        for batch in (8, 20, 64, 96, 256, 2048)
+        for program in programs(LSTM, precision)
+        if path_on(GPUS["H100"], LSTM, precision, (50, batch, hidden)).name == "persistent"
+        for plan in [planner.choose(GPUS["H100"], program, 50, batch, hidden)]
+    }
+    assert chosen == set(TILINGS[programs(LSTM, precision)[0].per_word])
