@@ -61,9 +61,9 @@ class Rig:
         found = {name: host(each) for name, each in self.results.items()}
         return found | {f"d {name}": host(gradient_of(each)) for name, each in self.variables.items()}
 
-    def expected(self, noise=0.0):
+    def expected(self, noise=0.0, seed=0):
         """`noise` is a relative error to give the variables."""
-        rng = np.random.default_rng(1)
+        rng = np.random.default_rng(seed)
         arrays = {
             name: reference.Array(np.nan_to_num(host(each)) * rng.normal(1, noise, each.shape))
             for name, each in self.variables.items()
@@ -96,9 +96,10 @@ class Rig:
 
     def condition_number(self):
         """By how much the reference magnifies errors in the variables, in the last run's worst result."""
-        exact, disturbed = self.expected(), self.expected(1e-6)
+        exact = self.expected()
         return max(
             1e6 * np.linalg.norm(disturbed[name] - x) / np.linalg.norm(x)
+            for disturbed in [self.expected(1e-6, seed) for seed in range(4)]  # One draw may miss a lone sum.
             for name, x in exact.items()
             if x.any()
         )

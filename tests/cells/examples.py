@@ -91,14 +91,13 @@ def random_cell(seed, family, inputs, width, smooth=False):
         body |= {name: pq.Parameter(*shape) for name, shape in zip(own, shapes.get(kind, []), strict=True)}
         moves.append((kind, own, rng.integers(len(names) + i, size=2), int(rng.integers(3))))
 
-    normalised = pq.layer_norm if width > 1 else pq.tanh  # One unit's gradient would be rounding alone.
-
     def step(self, x, *states):
         values = list(states)
         for kind, own, (first, second), choice in moves:
             a, b, c = values[-1], values[first], values[second]
             p, q, *_ = *(getattr(self, name) for name in own), None, None
             cut = (choice + 1) % width
+            normalised = pq.layer_norm if width > 1 else pq.tanh  # One unit's gradient would be only rounding.
             move = {
                 "add": lambda: a + b,
                 "subtract": lambda: b - a,
