@@ -1,5 +1,8 @@
 """One suite for both backends: the `backend` fixture, and skipping what needs a GPU."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,6 +11,8 @@ from pyquagga._base import dtypes
 from pyquagga.backends import cpu
 from pyquagga.cuda import _devices
 from pyquagga.utils import initializers
+
+os.environ.setdefault("PYQUAGGA_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "cache"))
 
 
 def pytest_runtest_setup(item):

@@ -1,4 +1,4 @@
-// What the generated code of users' cells calls. Only NVRTC compiles this folder, and it includes nothing from the
+// What the generated code of users' cells calls. This folder is compiled at run time, and includes nothing from the
 // toolkit. The source defines Real, the type of the arithmetic, and FAST_MATH, which trades float's last bits for
 // speed. No function has a narrower range for it.
 #pragma once
@@ -38,8 +38,8 @@ __device__ inline Real infinity() { return __uint_as_float(0x7f800000); }
 __device__ inline Real not_a_number() { return __uint_as_float(0x7fffffff); }
 
 // These pass NaN on, as numpy does.
-__device__ inline Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
-__device__ inline Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
+__device__ inline Real maximum(Real a, Real b) { return (a > b) | (a != a) ? a : b; }
+__device__ inline Real minimum(Real a, Real b) { return (a < b) | (a != a) ? a : b; }
 __device__ inline Real sign(Real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 
 __device__ inline Real absolute(Real x) { return ::fabs(x); }
@@ -49,6 +49,8 @@ __device__ inline Real log1p(Real x) { return ::log1p(x); }
 __device__ inline Real sin(Real x) { return ::sin(x); }
 __device__ inline Real cos(Real x) { return ::cos(x); }
 __device__ inline Real erf(Real x) { return ::erf(x); }
+
+#ifndef ON_HOST  // There on_host.cuh has the rest.
 
 #if FAST_MATH && defined(__CUDA_ARCH__)
 
@@ -112,5 +114,7 @@ __device__ inline void sum_over_block(Real (&values)[COUNT]) {
         for (int warp = 1; warp < blockDim.x / 32; ++warp) values[i] += of_warps[i][warp];
     }
 }
+
+#endif
 
 }  // namespace op

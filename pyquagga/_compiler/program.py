@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pyquagga._compiler import graph
-from pyquagga._compiler.cuda import Signature, Writer, formula
+from pyquagga._compiler.cuda import FUNCTIONS, Signature, Writer, formula
 from pyquagga._compiler.graph import Buffer, Extent, Node
 from pyquagga._compiler.steps import Store
 from pyquagga._compiler.units import UnitProduct, Units
@@ -63,7 +63,7 @@ def _outputs_precede_product(units: Units) -> bool:
 
 class _ProgramWriter(Writer):
     def __init__(self, units: Units, signature: Signature, header: str, *, linear: bool = False) -> None:
-        super().__init__(signature, header)
+        super().__init__(signature, FUNCTIONS, header)
         self._units = units
         self._names: dict[Node, str] = {}  # What stands for element e of each node that `step` has by now.
         gates = "".join(f"p == {p} ? {len(each.gates)} : " for p, each in enumerate(units.products))

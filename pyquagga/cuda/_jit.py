@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import warnings
+from collections.abc import Callable
 from ctypes import c_void_p
 from pathlib import Path
 
@@ -37,8 +38,15 @@ def cache_folder() -> Path:
 
 
 def compiled(source: str, architecture: int) -> bytes:
-    """The code of `source` for an architecture such as 90. An entry starts with the digest of its code."""
-    identity = (source, _headers_of(source), architecture, nvrtc.version(), _OPTIONS)
+    """The code of `source` for an architecture such as 90."""
+    options = [*_OPTIONS, b"-I" + os.fsencode(HEADERS)]
+    target = (architecture, nvrtc.version(), _OPTIONS)
+    return cached(source, target, lambda: nvrtc.compile_source(source, architecture, options))
+
+
+def cached(source: str, target: object, build: Callable[[], bytes]) -> bytes:
+    """What `build` makes of `source` for `target`. An entry starts with the digest of its code."""
+    identity = (source, _headers_of(source), target)
     entry = cache_folder() / "kernels" / hashlib.sha256(repr(identity).encode()).hexdigest()
     try:
         saved = entry.read_bytes()
@@ -46,7 +54,7 @@ def compiled(source: str, architecture: int) -> bytes:
         saved = b""
     if hashlib.sha256(saved[_DIGEST_BYTES:]).digest() == saved[:_DIGEST_BYTES]:
         return saved[_DIGEST_BYTES:]
-    image = nvrtc.compile_source(source, architecture, [*_OPTIONS, b"-I" + os.fsencode(HEADERS)])
+    image = build()
     try:
         atomic.write(entry, hashlib.sha256(image).digest() + image, "a compiled kernel")
     except OSError:

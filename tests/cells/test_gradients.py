@@ -24,6 +24,20 @@ def random_rig(seed, widths=WIDTHS, rows=3, smooth=False, **settings):
     return Rig(cell, (4, rows, inputs, width), **forms, **settings)
 
 
+def check_a_well_conditioned_cell(seed, chosen, widths):
+    """Rounding would move a value across a kink, so only float32 gets cells that have them.
+
+    No arithmetic meets the bounds on a cell that magnifies rounding, so the reference rejects those first.
+    """
+    for alike in range(seed, seed + 840, 84):  # the same family, sizes and forms
+        rig = random_rig(alike, widths, 19, chosen != "fp32", dtype="float")
+        rig.feed()
+        actual = rig.run()
+        if rig.condition_number() < (20 if chosen == "fp32" else 7):
+            break
+    rig.compare(actual, chosen)
+
+
 def paths_of(rig):
     runner = rig.block._runner
     return [runner.path(loop, rig.steps.value, rig.rows.value).name for loop in runner.plan.loops]
@@ -69,18 +83,8 @@ def test_random_cells_in_float64(backend, seed):
 @pytest.mark.parametrize("seed", range(100, 124))
 @pytest.mark.parametrize("chosen", ["fp32", "tf32", "mixed"])
 def test_random_cells_on_the_gpu(seed, chosen):
-    """Rounding would move a value across a kink, so only float32 gets cells that have them.
-
-    No arithmetic meets the bounds on a cell that magnifies rounding, so the reference rejects those first.
-    """
     pyquagga.processor_type, pyquagga.precision = "gpu", chosen
-    for alike in range(seed, seed + 840, 84):  # the same family, sizes and forms
-        rig = random_rig(alike, GPU_WIDTHS, 19, chosen != "fp32", dtype="float")
-        rig.feed()
-        actual = rig.run()
-        if rig.condition_number() < (20 if chosen == "fp32" else 7):
-            break
-    rig.compare(actual, chosen)
+    check_a_well_conditioned_cell(seed, chosen, GPU_WIDTHS)
 
 
 @pytest.mark.parametrize("name", ["layer-norm", "mgu", "min-gru"])

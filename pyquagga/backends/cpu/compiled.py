@@ -1,4 +1,4 @@
-"""Users' cells and formulas, as numpy calls over temporaries that stay in the cache."""
+"""Users' cells and formulas, as `native` code or as numpy calls over temporaries that stay in the cache."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from pyquagga._compiler.steps import Loop, Map, Store
 from pyquagga._compiler.ufuncs import Schedule
 from pyquagga.backends._arguments import Path
 from pyquagga.backends._compiled import CompiledCall, Gemm
+from pyquagga.backends.cpu import native
 from pyquagga.backends.cpu.gemm import gemm
 from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
@@ -28,12 +29,17 @@ def compiled_path(
     stream: HostStream, loop: Loop, dtype: str, precision: str, steps: int, rows: int, elements: int = 0
 ) -> Path:
     """The implementation that a loop gets at these sizes, if its largest array has that many `elements`."""
-    return Path("per-step", "the CPU runs each step's products and functions in turn")
+    if native.is_worth_compiling(loop, dtype, steps, rows) and native.target() is not None:
+        return Path("per-step", "the CPU runs each step's products, with compiled code between them")
+    return Path("per-step", "the CPU runs each step's products and numpy's functions in turn")
 
 
 def run_compiled(stream: HostStream, call: CompiledCall) -> None:
     """Make the stores of a Map for every row, or those of a Loop for one step after another."""
     if not call.steps * call.rows:
+        return
+    if native.can_run(call):
+        _run_native(stream, call)
         return
     if call.step not in _schedules:
         _schedules[call.step] = Schedule(call.stages)
@@ -47,6 +53,19 @@ def run_compiled(stream: HostStream, call: CompiledCall) -> None:
     _run(stream, call, schedule, range(0, whole * length, length), length)
     if rest:
         _run(stream, call, schedule, range(whole * length, whole * length + 1), rest)
+
+
+def _run_native(stream: HostStream, call: CompiledCall) -> None:
+    if call.path == "map":
+        native.launcher(call, call.step, call.steps)(0)
+        return
+    work: list[Callable[[int], None]] = []
+    for stage, gemms in zip(call.stages, call.gemms, strict=True):
+        work += [functools.partial(_gemm, stream, each, call.precision) for each in gemms]
+        work += [native.launcher(call, stage, 1)] if isinstance(stage, Map) else []
+    for t in call.times:
+        for run in work:
+            run(t)
 
 
 def _run(stream: HostStream, call: CompiledCall, schedule: Schedule, starts: range, length: int) -> None:
