@@ -368,6 +368,9 @@ typedef struct {
     View h;
     View c;
     View history;
+    View reset;
+    View restart_h;
+    View restart_c;
 } Recurrence;
 
 typedef struct {
@@ -378,6 +381,8 @@ typedef struct {
     View products;
     View initial_h;
     View initial_c;
+    View restart_h;
+    View restart_c;
 } RecurrenceGradients;
 
 // The step that runs after `count` others. `product` is (slices, B, gates * H) in R's dtype, and adds up to h_prev @ R.

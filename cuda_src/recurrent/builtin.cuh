@@ -1,7 +1,7 @@
 // The built-in cells as programs of the persistent kernel. Operand is the type of what GEMMs read.
 //
 // Under a mask, each state is mask * new + (1 - mask) * previous. At 0 and 1 it is selected, not multiplied, since
-// what is left out may be NaN.
+// what is left out may be NaN. Resets come only with a mask, and share its branch.
 #pragma once
 
 #include <type_traits>
@@ -47,6 +47,13 @@ inline StridedMatrix matrix_of(const View& view) {
     return {static_cast<float*>(view.data), view.strides[0], view.strides[view.rank == 2]};
 }
 
+template <typename Arguments, typename Inputs>
+__device__ void load_flags(const Arguments& a, int step, int row, Inputs& inputs) {
+    if (!a.mask.data) return;
+    inputs.mask = *a.mask.at(step, row, 0);
+    if (a.reset.data) inputs.reset = *a.reset.at(step, row, 0);
+}
+
 template <typename Cell>
 struct Program {
     static constexpr int PRODUCTS = 1, ROW_SUMS = 0, GATES = Cell::GATES;
@@ -62,8 +69,8 @@ struct Forward : Program<Cell> {
         int hidden;
         Steps<Operand> inputs, history;
         Steps<Kept<Cell, Operand>> kept;
-        Steps<float> mask, h, c;
-        StridedMatrix bias, recurrent_bias, initial_h, initial_c;
+        Steps<float> mask, reset, h, c;
+        StridedMatrix bias, recurrent_bias, initial_h, initial_c, restart_h, restart_c;
 
         Arguments(const Recurrence& r, const RecurrenceGradients*) : hidden(int(r.h.shape[2])) {
             int64_t first = r.reverse ? r.h.shape[0] - 1 : 0;
@@ -71,10 +78,11 @@ struct Forward : Program<Cell> {
             inputs = steps_of<Operand>(r.inputs, first, direction);
             history = steps_of<Operand>(r.history, first + !r.reverse, direction);  // The initial h is its step -1.
             kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
-            mask = steps_of<float>(r.mask, first, direction);
+            mask = steps_of<float>(r.mask, first, direction), reset = steps_of<float>(r.reset, first, direction);
             h = steps_of<float>(r.h, first, direction), c = steps_of<float>(r.c, first, direction);
             bias = matrix_of(r.bias), recurrent_bias = matrix_of(r.recurrent_bias);
             initial_h = matrix_of(r.initial_h), initial_c = matrix_of(r.initial_c);
+            restart_h = matrix_of(r.restart_h), restart_c = matrix_of(r.restart_c);
         }
     };
     struct Parameters {
@@ -85,7 +93,7 @@ struct Forward : Program<Cell> {
     };
     struct Inputs {
         Operand gates[GATES];
-        float mask;
+        float mask, reset;
     };
     struct Outputs {
         Kept<Cell, Operand> kept;
@@ -107,12 +115,12 @@ struct Forward : Program<Cell> {
     static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
         const Operand* gates = a.inputs.at(step, row, unit);
         for (int k = 0; k < GATES; ++k) inputs.gates[k] = gates[k * a.hidden];
-        if (a.mask.data) inputs.mask = *a.mask.at(step, row, 0);
+        load_flags(a, step, row, inputs);
     }
 
     template <typename Each>
     static __device__ void prefetch(const Arguments& a, Each each) {
-        each(a.inputs), each(a.mask);
+        each(a.inputs), each(a.mask), each(a.reset);
     }
 
     template <typename Kernel, int E>
@@ -138,9 +146,15 @@ struct Forward : Program<Cell> {
                 auto& [h, c] = outputs[e].state;
                 h = weigh(inputs[e].mask, h) + weigh(1 - inputs[e].mask, states[e].h);
                 c = weigh(inputs[e].mask, c) + weigh(1 - inputs[e].mask, states[e].c);
+                states[e] = {h, c};
+                if (inputs[e].reset != 0) {
+                    states[e].h = a.restart_h.or_zero(kernel.row(e), kernel.unit);
+                    if (Cell::HAS_C) states[e].c = a.restart_c.or_zero(kernel.row(e), kernel.unit);
+                }
             }
+        } else {
+            for (int e = 0; e < E; ++e) states[e] = outputs[e].state;
         }
-        for (int e = 0; e < E; ++e) states[e] = outputs[e].state;
     }
 
     static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs, float*) {
@@ -164,15 +178,15 @@ struct Backward : Program<Cell> {
         int hidden, last_step;
         float clip;
         Steps<Kept<Cell, Operand>> kept;
-        Steps<float> mask, previous_h, previous_c, dh, dc;
+        Steps<float> mask, reset, previous_h, previous_c, dh, dc;
         Steps<Operand> d_inputs, d_products;
-        StridedMatrix initial_h, initial_c, d_initial_h, d_initial_c;
+        StridedMatrix initial_h, initial_c, d_initial_h, d_initial_c, d_restart_h, d_restart_c;
 
         Arguments(const Recurrence& r, const RecurrenceGradients* d)
             : hidden(int(r.h.shape[2])), last_step(int(r.h.shape[0] - 1)), clip(float(d->clip)) {
             int first = r.reverse ? 0 : last_step, direction = r.reverse ? 1 : -1;
             kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
-            mask = steps_of<float>(r.mask, first, direction);
+            mask = steps_of<float>(r.mask, first, direction), reset = steps_of<float>(r.reset, first, direction);
             previous_h = steps_of<float>(r.h, first + direction, direction);
             previous_c = steps_of<float>(r.c, first + direction, direction);
             dh = steps_of<float>(d->h, first, direction), dc = steps_of<float>(d->c, first, direction);
@@ -180,6 +194,7 @@ struct Backward : Program<Cell> {
             d_products = steps_of<Operand>(d->products, first, direction);
             initial_h = matrix_of(r.initial_h), initial_c = matrix_of(r.initial_c);
             d_initial_h = matrix_of(d->initial_h), d_initial_c = matrix_of(d->initial_c);
+            d_restart_h = matrix_of(d->restart_h), d_restart_c = matrix_of(d->restart_c);
         }
     };
     struct Parameters {};
@@ -188,7 +203,7 @@ struct Backward : Program<Cell> {
     };
     struct Inputs {
         Kept<Cell, Operand> kept;
-        float mask, previous_h, previous_c, dh, dc;
+        float mask, reset, previous_h, previous_c, dh, dc;
     };
     struct Outputs {
         float d_input[GATES], d_product[GATES];
@@ -209,12 +224,12 @@ struct Backward : Program<Cell> {
         }
         if (a.dh.data) inputs.dh = a.dh.data[index];
         if (Cell::HAS_C && a.dc.data) inputs.dc = a.dc.data[index];
-        if (a.mask.data) inputs.mask = *a.mask.at(step, row, 0);
+        load_flags(a, step, row, inputs);
     }
 
     template <typename Each>
     static __device__ void prefetch(const Arguments& a, Each each) {
-        each(a.kept), each(a.mask), each(a.dh);
+        each(a.kept), each(a.mask), each(a.reset), each(a.dh);
         if (Cell::USES_PREVIOUS_H) each(a.previous_h);
         if (Cell::HAS_C) each(a.previous_c);
     }
@@ -222,7 +237,7 @@ struct Backward : Program<Cell> {
     template <typename Kernel, int E>
     static __device__ __forceinline__ void step(Kernel& kernel, const Arguments& a, const Parameters&,
                                                 const Inputs (&inputs)[E], State (&states)[E], Outputs (&outputs)[E]) {
-        for (int e = 0; e < E; ++e) states[e].dh += inputs[e].dh, states[e].dc += inputs[e].dc;
+        auto add_given = [&](int e) { states[e].dh += inputs[e].dh, states[e].dc += inputs[e].dc; };
         auto through_cell = [&](int e) {
             float kept[Cell::KEPT];
             inputs[e].kept.read(kept);
@@ -233,6 +248,12 @@ struct Backward : Program<Cell> {
         if (a.mask.data) {
 #pragma unroll
             for (int e = 0; e < E; ++e) {
+                if (inputs[e].reset != 0) {
+                    if (a.d_restart_h.data) a.d_restart_h(kernel.row(e), kernel.unit) += states[e].dh;
+                    if (Cell::HAS_C && a.d_restart_c.data) a.d_restart_c(kernel.row(e), kernel.unit) += states[e].dc;
+                    states[e] = {};
+                }
+                add_given(e);
                 const float mask = inputs[e].mask;
                 // The cell gets the mask's share of each gradient, and the rest goes around it.
                 const State around = {weigh(1 - mask, states[e].dh), weigh(1 - mask, states[e].dc)};
@@ -243,7 +264,7 @@ struct Backward : Program<Cell> {
             }
         } else {
 #pragma unroll
-            for (int e = 0; e < E; ++e) through_cell(e);
+            for (int e = 0; e < E; ++e) add_given(e), through_cell(e);
         }
         float d_products[GATES][E], through_product[E];
         for (int i = 0; i < GATES * E; ++i) d_products[i % GATES][i / GATES] = outputs[i / GATES].d_product[i % GATES];

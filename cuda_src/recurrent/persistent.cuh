@@ -67,7 +67,7 @@ class PersistentKernel {
             choose_line_to_prefetch();
             for (int early = 1; early < PREFETCH_STEPS; ++early) prefetch(early);
             typename Program::State states[ELEMENTS] = {};
-            for (auto& of_element : outputs) of_element = {};
+            for (int e = 0; e < ELEMENTS; ++e) latest_inputs[e] = {}, outputs[e] = {};
             for_each_live([&](int e) { Program::begin(arguments, row(e), unit, states[e]); });
             if (LOADS_AHEAD) load(0);
 #pragma unroll 1

@@ -85,17 +85,22 @@ struct SlicedProduct {
 struct Step {
     int hidden;
     SlicedProduct product;
-    Matrix mask, previous_h, previous_c, kept;
+    Matrix mask, reset, previous_h, previous_c, kept;
 };
 
 struct ForwardStep : Step {
-    Matrix inputs, bias, recurrent_bias, h, c, history;
+    Matrix inputs, bias, recurrent_bias, h, c, history, previous_reset, restart_h, restart_c;
 };
 
 struct BackwardStep : Step {
     double clip;
-    Matrix given_dh, given_dc, later_dh, later_dc, dh, dc, d_inputs, d_products;
+    Matrix given_dh, given_dc, later_dh, later_dc, dh, dc, d_inputs, d_products, d_restart_h, d_restart_c;
 };
+
+template <typename T>
+__device__ bool is_set(const Matrix& flags, int row) {
+    return flags.data && *flags.at<T, 1>(row, 0) != 0;
+}
 
 template <typename Operand>
 using Math = std::conditional_t<sizeof(Operand) == 2, FastMath, ExactMath>;
@@ -121,6 +126,9 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
         if (Cell::HAS_RECURRENT_BIAS) products[k] = step.recurrent_bias.load_or_zeros<T, N>(0, column);
     }
     Pack<T, N> h = step.previous_h.load_or_zeros<T, N>(row, unit), c = step.previous_c.load_or_zeros<T, N>(row, unit);
+    if (is_set<T>(step.previous_reset, row)) {
+        h = step.restart_h.load_or_zeros<T, N>(row, unit), c = step.restart_c.load_or_zeros<T, N>(row, unit);
+    }
     T mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
     step.product.add_to<Operand, GATES>(products, row, unit, step.hidden);
 
@@ -134,6 +142,10 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
         c.at[i] = weigh(mask, new_c) + weigh(1 - mask, c.at[i]);
         history.at[i] = Operand(h.at[i]);
         for (int k = 0; k < KEPT; ++k) all_kept.at[i * KEPT + k] = kept[k];
+    }
+    if (is_set<T>(step.reset, row)) {
+        const Pack<T, N> restart = step.restart_h.load_or_zeros<T, N>(row, unit);
+        for (int i = 0; i < N; ++i) history.at[i] = Operand(restart.at[i]);
     }
     step.history.store(row, unit, history);
     step.h.store(row, unit, h);
@@ -156,6 +168,12 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_backward(const __grid_co
     Pack<T, N> dh = load(step.later_dh, true), dc = load(step.later_dc, Cell::HAS_C);
     T mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
     step.product.add_to<T, 1>(&dh, row, unit, 0);
+    if (is_set<T>(step.reset, row)) {
+        Pack<T, N> restart_dh = load(step.d_restart_h, true), restart_dc = load(step.d_restart_c, true);
+        for (int i = 0; i < N; ++i) restart_dh.at[i] += dh.at[i], restart_dc.at[i] += dc.at[i];
+        step.d_restart_h.store(row, unit, restart_dh), step.d_restart_c.store(row, unit, restart_dc);
+        dh = dc = {};
+    }
 
     Pack<Operand, N> d_inputs[GATES], d_products[GATES];
 #pragma unroll
@@ -201,6 +219,7 @@ Step common_part(const Recurrence& layer, int count, const View& product) {
     return {int(layer.h.shape[2]),
             product,
             at_step(layer, layer.mask, count),
+            at_step(layer, layer.reset, count),
             passes_h_on(layer) ? h : Matrix(),
             c,
             at_step(layer, layer.kept, count)};
@@ -222,7 +241,7 @@ int launch_step(void* stream, int64_t batch, const BackwardStep& step) {
 template <typename AnyStep>
 int dispatch(void* stream, const Recurrence& layer, const AnyStep& step, std::initializer_list<View> others) {
     auto own = {layer.bias, layer.recurrent_bias, layer.initial_h, layer.initial_c, layer.inputs, layer.kept, layer.h,
-                layer.c,    layer.history};
+                layer.c,    layer.history,        layer.restart_h, layer.restart_c};
     bool aligned = step.hidden % UNITS_PER_THREAD == 0 && std::all_of(own.begin(), own.end(), is_aligned) &&
                    std::all_of(others.begin(), others.end(), is_aligned);
     int64_t batch = layer.h.shape[1];
@@ -243,6 +262,9 @@ int dispatch(void* stream, const Recurrence& layer, const AnyStep& step, std::in
 int quagga_step_forward(void* stream, const Recurrence* layer, int32_t count, const View* product) {
     ForwardStep step = {common_part(*layer, count, *product)};
     step.inputs = at_step(*layer, layer->inputs, count);
+    step.previous_reset = at_step(*layer, layer->reset, count - 1);
+    step.restart_h = layer->restart_h;
+    step.restart_c = layer->restart_c;
     step.bias = layer->bias;
     step.recurrent_bias = layer->recurrent_bias;
     step.h = at_step(*layer, layer->h, count);
@@ -263,7 +285,11 @@ int quagga_step_backward(void* stream, const Recurrence* layer, const Recurrence
     }
     if (passes_h_on(*layer) || count == 0) step.dh = d->initial_h;
     step.dc = d->initial_c;
+    step.d_restart_h = d->restart_h;
+    step.d_restart_c = d->restart_c;
     step.d_inputs = at_step(*layer, d->inputs, count);
     step.d_products = at_step(*layer, d->products, count);
-    return dispatch(stream, *layer, step, {*product, d->h, d->c, d->inputs, d->products, d->initial_h, d->initial_c});
+    return dispatch(
+        stream, *layer, step,
+        {*product, d->h, d->c, d->inputs, d->products, d->initial_h, d->initial_c, d->restart_h, d->restart_c});
 }

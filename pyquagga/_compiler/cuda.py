@@ -159,7 +159,7 @@ class _RowWriter:
 
 
 class _HostRowWriter(_RowWriter):
-    """A costly function gets a loop to itself, short enough for the CPU to overlap its turns, and runs once."""
+    """A costly function runs once, in a loop of its own that is short enough for its turns to overlap."""
 
     def _begin_loop(self, width: int, totals: Sequence[str]) -> None:
         self._out.add("#pragma omp simd" + "".join(f" reduction(+ : {total})" for total in totals))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import itertools
 import os
@@ -94,6 +95,22 @@ class Trace:
             self.results.append(self._result(step, f"the new {name}", result))
             if result.width != state.width:
                 raise _error_at_end(step, f"the new {name} has a width of {result.width}, not {state.width}")
+
+    def with_resets(self, flags: Buffer, restarts: Mapping[str, Buffer]) -> Trace:
+        """The step that takes a state from `restarts`, or else its initial number, where `flags` is not 0."""
+        names = {buffer: name for name, buffer in self.states.items()}
+        pieces, replacements = [piece for result in self.results for piece in result], {}
+        for node in graph.in_order(pieces):
+            if node.op == "read" and (name := names.get(node.source)) is not None:
+                start = (
+                    graph.read(restarts[name], node.start, node.width)
+                    if name in restarts
+                    else self.initial[name]
+                )
+                replacements[node] = graph.apply("where", graph.read(flags), start, node)
+        rewritten, trace = graph.rewrite(pieces, replacements), copy.copy(self)
+        trace.results = [tuple(rewritten[piece] for piece in result) for result in self.results]
+        return trace
 
     def _result(self, function: Callable[..., Any], what: str, result: Any) -> Pieces:
         if not isinstance(result, Value) or result._trace is not self or result.shape[:-1] not in _ROWS:

@@ -87,6 +87,12 @@ class Recurrence(NamedTuple):
     h: BackendArray  # (T, B, H), with adjacent columns and equally spaced rows
     c: BackendArray | None  # laid out as h
     history: BackendArray  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
+    # (T, B, 1), and only with a mask. After a step where it is not 0, a row goes on from the restart states.
+    # h and c still get that step's own. The backward pass must be given `history`, and the cell's first
+    # state, with the restart states in those places.
+    reset: BackendArray | None = None
+    restart_h: BackendArray | None = None  # (B, H), or None for zeros
+    restart_c: BackendArray | None = None
 
 
 class RecurrenceGradients(NamedTuple):
@@ -101,6 +107,8 @@ class RecurrenceGradients(NamedTuple):
     # these, and sums them on its way.
     bias: tuple[BackendArray, float] | None = None
     recurrent_bias: tuple[BackendArray, float] | None = None
+    restart_h: BackendArray | None = None  # (B, H), added to
+    restart_c: BackendArray | None = None
 
 
 class Pooling(NamedTuple):

@@ -15,9 +15,10 @@ def run(args: argparse.Namespace) -> int:
     model = open_model(args.folder, "cpu", warn)
     check_output(args.onnx, "--onnx", args.folder)
     try:
-        model.export_onnx(args.onnx, overwrite=args.overwrite)
+        model.export_onnx(args.onnx, overwrite=args.overwrite, state=args.state)
     except FieldError as error:
-        raise InputError(f"{error}; train a smaller model") from error
+        remedy = "only a language model takes --state" if args.state else "train a smaller model"
+        raise InputError(f"{error}; {remedy}") from error
     except OSError as error:
         raise InputError(f"{error.strerror}; make room, or choose another file") from error
     say(f"wrote {args.onnx}")

@@ -68,6 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = add_command("export", "write a model as ONNX")
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
     export.add_argument("--overwrite", action="store_true", help="replace FILE though it is not ONNX")
+    export.add_argument("--state", action="store_true", help="let a language model take and give its states")
 
     commands.add_parser("info", help="show the GPU, the libraries and the kernels, or why there is no GPU")
     return parser

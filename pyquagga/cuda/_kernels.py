@@ -165,12 +165,15 @@ class UpdateRule(Structure):
 
 class Recurrence(Structure):
     _fields_ = _fields(cell=c_int32, reverse=c_int32) + _views(
-        "R", "bias", "recurrent_bias", "mask", "initial_h", "initial_c", "inputs", "kept", "h", "c", "history"
-    )
+        "R", "bias", "recurrent_bias", "mask", "initial_h", "initial_c", "inputs", "kept", "h", "c",
+        "history", "reset", "restart_h", "restart_c",
+    )  # fmt: skip
 
 
 class RecurrenceGradients(Structure):
-    _fields_ = _fields(clip=c_double) + _views("h", "c", "inputs", "products", "initial_h", "initial_c")
+    _fields_ = _fields(clip=c_double) + _views(
+        "h", "c", "inputs", "products", "initial_h", "initial_c", "restart_h", "restart_c"
+    )
 
 
 class Plan(Structure):

@@ -1,5 +1,5 @@
 """Declaring a model as a class. These names are also at the top of the package, but for Builder,
-OnnxBuilder and Value, which only a Field of one's own needs.
+OnnxBuilder and Value, which only a Field of one's own needs, and Stream, which a network makes.
 """
 
 from pyquagga.learning._checkpoint import CheckpointError
@@ -15,6 +15,7 @@ from pyquagga.network._fields.part import Input, Part
 from pyquagga.network._fields.recurrent import Gru, Lstm, Rnn
 from pyquagga.network._network import Network
 from pyquagga.network._onnx.builder import OnnxBuilder
+from pyquagga.network._running.stream import Stream
 from pyquagga.network._running.training import DivergenceError, History
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "SoftmaxCe",
     "SquaredError",
     "State",
+    "Stream",
     "Tokens",
     "Value",
     "Vector",

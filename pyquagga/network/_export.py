@@ -18,6 +18,7 @@ from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.node import Node
 from pyquagga.network._core.state import NetworkState
+from pyquagga.network._core.streaming import plan_streaming
 from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fields.losses import Crf, Loss, default_outputs
@@ -30,16 +31,27 @@ _MAX_BYTES = (1 << 31) - (1 << 24)  # of weights, since a protocol buffer ends a
 
 
 def export(
-    state: NetworkState, path: str | os.PathLike[str], nodes: Iterable[Node], metadata: Mapping[str, str] = {}
+    state: NetworkState,
+    path: str | os.PathLike[str],
+    nodes: Iterable[Node],
+    metadata: Mapping[str, str] = {},
+    *,
+    with_state: bool = False,
 ) -> None:
     """Replace the file, as a whole or not at all. A loss stands for its scores, and no nodes for all losses.
 
     A Crf also gives ``<name>.transitions``, since finding the best path is left to the caller.
     """
     onnx = import_onnx()
-    graph = OnnxGraph(onnx, Graph(state, [], 1, 1))
+    nodes = list(nodes) or default_outputs(state)
+    carrying = (
+        plan_streaming(state, [(_result_of(node), "") for node in nodes]).stateful if with_state else []
+    )
+    if with_state and not carrying:
+        raise FieldError(f"{state.name}: no recurrent layer leads to {nodes[0].name}, so it has no state")
+    graph = OnnxGraph(onnx, Graph(state, [], 1, 1), carrying)
     with state.lock:
-        for node in list(nodes) or default_outputs(state):
+        for node in nodes:
             _add_outputs(graph, node)
     if graph.weight_bytes > _MAX_BYTES:
         raise FieldError(f"{state.name} has more weights than the 2 GiB that an ONNX file holds")
@@ -54,11 +66,13 @@ def export(
     atomic.write(path, model.SerializeToString(), "the ONNX model")
 
 
-def _add_outputs(graph: OnnxGraph, node: Node) -> None:
+def _result_of(node: Node) -> Node:
     source = node._source
-    result = node
-    if isinstance(source._field, Loss):
-        result = source._scope.node(source._field._inputs[0], source)
+    return source._scope.node(source._field._inputs[0], source) if isinstance(source._field, Loss) else node
+
+
+def _add_outputs(graph: OnnxGraph, node: Node) -> None:
+    source, result = node._source, _result_of(node)
     if isinstance(result._source._field, (DataField, Parameter)):
         raise graph.error(result, "it is not computed, so it cannot be an output")
     graph.output(result)

@@ -32,12 +32,14 @@ from pyquagga.network._core.wiring import Wiring
 from pyquagga.network._export import export
 from pyquagga.network._fields.apply import Parameter, chooses_blocks
 from pyquagga.network._fields.inputs import DataField
-from pyquagga.network._fields.losses import Loss, classifies, default_outputs
 from pyquagga.network._running import fitting
-from pyquagga.network._running.batches import ShuffledBatches
-from pyquagga.network._running.passes import Inference, Metrics
+from pyquagga.network._running.batches import Batches, ShuffledBatches
+from pyquagga.network._running.passes import Inference, Metrics, WindowedEvaluation
+from pyquagga.network._running.questions import question
+from pyquagga.network._running.stream import Stream
 from pyquagga.network._running.trainers import trainer_kind
 from pyquagga.network._running.training import History, Recipe
+from pyquagga.network._running.windows import WindowedBatches
 from pyquagga.network._summary import summarise
 
 if TYPE_CHECKING:
@@ -93,6 +95,7 @@ class Network(Schema, FixedArguments):
         shuffle: bool = True,
         observers: Iterable[Any] = (),
         verbose: bool = True,
+        window: int | None = None,
     ) -> History:
         """Minimise the sum of the losses, going on from the present weights with a new optimizer.
 
@@ -110,6 +113,8 @@ class Network(Schema, FixedArguments):
             shuffle: Whether to shuffle the examples, and batch those of like length together.
             observers: Objects whose ``notify()`` is called after each step.
             verbose: Whether to print a line to stderr for each epoch.
+            window: Take a step for every so many steps of a batch's sequences, and carry the recurrent
+                states on without their gradient: truncated backpropagation through time.
 
         Returns:
             The History of the losses and scores.
@@ -129,13 +134,21 @@ class Network(Schema, FixedArguments):
             raise TypeError("optimizer must make a step from the parameters and a policy, as SgdStep does")
         ranks = _ranks.join()
         min_rows = fitting.min_rows(state.scope.walk(), ranks.size)
+        if window is not None:
+            window = require_count("window", window)
+            if held_out is not None:
+                with state.lock:
+                    evaluation = WindowedEvaluation(state, held_out, window)
         score = evaluation.share if ranks.is_launched else evaluation.queue
         validation = None if held_out is None else partial(score, held_out)
         verbose = verbose and ranks.is_main_rank
         with self._training_lock:
             seed, rows = state.training_seed, require_count("batch", batch)
-            batches = ShuffledBatches(
-                state.inputs, examples, rows, seed if shuffle else None, min_rows=min_rows
+            order = seed if shuffle else None
+            batches: Batches = (
+                ShuffledBatches(state.inputs, examples, rows, order, min_rows=min_rows)
+                if window is None
+                else WindowedBatches(state, examples, rows, window, order)
             )
             recipe = Recipe(
                 steps=math.ceil(fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
@@ -194,6 +207,13 @@ class Network(Schema, FixedArguments):
         """
         return self._ask(field, "probabilities", inputs)
 
+    def stream(self, batch: int = 1) -> Stream:
+        """A Stream of `batch` rows, which predicts for sequences that arrive in chunks or step by step.
+
+        Streams are independent of each other, and of `predict`.
+        """
+        return Stream(self._state, require_count("batch", batch))
+
     def build(self, batch: int, length: int = 1) -> Wiring:
         """The network as a Model of ordinary blocks, for a training loop of your own.
 
@@ -242,15 +262,17 @@ class Network(Schema, FixedArguments):
         """
         return _folder.load(cls, folder, options, partial(cls._restored, device_id=device_id))
 
-    def export_onnx(self, path: _Path, *fields: str | Node) -> None:
+    def export_onnx(self, path: _Path, *fields: str | Node, state: bool = False) -> None:
         """Write an ONNX model, whose inputs and outputs are batch-major and named as the fields are.
 
         Args:
             path: The file, which is replaced as a whole or not at all.
             fields: The outputs, or their names. By default the scores of the losses.
+            state: Whether it takes each recurrent state, named as in `Stream.state`, and gives the next
+                under that name with ``.next``.
         """
         nodes = [self._state.node(field) for field in fields]
-        _ranks.current().first_alone("exporting", partial(export, self._state, path, nodes))
+        _ranks.current().first_alone("exporting", partial(export, self._state, path, nodes, with_state=state))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Declaration) and name not in self._members:
@@ -311,19 +333,5 @@ class Network(Schema, FixedArguments):
         return examples
 
     def _ask(self, field: str | Node | None, role: str, inputs: Mapping[str, Any]) -> Any:
-        nodes = default_outputs(self._state) if field is None else [self._state.node(field)]
-        if role == "probabilities":
-            nodes = [node for node in nodes if classifies(node._source._field)] or nodes
-        targets = []
-        for node in nodes:
-            source = node._source
-            if classifies(source._field) or (isinstance(source._field, Loss) and role == "prediction"):
-                targets.append((source, role))
-            elif role == "probabilities" or source._is_loss or isinstance(source._field, Parameter):
-                raise ValueError(f"{node.name} gives no {role}; name another field")
-            else:
-                targets.append((source, ""))
-        results = self._inference.collect(targets, inputs)
-        if len(nodes) == 1:
-            return results[0]
-        return dict(zip((node.name for node in nodes), results, strict=True))
+        asked = question(self._state, field, role)
+        return asked.answer(self._inference.collect(asked.targets, inputs))

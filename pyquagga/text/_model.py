@@ -105,12 +105,14 @@ class TextModel:
         flags = checked_flags(flags, self._commands["eval"], f"evaluating a {self._noun}")
         return self._evaluate(Path(file), flags).scores
 
-    def export_onnx(self, path: File, *, overwrite: bool = False) -> None:
+    def export_onnx(self, path: File, *, overwrite: bool = False, state: bool = False) -> None:
         """Write the network that computes the scores as ONNX, with the vocabulary in its metadata.
 
         Args:
             path: The file to write. `encode` gives the inputs that it takes.
             overwrite: Whether to replace a file that is not ONNX. An ONNX file is always replaced.
+            state: For a language model: whether it takes the recurrent states and gives the next ones, so
+                that it can go on token by token.
 
         Raises:
             InputError: Some other file is there, and `overwrite` is false.
@@ -124,7 +126,7 @@ class TextModel:
             "tokens": self._run.reading.tokens,
             "vocabulary": json.dumps(self._run.vocabulary),
         }
-        export(self.network._state, path, [], metadata)
+        export(self.network._state, path, [], metadata, with_state=SWITCH.check("state", state))
 
     # Reading and training.
 

@@ -97,7 +97,9 @@ def random_cell(seed, family, inputs, width, smooth=False):
             a, b, c = values[-1], values[first], values[second]
             p, q, *_ = *(getattr(self, name) for name in own), None, None
             cut = (choice + 1) % width
-            normalised = pq.layer_norm if width > 1 else pq.tanh  # One unit's gradient would be only rounding.
+            normalised = (
+                pq.layer_norm if width > 1 else pq.tanh
+            )  # One unit's gradient would be only rounding.
             move = {
                 "add": lambda: a + b,
                 "subtract": lambda: b - a,

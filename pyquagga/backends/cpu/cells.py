@@ -20,10 +20,13 @@ class _Cell:
     def __init__(self, layer: Recurrence) -> None:
         self.layer = layer
         self.c: Any = layer.c
+        self.restarted_c: HostArray | None = None  # Going forward with resets: what the last step left.
         self.hidden = layer.h.shape[-1]
         self.work = np.empty((3, *layer.h.shape[1:]), layer.h.dtype)
 
     def previous_c(self, t: int) -> Any:
+        if self.restarted_c is not None:
+            return self.restarted_c
         before = t + 1 if self.layer.reverse else t - 1
         return self.c[before] if 0 <= before < len(self.c) else self.layer.initial_c
 
@@ -70,8 +73,9 @@ class Lstm(_Cell):
 
     def __init__(self, layer: Recurrence) -> None:
         super().__init__(layer)
-        self.slopes = np.empty(layer.kept.shape[1:], layer.h.dtype)
-        self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.h.dtype), self.hidden)
+        if layer.inputs is None:  # Only the backward pass needs these.
+            self.slopes = np.empty(layer.kept.shape[1:], layer.h.dtype)
+            self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.h.dtype), self.hidden)
 
     def forward(self, t: int, product: HostArray, previous_h: HostArray, h: HostArray) -> None:
         gates = self.start(t)

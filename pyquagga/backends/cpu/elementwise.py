@@ -49,6 +49,9 @@ def elementwise(
     *options: float,
 ) -> None:
     """``out = alpha * operation(*inputs, *options) + beta * out``"""
+    if operation == "copy" and inputs and inputs[0].dtype == out.dtype and alpha == 1 and not beta:
+        out[...] = inputs[0]
+        return
     if out.dtype.kind in "ib":
         inputs = [x.astype(np.int64) for x in inputs]
         alpha, beta, options = int(alpha), int(beta), tuple(map(int, options))

@@ -11,8 +11,8 @@ from pyquagga.context._cpu import HostStream
 def make_graph(stream: HostStream, calls: Sequence[Call]) -> Callable[[], None]:
     """A function that repeats calls which have run once."""
 
-    def replay() -> None:
+    def replay(stream: HostStream) -> None:
         for call in calls:
-            stream.run(call.primitive, call.arguments)
+            call.primitive(stream, *call.arguments)
 
-    return replay
+    return lambda: stream.run(replay, ())

@@ -59,7 +59,9 @@ def target() -> str | None:
         _load_for(macros, '#include "compiled/host_names.cuh"\nextern "C" void run() {}\n')
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", None) or error
-        message = f"cells and formulas run on numpy, and faster with a C++ compiler, which CXX can name: {cause}"
+        message = (
+            f"cells and formulas run on numpy, and faster with a C++ compiler, which CXX can name: {cause}"
+        )
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return None
     return macros

@@ -31,7 +31,11 @@ def recurrence_forward(stream: HostStream, layer: Recurrence) -> None:
             _mask(h[t], previous_h[t], layer.mask[t, :, 0])
             if layer.initial_c is not None:
                 _mask(cell.c[t], cell.previous_c(t), layer.mask[t, :, 0])
-    np.copyto(layer.h, h)
+        layer.h[t] = h[t]
+        if layer.reset is not None:
+            h[t] = _after_reset(layer.reset[t], h[t], layer.restart_h)
+            if layer.initial_c is not None:
+                cell.restarted_c = _after_reset(layer.reset[t], cell.c[t], layer.restart_c)
 
 
 def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
@@ -42,6 +46,12 @@ def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: Recurr
     for state in states:
         state.fill(0)
     for t in reversed(_order(layer)):
+        if layer.reset is not None:
+            rows = np.flatnonzero(layer.reset[t])
+            for state, restart in zip(states, (gradients.restart_h, gradients.restart_c), strict=False):
+                if restart is not None:
+                    restart[rows] += state[rows]
+                state[rows] = 0
         for state, given in zip(states, (gradients.h, gradients.c), strict=False):
             if given is not None:
                 np.add(state, given[t], out=state)
@@ -59,6 +69,10 @@ def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: Recurr
         for state, passed in zip(states, around, strict=False):
             np.add(state, passed, out=state)
         states[0] += np.matmul(_weights(layer), gradients.products[t].T).T
+
+
+def _after_reset(flags: HostArray, state: HostArray, restart: HostArray | None) -> HostArray:
+    return np.where(flags, 0 if restart is None else restart, state)
 
 
 def _weights(layer: Recurrence) -> HostArray:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import SupportsIndex
 
 from pyquagga._base import tracing
-from pyquagga._compiler.graph import Buffer
+from pyquagga._compiler.graph import Buffer, Extent
 from pyquagga._compiler.plan import Plan
 from pyquagga._compiler.trace import Trace
 from pyquagga.backends._arguments import Path
@@ -40,6 +40,7 @@ class CellBlock(ReadsSteps, Modes):
         *,
         reverse: bool = False,
         carry_state: bool = False,
+        reset: Matrix | None = None,  # (T, B, 1): where a step starts from the initial states again
         seed: SupportsIndex = 42,
         device_id: SupportsIndex | None = None,
     ) -> None:
@@ -52,6 +53,16 @@ class CellBlock(ReadsSteps, Modes):
         self._shapes = {
             name: (given[each][0], given[each][0].shape) for name, each in trace.parameters.items()
         }
+        if reset is not None:
+            flags, restarts = (
+                Buffer(1),
+                {name: Buffer(trace.states[name].width, Extent.BATCH) for name in initial},
+            )
+            trace, given[flags] = trace.with_resets(flags, restarts), (self._constant(reset), None)
+            given |= {
+                each: self._variable(f"the initial {name}", initial[name], dtype)
+                for name, each in restarts.items()
+            }
         self._carried: dict[str, CarriedState] = {}
         if carry_state:
             with collecting():  # This block runs them, so a CompositeBlock around it must not.

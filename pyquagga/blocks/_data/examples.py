@@ -37,10 +37,12 @@ class Column:
     def __len__(self) -> int:
         return len(self.rows if self.lengths is None else self.lengths)
 
-    def padded(self, examples: NDArray[np.intp], steps: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Their sequences as (T, B, D) with zeros after their ends, and the (T, B, 1) mask."""
+    def padded(
+        self, examples: NDArray[np.intp], steps: int, start: int = 0
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Their steps from `start` on as (T, B, D), with zeros after their ends, and the (T, B, 1) mask."""
         assert self.lengths is not None
-        times = np.arange(steps)[:, None]
+        times = np.arange(start, start + steps)[:, None]
         mask = times < self.lengths[examples]
         batch = np.zeros((*mask.shape, self.rows.shape[1]), self.rows.dtype)
         batch[mask] = self._rows_at((self._starts[examples] + times)[mask])
@@ -51,13 +53,21 @@ class Column:
         return rows
 
 
-class CodedColumn(Column):
+class SpanColumn(Column):
+    """Sequences that are spans of one array of `rows`, which is not copied."""
+
+    def __init__(self, rows: NDArray[Any], starts: NDArray[Any], lengths: NDArray[Any]) -> None:
+        self.rows, self._starts, self.lengths = rows, starts, lengths
+
+
+class CodedColumn(SpanColumn):
     """Sequences whose steps recur. Each is a span of `codes`, and a code is a place in `rows`."""
 
     def __init__(
         self, rows: NDArray[Any], codes: NDArray[Any], starts: NDArray[Any], lengths: NDArray[Any]
     ) -> None:
-        self.rows, self._codes, self._starts, self.lengths = rows, codes, starts, lengths
+        super().__init__(rows, starts, lengths)
+        self._codes = codes
 
     def _rows_at(self, places: NDArray[Any]) -> NDArray[Any]:
         return super()._rows_at(self._codes[places])

@@ -7,8 +7,8 @@ and the gradients of W, R and x going back. Only the recurrence itself is sequen
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar, SupportsIndex
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, SupportsIndex
 
 from pyquagga._base import tracing
 from pyquagga._base.layout import round_up
@@ -24,8 +24,18 @@ from pyquagga.matrix._core.shape_element import ONE, ShapeElement, as_element
 _MAX_OWN_GATES = 1 << 23
 
 
+class _Resets(NamedTuple):
+    first: Matrix | None  # (B, 1): the rows that restart before the first step, if that can matter
+    after: Matrix  # (T, B, 1): those that restart after each step
+    states: dict[str, Matrix]  # that they restart from
+    gradients: dict[str, Matrix | None]
+    starts: dict[str, Matrix]  # the states that the first step gets
+    previous: Matrix | None  # For the backward pass: the cell's first state as each step has left it.
+
+
 class RecurrentBlock(Block):
     _cell: ClassVar[Cell]
+    _resets: _Resets | None = None
 
     grad_clipping = TrackedAttribute[Any]()
 
@@ -109,10 +119,15 @@ class RecurrentBlock(Block):
                 inputs._product(context, self.x, self.W, "NN", self._precision)
             if self.mask is not None:
                 self._mask._apply(context, "copy", self.mask)
+            if self._resets is not None and self._resets.first is not None:
+                for name, start in self._resets.starts.items():
+                    start._apply(
+                        context, "mix", self._resets.first, self._resets.states[name], self._prev(name)
+                    )
             if self.R.shape != self.R._capacities:
                 self._history._clear_margin(context, self._alignment)
             context._launch(self.R._backend.recurrence_forward, self._layer(context, inputs))
-        if self.h.ndim == 3:
+        if self.h.ndim == 3 and self._resets is None:
             self.h._matrix._mark_cast_valid(self._h_copy)
         for state in self._states.values():
             state.fprop()
@@ -127,14 +142,18 @@ class RecurrentBlock(Block):
             if self._cell.has_recurrent_bias:
                 d_products = self._gates("products")
                 d_products._clear_margin(context, self._alignment)
+            if (resets := self._resets) is not None and resets.previous is not None:
+                name = self._cell.states[0]
+                resets.previous._apply(context, "mix", resets.after, resets.states[name], self._states[name])
+                self._h_copy._apply(context, "mix", resets.after, resets.states["h"], self._h_copy)
             layer = self._layer(context, None)
             gradients = self._gradients(context, d_inputs, d_products, with_biases=layer.persistent)
             context._launch(self.R._backend.recurrence_backward, layer, gradients)
             if self.W is not None and self.dL_dx is not None:
                 self.dL_dx.add_dot(context, d_inputs, self.W, "N", "T", precision=self._precision)
             for name, dL_dprev in (("c", self.dL_dprev_c), ("h", self.dL_dprev_h)):
-                if dL_dprev is not None:
-                    dL_dprev.add(context, self._d_initial[name])
+                if name in self._states:
+                    self._pass_back_initial(context, name, dL_dprev)
         with tracing.side_stream():
             for dL_dbias, source in ((self.dL_db, d_inputs), (self.dL_drecurrent_bias, d_products)):
                 if dL_dbias is not None and not layer.persistent:
@@ -144,6 +163,34 @@ class RecurrentBlock(Block):
                 self.dL_dW.add_dot(context, x, d_inputs, "T", "N", precision=self._precision)
             if self.dL_dR is not None:
                 self.dL_dR.add_dot(context, self._previous_h, d_products, "T", "N", precision=self._precision)
+
+    def _reset_at(self, before: Matrix, after: Matrix, states: Mapping[str, Input]) -> None:
+        """Have rows restart from `states`. The (T, B, 1) flags mark the steps `before` and `after` which.
+
+        The layer must have a mask, and a gradient if those states have.
+        """
+        dtype, self.h._matrix._owners_cast = self.R.dtype, None
+        given = {name: self._variable(f"the initial {name}", states[name], dtype) for name in self._states}
+        restarts = {name: matrix for name, (matrix, _) in given.items()}
+        starts = {name: self._prev(name) for name in self._states}
+        first = None if all(restarts[name] is starts[name] for name in starts) or self._reverse else before[0]
+        if first is not None:
+            starts = {name: self._packed(ONE, self.R.nrows, dtype)[0] for name in self._states}
+        previous = Matrix.empty_like(self.h._matrix) if self._has_gradients else None
+        gradients = {name: gradient for name, (_, gradient) in given.items()}
+        self._resets = _Resets(first, self._constant(after), restarts, gradients, starts, previous)
+
+    def _prev(self, name: str) -> Any:
+        return self.prev_c if name == "c" else self.prev_h
+
+    def _pass_back_initial(self, context: Context, name: str, dL_dprev: Matrix | None) -> None:
+        gradient, resets = self._d_initial[name], self._resets
+        if resets is not None and resets.first is not None:
+            if (of_restart := resets.gradients[name]) is not None:
+                of_restart._apply(context, "weigh", resets.first, gradient, beta=1.0)
+            gradient._apply(context, "select", resets.first, gradient, options=(1, 0))
+        if dL_dprev is not None:
+            dL_dprev.add(context, gradient)
 
     def _mixed_sizes(self) -> Sequence[ShapeElement]:
         return [self._steps]
@@ -165,6 +212,12 @@ class RecurrentBlock(Block):
         if kept is None and not persistent:
             kept = self._scratch("kept", self._cell.kept * self.R.nrows)
         rows, columns = (round_up(size, self._alignment) for size in self.R.shape)
+        states = {name: state._matrix for name, state in self._states.items()}
+        starts, restarts = {name: self._prev(name) for name in states}, {}
+        if (resets := self._resets) is not None:
+            starts, restarts = resets.starts, resets.states
+            if inputs is None and resets.previous is not None:
+                states[self._cell.states[0]] = resets.previous
         return Recurrence(
             self._cell,
             self._reverse,
@@ -174,13 +227,16 @@ class RecurrentBlock(Block):
             bias=vector(self.b),
             recurrent_bias=vector(self.recurrent_bias),
             mask=None if self.mask is None else read(self._mask),
-            initial_h=read(self.prev_h),
-            initial_c=read(self.prev_c),
+            initial_h=read(starts["h"]),
+            initial_c=read(starts.get("c")),
             inputs=read(inputs),
             kept=None if kept is None else result(kept),
-            h=result(self.h._matrix),
-            c=result(self._states["c"]._matrix) if "c" in self._states else None,
+            h=result(states["h"]),
+            c=result(states["c"]) if "c" in states else None,
             history=result(self._history),
+            reset=None if resets is None else read(resets.after),
+            restart_h=read(restarts.get("h")),
+            restart_c=read(restarts.get("c")),
         )
 
     def _gradients(
@@ -195,6 +251,10 @@ class RecurrentBlock(Block):
                 return None
             return gradient._blend(context, 1.0, gradient._layout().flattened())
 
+        def of_restart(name: str) -> Any:
+            gradient = None if self._resets is None else self._resets.gradients.get(name)
+            return None if gradient is None else gradient._modify(context)
+
         initial = {name: buffer._write(context) for name, buffer in self._d_initial.items()}
         return RecurrenceGradients(
             clip=float(self.grad_clipping or math.inf),
@@ -206,6 +266,8 @@ class RecurrentBlock(Block):
             initial_c=initial.get("c"),
             bias=summed(self.dL_db),
             recurrent_bias=summed(self.dL_drecurrent_bias),
+            restart_h=of_restart("h"),
+            restart_c=of_restart("c"),
         )
 
     def _gates(self, slot: str) -> Matrix:

@@ -95,7 +95,9 @@ class Builder:
 
     def value(self, field: Field) -> Value:
         """The value of `field`, whatever its kind. Its blocks are added first, unless they are there."""
-        value = self._graph.value(self._node_of(field))
+        node = self._node_of(field)
+        value = self._graph.value(node)
+        self._node._uses[node._source] = None
         self._graph.inputs_of[self._node].append(value)
         return value
 
@@ -176,6 +178,11 @@ class Builder:
             remedy = "a loss" if not isinstance(value.output, Connector) else "ids; put an Embedding between"
             raise ValueError(f"it needs vectors, but {self._node_of(field).name} is {remedy}")
         return value
+
+    @property
+    def _carries_state(self) -> bool:
+        """Whether in this graph the field's states go on from one batch to the next."""
+        return self._node in self._graph.carrying
 
     def _is_mask(self, argument: Any) -> bool:
         """Whether it is the `mask` of some sequence."""

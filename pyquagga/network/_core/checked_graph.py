@@ -61,6 +61,7 @@ class CheckedGraph(Graph):
                 raise ValueError(
                     f"{type(block).__name__} would take the padding for steps; give it the sequence's mask"
                 )
+        node._stream_obstacle = self._stream_obstacle(node, members)
         if isinstance(value.output, Connector):
             is_stale = value.output._matrix._storage.was_computed_from_a_variable()
             if is_stale and not any(map(has_own_passes, members)):
@@ -119,6 +120,26 @@ class CheckedGraph(Graph):
         return is_loss(block) or not all(
             any(own is size for own in output._sizes for size in lengths) for output in _outputs(block)
         )
+
+    def _stream_obstacle(self, node: Node, members: Sequence[Any]) -> str:
+        field = node._field
+        sequencers = [block for block in members if isinstance(block, SequencerBlock)]
+        by_step = [inner for block in sequencers for inner in with_inner_blocks(block)]
+        for block in members:
+            if isinstance(block, Block):
+                mixes_steps = bool(self._lengths(block._mixed_sizes()))
+                if self._meets_padding(block) and (mixes_steps or not is_loss(block)):
+                    if not field._follows_the_stream:
+                        return "it looks ahead to later steps"
+                elif not field._carries_state and (
+                    mixes_steps or (block in sequencers and block._plan.prev_names)
+                ):
+                    return "it has a state that only recurrent layers and Apply can carry"
+            elif has_own_passes(block):
+                takes_steps = any(value.is_sequence for value in self.inputs_of[node])
+                if hasattr(block, "reset_state") or (takes_steps and not any(block is x for x in by_step)):
+                    return f"its {type(block).__name__} is hand-written, and may look at other steps"
+        return ""
 
     def _note(self, matrix: Matrix) -> None:
         for size in self._batch_sizes(matrix._sizes):

@@ -69,11 +69,7 @@ class Inputs:
     def examples(self, data: Any, needed: Collection[str]) -> Examples:
         """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples."""
         columns = self._by_name(data)
-        if unknown := columns.keys() - self.forms.keys():
-            name = min(unknown, key=str)
-            raise ValueError(f"the network has no input {name!r}{suggestion(str(name), self.forms)}")
-        if missing := [name for name in needed if name not in columns]:
-            raise ValueError(f"the data lacks {', '.join(missing)}")
+        self._check_names(columns, needed)
         given = {name: _listed(name, columns[name]) for name in needed}
         for name in needed:
             if len(self.forms[name].shape) > 1:
@@ -101,16 +97,71 @@ class Inputs:
                     subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SUM_TOLERANCE
                 )
 
-    def batch(self, examples: Examples, chosen: Indexes, max_steps: int | None = None) -> Batch:
+    def batch(
+        self,
+        examples: Examples,
+        chosen: Indexes,
+        max_steps: int | None = None,
+        window: slice | None = None,
+        whole: Collection[str] = (),
+    ) -> Batch:
+        """With a `window`, only those steps of the sequences, but for the timelines that come `whole`."""
         batch = Batch({})
         for name, column in examples.columns.items():
             if column.lengths is None:
                 batch.arrays[name] = column.rows[chosen].reshape(len(chosen), *self.forms[name].shape)
             else:
-                steps = padded_length(int(column.lengths[chosen].max()))
-                steps = steps if max_steps is None else min(steps, max_steps)
-                batch.arrays[name], batch.masks[self.timeline(name)] = column.padded(chosen, steps)
+                timeline = self.timeline(name)
+                start, stop = (
+                    (0, math.inf) if window is None or timeline in whole else (window.start, window.stop)
+                )
+                steps = padded_length(int(column.lengths[chosen].max()) - start)
+                steps = int(min(steps, stop - start, max_steps or math.inf))
+                batch.arrays[name], batch.masks[timeline] = column.padded(chosen, steps, start)
         return batch
+
+    def lengths(self, examples: Examples, whole: Collection[str], chosen: Indexes) -> Indexes:
+        """The most steps that each of these examples has, outside the timelines that come `whole`."""
+        lengths = np.zeros(len(chosen), np.intp)
+        for name, column in examples.columns.items():
+            if column.lengths is not None and self.timeline(name) not in whole:
+                lengths = np.maximum(lengths, column.lengths[chosen])
+        return lengths
+
+    def longest(self, examples: Examples, timelines: Collection[str]) -> int:
+        """The steps that a graph needs room for, to take these timelines whole."""
+        columns = [column for name, column in examples.columns.items() if self.timeline(name) in timelines]
+        return max((padded_length(int(c.lengths.max())) for c in columns if c.lengths is not None), default=1)
+
+    def blank(self, names: Collection[str], count: int) -> Examples:
+        """Sequences without steps, and zeros for the other inputs."""
+        forms = {name: self.forms[name] for name in names}
+        shapes = {name: (0, form.width) if form.is_sequence else form.shape for name, form in forms.items()}
+        return self.examples({name: np.zeros((count, *shape)) for name, shape in shapes.items()}, names)
+
+    def frames(self, data: Mapping[str, Any], needed: Collection[str], rows: int) -> tuple[Batch, bool]:
+        """One step of `rows` rows, and whether it came as a single frame, without the batch axis."""
+        self._check_names(data, needed)
+        arrays, singles = {}, []
+        for name in needed:
+            form, array = self.forms[name], _numbers(data[name])
+            refuse_masked(data[name], name)
+            frame = () if form.shape == (1,) else form.shape
+            singles.append(rows == 1 and array is not None and array.shape == frame)
+            if array is None or not (singles[-1] or array.shape in ((rows, *frame), (rows, *form.shape))):
+                found = reprlib.repr(data[name]) if array is None else f"of shape {array.shape}"
+                raise ValueError(f"for one step, {name} takes numbers of shape {(rows, *frame)}, not {found}")
+            if _wrong(array, form, self._largest).any():
+                _check(name, Column(name, array.reshape(rows, -1), False), form, self._largest)
+            arrays[name] = array.reshape((1, rows, -1) if form.is_sequence else (rows, *form.shape))
+        return Batch(arrays), all(singles)
+
+    def _check_names(self, given: Mapping[str, Any], needed: Collection[str]) -> None:
+        if unknown := given.keys() - self.forms.keys():
+            name = min(unknown, key=str)
+            raise ValueError(f"the network has no input {name!r}{suggestion(str(name), self.forms)}")
+        if missing := [name for name in needed if name not in given]:
+            raise ValueError(f"the data lacks {', '.join(missing)}")
 
     def _by_name(self, data: Any) -> Mapping[str, Any]:
         names = list(self.forms)
@@ -209,15 +260,15 @@ def _check(name: str, column: Column, form: Form, largest: float) -> None:
         return
     if rows.shape[1] != form.width:
         raise ValueError(f"{name} takes {_wanted(form)}, but its examples have a width of {rows.shape[1]}")
-    if form.classes is None:
-        wrong, wanted = ~np.isfinite(rows), "finite numbers"
-        if rows.dtype == np.float64:  # They must stay so in the network's dtype.
-            wrong |= np.abs(rows) > largest
-    else:
-        wrong, wanted = (rows < 0) | (rows >= form.classes), f"ids in 0..{form.classes - 1}"
-        if rows.dtype.kind == "f":
-            wrong |= rows != np.floor(rows)
-    _refuse_any(name, wanted, column, rows, wrong)
+    wanted = "finite numbers" if form.classes is None else f"ids in 0..{form.classes - 1}"
+    _refuse_any(name, wanted, column, rows, _wrong(rows, form, largest))
+
+
+def _wrong(values: NDArray[Any], form: Form, largest: float) -> Any:
+    if form.classes is None:  # They must stay finite in the network's dtype.
+        return ~(np.abs(values) <= largest if values.dtype == np.float64 else np.isfinite(values))
+    outside = (values < 0) | (values >= form.classes)
+    return outside | (values != np.floor(values)) if values.dtype.kind == "f" else outside
 
 
 def _refuse_any(name: str, wanted: str, column: Column, rows: NDArray[Any], wrong: NDArray[np.bool_]) -> None:
@@ -229,4 +280,5 @@ def _refuse_any(name: str, wanted: str, column: Column, rows: NDArray[Any], wron
 
 def padded_length(length: int) -> int:
     """Each length is recorded separately. Four for each doubling keep those few, for a tenth more work."""
-    return round_up(max(length, 1), max(4, 1 << max(length.bit_length() - 3, 0)))
+    length = max(length, 1)
+    return round_up(length, max(4, 1 << max(length.bit_length() - 3, 0)))

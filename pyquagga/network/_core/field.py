@@ -131,6 +131,8 @@ class Field(Declaration):
     """
 
     _node_class: ClassVar[type[Node] | None] = None  # If its nodes have methods of their own.
+    _carries_state = False  # Whether in a stream it goes on from the chunk before.
+    _follows_the_stream = False  # Whether it is one vector, which a stream has anew after each chunk.
 
     def __init__(self, *inputs: Any, tied: Field | None = None, frozen: bool | Deferred = False) -> None:
         self._inputs, self._tied, self._frozen = inputs, tied, frozen

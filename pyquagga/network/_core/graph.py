@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from pyquagga._base import dtypes, settings
 from pyquagga.blocks._core.block import Block, call_each, is_loss
 from pyquagga.blocks._core.collecting import collecting
 from pyquagga.blocks._core.order import with_inner_blocks
+from pyquagga.blocks._sequences.carried_state import CarriedState
 from pyquagga.blocks._sequences.stacked_list import Stack, can_stack
 from pyquagga.connector import Connector, as_connector
 from pyquagga.context import Context
@@ -23,6 +24,7 @@ from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.data import Batch, Form
 from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.node import Node
+from pyquagga.network._core.streaming import Streaming, plan_streaming
 from pyquagga.utils import List
 
 if TYPE_CHECKING:
@@ -35,7 +37,8 @@ Target = tuple[Node, str]
 class Graph:
     """The blocks that compute `targets`, on the network's own parameters.
 
-    In a `stream`, recurrent states are carried from batch to batch. Unless `masked`, there is no padding.
+    In a `stream`, the `carried` states go on from batch to batch, and only the `context_timelines` come
+    whole. Unless `masked`, there is no padding.
     """
 
     def __init__(
@@ -51,7 +54,12 @@ class Graph:
         masked: bool = True,
     ) -> None:
         self.state, self.rows, self.length = state, rows, length
-        self.training, self.seed, self.stream, self._masked = training, seed, stream, masked
+        self.training, self.seed, self._masked, targets = training, seed, masked, list(targets)
+        streaming = plan_streaming(state, targets) if stream else Streaming({}, set())
+        self.carrying, self.context_timelines = streaming.stateful, streaming.context
+        self.carried: dict[str, CarriedState] = {}  # by ``<field>.<layer>.<state>``
+        # By a recurrent node and a layer's prefix, what adds the blocks for the final state of some name.
+        self.finals: dict[tuple[Node, str], Callable[[Builder, str], Connector]] = {}
         self.blocks: list[Any] = [state.store.container] if training else []
         self.blocks_of: defaultdict[Node, list[Any]] = defaultdict(list)
         self.inputs_of: defaultdict[Node, list[Value]] = defaultdict(list)  # the values that it asked for
@@ -113,12 +121,22 @@ class Graph:
             self._masks[timeline].fill(self.context, 1.0)
         return self._masks[timeline]
 
+    def new_state(self, width: int, value: float) -> Connector:
+        """A constant of (B, width)."""
+        state = self._new((self._rows, width), self.state.dtype)
+        state._matrix._at_capacity().fill(self.context, value)
+        return state
+
     def feed(self, batch: Batch) -> None:
         self._upload(self.inputs, batch.arrays)
         self._upload(self._masks, batch.masks)
 
+    def set_rows(self, rows: int) -> None:
+        self._rows[:] = rows
+
     def reset_state(self) -> None:
         call_each(self._stateful, "reset_state")
+        call_each(self.carried.values(), "reset")
 
     def _build(self, node: Node, role: str) -> Value:
         builder, field = Builder(self, node), node._field
@@ -132,6 +150,7 @@ class Graph:
             value = self._checked(value, node)
         if is_first:
             node._width, node._shape, node._is_sequence = value.width, value.shape, value.is_sequence
+            node._timeline = value.timeline
             node._is_built, node._is_loss = True, not isinstance(value.output, Connector)
         return value
 

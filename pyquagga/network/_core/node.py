@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from pyquagga._compiler.trace import StateSpec
 from pyquagga.connector import Connector
 from pyquagga.network._core.field import Declaration, Deferred, Derived, Field, Option, Unsaved, Width
 from pyquagga.network._core.schema import Schema
@@ -103,6 +104,9 @@ class Node:
     _shape: tuple[int, ...]
     _is_sequence: bool
     _is_loss: bool
+    _timeline: str | None
+    _stream_obstacle = ""  # Why it cannot take a sequence in chunks.
+    _gives_final = False  # Whether another field takes its final states.
 
     def __init__(
         self, field: Field, scope: Scope, owner: type, local_name: str, user: Node | None = None
@@ -117,6 +121,9 @@ class Node:
         self._place: str = f"{part._home}.{local_name}" if part else local_name
         self._home: str = self._place
         self._is_frozen: bool = part is not None and part._is_frozen
+        self._uses: dict[Node, None] = {}  # The nodes whose values it takes, in order.
+        self._states: dict[str, dict[str, StateSpec]] = {}  # If it is recurrent: by layer and direction.
+        self._initial_nodes: list[Node] = []  # Those that its initial states come from.
         self._min_rows = 1  # that its blocks need in a batch
         self._inner: Scope | None = None  # a Part's
         self._stands_for: Node | None = None  # If it only passes on another's value.

@@ -10,9 +10,11 @@ from typing import Any
 
 from pyquagga._base import dtypes
 from pyquagga._base.fixed_arguments import is_built_in
-from pyquagga.blocks import BatchNormBlock, MultiplyBlock, SequencerBlock
+from pyquagga.blocks import BatchNormBlock, LastSelectorBlock, MultiplyBlock, SequencerBlock
 from pyquagga.blocks._core.block import is_loss
 from pyquagga.blocks._core.order import with_inner_blocks
+from pyquagga.blocks._sequences.carried_state import CarriedState
+from pyquagga.blocks._sequences.final_state import KeepLast
 from pyquagga.blocks._sequences.forms import takes_by_step
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
@@ -97,6 +99,7 @@ class Apply(Field):
         super().__init__(*(each for each in (*args, *kwargs.values()) if isinstance(each, Field)))
         self._block_class, self._args, self._kwargs = block_class, args, kwargs
         self._states, self._reverse = dict(states or {}), reverse
+        self._carries_state = bool(self._states)
         self._names_output = output is not None
         self._output = output or next(reversed(self._states), "output")
         takes_lists = getattr(block_class, "_takes_lists", False)
@@ -125,6 +128,8 @@ class Apply(Field):
         if steps and self._stepwise and any(isinstance(x, BatchNormBlock) for x in with_inner_blocks(block)):
             raise ValueError("BatchNormBlock would count a sequence's padding; use LayerNormBlock on steps")
         builder.add(block)
+        if steps and builder._carries_state:
+            self._keep_states(builder, block, steps)
         value = (
             Value(block) if gives_loss else self._result(builder, getattr(block, self._output, None), steps)
         )
@@ -196,7 +201,10 @@ class Apply(Field):
         self, builder: Builder, args: list[Any], kwargs: dict[str, Any], outputs: list[str], reverse: bool
     ) -> SequencerBlock:
         widths = [builder.size(f"the width of {name}", width) for name, width in self._states.items()]
-        rest = outputs, self._states, widths, reverse
+        starts: list[Any] = list(widths)
+        if builder._carries_state:
+            outputs, starts = [*{*outputs, *self._states}], self._carried_states(builder, widths)
+        rest = outputs, self._states, starts, reverse
         named = [name for name, each in kwargs.items() if isinstance(each, List)]
         by_position = any(isinstance(each, List) for each in args)
         if by_position and all(takes_by_step(self._block_class, name) for name in named):
@@ -215,6 +223,20 @@ class Apply(Field):
             return self._block_class(*positional, *steps_and_states[len(keys) :], **now)
 
         return SequencerBlock(one_step, [], [given[key] for key in keys], *rest, builder.device_id)
+
+    def _carried_states(self, builder: Builder, widths: list[int]) -> list[Connector]:
+        graph, outputs = builder._graph, []
+        for name, width in zip(self._states, widths, strict=True):
+            carried = builder.add(CarriedState(graph.new_state(width, 0.0), builder.device_id))
+            graph.carried[f"{builder._node.name}.0.{name}"] = carried
+            outputs.append(carried.output)
+        return outputs
+
+    def _keep_states(self, builder: Builder, block: SequencerBlock, steps: Value) -> None:
+        mask = _mask_of(builder, steps).output
+        for name in self._states:
+            last = builder.add(LastSelectorBlock(getattr(block, name), mask=mask))
+            builder.add(KeepLast(builder._graph.carried[f"{builder._node.name}.0.{name}"], last))
 
     def _result(self, builder: Builder, output: Any, steps: Value | None) -> Value:
         if isinstance(output, List) and steps:

@@ -10,22 +10,23 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._base.fixed_arguments import named_arguments
 from pyquagga._compiler.plan import Plan
 from pyquagga._compiler.trace import StateSpec, Trace
 from pyquagga.backends import cpu, gpu
 from pyquagga.blocks._compiled.cell import CellBlock
 from pyquagga.blocks._core.block import Input
 from pyquagga.blocks._sequences.over_steps import Steps
-from pyquagga.connector import Connector
-from pyquagga.network._core.builder import Builder, Init, Value, require_count, uniform
+from pyquagga.network._core.builder import Builder, Init, require_count, uniform
 from pyquagga.network._core.field import Declaration, Deferred, Field, FieldError, Option, Unsaved, Width
 from pyquagga.network._core.node import Node, Scope
 from pyquagga.network._core.schema import Schema, suggestion
 from pyquagga.network._core.store import initial_values
 from pyquagga.network._fields.apply import Parameter
-from pyquagga.network._fields.recurrent import RecurrentLayers
+from pyquagga.network._fields.recurrent_layers import AddedLayer, Layer, RecurrentLayers
+from pyquagga.network._fields.states import Initial
 from pyquagga.network._onnx.builder import OnnxBuilder
-from pyquagga.network._onnx.compiled import translate
+from pyquagga.network._onnx.recurrence import OnnxLayer, cell_layer
 from pyquagga.utils import List
 
 _TYPICAL_STEPS, _TYPICAL_ROWS = 100, 64  # for which a summary gives the path
@@ -87,6 +88,11 @@ class Cell(Schema, RecurrentLayers):
         dropout: In training, the probability of zeroing an output of each layer, the last included.
         tied: A field of the same kind and sizes, whose parameters it uses.
         frozen: Whether training leaves its parameters as they are.
+        initial: The states before the first step, in place of their `init`: 'learned', another layer's
+            `final`, a field for the first state, or a tuple or dict of fields. A field has a vector for each
+            layer and direction side by side, or one for all.
+        reset: A sequence of flags. Before each step whose flag is not 0, a row returns to its initial
+            states. No state crosses that point backward either.
         options: A value for each of its Options.
     """
 
@@ -96,7 +102,7 @@ class Cell(Schema, RecurrentLayers):
     _symbol_of: Callable[[Declaration], Any] | None = None  # Set on the copy that is traced.
 
     def __init_subclass__(cls, **options: Any) -> None:
-        cls._reserved = {*vars(Cell), "x", "layers", "bidirectional", "dropout", "tied", "frozen", "mask"}
+        cls._reserved = {*vars(Cell), *named_arguments(RecurrentLayers), "mask", "final"}
         super().__init_subclass__(**options)
         for name, field in cls._fields().items():
             if not isinstance(field, Parameter) or field._tied is not None:
@@ -114,10 +120,20 @@ class Cell(Schema, RecurrentLayers):
         dropout: float | Deferred = 0.0,
         tied: Field | None = None,
         frozen: bool | Deferred = False,
+        initial: Initial = None,
+        reset: Field | None = None,
         **options: Any,
     ) -> None:
         super().__init__(
-            x, width, layers=layers, bidirectional=bidirectional, dropout=dropout, tied=tied, frozen=frozen
+            x,
+            width,
+            layers=layers,
+            bidirectional=bidirectional,
+            dropout=dropout,
+            tied=tied,
+            frozen=frozen,
+            initial=initial,
+            reset=reset,
         )
         self._options = options
 
@@ -192,18 +208,7 @@ class Cell(Schema, RecurrentLayers):
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
         """Add a Scan for each layer and direction to `onnx`, and return the last one's tensor."""
-        node, x = onnx._node, onnx.tensor(self._inputs[0])
-        assert isinstance(node, CellNode)
-        mask = onnx._graph.cast(onnx._graph.mask(onnx.value(self._inputs[0])), np.float32)
-        for prefixes in self._prefixes(onnx._builder):
-            outputs = []
-            for prefix in prefixes:
-                trace = node._traces[prefix]
-                tensors = {buffer: onnx.parameter(prefix + name) for name, buffer in trace.parameters.items()}
-                tensors[trace.inputs[0]] = x
-                outputs.append(translate(onnx._graph, trace, tensors, x, mask, reverse="reverse" in prefix))
-            x = onnx.op("Concat", *outputs, axis=-1)
-        return x
+        return self._layers_to_onnx(onnx)
 
     def _bound(self, member: Declaration) -> Any:
         if self._symbol_of is not None:
@@ -212,10 +217,16 @@ class Cell(Schema, RecurrentLayers):
             return Width(self)
         raise AttributeError(f"the members of a {type(self).__name__} are known only inside its step")
 
-    def _run(self, builder: Builder, prefix: str, x: Value) -> Connector:
-        node = builder._node
-        options = {name: node._scope.setting(each, builder._width_of) for name, each in self._options.items()}
-        sized = _Sized(type(self), options, x.width, builder.size("width", self._width))
+    def _sized(self, builder: Builder, inputs: int) -> _Sized:
+        scope = builder._node._scope
+        options = {name: scope.setting(each, builder._width_of) for name, each in self._options.items()}
+        return _Sized(type(self), options, inputs, builder.size("width", self._width))
+
+    def _states_of_a_layer(self, builder: Builder, inputs: int) -> dict[str, StateSpec]:
+        return self._sized(builder, inputs).states
+
+    def _add(self, builder: Builder, layer: Layer) -> AddedLayer:
+        node, prefix, sized = builder._node, layer.prefix, self._sized(builder, layer.x.width)
         trace = sized.trace(copy.copy(self), has_dropout=builder.training)
         if not builder.training:
             assert isinstance(node, CellNode)
@@ -228,15 +239,22 @@ class Cell(Schema, RecurrentLayers):
         block = CellBlock(
             trace,
             parameters,
-            x.output,
-            builder._graph.mask_of(x),
-            {},
-            reverse="reverse" in prefix,
-            carry_state=builder._graph.stream,
+            layer.x.output,
+            builder._graph.mask_of(layer.x),
+            layer.initial,
+            reverse=layer.reverse,
+            carry_state=builder._carries_state,
+            reset=None if layer.resets is None else layer.resets.before_and_after(layer.reverse)[0],
             seed=builder.seed(prefix),
             device_id=builder.device_id,
         )
-        return builder.add(block).output
+        return AddedLayer(builder.add(block).output, block._carried, lambda _, name: block.final[name])
+
+    def _layer_to_onnx(self, onnx: OnnxBuilder, prefix: str, layer: OnnxLayer) -> tuple[str, dict[str, str]]:
+        assert isinstance(onnx._node, CellNode)
+        trace = onnx._node._traces[prefix]
+        tensors = {buffer: onnx.parameter(prefix + name) for name, buffer in trace.parameters.items()}
+        return cell_layer(onnx._graph, trace, tensors, layer)
 
 
 class _Sized:

@@ -8,6 +8,7 @@ from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.field import Declaration, Deferred, Field, Width
 from pyquagga.network._core.node import Scope
 from pyquagga.network._core.schema import Schema, Source
+from pyquagga.network._fields.states import Final
 
 
 class Input(Source):
@@ -89,6 +90,8 @@ class _Member(Field):
     def __getattr__(self, name: str) -> Any:
         """The members of a Part within a Part."""
         inner = None if name.startswith("_") else getattr(self._member, name)
+        if isinstance(inner, Final):
+            return Final(self)
         if not isinstance(inner, _Member):
             raise AttributeError(name)
         return _Member(self, name, inner._member)

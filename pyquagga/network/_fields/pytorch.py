@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pyquagga._base.host_arrays import as_array
 from pyquagga.backends._arguments import Cell
+from pyquagga.connector import Connector
 from pyquagga.network._core.node import Node
 
 _NAMES = {"weight_ih": "W", "weight_hh": "R", "bias_ih": "b", "bias_hh": "recurrent_bias"}
@@ -19,7 +20,7 @@ def to_state_dict(node: Node, cell: Cell, prefix: str) -> dict[str, NDArray[Any]
     """Where the two biases only ever add up, the second is zeros."""
     own = {
         name: reordered(each.to_host(), cell.order, cell.pytorch_order)
-        for name, each in node.parameters.items()
+        for name, each in weights_of(node).items()
     }
     state = {}
     for theirs, ours in _names(node):
@@ -43,7 +44,7 @@ def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: st
         raise ValueError(f"{node.name} needs {min(missing, key=list(expected).index)!r}; {advice}")
     if extra := given.keys() - expected:
         raise ValueError(f"{node.name} has no place for {min(extra)!r}; {advice}")
-    values = {name: np.zeros_like(parameter.to_host()) for name, parameter in node.parameters.items()}
+    values = {name: np.zeros_like(parameter.to_host()) for name, parameter in weights_of(node).items()}
     for theirs, ours in _names(node):
         tensor, shape = given[prefix + theirs], expected[prefix + theirs].shape
         array = as_array(
@@ -53,8 +54,13 @@ def load_state_dict(node: Node, cell: Cell, state: Mapping[str, Any], prefix: st
             raise ValueError(f"{node.name} needs {prefix + theirs!r} of shape {shape}, not {array.shape}")
         target = ours if ours in values else _first_bias(ours)
         values[target] += reordered(np.atleast_2d(array.T), cell.pytorch_order, cell.order)
-    for name, parameter in node.parameters.items():
+    for name, parameter in weights_of(node).items():
         parameter.assign_npa(node._scope.state.context, values[name])
+
+
+def weights_of(node: Node) -> dict[str, Connector]:
+    """Its parameters, without any learnt initial states."""
+    return {name: each for name, each in node.parameters.items() if ".initial_" not in name}
 
 
 def reordered(matrix: NDArray[Any], order: str, wanted: str) -> NDArray[Any]:

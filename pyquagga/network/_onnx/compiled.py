@@ -19,51 +19,26 @@ if TYPE_CHECKING:
     from pyquagga.network._onnx.graph import OnnxGraph
 
 
-def translate(
+def translate(graph: OnnxGraph, trace: Trace, tensors: Mapping[Buffer, str], like: str) -> str:
+    """A formula's value, from the `tensors` of its buffers. It has the leading axes of the tensor `like`."""
+    plan = Plan(trace)
+    return _outside_the_loop(graph, plan, tensors, _leading_sizes(graph, like))[plan.output]
+
+
+def translate_cell(
     graph: OnnxGraph,
     trace: Trace,
     tensors: Mapping[Buffer, str],
-    like: str,
-    mask: str | None = None,
-    *,
-    reverse: bool = False,
-) -> str:
-    """The output, from the `tensors` of the trace's buffers. It has the leading axes of the tensor `like`."""
-    plan, known = Plan(trace, masked=mask is not None), dict(tensors)
-    if plan.mask is not None and mask is not None:
-        known[plan.mask] = mask
-    for view, matrix in trace.views.items():
-        assert view.rows_of is not None
-        assert isinstance(view.extent, tuple)
-        known[view] = _slice(graph, known[matrix], view.rows_of[1], view.extent[0], axis=0)
-    leading = _leading_sizes(graph, like)
-    for step in plan.forward:
-        if isinstance(step, Loop):
-            return _scan(graph, step, known, leading, list(trace.initial.values()), reverse)
-        if isinstance(step, Multiply):
-            known[step.result] = _multiply(graph, step, known[step.operand], known, leading)
-        elif isinstance(step, Map):
-            known |= _stores(
-                graph, step, known, leading if isinstance(step.extent, Extent) else graph.ints(step.extent)
-            )
-    return known[plan.output]
-
-
-def _scan(
-    graph: OnnxGraph,
-    loop: Loop,
-    outer: dict[Buffer, str],
-    leading: str,
-    inits: Sequence[float],
+    mask: str,
+    initial: Sequence[str],
     reverse: bool,
-) -> str:
-    states = [carry.before for carry in loop.carries]
+) -> list[str]:
+    """A cell's final states, and then its output."""
+    plan, leading = Plan(trace, masked=True), _leading_sizes(graph, mask)
+    assert plan.mask is not None
+    (loop,), outer = plan.loops, _outside_the_loop(graph, plan, {**tensors, plan.mask: mask}, leading)
+    states, batch = [carry.before for carry in loop.carries], _slice(graph, leading, 1, 1)
     scanned = [buffer for buffer in loop.read if buffer.extent is Extent.STEPS and buffer not in states]
-    batch = _slice(graph, leading, 1, 1)
-    initial = [
-        _expand(graph, graph.floats(init), batch, each.width)
-        for each, init in zip(states, inits, strict=True)
-    ]
 
     def body(*inputs: str) -> list[str]:
         known = outer | dict(zip([*states, *scanned], inputs, strict=True))
@@ -71,6 +46,24 @@ def _scan(
         return [stored[carry.after] for carry in (*loop.carries, loop.carries[0])]
 
     return graph.scan(body, initial, [outer[buffer] for buffer in scanned], reverse)
+
+
+def _outside_the_loop(
+    graph: OnnxGraph, plan: Plan, tensors: Mapping[Buffer, str], leading: str
+) -> dict[Buffer, str]:
+    known = dict(tensors)
+    for view, matrix in plan.trace.views.items():
+        assert view.rows_of is not None
+        assert isinstance(view.extent, tuple)
+        known[view] = _slice(graph, known[matrix], view.rows_of[1], view.extent[0], axis=0)
+    for step in plan.forward:
+        if isinstance(step, Multiply):
+            known[step.result] = _multiply(graph, step, known[step.operand], known, leading)
+        elif isinstance(step, Map) and not isinstance(step, Loop):
+            known |= _stores(
+                graph, step, known, leading if isinstance(step.extent, Extent) else graph.ints(step.extent)
+            )
+    return known
 
 
 def _stores(graph: OnnxGraph, step: Map, known: Mapping[Buffer, str], leading: str) -> dict[Buffer, str]:

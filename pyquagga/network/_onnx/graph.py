@@ -7,7 +7,7 @@ one more step of padding there, since runtimes fail on a sequence without steps.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,12 @@ _SWAP = [1, 0, 2]  # between batch-major and time-major
 
 
 class OnnxGraph:
-    """`blocks` is a graph of the network, which tells the shapes."""
+    """`blocks` is a graph of the network, which tells the shapes. The `carrying` nodes take their states."""
 
-    def __init__(self, onnx: Any, blocks: Graph) -> None:
-        self.blocks, self.weight_bytes = blocks, 0
+    def __init__(self, onnx: Any, blocks: Graph, carrying: Collection[Node] = ()) -> None:
+        self.blocks, self.carrying, self.weight_bytes = blocks, carrying, 0
+        self.finals: dict[str, str] = {}  # by ``<field>.<layer>.<state>``
+        self._state_widths: dict[str, int] = {}  # of those that the file takes
         self._onnx, self._state = onnx, blocks.state
         self._operators: list[Any] = []
         self._serials = itertools.count()
@@ -42,12 +44,17 @@ class OnnxGraph:
         self._operators.append(self._onnx.helper.make_node(kind, inputs, [output], **attributes))
         return output
 
+    def op_with_outputs(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        outputs = [f"{kind}/{next(self._serials)}" for _ in range(count)]
+        self._operators.append(self._onnx.helper.make_node(kind, inputs, outputs, **attributes))
+        return outputs
+
     def scan(
         self, body: Callable[..., list[str]], initial: Sequence[str], scanned: Sequence[str], reverse: bool
-    ) -> str:
+    ) -> list[str]:
         """`body` takes the states and a step of each of `scanned`, and gives the new states and an output.
 
-        Returns the outputs of all steps.
+        Returns the final states, and the outputs of all steps.
         """
         helper, outer, self._operators = self._onnx.helper, self._operators, []
         inputs = [f"step/{next(self._serials)}" for _ in (*initial, *scanned)]
@@ -56,16 +63,14 @@ class OnnxGraph:
             [self._info(name, np.float32, [None, None]) for name in names] for names in (inputs, outputs)
         )
         step, self._operators = helper.make_graph(self._operators, "step", *described), outer
-        results = [f"Scan/{next(self._serials)}" for _ in outputs]
         directions = {
             "scan_input_directions": [int(reverse)] * len(scanned),
             "scan_output_directions": [int(reverse)],
         }
         inputs = [*initial, *scanned]
-        outer.append(
-            helper.make_node("Scan", inputs, results, body=step, num_scan_inputs=len(scanned), **directions)
+        return self.op_with_outputs(
+            "Scan", len(outputs), *inputs, body=step, num_scan_inputs=len(scanned), **directions
         )
-        return results[-1]
 
     def cast(self, x: str, dtype: DTypeLike) -> str:
         return self.op("Cast", x, to=self._type(dtype))
@@ -104,6 +109,10 @@ class OnnxGraph:
             self._masks[self._timeline(value)] = self.op("Less", steps, self.lengths(value))
         return self.without_padding(x, value)
 
+    def state_input(self, name: str, width: int) -> str:
+        self._state_widths[name] = width
+        return name
+
     def lengths(self, sequence: Value) -> str:
         """(B, 1), in int64."""
         lengths = self.cast(f"{self._timeline(sequence)}/lengths", np.int64)
@@ -131,7 +140,7 @@ class OnnxGraph:
             self._outputs[self.op("Identity", self.parameter(parameter), output=name)] = parameter
 
     def finish(self) -> Any:
-        """The inputs come in the network's order, and then the lengths."""
+        """The inputs come in the network's order, and then the lengths and the states."""
         helper = self._onnx.helper
         names = [name for name in self._state.inputs.forms if name in self._inputs]
         inputs = [self._describe(name, self._inputs[name]) for name in names]
@@ -144,6 +153,10 @@ class OnnxGraph:
                 inputs.append(self._info(name, np.int32, ["batch"]))
                 renamings.append(helper.make_node("Identity", [name], [f"{timeline}/lengths"]))
         outputs = [self._describe(*each) for each in self._outputs.items()]
+        for name, width in self._state_widths.items():
+            inputs.append(self._info(name, np.float32, ["batch", width]))
+            next_state = self.op("Identity", self.finals[name], output=f"{name}.next")
+            outputs.append(self._info(next_state, np.float32, ["batch", width]))
         operators = renamings + self._operators
         return helper.make_graph(operators, self._state.name, inputs, outputs, self._constants)
 

@@ -58,10 +58,8 @@ def pool(onnx: OnnxBuilder, how: str, field: Field, u: str | None) -> str:
         scores = op("Where", mask, op("MatMul", x, u), graph.floats(_LOWEST))
         x = op("Mul", x, op("Softmax", scores, axis=0))
     total = op("ReduceSum", x, graph.ints([0]), keepdims=0)
-    return op("Div", total, lengths_from_one(onnx, field)) if how == "mean" else total
-
-
-def lengths_from_one(onnx: OnnxBuilder, sequence: Field) -> str:
-    """(B, 1), in float32, with 1 for an empty sequence."""
-    lengths = onnx._graph.cast(onnx._graph.lengths(onnx.value(sequence)), np.float32)
-    return onnx.op("Max", lengths, onnx.constant(1))
+    return (
+        op("Div", total, op("Max", graph.cast(lengths, np.float32), graph.floats(1)))
+        if how == "mean"
+        else total
+    )

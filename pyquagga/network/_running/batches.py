@@ -16,9 +16,13 @@ class Batches(Protocol):
     rows: int
     length: int
     steps_per_epoch: int
-    is_stream: bool  # Its rows go on from batch to batch, without padding.
+    is_stream: bool  # Whether its rows go on from batch to batch.
+    is_padded: bool
 
     def __getitem__(self, step: int) -> Batch: ...
+
+    def starts_anew(self, step: int) -> bool:
+        """Whether that step starts from the initial states."""
 
 
 class ShuffledBatches:
@@ -27,7 +31,7 @@ class ShuffledBatches:
     Examples that are left over join another batch if they are fewer than `min_rows`.
     """
 
-    is_stream = False
+    is_stream, is_padded = False, True
 
     def __init__(
         self, inputs: Inputs, examples: Examples, rows: int, seed: int | None, *, min_rows: int = 1
@@ -43,6 +47,9 @@ class ShuffledBatches:
 
     def __getitem__(self, step: int) -> Batch:
         return self._inputs.batch(self._examples, self.chosen(step))
+
+    def starts_anew(self, step: int) -> bool:
+        return step % self.steps_per_epoch == 0  # Only a hand-written block would notice.
 
     def chosen(self, step: int) -> Indexes:
         epoch, position = divmod(step, self.steps_per_epoch)

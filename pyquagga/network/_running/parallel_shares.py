@@ -40,6 +40,10 @@ class Shares:
         self.own_rows, _ = self._ranks.rows_to_run(batches.rows)  # of a full batch
         self.rows, self.length = self.own_rows.stop - self.own_rows.start, batches.length
         self.steps_per_epoch, self.is_stream = batches.steps_per_epoch, batches.is_stream
+        self.is_padded = batches.is_padded
+
+    def starts_anew(self, step: int) -> bool:
+        return self._batches.starts_anew(step)
 
     def __getitem__(self, step: int) -> Share:
         batches = self._batches

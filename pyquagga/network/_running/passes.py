@@ -17,7 +17,9 @@ from pyquagga.network._core.builder import Value
 from pyquagga.network._core.data import Batch, Indexes, padded_length
 from pyquagga.network._core.graph import Graph, Target
 from pyquagga.network._core.state import NetworkState
+from pyquagga.network._core.streaming import plan_streaming
 from pyquagga.network._fields.losses import classifies
+from pyquagga.network._running.windows import Windows
 
 Metrics = dict[str, float]
 _Totals = defaultdict[tuple[str, str], float]  # by loss and key
@@ -30,14 +32,18 @@ _MIN_LENGTH = 32
 _ALL = slice(None)
 
 
+def room_of(state: NetworkState) -> int:
+    """How many steps a batch should have, in all its rows together."""
+    widest = max(math.prod(node._shape) for node in state.scope.walk())
+    steps = _MAX_STEPS if state.processor_type == "gpu" else _MAX_STEPS // _CPU_DIVISOR
+    return max(min(steps, _MAX_VALUES // widest), 1)
+
+
 class Pass:
     """Computes `targets` for examples of any length. The longer they are, the fewer make a batch."""
 
     def __init__(self, state: NetworkState, targets: Sequence[Target]) -> None:
-        self._state, self._targets = state, targets
-        widest = max(math.prod(node._shape) for node in state.scope.walk())
-        steps = _MAX_STEPS if state.processor_type == "gpu" else _MAX_STEPS // _CPU_DIVISOR
-        self._room = max(min(steps, _MAX_VALUES // widest), 1)
+        self._state, self._targets, self._room = state, targets, room_of(state)
         self._graphs: dict[int, Graph] = {}  # by length
         smallest = Graph(state, targets, 1, 1)
         self.needs, self._values = list(smallest.inputs), smallest.results
@@ -185,6 +191,23 @@ class Evaluation(Pass):
             metrics["loss"] += own["loss"]
             metrics |= {prefix + key: value for key, value in (own | {"count": round(count)}).items()}
         return metrics
+
+
+class WindowedEvaluation(Evaluation):
+    """The same scores from `window` steps at a time, so that memory does not follow an example's length."""
+
+    def __init__(self, state: NetworkState, examples: Examples, window: int) -> None:
+        super().__init__(state)
+        rows = min(max(self._room // window, 1), _MAX_ROWS, examples.count)
+        length = state.inputs.longest(examples, plan_streaming(state, self._targets).context)
+        self._windows = Windows(state, self._targets, rows, window, length=length)
+
+    def run(self, examples: Examples, part: slice = _ALL) -> Iterator[tuple[Graph, Batch, Indexes]]:
+        order, graph = np.argsort(examples.lengths, kind="stable")[part], self._windows.graph
+        for start in range(0, len(order), graph.rows):
+            chosen = order[start : start + graph.rows]
+            for batch in self._windows.run(examples, chosen):
+                yield graph, batch, chosen
 
 
 class Inference:

@@ -122,7 +122,7 @@ class Trainer:
         if not self._parameters.trainable_parameters:
             raise ValueError(f"{state.name} has no parameter that is not frozen")
         losses = [(node, "") for node in state.require_losses()]
-        kind = {"stream": batches.is_stream, "masked": not batches.is_stream}
+        kind = {"stream": batches.is_stream, "masked": batches.is_padded}
         self.graph = self._graph_kind(
             state, losses, batches.rows, batches.length, training=True, seed=recipe.seed, **kind
         )
@@ -239,8 +239,7 @@ class Trainer:
 
     def _begin_step(self) -> None:
         self._stop_if_requested()
-        # Sampling and scoring start from a zero state, so training has to meet one now and then.
-        if self._history.step % self._batches.steps_per_epoch == 0:
+        if self._batches.starts_anew(self._history.step):
             self.graph.reset_state()
         self.graph.feed(self._batches[self._history.step])
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from pyquagga._base import settings
 from pyquagga._replay import Replayer
+from pyquagga.blocks._data.examples import Examples
 from pyquagga.matrix import Matrix
 from pyquagga.network._core.data import Batch
-from pyquagga.network._core.graph import Graph
+from pyquagga.network._running.windows import Windows
 from pyquagga.text._lm.tokens import Ids
 
 _PROMPT_WINDOW = 32
@@ -33,11 +34,12 @@ class Sampler:
         """The `length` ids that follow a non-empty `prompt`, each as soon as it has reached the host."""
         state = network._state
         with state.lock, settings.using(**state.settings):
-            graph = Graph(state, [(network.scores, "")], 1, _PROMPT_WINDOW, stream=True, masked=False)
+            windows = Windows(state, [(network.scores, "")], 1, _PROMPT_WINDOW, masked=False)
+            graph = windows.graph
             context, token, scores = graph.context, graph.inputs["tokens"]._matrix, graph.results[0].output
             generator = Matrix.get_random_generator(self.seed, context.device_id)
             drawn = Matrix.empty(1, _TOKENS_PER_GRAPH, "int", context.device_id)
-            _read(graph, prompt)
+            _read(windows, prompt)
 
         @Replayer
         def draw() -> None:
@@ -58,10 +60,8 @@ class Sampler:
         yield from map(int, arrived)
 
 
-def _read(graph: Graph, prompt: Ids) -> None:
-    """Runs `graph` over all but the last token of `prompt`, and leaves that as its input."""
-    head, last = np.split(prompt[:, None, None], [-1])
-    for start in range(0, len(head), _PROMPT_WINDOW):
-        graph.feed(Batch({"tokens": head[start : start + _PROMPT_WINDOW]}))
-        graph.model.fprop()
-    graph.feed(Batch({"tokens": last}))
+def _read(windows: Windows, prompt: Ids) -> None:
+    """Runs them over all but the last token of `prompt`, and leaves that as the graph's input."""
+    if len(prompt) > 1:
+        deque(windows.run(Examples({"tokens": [prompt[:-1]]}, ["tokens"]), np.arange(1)), maxlen=0)
+    windows.graph.feed(Batch({"tokens": prompt[-1:, None, None]}))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga.network._core.graph import Graph
 from pyquagga.network._running.passes import Metrics
-from pyquagga.text._lm.batches import line_batches, scoring_batches
+from pyquagga.network._running.windows import Windows
+from pyquagga.text._lm.batches import spans
 from pyquagga.text._lm.tokens import Ids
 
 # Each row starts without context, which costs a few nats; over this many tokens that is about 0.1%.
@@ -35,9 +35,10 @@ class Scorer:
 
     def __init__(self, network: Any, token_count: int) -> None:
         self._types = network.types
-        self._graph = Graph(
-            network._state, [(network.loss, "")], *scoring_shape(self._types, token_count), stream=True
+        self._windows = Windows(
+            network._state, [(network.loss, "")], *scoring_shape(self._types, token_count)
         )
+        self._graph = self._windows.graph
 
     def score(self, ids: Ids) -> Metrics:
         """The mean `loss`, in nats, on the `count` tokens of `ids` after the first."""
@@ -71,30 +72,28 @@ class Scorer:
             total += loss.loss * loss.count
             count += int(loss.count)
 
-        graph.reset_state()
-        for batch in scoring_batches(ids, rows, graph.length):
-            between_batches()
-            graph.feed(batch)
-            graph.model.fprop()
+        bounds = np.arange(rows + 1) * (len(ids) - 1) // rows
+        for _ in self._windows.run(spans(ids, bounds[:-1], np.diff(bounds)), np.arange(rows)):
             loss.calculate_loss(graph.context)
             graph.context.add_callback(add_batch)
+            between_batches()
         graph.context.add_callback(lambda: report({"loss": total / count, "count": count}))
 
 
 def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
     """The log-probability of each line, read from a zero state and `start`. A long one takes many windows."""
     rows = min(max(len(lines), 1), _MAX_ROWS)
-    graph = Graph(network._state, [(network.loss, "")], rows, _window(network.types, rows), stream=True)
+    windows = Windows(network._state, [(network.loss, "")], rows, _window(network.types, rows))
+    graph, lengths = windows.graph, np.array([len(line) for line in lines], np.intp)
+    ids = np.concatenate([[start], *(part for line in lines for part in (line, [start]))]).astype(np.int32)
+    examples = spans(ids, np.cumsum(lengths + 1) - lengths - 1, lengths)
     losses, totals = graph.results[0].output._losses, np.zeros(len(lines))
 
     def subtract(chosen: NDArray[np.intp], window: NDArray[Any]) -> None:
         totals[chosen] -= window.sum((0, 2), np.float64)
 
-    for chosen in _like_lines(np.array([len(line) for line in lines]), rows):
-        graph.reset_state()
-        for batch in line_batches([lines[i] for i in chosen], start, graph.length):
-            graph.feed(batch)
-            graph.model.fprop()
+    for chosen in _like_lines(lengths, rows):
+        for _ in windows.run(examples, chosen):
             graph.context.add_callback(subtract, chosen, losses.to_host(graph.context))
     graph.context.synchronize()
     return list(map(float, totals))
