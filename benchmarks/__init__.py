@@ -6,6 +6,12 @@
     One LSTM layer over a grid of hidden sizes and batches.
 ``python -m benchmarks.cells``
     Cells that are written as equations, against a compiled loop in PyTorch.
+``python -m benchmarks.modules``
+    pyquagga.torch.LSTM beside nn.LSTM, in an eager PyTorch program and in CUDA graphs.
+``python -m benchmarks.streams``
+    One frame of a stream, beside nn.LSTM.
+``python -m benchmarks.tilings``
+    Every way to run a recurrence, and the planner's estimates fitted to that.
 ``python -m benchmarks.end_to_end TEXT``
     The command line's training beside its bare step.
 ``python -m benchmarks.start_up``

@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         frames = np.random.default_rng(0).standard_normal((batch, INPUTS), np.float32)
         steps = _ours(frames), *_peers(frames, device)
         ours, *theirs = (1e3 * timing.clock(step, timing.in_pytorch(device)[1]) for step in steps)
-        rows.append([f"{batch:,}", f"{ours:.0f}", f"{1e6 * batch / ours:,.0f}", *(f"{each:.0f}" for each in theirs)])
+        rows.append(
+            [f"{batch:,}", f"{ours:.0f}", f"{1e6 * batch / ours:,.0f}", *(f"{each:.0f}" for each in theirs)]
+        )
     report.print_facts(facts)
     report.print_table("From a frame on the host to its result on the host", rows)
     return 0

@@ -229,7 +229,7 @@ replay: bool = True
 
 def __getattr__(name: str) -> _typing.Any:
     """What is slow waits until somebody needs it: some modules, and looking for a GPU."""
-    if name in ("parallel", "testing", "text"):
+    if name in ("parallel", "testing", "text", "torch"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name != "processor_type":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

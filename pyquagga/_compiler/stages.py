@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections import Counter
 
 from pyquagga._compiler import graph
 from pyquagga._compiler.graph import Extent, Node
 from pyquagga._compiler.steps import Loop, Map, Multiply, Store, store_all
 
+_known: weakref.WeakKeyDictionary[Loop, tuple[Map | Multiply, ...]] = weakref.WeakKeyDictionary()
 
-def stages_of(loop: Loop) -> list[Map | Multiply]:
+
+def stages_of(loop: Loop) -> tuple[Map | Multiply, ...]:
+    if loop not in _known:
+        _known[loop] = tuple(_stages(loop))
+    return _known[loop]
+
+
+def _stages(loop: Loop) -> list[Map | Multiply]:
     """Every store comes as early as it can. What a later stage needs of an earlier one, it computes again."""
     depths: dict[Node, int] = {}  # how many products lie one after another on the way to each node
     for node in loop.nodes:

@@ -27,7 +27,7 @@ def step(kind, p, x, h, c):
 
 
 def run_layers(kind, weights, field, x, initial, flags=None):
-    """For one example. `initial(prefix)` gives h and c. Returns the output, and the final h and c by prefix."""
+    """For one example. `initial(prefix)` gives h and c. Returns the output, and both by prefix at the end."""
     flags, finals = np.zeros(len(x)) if flags is None else flags, {}
     prefixes = [
         name[len(field) + 1 : -1] for name in weights if name.startswith(field) and name.endswith(".W")

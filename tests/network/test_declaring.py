@@ -277,7 +277,9 @@ def test_the_summary_lists_inner_fields_first_and_no_aliases():
 
 def test_every_public_name_of_a_network_is_kept_from_fields():
     """But for those that came after the first release, whose programs may have fields of such names."""
-    assert {name for name in dir(pq.Network) if not name.startswith("_")} - {*pq.Network._reserved} == {"stream"}
+    assert {name for name in dir(pq.Network) if not name.startswith("_")} - {*pq.Network._reserved} == {
+        "stream"
+    }
 
 
 class Unmasked(blocks.CompositeBlock):

@@ -174,7 +174,7 @@ def test_a_decoder_streams_with_its_source_given_whole(backend, rng):
 
     network, source, x = Translator(), examples(rng, [300, 2])["x"], rng.standard_normal((2, 6, 3))
     stream = network.stream(2)
-    with pytest.raises(ValueError, match="has not begun.*source"):
+    with pytest.raises(ValueError, match=r"has not begun.*source"):
         stream.state  # noqa: B018
     stream.predict(source=source, x=x[:, :2])
     assert list(stream.state) == ["decoder.0.h", "decoder.0.c"]

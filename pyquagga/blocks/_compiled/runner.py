@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pyquagga._base import tracing
 from pyquagga._base.layout import Layout, round_up
 from pyquagga._compiler.graph import Buffer, Extent
 from pyquagga._compiler.plan import Plan
-from pyquagga._compiler.stages import stages_of
 from pyquagga._compiler.steps import Loop, Map, Multiply, Step, Sum, WeightGradient
 from pyquagga.backends._arguments import Path
-from pyquagga.backends._compiled import CompiledCall, Gemm
+from pyquagga.backends._compiled import CompiledCall
+from pyquagga.blocks._compiled import calls
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._core.shape_element import ONE
@@ -41,7 +41,6 @@ class Runner:
             reverse,
         )
         self._operand_dtype, self._alignment = self._like._operand_format(precision)
-        self._stages = {loop: tuple(stages_of(loop)) for loop in plan.loops}
         # What is given may lack the dtype or the adjacent columns that compiled code relies on.
         self._copies = {
             self._zeros(matrix._sizes, self._like.dtype): (buffer, matrix)
@@ -54,12 +53,8 @@ class Runner:
         self._one.fill(self._one._context_for(None), 1.0)
         for carry in plan.state_gradients.values():
             self.matrices[carry.after] = self._matrix(carry.before)[::-1]
-        for step in (
-            *plan.forward,
-            *plan.backward,
-            *(each for loop in self._stages.values() for each in loop),
-        ):
-            for buffer in _buffers_of(step):
+        for step in (*plan.forward, *plan.backward):
+            for buffer in calls.buffers_of(step):
                 if buffer is not plan.gradients[plan.output]:
                     self._matrix(buffer)
 
@@ -93,8 +88,8 @@ class Runner:
         for step in steps:
             # Nothing but the update waits for the gradients of parameters.
             is_of_weights = isinstance(step, Map) and step.extent is not Extent.STEPS
-            is_aside = is_of_weights or isinstance(step, (WeightGradient, Sum))
-            with tracing.side_stream(is_aside or tracing.thread.on_side_stream):
+            can_wait = is_of_weights or isinstance(step, (WeightGradient, Sum))
+            with tracing.side_stream(can_wait or tracing.thread.on_side_stream):
                 if isinstance(step, Map):
                     context._launch(self._like._backend.run_compiled, self._call(context, step))
                 elif isinstance(step, Multiply):
@@ -108,48 +103,9 @@ class Runner:
                     total._sum_of(context, self.matrices[step.terms], beta=1.0)
 
     def _call(self, context: Context, step: Map) -> CompiledCall:
-        steps, rows = map(int, self._sizes if isinstance(step.extent, Extent) else (1, 1, *step.extent)[-2:])
-        path, reverse, stages = "map", False, (step,)
-        if isinstance(step, Loop):
-            path, reverse = self.path(step, steps, rows).name, self._reverse != step.is_backward
-            stages = self._stages[step] if path == "per-step" else ()  # type: ignore[assignment]
-        maps = [each for each in stages or [step] if isinstance(each, Map)]
-        buffers = dict.fromkeys(buffer for each in maps for buffer in each.buffers)
-        if isinstance(step, Loop):
-            buffers |= dict.fromkeys(buffer for carry in step.carries for buffer in carry)
-        written = {buffer for each in maps for buffer in each.written}
-        arrays = []
-        for buffer in buffers:
-            matrix = self.matrices[buffer]
-            leading = (2 if buffer.extent is Extent.PAIR else steps, rows)
-            layout = matrix._layout().broadcast_to((*leading, buffer.width))
-            arrays.append(
-                matrix._modify(context, layout) if buffer in written else matrix._read(context, layout)
-            )
-        if path == "persistent":
-            assert isinstance(step, Loop)
-            weights = dict.fromkeys(buffer for each in step.multiplies.values() for buffer in each.weights)
-            arrays += [self.matrices[buffer]._read(context) for buffer in weights]
-            buffers |= weights
-        gemms = [tuple(self._gemms(context, each)) if isinstance(each, Multiply) else () for each in stages]
-        settings = (path, steps, rows, reverse, self._like.dtype, self._precision)
-        return CompiledCall(step, *settings, tuple(buffers), tuple(arrays), stages, tuple(gemms))
-
-    def _gemms(self, context: Context, step: Multiply) -> Iterator[Gemm]:
-        """A product within a loop."""
-        operand, result = self.matrices[step.operand], self.matrices[step.result]
-        if step.heads > 1:
-            yield from self._by_head(context, step, operand._layout(), result._layout())
-            return
-        weights = self.matrices[step.weights[0]]
-        extent = tuple(round_up(size, self._alignment) for size in weights._as_rows())
-        yield Gemm(
-            result._modify(context, self._with_margin(result._layout())),
-            operand._read(context, self._with_margin(operand._layout())),
-            weights._as_operand(context, self._precision, extent),
-            "NT" if step.transposed else "NN",
-            float(step.adds),
-        )
+        sizes = [size.value for size in self._sizes]
+        path = self.path(step, *sizes).name if isinstance(step, Loop) else "map"
+        return calls.compiled_call(_Matrices(self, context), step, sizes, path, self._reverse)
 
     def _multiply(self, context: Context, step: Multiply) -> None:
         """A product over all steps."""
@@ -158,22 +114,8 @@ class Runner:
             weights, operations = self.matrices[step.weights[0]], "NT" if step.transposed else "NN"
             result._product(context, operand, weights, operations, self._precision, beta=float(step.adds))
         elif result.nelems:
-            for each in self._by_head(context, step, _as_rows(operand), _as_rows(result)):
+            for each in calls.gemms_by_head(_Matrices(self, context), step):
                 context._launch(self._like._backend.gemm, *each[:4], 1.0, each.beta, self._precision)
-
-    def _by_head(self, context: Context, step: Multiply, operand: Layout, result: Layout) -> Iterator[Gemm]:
-        """A block-diagonal product, as a batch of products for each of the weights."""
-        narrow, wide = (result, operand) if step.transposed else (operand, result)
-        for index, weights in enumerate(step.weights):
-            sides = _heads(narrow, step.heads), _heads(wide, step.heads, step.weights, index)
-            a, out = reversed(sides) if step.transposed else sides
-            yield Gemm(
-                self.matrices[step.result]._modify(context, out),
-                self.matrices[step.operand]._read(context, a),
-                self._cast(context, weights)._read(context),
-                "NT" if step.transposed else "NN",
-                float(step.adds or (step.transposed and index > 0)),
-            )
 
     def _weight_gradient(self, context: Context, step: WeightGradient) -> None:
         forward, gradient = step.forward, self.matrices[step.gradient]
@@ -181,10 +123,7 @@ class Runner:
         if forward.heads == 1:
             gradient._product(context, operand, d_result, "TN", self._precision, beta=float(step.adds))
         elif operand.nelems:
-            a = operand._read(context, _heads(_as_rows(operand), forward.heads))
-            b = d_result._read(
-                context, _heads(_as_rows(d_result), forward.heads, forward.weights, step.index)
-            )
+            a, b = calls.factors_by_head(_Matrices(self, context), step)
             out, beta = gradient._blend(context, float(step.adds))
             context._launch(self._like._backend.gemm, out, a, b, "TN", 1.0, beta, self._precision)
         elif not step.adds:
@@ -199,9 +138,6 @@ class Runner:
             self._casts[weights] = matrix._allocate(matrix.shape, self._operand_dtype, matrix.device_id)
         self._casts[weights]._apply(context, "copy", matrix)
         return self._casts[weights]
-
-    def _with_margin(self, layout: Layout) -> Layout:
-        return layout._replace(shape=(*layout.shape[:-1], round_up(layout.shape[-1], self._alignment)))
 
     def _matrix(self, buffer: Buffer) -> Matrix:
         if buffer not in self.matrices:
@@ -231,22 +167,28 @@ class Runner:
         return self._like._zeros(sizes, dtype, self._like.device_id, packed_to)
 
 
-def _buffers_of(step: Step) -> list[Buffer]:
-    if isinstance(step, Map):
-        return step.buffers
-    if isinstance(step, Multiply):
-        return [step.result, step.operand, *step.weights]
-    return [step.gradient] if isinstance(step, WeightGradient) else [step.total]
+class _Matrices:
+    """A runner's matrices as the memory of calls on one context."""
 
+    def __init__(self, runner: Runner, context: Context) -> None:
+        self._runner, self._context = runner, context
+        self.dtype, self.precision = runner._like.dtype, runner._precision
 
-def _as_rows(packed: Matrix) -> Layout:
-    offset, (steps, rows, width), (_, pitch, _) = packed._layout()
-    return Layout(offset, (steps * rows, width), (pitch, 1))
+    def layout(self, buffer: Buffer) -> Layout:
+        return self._runner.matrices[buffer]._layout()
 
+    def array(self, buffer: Buffer, layout: Layout, *, writes: bool = False) -> Any:
+        matrix = self._runner.matrices[buffer]
+        return matrix._modify(self._context, layout) if writes else matrix._read(self._context, layout)
 
-def _heads(rows: Layout, heads: int, weights: Sequence[Buffer] = (), index: int = 0) -> Layout:
-    """(..., heads, rows, size) from all the columns, or from those that belong to ``weights[index]``."""
-    start = heads * sum(each.width for each in weights[:index])
-    size = weights[index].width if weights else rows.shape[-1] // heads
-    shape = (*rows.shape[:-2], heads, rows.shape[-2], size)
-    return Layout(rows.offset + start, shape, (*rows.strides[:-2], size, rows.strides[-2], 1))
+    def factor(self, weights: Buffer, *, by_head: bool = False) -> Any:
+        if by_head:
+            return self._runner._cast(self._context, weights)._read(self._context)
+        matrix = self._runner.matrices[weights]
+        extent = tuple(round_up(size, self._runner._alignment) for size in matrix._as_rows())
+        return matrix._as_operand(self._context, self.precision, extent)
+
+    def with_margin(self, layout: Layout) -> Layout:
+        return layout._replace(
+            shape=(*layout.shape[:-1], round_up(layout.shape[-1], self._runner._alignment))
+        )

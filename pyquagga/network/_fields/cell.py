@@ -150,7 +150,7 @@ class Cell(Schema, RecurrentLayers):
         cls, inputs: int, width: int, *, seed: int = 0, **options: Any
     ) -> dict[str, NDArray[np.float32]]:
         """First values of `block`'s parameters by name, for `inputs`, `width`, `options` and `seed`."""
-        sized = _Sized(cls, options, inputs, width)
+        sized = SizedCell(cls, options, inputs, width)
         return {
             name: initial_values(seed, name, shape, sized.init_of(name), "float").astype(np.float32)
             for name, shape in sized.shapes.items()
@@ -186,7 +186,7 @@ class Cell(Schema, RecurrentLayers):
             options: A value for each Option.
         """
         step = x.elements[0] if isinstance(x, List) else x[0] if isinstance(x, (list, tuple)) else x
-        sized = _Sized(cls, options, getattr(step, "shape", (1,))[-1], width)
+        sized = SizedCell(cls, options, getattr(step, "shape", (1,))[-1], width)
         for given, known, kind in (
             (parameters, sized.shapes, "Parameter"),
             (initial or {}, sized.states, "State"),
@@ -217,10 +217,10 @@ class Cell(Schema, RecurrentLayers):
             return Width(self)
         raise AttributeError(f"the members of a {type(self).__name__} are known only inside its step")
 
-    def _sized(self, builder: Builder, inputs: int) -> _Sized:
+    def _sized(self, builder: Builder, inputs: int) -> SizedCell:
         scope = builder._node._scope
         options = {name: scope.setting(each, builder._width_of) for name, each in self._options.items()}
-        return _Sized(type(self), options, inputs, builder.size("width", self._width))
+        return SizedCell(type(self), options, inputs, builder.size("width", self._width))
 
     def _states_of_a_layer(self, builder: Builder, inputs: int) -> dict[str, StateSpec]:
         return self._sized(builder, inputs).states
@@ -257,13 +257,13 @@ class Cell(Schema, RecurrentLayers):
         return cell_layer(onnx._graph, trace, tensors, layer)
 
 
-class _Sized:
+class SizedCell:
     """A Cell's class body, with values for its options."""
 
     def __init__(self, cell: type[Cell], options: Mapping[str, Any], inputs: int, width: int) -> None:
         if "inputs" in options:
             raise TypeError(f"{cell.__name__} takes Cell.inputs from x, and not as an option")
-        self._cell, self._inputs, self._width = (
+        self.cell, self._inputs, self._width = (
             cell,
             require_count("inputs", inputs),
             require_count("width", width),

@@ -23,7 +23,8 @@ class FrameRunner:
         self.graph, self._results = graph, graph.results[:count]
         self._context, self._backend = graph.context, graph.results[0].output._matrix._backend
         self._inputs = [
-            (name, each._matrix._write(self._context), dtypes.NUMPY[each.dtype]) for name, each in graph.inputs.items()
+            (name, each._matrix._write(self._context), dtypes.NUMPY[each.dtype])
+            for name, each in graph.inputs.items()
         ]
         self._outputs = [value.output._matrix._read(self._context) for value in self._results]
         self._forms = [(value.output.shape, dtypes.NUMPY[value.output.dtype]) for value in self._results]
@@ -45,3 +46,5 @@ class FrameRunner:
         for each in self.graph.inputs.values():
             each._matrix._write(self._context)  # so that no copy of the last frame passes for this one
         self.graph.model.fprop()
+        for value in self._results:
+            value.output._matrix._read(self._context)  # A hand-written block may have used another context.

@@ -170,7 +170,9 @@ class Stream(FixedArguments):
         if runner is None or runner.graph.rows != self._rows:
             graph = Graph(self._network, self._with_states(targets), self._rows, 1, stream=True, masked=False)
             if graph.context_timelines:
-                raise ValueError(f"{min(graph.context_timelines)} is needed whole at each call, so use predict")
+                raise ValueError(
+                    f"{min(graph.context_timelines)} is needed whole at each call, so use predict"
+                )
             runner = self._frame_runners[targets] = FrameRunner(graph, len(targets))
         return runner
 
