@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from pyquagga._readers.errors import InputError
 from pyquagga.network._core.schema import suggestion
 
 Flags = Mapping[str, Any]  # The values that a user gave, by name.
@@ -21,6 +22,10 @@ R = TypeVar("R", bound="Record")
 MAX_COUNT = 2**63 - 1
 # What no argument of a command can hold. The other surrogates, U+DC80 to U+DCFF, stand for bytes.
 _NOT_IN_AN_ARGUMENT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+
+
+class _WrongValueError(InputError, ValueError):
+    """Programs catch it as either."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Values:
         try:
             return self.parse(value)
         except ValueError as error:
-            raise ValueError(f"{name} {error}") from None
+            raise _WrongValueError(f"{name} {error}") from None
 
     def parse(self, text: Any) -> Any:
         """The value of a command's argument, or ValueError."""

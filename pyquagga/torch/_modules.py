@@ -125,7 +125,9 @@ def _path_for(
     if device.type == "cuda" and (problem := _devices.problem()) is not None:
         return _PARENT, problem
     name, reason = path_of(CELLS[cell], Device(device, real, precision), steps, rows, hidden)
-    return name if name == "persistent" or resets else _PARENT, reason
+    if name == "persistent" or resets:
+        return name, reason
+    return _PARENT, reason if device.type == "cuda" else "PyTorch is faster on the CPU"
 
 
 class LSTM(_Recurrent, nn.LSTM):  # type: ignore[misc]

@@ -113,3 +113,17 @@ def test_only_an_onnx_file_is_replaced_unasked(cli, trained, tmp_path):
         "a part of the model"
         in cli("export", folder, "--onnx", folder / "config.json", "--overwrite").error()
     )
+
+
+def test_a_language_model_with_its_state_goes_on_token_by_token(cli, trained, tmp_path):
+    model, path = pyquagga.text.load(trained("lm")), tmp_path / "lm.onnx"
+    assert cli("export", trained("lm"), "--onnx", path, "--state").status == 0
+    session, state = onnxruntime.InferenceSession(str(path)), dict(model.network.stream().state)
+    tokens = model.encode([model.sample(length=6, seed=0)])["tokens"]
+    for t, expected in enumerate(model.network.predict("scores", tokens=tokens)[0]):
+        scores, *after = session.run(
+            None, {"tokens": tokens[:, [t]], "lengths": np.ones(1, np.int32), **state}
+        )
+        state = dict(zip(state, after, strict=True))
+        np.testing.assert_allclose(scores[0, 0], expected, atol=1e-5)
+    assert "only a language model" in cli("export", trained("tagger"), "--onnx", path, "--state").error()

@@ -156,7 +156,7 @@ def test_bags_activations_and_the_squared_error(rng, activation):
 
 @pytest.mark.parametrize("steps", [False, True])
 def test_the_sigmoid_loss(rng, steps):
-    class Chances(Base):
+    class Probabilities(Base):
         table = pq.Embedding(Base.words if steps else Base.kind, 2)
         out = table
         loss = pq.SigmoidCe(out, Base.y if steps else Base.extra)
@@ -166,7 +166,7 @@ def test_the_sigmoid_loss(rng, steps):
         targets = e["y" if steps else "extra"]
         return out, F.binary_cross_entropy_with_logits(out, targets, reduction="none").mean(-1)
 
-    check(Chances(), rng, twin)
+    check(Probabilities(), rng, twin)
 
 
 def test_a_crf(rng):

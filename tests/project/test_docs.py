@@ -53,6 +53,8 @@ def test_a_pages_snippets_run_in_order_and_print_what_they_say(backend, page, tm
     """The snippets hold their own assertions. A comment on or under a `print` gives its output."""
     if backend == "cpu" and re.search(r"import .*\b(cudart|cublas)\b", "".join(snippets(page))):
         pytest.skip("raw CUDA calls need a GPU")
+    if "import torch" in "".join(snippets(page)):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "page"}
     for snippet in snippets(page):

@@ -19,6 +19,7 @@ from examples import (
     peephole,
     raw_cuda,
     second_order,
+    streaming,
 )
 
 
@@ -145,3 +146,15 @@ def test_the_convolutional_network_is_scored_on_the_last_fifth(backend, rng, tmp
 def test_the_peephole_cell_learns_to_count(backend):
     _, loss = peephole.train(epochs=15)
     assert loss < 0.003
+
+
+def test_the_exported_detector_follows_the_pitch_frame_by_frame(backend):
+    pytest.importorskip("onnxruntime")
+    assert streaming.main() > 0.9
+
+
+def test_the_pytorch_script_learns_to_echo(backend):
+    pytest.importorskip("torch")
+    from examples import in_pytorch
+
+    assert in_pytorch.main() < 0.1

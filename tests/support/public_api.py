@@ -5,7 +5,7 @@ Run as a script, with a release's package on the path, it prints that release's 
 
 import argparse
 import contextlib
-import importlib
+import importlib.util
 import inspect
 import json
 from unittest import mock
@@ -35,13 +35,14 @@ MODULES = [
     "pyquagga.text",
     "pyquagga.utils",
     "pyquagga.utils.initializers",
+    *(["pyquagga.torch"] if importlib.util.find_spec("torch") else []),
 ]
 MACHINERY = {
     f"__{name}__"
     for name in ("init", "new", "init_subclass", "getattr", "setattr", "get", "set", "repr", "reduce")
 }
 # Users get these from functions, and never call the class.
-NOT_CONSTRUCTED = {"Matrix", "CpuMatrix", "GpuMatrix", "Classifier", "LanguageModel", "Tagger"}
+NOT_CONSTRUCTED = {"Matrix", "CpuMatrix", "GpuMatrix", "Classifier", "LanguageModel", "Stream", "Tagger"}
 
 
 def is_ours(thing):

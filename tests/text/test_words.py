@@ -55,7 +55,7 @@ OF_ANY_SCRIPT = [
 @pytest.mark.parametrize("words", OF_ANY_SCRIPT)
 def test_marks_and_emoji_of_any_script_stand_alone(words):
     line, words = words.replace(" ", ""), words.split()
-    lexicon = Lexicon.build(words, np.ones(len(words)), ["a"], most_words=99)
+    lexicon = Lexicon.build(words, np.ones(len(words)), ["a"], max_words=99)
     assert lexicon.split(line) == split_words(line) == words
 
 
@@ -73,7 +73,7 @@ def test_marks_and_emoji_of_any_script_stand_alone(words):
     ],
 )
 def test_a_taggers_words_show_how_its_corpus_was_split(known, line, words):
-    lexicon = Lexicon.build(known.split(), np.ones(len(known.split())), ["a"], most_words=99)
+    lexicon = Lexicon.build(known.split(), np.ones(len(known.split())), ["a"], max_words=99)
     assert lexicon.split(line) == words.split()
 
 

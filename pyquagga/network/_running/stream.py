@@ -34,10 +34,6 @@ class Stream(FixedArguments):
 
     Each call goes on from where each row stopped, with the network's weights of the moment. A call that is
     refused changes nothing. Threads may share a stream, and take turns.
-
-    Args:
-        state: The network's own record of itself.
-        batch: The number of rows.
     """
 
     def __init__(self, state: NetworkState, batch: int) -> None:

@@ -39,15 +39,15 @@ class Lexicon:
         words: list[str],
         uses: NDArray[Any],
         labels: Iterable[str],
-        most_words: int,
+        max_words: int,
         word_rules: int = VERSION,
     ) -> Lexicon:
         """`uses` counts each of the distinct `words`. Of equally common entries, the earlier comes first."""
         folded = _folded(words, word_rules)
         keys, ids = numbered(_keys(words, folded, _with_dotless_i(folded, word_rules)))
-        commonest = np.argsort(-np.bincount(ids, uses), kind="stable")[:most_words].tolist()
+        commonest = np.argsort(-np.bincount(ids, uses), kind="stable")[:max_words].tolist()
         return cls(
-            _distinct([UNKNOWN], map(keys.__getitem__, commonest))[:most_words],
+            _distinct([UNKNOWN], map(keys.__getitem__, commonest))[:max_words],
             [UNKNOWN, *commonest_features(words, folded, uses)],
             sorted(set(labels)),
             word_rules,

@@ -100,7 +100,7 @@ def score_lines(network: Any, lines: Sequence[Ids], start: int) -> list[float]:
 
 
 def _like_lines(lengths: NDArray[Any], rows: int) -> Iterator[NDArray[np.intp]]:
-    """Batches within a factor of two in length, so that one long line does not stretch many short ones."""
+    """Batches within a factor of two in length, so that one long line does not lengthen many short ones."""
     order = np.argsort(lengths, kind="stable")
     octaves = np.log2(np.maximum(lengths[order], _LONGEST_WINDOW)).astype(int)
     for members in np.split(order, np.flatnonzero(np.diff(octaves)) + 1):

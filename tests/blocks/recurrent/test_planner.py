@@ -43,7 +43,10 @@ def test_the_documented_limits_are_the_planners(name):
 def test_the_path_of_each_workload_on_an_h100(name):
     spec = WORKLOADS[name]
     cell, shape = GRU if spec.cell == "gru" else LSTM, (spec.steps, spec.batch, spec.hidden)
-    per_step = {"mixed": ["big-batch", "flair"], "fp32": ["big-batch", "awd", "word-large", "flair"]}
+    per_step = {
+        "mixed": ["big-batch", "flair"],
+        "fp32": ["policy", "big-batch", "awd", "word-large", "flair"],
+    }
     for precision, names in per_step.items():
         expected = "per-step" if name in names else "persistent"
         assert path_on(GPUS["H100"], cell, precision, shape).name == expected
