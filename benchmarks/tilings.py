@@ -102,7 +102,8 @@ def _time_every_way(precision: str, hidden: int, batch: int) -> Iterator[Timing]
         for plan in plans[:6]:
             rounds = math.ceil(batch / (plan.groups * plan.rows))
             terms = {
-                name: rounds * x for name, x in estimates.persistent_terms(plan.layout, plan.rows).items()
+                name: rounds * x
+                for name, x in estimates.persistent_terms(plan.layout, plan.rows, plan.groups).items()
             }
             is_chosen = is_persistent and plan.layout.tiling == chosen.layout.tiling
             with mock.patch.object(planner, "choose", return_value=plan):

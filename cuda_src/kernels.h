@@ -357,6 +357,7 @@ enum CellKind { LSTM, GRU, RNN };
 typedef struct {
     int32_t cell;
     int32_t reverse;
+    int32_t places[4];  // of the gates among the columns. Only the persistent kernels take any but 0, 1, 2, 3.
     View R;
     View bias;
     View recurrent_bias;

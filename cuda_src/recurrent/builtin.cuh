@@ -1,7 +1,7 @@
 // The built-in cells as programs of the persistent kernel. Operand is the type of what GEMMs read.
 //
 // Under a mask, each state is mask * new + (1 - mask) * previous. At 0 and 1 it is selected, not multiplied, since
-// what is left out may be NaN. Resets come only with a mask, and share its branch.
+// what is left out may be NaN. Resets share the mask's branch.
 #pragma once
 
 #include <type_traits>
@@ -47,10 +47,20 @@ inline StridedMatrix matrix_of(const View& view) {
     return {static_cast<float*>(view.data), view.strides[0], view.strides[view.rank == 2]};
 }
 
+// What the arguments of both passes have.
+struct Common {
+    int of_gate[4];  // its first column
+    bool has_flags;  // a mask, or resets
+
+    explicit Common(const Recurrence& r) : has_flags(r.mask.data || r.reset.data) {
+        for (int k = 0; k < 4; ++k) of_gate[k] = r.places[k] * int(r.h.shape[2]);
+    }
+};
+
 template <typename Arguments, typename Inputs>
 __device__ void load_flags(const Arguments& a, int step, int row, Inputs& inputs) {
-    if (!a.mask.data) return;
-    inputs.mask = *a.mask.at(step, row, 0);
+    if (!a.has_flags) return;
+    inputs.mask = a.mask.data ? *a.mask.at(step, row, 0) : 1;
     if (a.reset.data) inputs.reset = *a.reset.at(step, row, 0);
 }
 
@@ -65,14 +75,13 @@ struct Forward : Program<Cell> {
     static constexpr bool FORWARD = true, INPUTS_FOLLOW_PRODUCT = true, OUTPUTS_PRECEDE_PRODUCT = false;
     static constexpr int ACCUMULATORS = 0, GATES = Cell::GATES;
 
-    struct Arguments {
-        int hidden;
+    struct Arguments : Common {
         Steps<Operand> inputs, history;
         Steps<Kept<Cell, Operand>> kept;
         Steps<float> mask, reset, h, c;
         StridedMatrix bias, recurrent_bias, initial_h, initial_c, restart_h, restart_c;
 
-        Arguments(const Recurrence& r, const RecurrenceGradients*) : hidden(int(r.h.shape[2])) {
+        Arguments(const Recurrence& r, const RecurrenceGradients*) : Common(r) {
             int64_t first = r.reverse ? r.h.shape[0] - 1 : 0;
             int direction = r.reverse ? -1 : 1;
             inputs = steps_of<Operand>(r.inputs, first, direction);
@@ -97,13 +106,14 @@ struct Forward : Program<Cell> {
     };
     struct Outputs {
         Kept<Cell, Operand> kept;
-        State state;
+        float h;
+        State state;  // after any reset
     };
 
     static __device__ void load_parameters(const Arguments& a, int unit, Parameters& parameters) {
         for (int k = 0; k < GATES; ++k) {
-            parameters.bias[k] = a.bias.or_zero(0, k * a.hidden + unit);
-            parameters.recurrent_bias[k] = a.recurrent_bias.or_zero(0, k * a.hidden + unit);
+            parameters.bias[k] = a.bias.or_zero(0, a.of_gate[k] + unit);
+            parameters.recurrent_bias[k] = a.recurrent_bias.or_zero(0, a.of_gate[k] + unit);
         }
     }
 
@@ -114,7 +124,7 @@ struct Forward : Program<Cell> {
 
     static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
         const Operand* gates = a.inputs.at(step, row, unit);
-        for (int k = 0; k < GATES; ++k) inputs.gates[k] = gates[k * a.hidden];
+        for (int k = 0; k < GATES; ++k) inputs.gates[k] = gates[a.of_gate[k]];
         load_flags(a, step, row, inputs);
     }
 
@@ -138,30 +148,30 @@ struct Forward : Program<Cell> {
             }
             auto& [h, c] = outputs[e].state = states[e];
             Cell::template forward<typename Kernel::Math>(input, product, h, c, kept);
+            outputs[e].h = h;
             outputs[e].kept.assign(kept);
         }
-        if (a.mask.data) {
+        if (a.has_flags) {
 #pragma unroll
             for (int e = 0; e < E; ++e) {
                 auto& [h, c] = outputs[e].state;
                 h = weigh(inputs[e].mask, h) + weigh(1 - inputs[e].mask, states[e].h);
                 c = weigh(inputs[e].mask, c) + weigh(1 - inputs[e].mask, states[e].c);
-                states[e] = {h, c};
+                outputs[e].h = h;
                 if (inputs[e].reset != 0) {
-                    states[e].h = a.restart_h.or_zero(kernel.row(e), kernel.unit);
-                    if (Cell::HAS_C) states[e].c = a.restart_c.or_zero(kernel.row(e), kernel.unit);
+                    h = a.restart_h.or_zero(kernel.row(e), kernel.unit);
+                    if (Cell::HAS_C) c = a.restart_c.or_zero(kernel.row(e), kernel.unit);
                 }
             }
-        } else {
-            for (int e = 0; e < E; ++e) states[e] = outputs[e].state;
         }
+        for (int e = 0; e < E; ++e) states[e] = outputs[e].state;
     }
 
     static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs, float*) {
         if (a.kept.data) *a.kept.at(step, row, unit) = outputs.kept;
         *a.history.at(step, row, unit) = Operand(outputs.state.h);
         const int index = a.h.index(step, row, unit);
-        a.h.data[index] = outputs.state.h;
+        a.h.data[index] = outputs.h;
         if (Cell::HAS_C) a.c.data[index] = outputs.state.c;
     }
 
@@ -174,8 +184,8 @@ struct Backward : Program<Cell> {
     static constexpr bool FORWARD = false, INPUTS_FOLLOW_PRODUCT = false, OUTPUTS_PRECEDE_PRODUCT = true;
     static constexpr int GATES = Cell::GATES, ACCUMULATORS = Cell::HAS_RECURRENT_BIAS ? 2 * GATES : GATES;
 
-    struct Arguments {
-        int hidden, last_step;
+    struct Arguments : Common {
+        int last_step;
         float clip;
         Steps<Kept<Cell, Operand>> kept;
         Steps<float> mask, reset, previous_h, previous_c, dh, dc;
@@ -183,7 +193,7 @@ struct Backward : Program<Cell> {
         StridedMatrix initial_h, initial_c, d_initial_h, d_initial_c, d_restart_h, d_restart_c;
 
         Arguments(const Recurrence& r, const RecurrenceGradients* d)
-            : hidden(int(r.h.shape[2])), last_step(int(r.h.shape[0] - 1)), clip(float(d->clip)) {
+            : Common(r), last_step(int(r.h.shape[0] - 1)), clip(float(d->clip)) {
             int first = r.reverse ? 0 : last_step, direction = r.reverse ? 1 : -1;
             kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
             mask = steps_of<float>(r.mask, first, direction), reset = steps_of<float>(r.reset, first, direction);
@@ -245,7 +255,7 @@ struct Backward : Program<Cell> {
                                                            states[e].dh, states[e].dc, outputs[e].d_input,
                                                            outputs[e].d_product);
         };
-        if (a.mask.data) {
+        if (a.has_flags) {
 #pragma unroll
             for (int e = 0; e < E; ++e) {
                 if (inputs[e].reset != 0) {
@@ -277,10 +287,10 @@ struct Backward : Program<Cell> {
         const int index = a.d_inputs.index(step, row, unit);
         Operand *d_inputs = a.d_inputs.data + index, *d_products = a.d_products.data + index;
         for (int k = 0; k < GATES; ++k) {
-            d_inputs[k * a.hidden] = Operand(outputs.d_input[k]);
+            d_inputs[a.of_gate[k]] = Operand(outputs.d_input[k]);
             accumulators[k] += outputs.d_input[k];
             if constexpr (Cell::HAS_RECURRENT_BIAS) {
-                d_products[k * a.hidden] = Operand(outputs.d_product[k]);
+                d_products[a.of_gate[k]] = Operand(outputs.d_product[k]);
                 accumulators[GATES + k] += outputs.d_product[k];
             }
         }

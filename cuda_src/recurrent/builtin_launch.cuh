@@ -50,21 +50,29 @@ struct Choice {
 };
 
 template <typename Program, typename Format, typename... Choices>
-int launch_choice(const PersistentCall& call) {
+int launch_among(const PersistentCall& call) {
     return launch_tiling<Program, Format, typename Choices::template For<Program, Format>...>(call);
+}
+
+// Among those that every format has, and `More`.
+template <typename Program, typename Format, typename... More>
+int launch_choice(const PersistentCall& call) {
+    return launch_among<Program, Format, Choice<32, 1, 1>, Choice<64, 1, 1>, Choice<16, 1>, Choice<16, 2>,
+                        Choice<32, 1>, Choice<32, 2>, More...>(call);
 }
 
 template <template <typename, typename> typename Pass, typename Format>
 int launch_pass(const PersistentCall& call) {
     return with_cell(call.layer.cell, [&](auto cell) {
         if constexpr (Format::PER_WORD == 2) {
-            return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<32, 1, 1>, Choice<64, 1, 1>,
-                                 Choice<128, 1, 1>, Choice<128, 4, 1>, Choice<16, 1>, Choice<16, 2>, Choice<32, 1>,
-                                 Choice<32, 2>, Choice<32, 4>, Choice<64, 2>, Choice<64, 4>, Choice<32, 1, 8>,
+            return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<128, 1, 1>, Choice<128, 4, 1>,
+                                 Choice<32, 4>, Choice<64, 2>, Choice<64, 4>, Choice<32, 1, 8>, Choice<32, 1, 16>,
                                  Choice<32, 2, 12>, Choice<32, 2, 32>, Choice<64, 2, 4>, Choice<64, 4, 4>>(call);
+        } else if constexpr (std::is_same_v<Format, Tf32>) {
+            return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 4>, Choice<32, 1, 8>,
+                                 Choice<32, 1, 16>, Choice<16, 1, 64>>(call);
         } else {
-            return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 1>, Choice<64, 1, 1>, Choice<16, 1>,
-                                 Choice<16, 2>, Choice<32, 1>, Choice<32, 2>>(call);
+            return launch_choice<Pass<decltype(cell), float>, Format>(call);
         }
     });
 }

@@ -126,9 +126,7 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
         if (Cell::HAS_RECURRENT_BIAS) products[k] = step.recurrent_bias.load_or_zeros<T, N>(0, column);
     }
     Pack<T, N> h = step.previous_h.load_or_zeros<T, N>(row, unit), c = step.previous_c.load_or_zeros<T, N>(row, unit);
-    if (is_set<T>(step.previous_reset, row)) {
-        h = step.restart_h.load_or_zeros<T, N>(row, unit), c = step.restart_c.load_or_zeros<T, N>(row, unit);
-    }
+    if (is_set<T>(step.previous_reset, row)) h = step.restart_h.load_or_zeros<T, N>(row, unit);
     T mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
     step.product.add_to<Operand, GATES>(products, row, unit, step.hidden);
 
@@ -146,6 +144,7 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
     if (is_set<T>(step.reset, row)) {
         const Pack<T, N> restart = step.restart_h.load_or_zeros<T, N>(row, unit);
         for (int i = 0; i < N; ++i) history.at[i] = Operand(restart.at[i]);
+        c = step.restart_c.load_or_zeros<T, N>(row, unit);
     }
     step.history.store(row, unit, history);
     step.h.store(row, unit, h);

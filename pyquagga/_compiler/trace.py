@@ -85,6 +85,12 @@ class Trace:
         previous = [
             Value(self, self._by_gate(graph.read(each)), Extent.STEPS) for each in self.states.values()
         ]
+        names = list(inspect.signature(step).parameters)[1:]
+        if names != list(states) and set(names) == set(states):
+            file, lines = _source_of(step)
+            raise TraceError(
+                f"{file}, line {min(lines)}: the states come in the order declared: {', '.join(states)}"
+            )
         returned = _call(step, [x, *previous])
         results = returned if isinstance(returned, (tuple, list)) else [returned]
         if len(results) != len(states):

@@ -19,6 +19,7 @@ class Cell(NamedTuple):
     kept: int  # values that the backward pass needs of each unit at each step
     states: tuple[str, ...]
     has_recurrent_bias: bool = False  # which is added to h @ R, whose gradient is then not that of x @ W
+    uses_previous_h: bool = False  # other than in h @ R
 
     @property
     def gates(self) -> int:
@@ -27,7 +28,14 @@ class Cell(NamedTuple):
 
 LSTM = Cell("lstm", "zifo", pytorch_order="ifzo", onnx_order="iofz", kept=4, states=("c", "h"))
 GRU = Cell(
-    "gru", "rzn", pytorch_order="rzn", onnx_order="zrn", kept=4, states=("h",), has_recurrent_bias=True
+    "gru",
+    "rzn",
+    pytorch_order="rzn",
+    onnx_order="zrn",
+    kept=4,
+    states=("h",),
+    has_recurrent_bias=True,
+    uses_previous_h=True,
 )
 RNN = Cell("rnn", "h", pytorch_order="h", onnx_order="h", kept=1, states=("h",))
 
@@ -87,12 +95,12 @@ class Recurrence(NamedTuple):
     h: BackendArray  # (T, B, H), with adjacent columns and equally spaced rows
     c: BackendArray | None  # laid out as h
     history: BackendArray  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
-    # (T, B, 1), and only with a mask. After a step where it is not 0, a row goes on from the restart states.
-    # h and c still get that step's own. The backward pass must be given `history`, and the cell's first
-    # state, with the restart states in those places.
+    # (T, B, 1). After a step where it is not 0, a row goes on from the restart states. `c` and `history` get
+    # those, and `h` the step's own. If the cell `uses_previous_h`, its backward pass needs them in `h` too.
     reset: BackendArray | None = None
     restart_h: BackendArray | None = None  # (B, H), or None for zeros
     restart_c: BackendArray | None = None
+    order: str = ""  # Of the gates, if not the cell's own. Only a persistent pass takes another.
 
 
 class RecurrenceGradients(NamedTuple):
@@ -104,7 +112,7 @@ class RecurrenceGradients(NamedTuple):
     initial_h: BackendArray  # (B, H), packed, assigned
     initial_c: BackendArray | None
     # Each an array (gates * H,) and a beta, for ``out = gradient + beta * out``. Only a persistent pass gets
-    # these, and sums them on its way.
+    # these, and sums them on its way, in the cell's own order.
     bias: tuple[BackendArray, float] | None = None
     recurrent_bias: tuple[BackendArray, float] | None = None
     restart_h: BackendArray | None = None  # (B, H), added to

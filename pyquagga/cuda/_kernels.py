@@ -164,7 +164,7 @@ class UpdateRule(Structure):
 
 
 class Recurrence(Structure):
-    _fields_ = _fields(cell=c_int32, reverse=c_int32) + _views(
+    _fields_ = _fields(cell=c_int32, reverse=c_int32, places=c_int32 * 4) + _views(
         "R", "bias", "recurrent_bias", "mask", "initial_h", "initial_c", "inputs", "kept", "h", "c",
         "history", "reset", "restart_h", "restart_c",
     )  # fmt: skip

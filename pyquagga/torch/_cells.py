@@ -17,6 +17,7 @@ from pyquagga.backends._arguments import Path
 from pyquagga.blocks._compiled import calls
 from pyquagga.network._fields.cell import SizedCell
 from pyquagga.torch._device import DTYPES, Device, layout_of
+from pyquagga.torch._operators import Differentiable
 
 
 class Program:
@@ -46,13 +47,17 @@ class Program:
         self.kept = [each for each in forward if each in backward and each not in given and not each.rows_of]
 
 
-PROGRAMS: list[Program] = []  # An operator can take only a number.
+PROGRAMS: list[Program] = []  # An operator can be given only a program's number.
 
 
 @functools.cache
 def number_of(cell: Any, options: tuple[Any, ...], inputs: int, width: int, **kind: bool) -> int:
     PROGRAMS.append(program := Program(SizedCell(cell, dict(options), inputs, width), **kind))
     return PROGRAMS.index(program)
+
+
+def settings_for(number: int, precision: str, *, reverse: bool) -> str:
+    return f"{number} {precision} {'reverse' if reverse else 'forward'}"
 
 
 def path_of(device: Device, loop: Loop, steps: int, rows: int) -> Path:
@@ -63,87 +68,12 @@ def path_of(device: Device, loop: Loop, steps: int, rows: int) -> Path:
     return path
 
 
-@torch.library.custom_op("pyquagga::cell", mutates_args=())
-def run_cell(program: int, precision: str, reverse: bool, tensors: list[Tensor]) -> list[Tensor]:
-    """Returns each state's T + 1 values, the initial one where the pass starts, and then what is kept."""
-    layer = _Layer(program, precision, reverse, tensors)
-    results = layer.new_results()
-    for history, initial in zip(results, layer.initial, strict=False):
-        history[-1 if reverse else 0] = initial
-    layer.take(results)
-    layer.run(layer.plan.forward)
-    return results
-
-
-@run_cell.register_fake
-def _(*arguments: Any) -> list[Tensor]:
-    return _Layer(*arguments).new_results()
-
-
-@torch.library.custom_op("pyquagga::cell_backward", mutates_args=())
-def _cell_backward(
-    program: int,
-    precision: str,
-    reverse: bool,
-    tensors: list[Tensor],
-    results: list[Tensor],
-    d_output: Tensor,
-    d_finals: list[Tensor],
-) -> list[Tensor]:
-    """The gradients of the variables and of the initial states."""
-    layer = _Layer(program, precision, reverse, tensors)
-    plan, steps, variables = layer.plan, layer.sizes[0], layer.program.variables
-    layer.take(results)
-    layer.tensors[plan.gradients[plan.output]] = d_output.contiguous()
-    layer.tensors |= {plan.gradients[each]: torch.zeros_like(layer.tensors[each]) for each in variables}
-    # Step t reads a state's gradient from one of a pair of matrices, and leaves it in the other.
-    first, last = (0, steps % 2) if reverse else ((steps - 1) % 2, 1)
-    pairs = [layer.tensor(carry.before) for carry in plan.state_gradients.values()]
-    for pair, gradient in zip(pairs, d_finals, strict=True):
-        pair[first] = gradient
-    layer.run(plan.backward)
-    return [
-        *(layer.tensors[plan.gradients[each]] for each in variables),
-        *(pair[last].clone() for pair in pairs),
-    ]
-
-
-@_cell_backward.register_fake
-def _(program: int, precision: str, reverse: bool, tensors: list[Tensor], *others: Any) -> list[Tensor]:
-    return [each.new_empty(each.shape) for each in tensors[: len(tensors) - len(PROGRAMS[program].constants)]]
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    *ctx.settings, tensors = inputs
-    ctx.count, ctx.states = len(tensors), len(PROGRAMS[inputs[0]].plan.states)
-    ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(*output[ctx.states :])
-    ctx.save_for_backward(*tensors, *output)
-
-
-def _backward(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
-    """Of any history but the first, only the last step has a use."""
-    saved, reverse = ctx.saved_tensors, ctx.settings[2]
-    tensors, results = list(saved[: ctx.count]), list(saved[ctx.count :])
-    d_output = torch.zeros_like(results[0]) if gradients[0] is None else gradients[0]
-    d_finals = [
-        torch.zeros_like(history[0]) if i == 0 or gradient is None else gradient[0 if reverse else -1]
-        for i, (history, gradient) in enumerate(zip(results, gradients[: ctx.states], strict=False))
-    ]
-    found = _cell_backward(
-        *ctx.settings, tensors, results, d_output[:-1] if reverse else d_output[1:], d_finals
-    )
-    return None, None, None, [*found, *[None] * (ctx.count - len(found))]
-
-
-run_cell.register_autograd(_backward, setup_context=_save)
-
-
 class _Layer:
     """A program's buffers as tensors, which are made as its steps ask for them."""
 
-    def __init__(self, program: int, precision: str, reverse: bool, tensors: Sequence[Tensor]) -> None:
-        self.program, self._reverse, x = PROGRAMS[program], reverse, tensors[0]
+    def __init__(self, settings: str, tensors: Sequence[Any]) -> None:
+        number, precision, direction = settings.split()
+        self.program, self._reverse, x = PROGRAMS[int(number)], direction == "reverse", tensors[0]
         self.plan, self.sizes, self.device = (
             self.program.plan,
             x.shape[:2],
@@ -168,6 +98,35 @@ class _Layer:
             self.device.empty(steps + 1, rows, carry.before.width) for carry in self.plan.states.values()
         ]
         return [*histories, *map(self._new, self.program.kept)]
+
+    def forward(self) -> list[Tensor]:
+        """Each state's T + 1 values, with the initial one where the pass starts, and then what is kept."""
+        results = self.new_results()
+        for history, initial in zip(results, self.initial, strict=False):
+            history[-1 if self._reverse else 0] = initial
+        self.take(results)
+        self.run(self.plan.forward)
+        return results
+
+    def backward(self, results: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
+        """Of any history but the first, only the last step has a use."""
+        plan, steps, reverse, variables = self.plan, self.sizes[0], self._reverse, self.program.variables
+        self.take(results)
+        d_history = torch.zeros_like(results[0]) if given[0] is None else given[0].contiguous()
+        self.tensors[plan.gradients[plan.output]] = d_history[:-1] if reverse else d_history[1:]
+        self.tensors |= {plan.gradients[each]: torch.zeros_like(self.tensors[each]) for each in variables}
+        # Step t reads a state's gradient from one of a pair of matrices, and leaves it in the other.
+        first, last = (0, steps % 2) if reverse else ((steps - 1) % 2, 1)
+        pairs = [self.tensor(carry.before) for carry in plan.state_gradients.values()]
+        for pair, gradient in zip(pairs[1:], given[1:], strict=True):
+            if gradient is not None:
+                pair[first] = gradient[0 if reverse else -1]
+        self.run(plan.backward)
+        found = [
+            *(self.tensors[plan.gradients[each]] for each in variables),
+            *(pair[last].clone() for pair in pairs),
+        ]
+        return [each for each, wants in zip(found, wanted, strict=False) if wants]
 
     def take(self, results: Sequence[Tensor]) -> None:
         for (before, after), history in zip(self.plan.states.values(), results, strict=False):
@@ -246,3 +205,10 @@ def _buffers(steps: Iterable[Step]) -> dict[Buffer, None]:
     """With the matrices that views are of."""
     found = [buffer for step in steps for buffer in calls.buffers_of(step)]
     return dict.fromkeys([*found, *(buffer.rows_of[0] for buffer in found if buffer.rows_of)])
+
+
+run_cell = Differentiable(
+    "cell",
+    _Layer,
+    lambda settings: len(PROGRAMS[int(settings.split()[0])].plan.states),
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -85,11 +86,10 @@ class Device:
         if tensor is None:
             return None
         offset, shape, strides = layout or layout_of(tensor)
-        size = tensor.element_size()
         if self.on_gpu:
-            return DeviceArray(
-                tensor.data_ptr() + size * offset, DTYPES[tensor.dtype], shape, strides, tensor
-            )
+            address = tensor.data_ptr() + (offset and offset * tensor.element_size())
+            return DeviceArray(address, DTYPES[tensor.dtype], shape, strides, tensor)
+        size = tensor.element_size()
         first = (ctypes.c_char * size).from_address(tensor.data_ptr() + size * offset)
         first.owner = tensor
         array = np.frombuffer(first, f"f{size}")
@@ -102,16 +102,23 @@ class Device:
 
     def multiply(self, out: Any, a: Any, b: Any, operations: str, beta: float = 0.0) -> Any:
         """``out = op(a) @ op(b) + beta * out``. All but the last axis of each must be one run of rows."""
-        a, b = a.to(self.operand), b.to(self.operand)
+        a, b = cast(a, self.operand), cast(b, self.operand)
         self.run(
             "gemm", *(self.array(x, _as_rows(x)) for x in (out, a, b)), operations, 1.0, beta, self.precision
         )
         return out
 
 
+def cast(tensor: Any, dtype: torch.dtype) -> Any:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
 def layout_of(tensor: Any) -> Layout:
     """PyTorch leaves any stride on an axis of length 1, where the primitives expect that of packed memory."""
-    shape, strides = tuple(tensor.shape), list(tensor.stride())
+    shape = tuple(tensor.shape)
+    if 1 not in shape:
+        return Layout(0, shape, tensor.stride())
+    strides = list(tensor.stride())
     for axis in reversed(range(len(shape))):
         if shape[axis] == 1:
             strides[axis] = (
@@ -129,7 +136,5 @@ def precision_for(device_type: str, dtype: torch.dtype) -> str:
 
 
 def _as_rows(tensor: Any) -> Layout:
-    layout = layout_of(tensor)
-    return Layout(
-        0, (layout.size // layout.shape[-1], layout.shape[-1]), (*(layout.strides[-2:-1] or [layout.size]), 1)
-    )
+    _, (*leading, width), strides = layout_of(tensor)
+    return Layout(0, (math.prod(leading), width), (strides[-2] if leading else width, 1))

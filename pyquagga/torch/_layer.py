@@ -117,9 +117,7 @@ class Layer(nn.Module):  # type: ignore[misc]
         def run_layer(
             layer: int, reverse: bool, x: Tensor, states: list[Tensor]
         ) -> tuple[Tensor, list[Tensor]]:
-            flags = [
-                each for each in (sequences.resets(from_the_next=reverse), sequences.mask) if each is not None
-            ]
+            flags = [each for each in (sequences.resets(later=reverse), sequences.mask) if each is not None]
             own = [each.to(real) for each in (x, *weights[(1 + self.bidirectional) * layer + reverse])]
             trains = torch.is_grad_enabled() and any(each.requires_grad for each in (*own, *states))
             kind = {"masked": sequences.mask is not None, "resets": reset is not None}
@@ -127,7 +125,8 @@ class Layer(nn.Module):  # type: ignore[misc]
             noises = [_noise(own[0], *each) for each in _cells.PROGRAMS[number].plan.trace.noises.items()]
             restarts = [] if reset is None else states
             histories = _cells.run_cell(
-                number, precision, reverse, [*own, *restarts, *states, *noises, *flags]
+                _cells.settings_for(number, precision, reverse=reverse),
+                [*own, *restarts, *states, *noises, *flags],
             )
             if not (layer or reverse):
                 self._path = _path_for(number, x.device, real, precision, *x.shape[:2])

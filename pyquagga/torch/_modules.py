@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from typing import Any, ClassVar
 
@@ -11,8 +12,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from pyquagga.backends._arguments import Path
 from pyquagga.cuda import _devices
-from pyquagga.torch._builtin import CELLS, path_of, recurrence
-from pyquagga.torch._device import Device, precision_for
+from pyquagga.torch._builtin import CELLS, path_of, recurrence, settings_for
+from pyquagga.torch._device import cast, precision_for
+from pyquagga.torch._operators import active_transform
 from pyquagga.torch._sequences import Sequences, data_of, real_dtype, result_dtype, sizes_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -53,6 +55,13 @@ class _Recurrent(nn.RNNBase):  # type: ignore[misc]
         self._path = _PARENT, obstacle
         return results
 
+    def __prepare_scriptable__(self) -> nn.Module:
+        """TorchScript gets the parent class, on the same parameters."""
+        parent: Any = copy.copy(self)
+        parent.__class__ = getattr(nn, self._cell.upper())
+        parent.__dict__.pop("_path", None)
+        return parent
+
     def _run(
         self, given: Any, initial: Any, reset: Any, weights: list[list[Tensor]], precision: str
     ) -> tuple[Any, Any]:
@@ -69,14 +78,15 @@ class _Recurrent(nn.RNNBase):  # type: ignore[misc]
         ) -> tuple[Tensor, list[Tensor]]:
             own = weights[(1 + self.bidirectional) * layer + reverse]
             trains = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *states, *own))
-            flags = sequences.mask, sequences.resets(from_the_next=not reverse)
-            results = recurrence(self._cell, precision, reverse, trains, x, *flags, states, own)[
-                : len(states)
-            ]
+            flags = sequences.mask, sequences.resets(later=not reverse)
+            tensors = [x, *flags, *[*states, None][:2], *[*own, None, None][:4]]
+            results = recurrence(
+                settings_for(self._cell, precision, reverse=reverse, trains=trains), tensors
+            )[: len(states)]
             return results[0], [each[0 if reverse else -1] for each in results]
 
         output, final = sequences.run(
-            [each.to(real) for each in initial], run_layer, result_dtype(data, first)
+            [cast(each, real) for each in initial], run_layer, result_dtype(data, first)
         )
         return output, tuple(final) if self._cell == "lstm" else final[0]
 
@@ -106,6 +116,10 @@ class _Recurrent(nn.RNNBase):  # type: ignore[misc]
             return _PARENT, "there is no kernel for proj_size; Layer runs pyquagga.cells.ProjectedLstm"
         if self.mode == "RNN_RELU":
             return _PARENT, "there is no kernel for relu; Layer runs any cell"
+        if not torch.compiler.is_compiling() and (transform := active_transform()) is not None:
+            return _PARENT, f"{transform} needs PyTorch's own operators"
+        if torch.compiler.is_exporting():
+            return _PARENT, "an exported program needs PyTorch's own operators"
         path: tuple[str, str] = _path_for(self._cell, self.hidden_size, *call)
         return path
 
@@ -124,7 +138,7 @@ def _path_for(
     """Only the persistent kernels are faster than PyTorch, but it has no resets."""
     if device.type == "cuda" and (problem := _devices.problem()) is not None:
         return _PARENT, problem
-    name, reason = path_of(CELLS[cell], Device(device, real, precision), steps, rows, hidden)
+    name, reason = path_of(CELLS[cell], device, real, precision, steps, rows, hidden)
     if name == "persistent" or resets:
         return name, reason
     return _PARENT, reason if device.type == "cuda" else "PyTorch is faster on the CPU"

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from pyquagga.torch._device import cast
+
 # From a layer's number, its direction, its input and its initial states: its output and its final states.
 RunLayer = Callable[[int, bool, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
 
@@ -18,7 +20,7 @@ _captured: weakref.WeakKeyDictionary[Any, list[Tensor]] = weakref.WeakKeyDiction
 
 
 class Sequences:
-    """A module's input as `x` of shape (T, B, D), with a (T, B, 1) `mask` if it was packed or has resets."""
+    """A module's input as `x` of shape (T, B, D), with a (T, B, 1) `mask` if it was packed."""
 
     def __init__(self, module: Any, given: Tensor | PackedSequence, reset: Any, real: torch.dtype) -> None:
         self._module, self._given, self._places = module, given, None
@@ -28,17 +30,14 @@ class Sequences:
             self._places = _places_of(module, given)
             self.mask = self._time_major(given.data.new_ones((len(given.data), 1), dtype=real))
         self.x = self._time_major(data_of(given))
-        self._starts = None
+        self._gaps = None  # Entry t is 1 if a segment ends between the steps t - 1 and t.
         if reset is not None:
-            flags = self._time_major((self._checked(reset) != 0).to(real)[..., None])
-            self._starts = torch.cat([flags, torch.zeros_like(flags[:1])])
-            self.mask = flags.new_ones(flags.shape) if self.mask is None else self.mask
+            self._gaps = self.x.new_zeros((len(self.x) + 1, self.x.shape[1], 1), dtype=real)
+            self._gaps[1:-1] = self._flags(reset)[1:]
 
-    def resets(self, *, from_the_next: bool) -> Tensor | None:
-        """Flags for the first step of each segment, or for the step before that."""
-        if self._starts is None:
-            return None
-        return self._starts[1:] if from_the_next else self._starts[:-1]
+    def resets(self, *, later: bool) -> Tensor | None:
+        """Whether there is a reset between each step and the one before it, or else the `later` one."""
+        return None if self._gaps is None else self._gaps[1:] if later else self._gaps[:-1]
 
     def run(
         self, initial: Sequence[Tensor], run_layer: RunLayer, dtype: torch.dtype
@@ -57,14 +56,14 @@ class Sequences:
                 outputs.append(output)
                 finals.append(final)
             x = torch.cat(outputs, -1) if module.bidirectional else outputs[0]
-        states = [torch.stack(each).to(dtype) for each in zip(*finals, strict=True)]
+        states = [cast(torch.stack(each), dtype) for each in zip(*finals, strict=True)]
         if isinstance(given, PackedSequence):
             if given.unsorted_indices is not None:
                 states = [each.index_select(1, given.unsorted_indices) for each in states]
             return PackedSequence(x.flatten(0, 1).index_select(0, self._places).to(dtype), *given[1:]), states
         if not self.is_batched:
             return x[:, 0].to(dtype), [each[:, 0] for each in states]
-        return (x.transpose(0, 1) if module.batch_first else x).to(dtype), states
+        return cast(x.transpose(0, 1) if module.batch_first else x, dtype), states
 
     def _time_major(self, values: Tensor) -> Tensor:
         if self._places is not None:
@@ -75,7 +74,8 @@ class Sequences:
             return values[:, None]
         return values.transpose(0, 1) if self._module.batch_first else values
 
-    def _checked(self, reset: Any) -> Tensor:
+    def _flags(self, reset: Any) -> Tensor:
+        """As booleans of (T, B, 1)."""
         given, is_packed = self._given, isinstance(self._given, PackedSequence)
         if not isinstance(reset, PackedSequence if is_packed else Tensor):
             raise TypeError(f"reset must be a {'PackedSequence' if is_packed else 'tensor'}, as the input is")
@@ -87,7 +87,12 @@ class Sequences:
                 f"reset must have the size {tuple(data.shape[:-1])} on {data.device}, "
                 f"not {tuple(flags.shape)} on {flags.device}"
             )
-        return flags.reshape(data.shape[:-1])
+        flags = self._time_major(cast(flags, torch.bool).reshape(*data.shape[:-1], 1))
+        if is_packed and reset.sorted_indices is not given.sorted_indices:  # Ties may be sorted either way.
+            for order in (reset.unsorted_indices, given.sorted_indices):
+                flags = flags if order is None else flags.index_select(1, order)
+            flags = flags & (self.mask != 0)
+        return flags
 
 
 def data_of(given: Tensor | PackedSequence) -> Tensor:

@@ -154,6 +154,7 @@ MISTAKES = {
     "the new c has a width of 5, not 6": lambda self, x, h, c: (h, x),
     r"the new c must be a \(B, width\) value, not None": lambda self, x, h, c: (h, None),
     "positional argument": lambda self, x, h: h,
+    "in the order declared: h, c": lambda self, x, c, h: (h, c),
     "as an argument of step": lambda self, x, h, c: (self.h, c),
     "from 0 to below 1": lambda self, x, h, c: (pq.dropout(h, 1), c),
     "floor is not among": lambda self, x, h, c: (pq.floor(h), c),

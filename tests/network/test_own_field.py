@@ -124,6 +124,8 @@ def test_their_onnx_form_is_exported(xs, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "own.onnx")
     [scores] = session.run(None, {"x": padded, "lengths": np.array(list(map(len, xs)), np.int32)})
     np.testing.assert_allclose(scores, [formula(network.state_dict(), x) for x in xs], atol=1e-4)
+    assert network.summary() == Own().summary()
+    np.testing.assert_allclose(network.predict("score", x=xs), scores, atol=1e-4)
 
 
 def test_an_onnx_form_is_not_inherited_past_a_new_build(tmp_path):

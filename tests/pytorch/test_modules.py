@@ -52,6 +52,8 @@ def test_any_options_and_form_on_numpy(monkeypatch, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_persistent_kernels_in_the_emulator(monkeypatch, seed):
     emulate(monkeypatch, H100)
+    for module in (pqt._builtin, pqt._modules):
+        monkeypatch.setattr(module, "path_of", pqt._modules.path_of.__wrapped__)
     ours, parent, call = drawn(seed, "cpu", [(3,), (9, 20), (4,), (3,)])
     call.lengths = np.maximum(call.lengths, 3)
     assert_alike(call.run(ours, functools.partial(in_precision, "fp32")), call.run(parent), "fp32")
@@ -190,21 +192,37 @@ def test_several_passes_checkpoints_compiling_and_no_grad(place):
             assert torch.equal(module(xs[0])[0], kept)
 
 
-def test_the_operators_pass_pytorchs_checks(place):
-    x, h, *weights = (
-        torch.randn(shape, device=place, requires_grad=True)
-        for shape in [(5, 2, 3), (2, 8), (32, 3), (32, 8), 32, 32]
-    )
-    torch.library.opcheck(
-        pqt._builtin.recurrence, ("lstm", "fp32", True, True, x, None, None, [h, h], weights)
-    )
+def test_the_operator_passes_pytorchs_checks(place):
+    shapes = [(5, 2, 3), (2, 8), (2, 8), (32, 3), (32, 8), 32, 32]
+    x, *others = (torch.randn(shape, device=place, requires_grad=True) for shape in shapes)
+    arguments = "lstm fp32 reverse train", [x, *others], [True, False, False, *[True] * 6]
+    torch.library.opcheck(pqt._builtin.recurrence.operator, arguments)
 
 
 def test_a_second_derivative_raises(place):
     x = torch.randn(5, 2, 3, device=place, requires_grad=True)
-    (gradient,) = torch.autograd.grad(pqt.GRU(3, 4).to(place)(x)[0].sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="recurrence_backward"):
-        gradient.sum().backward()
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(pqt.GRU(3, 4).to(place)(x)[0].sum(), x, create_graph=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_transforms_that_must_see_inside_get_the_parent_or_an_error():
+    (ours, parent), x = twins("GRU", 3, 4), torch.randn(5, 2, 3, dtype=torch.float64)
+    for transformed in (torch.jit.script(nn.Sequential(ours.double())), torch.jit.trace(ours, x)):
+        torch.testing.assert_close(transformed(x), parent(x))
+    torch.testing.assert_close(*(torch.func.jvp(each, (x,), (x,)) for each in (ours, parent)))
+    for refused in (lambda x: ours(x, reset=torch.zeros(5, 2)), pqt.Layer(LayerNormLstm, 3, 4).double()):
+        with pytest.raises(RuntimeError, match=r"torch\.func"):
+            torch.func.jvp(refused, (x,), (x,))
+
+
+def test_packed_flags_follow_their_rows_however_ties_were_sorted(place):
+    module, x = pqt.GRU(3, 4).to(place), torch.randn(5, 32, 3, device=place)
+    flags, lengths = torch.rand(5, 32, device=place) < 0.3, [5] * 32
+    found = module(
+        pack_padded_sequence(x, lengths), reset=pack_padded_sequence(flags, lengths, enforce_sorted=False)
+    )
+    torch.testing.assert_close(found[1], module(x, reset=flags)[1])
 
 
 def test_under_distributed_data_parallel(place, tmp_path):

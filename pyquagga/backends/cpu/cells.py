@@ -20,13 +20,10 @@ class _Cell:
     def __init__(self, layer: Recurrence) -> None:
         self.layer = layer
         self.c: Any = layer.c
-        self.restarted_c: HostArray | None = None  # Going forward with resets: what the last step left.
         self.hidden = layer.h.shape[-1]
         self.work = np.empty((3, *layer.h.shape[1:]), layer.h.dtype)
 
     def previous_c(self, t: int) -> Any:
-        if self.restarted_c is not None:
-            return self.restarted_c
         before = t + 1 if self.layer.reverse else t - 1
         return self.c[before] if 0 <= before < len(self.c) else self.layer.initial_c
 
@@ -100,8 +97,8 @@ class Lstm(_Cell):
         gates, previous_c = self.layer.kept[t], self.previous_c(t)
         z, i, f, o = self.split(gates)
         dz, di, df, do = self.split(d_gates)
-        # Under a mask, c[t] is a blend and not the cell's own result.
-        c = self.c[t] if self.layer.mask is None else i * z + f * previous_c
+        # Under a mask or a reset, c[t] may not be the cell's own result.
+        c = self.c[t] if self.layer.mask is None and self.layer.reset is None else i * z + f * previous_c
         tanh_c, work = np.tanh(c, out=self.work[0]), self.work[1]
         np.multiply(dh, tanh_c, out=do)
         # dc += dh o (1 - tanh²c)

@@ -35,7 +35,7 @@ def recurrence_forward(stream: HostStream, layer: Recurrence) -> None:
         if layer.reset is not None:
             h[t] = _after_reset(layer.reset[t], h[t], layer.restart_h)
             if layer.initial_c is not None:
-                cell.restarted_c = _after_reset(layer.reset[t], cell.c[t], layer.restart_c)
+                cell.c[t] = _after_reset(layer.reset[t], cell.c[t], layer.restart_c)
 
 
 def recurrence_backward(stream: HostStream, layer: Recurrence, gradients: RecurrenceGradients) -> None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu import steps
 from pyquagga.backends.gpu.memory import DeviceArray, as_c
@@ -42,6 +46,7 @@ def path_on(gpu: planner.Gpu, cell: Cell, precision: str, shape: tuple[int, ...]
     return Path("persistent", "R fits on chip, so one launch runs every step")
 
 
+@functools.cache
 def programs(cell: Cell, precision: str) -> tuple[Program, Program]:
     """The forward pass and the backward one."""
     forward, backward = _FORMATS[precision]
@@ -64,8 +69,8 @@ def recurrence_forward(stream: Stream, layer: Recurrence) -> None:
 
 
 def recurrence_backward(stream: Stream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
-    arrays = (as_c(getattr(gradients, name)) for name, *_ in _kernels.RecurrenceGradients._fields_[1:])
-    c_gradients = _kernels.RecurrenceGradients(gradients.clip, *arrays)
+    views = _views(gradients, _kernels.RecurrenceGradients._fields_[1:])
+    c_gradients = _kernels.RecurrenceGradients(gradients.clip, **views)
     if not layer.persistent:
         steps.backward(stream, layer, gradients, _layer_as_c(layer), c_gradients)
         return
@@ -92,7 +97,8 @@ def _run_persistent(
     stream: Stream, layer: Recurrence, gradients: _kernels.RecurrenceGradients | None
 ) -> Prepared:
     length, batch, hidden = layer.h.shape
-    prepared = prepare(stream, _plan(stream, layer), length, batch, [_column_blocks(layer.R, hidden)])
+    gates = _column_blocks(layer.R, hidden)
+    prepared = prepare(stream, _plan(stream, layer), length, batch, [[gates[i] for i in _places(layer)]])
     _kernels.call("persistent", stream.target, prepared.plan, prepared.launch, _layer_as_c(layer), gradients)
     return prepared
 
@@ -101,11 +107,22 @@ def _column_blocks(matrix: DeviceArray, width: int) -> list[DeviceArray]:
     """A float32 matrix, cut into parts of `width` columns."""
     rows, columns = matrix.shape
     return [
-        matrix._replace(address=matrix.address + 4 * first * matrix.strides[1], shape=(rows, width))
+        DeviceArray(matrix.address + 4 * first * matrix.strides[1], "float", (rows, width), *matrix[3:])
         for first in range(0, columns, width)
     ]
 
 
 def _layer_as_c(layer: Recurrence) -> _kernels.Recurrence:
-    arrays = (as_c(getattr(layer, name)) for name, *_ in _kernels.Recurrence._fields_[2:])
-    return _kernels.Recurrence(CellKind[layer.cell.name.upper()], layer.reverse, *arrays)
+    kind = CellKind[layer.cell.name.upper()]
+    return _kernels.Recurrence(
+        kind, layer.reverse, _places(layer), **_views(layer, _kernels.Recurrence._fields_[3:])
+    )
+
+
+def _views(arguments: Recurrence | RecurrenceGradients, fields: Sequence[Any]) -> dict[str, _kernels.View]:
+    arrays = ((name, getattr(arguments, name)) for name, _ in fields)
+    return {name: as_c(array) for name, array in arrays if array is not None}
+
+
+def _places(layer: Recurrence) -> tuple[int, ...]:
+    return tuple(map((layer.order or layer.cell.order).index, layer.cell.order))

@@ -30,7 +30,7 @@ class _Resets(NamedTuple):
     states: dict[str, Matrix]  # that they restart from
     gradients: dict[str, Matrix | None]
     starts: dict[str, Matrix]  # the states that the first step gets
-    previous: Matrix | None  # For the backward pass: the cell's first state as each step has left it.
+    previous: Matrix | None  # For the backward pass: h as the next step got it, if the cell needs that.
 
 
 class RecurrentBlock(Block):
@@ -143,9 +143,7 @@ class RecurrentBlock(Block):
                 d_products = self._gates("products")
                 d_products._clear_margin(context, self._alignment)
             if (resets := self._resets) is not None and resets.previous is not None:
-                name = self._cell.states[0]
-                resets.previous._apply(context, "mix", resets.after, resets.states[name], self._states[name])
-                self._h_copy._apply(context, "mix", resets.after, resets.states["h"], self._h_copy)
+                resets.previous._apply(context, "mix", resets.after, resets.states["h"], self.h)
             layer = self._layer(context, None)
             gradients = self._gradients(context, d_inputs, d_products, with_biases=layer.persistent)
             context._launch(self.R._backend.recurrence_backward, layer, gradients)
@@ -167,7 +165,7 @@ class RecurrentBlock(Block):
     def _reset_at(self, before: Matrix, after: Matrix, states: Mapping[str, Input]) -> None:
         """Have rows restart from `states`. The (T, B, 1) flags mark the steps `before` and `after` which.
 
-        The layer must have a mask, and a gradient if those states have.
+        The layer must have a gradient if those states have.
         """
         dtype, self.h._matrix._owners_cast = self.R.dtype, None
         given = {name: self._variable(f"the initial {name}", states[name], dtype) for name in self._states}
@@ -176,7 +174,9 @@ class RecurrentBlock(Block):
         first = None if all(restarts[name] is starts[name] for name in starts) or self._reverse else before[0]
         if first is not None:
             starts = {name: self._packed(ONE, self.R.nrows, dtype)[0] for name in self._states}
-        previous = Matrix.empty_like(self.h._matrix) if self._has_gradients else None
+        previous = (
+            Matrix.empty_like(self.h._matrix) if self._has_gradients and self._cell.uses_previous_h else None
+        )
         gradients = {name: gradient for name, (_, gradient) in given.items()}
         self._resets = _Resets(first, self._constant(after), restarts, gradients, starts, previous)
 
@@ -217,7 +217,7 @@ class RecurrentBlock(Block):
         if (resets := self._resets) is not None:
             starts, restarts = resets.starts, resets.states
             if inputs is None and resets.previous is not None:
-                states[self._cell.states[0]] = resets.previous
+                states["h"] = resets.previous
         return Recurrence(
             self._cell,
             self._reverse,

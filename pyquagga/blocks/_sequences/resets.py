@@ -7,10 +7,7 @@ from pyquagga.matrix import Matrix
 
 
 class ResetFlags(Block):
-    """From (T, B, 1) `flags`, which are not 0 on each segment's first step, and the `mask` of the real steps.
-
-    `starts` is 1 on those steps and `ends` on the steps before them. Both are 0 elsewhere.
-    """
+    """From (T, B, 1) `flags`, which are not 0 on each segment's first step, and the `mask` of real steps."""
 
     capturable = True
 
@@ -18,13 +15,16 @@ class ResetFlags(Block):
         super().__init__(mask, device_id)
         self._flags, self.mask = self._constant(flags), self._constant(mask)
         steps, rows, _ = self.mask._sizes
-        self._one_more = self._new_matrix((steps + 1, rows, 1), self.mask.dtype)
-        self.starts, self.ends = self._one_more[:steps], self._one_more[1:]
+        self._starts = self._new_matrix((steps, rows, 1), self.mask.dtype)
+        # Entry t is 1 if a segment ends between the steps t - 1 and t. So the first and the last are 0.
+        self._gaps = self._new_matrix((steps + 1, rows, 1), self.mask.dtype)
+        self._earlier, self._later = self._gaps[:steps], self._gaps[1:]
 
     def before_and_after(self, reverse: bool) -> tuple[Matrix, Matrix]:
         """Where a pass in that direction resets before a step, and where after one."""
-        return (self.ends, self.starts) if reverse else (self.starts, self.ends)
+        return (self._later, self._earlier) if reverse else (self._starts, self._later)
 
     def fprop(self) -> None:
-        self._one_more.fill(self.context, 0.0)
-        self.starts._apply(self.context, "select", self._flags, self.mask, options=(0, 0))
+        self._starts._apply(self.context, "select", self._flags, self.mask, options=(0, 0))
+        self._gaps.fill(self.context, 0.0)
+        self._earlier[1:]._apply(self.context, "copy", self._starts[1:])

@@ -74,7 +74,8 @@ class CheckedGraph(Graph):
         batch_sizes = [size for x in inputs for size in self._batch_sizes(x._sizes)]
         if not all(map(self._has_every_row, inputs)):
             raise _mixes_examples(
-                f"the input of {type(block).__name__} is a view along the batch axis, which"
+                f"the input of {type(block).__name__} is a view along the batch axis, which the check cannot "
+                "follow as it can a ReshapeBlock. It"
             )
         if self._batch_sizes(block._mixed_sizes()):
             raise _mixes_examples(type(block).__name__)

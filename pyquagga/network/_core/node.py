@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyquagga._compiler.trace import StateSpec
 from pyquagga.connector import Connector
-from pyquagga.network._core.field import Declaration, Deferred, Derived, Field, Option, Unsaved, Width
+from pyquagga.network._core.field import Declaration, Deferred, Derived, Field, Mask, Option, Unsaved, Width
 from pyquagga.network._core.schema import Schema
 
 if TYPE_CHECKING:
@@ -67,6 +67,11 @@ class Scope:
             if not isinstance(wanted, Field):
                 raise ValueError(f"it uses {name}, which {self.schema.__name__} has replaced by {wanted!r}")
             owner, name = origins[wanted]
+        if isinstance(wanted, Mask) and not name:  # Each mention makes another, also within `build`.
+            masks = (
+                each for each, node in self.nodes.items() if isinstance(each, Mask) and node._user is user
+            )
+            wanted = next((each for each in masks if each._inputs[0] is wanted._inputs[0]), wanted)
         if wanted not in self.nodes:
             node_class = wanted._node_class or Node
             if user is None or members.get(name) is wanted:

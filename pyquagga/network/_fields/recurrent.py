@@ -74,8 +74,8 @@ class Recurrent(RecurrentLayers):
     def _add(self, builder: Builder, layer: Layer) -> AddedLayer:
         graph, cell, x = builder._graph, self._block._cell, layer.x
         # Padding comes after a sequence's end, so going forward it spoils only the final states.
-        is_masked = layer.reverse or layer.resets or builder._carries_state or builder._node._gives_final
-        mask = graph.mask_of(x, even_if_full=layer.resets is not None) if is_masked else None
+        is_masked = layer.reverse or builder._carries_state or builder._node._gives_final
+        mask = graph.mask_of(x) if is_masked else None
         width = builder.size("width", self._width)
         rows = {"W": x.width, "R": width, "b": 1} | ({"recurrent_bias": 1} if cell.has_recurrent_bias else {})
         init = uniform(width**-0.5)

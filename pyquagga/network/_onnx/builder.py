@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pyquagga.network._core.builder import Builder, Value
-from pyquagga.network._core.field import Field
+from pyquagga.network._core.field import Field, Mask
 from pyquagga.network._core.node import Node
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class OnnxBuilder:
 
     def tensor(self, field: Field) -> str:
         """The tensor of `field`: (B, *shape), or (T, B, D) for a sequence."""
+        if isinstance(field, Mask):  # As a node, it would stay in the network.
+            return field.to_onnx(self)
         return self._graph.tensor(self._builder._node_of(field))
 
     def parameter(self, name: str) -> str:
@@ -51,7 +53,7 @@ class OnnxBuilder:
 
     def value(self, field: Field) -> Value:
         """What `build` saw of `field`, for its `shape`, `width`, `classes` and `is_sequence`."""
-        return self._builder.value(field)
+        return field.build(self._builder) if isinstance(field, Mask) else self._builder.value(field)
 
     def setting(self, value: Any) -> Any:
         """`value`, with any Option or ``field.width`` in it replaced by what that is in this network."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,11 +28,25 @@ from pyquagga.network._running.windows import Windows
 _MAX_WINDOW = 256
 
 
+class _States(dict[str, NDArray[Any]]):
+    """A change to this copy would not reach its stream. It is copied and pickled as a plain dict."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(
+            "this is a copy; assign a whole mapping to state, such as {**stream.state, name: array}"
+        )
+
+    __setitem__ = __delitem__ = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ({name: array.copy() for name, array in self.items()},)
+
+
 class Stream(FixedArguments):
     """Rows of sequences that arrive in chunks, as `Network.stream` gives them.
 
     Each call goes on from where each row stopped, with the network's weights of the moment. A call that is
-    refused changes nothing. Threads may share a stream, and take turns.
+    refused changes nothing. Threads may share a stream, and take turns. A copy goes on by itself.
     """
 
     def __init__(self, state: NetworkState, batch: int) -> None:
@@ -42,10 +55,12 @@ class Stream(FixedArguments):
         self._windows: dict[tuple[Target, ...], Windows] = {}
         self._frame_runners: dict[tuple[Target, ...], FrameRunner] = {}
         self._questions: dict[tuple[Any, str], Question] = {}
-        # The states are in the graph that ran last, or else on the host. New rows have none yet.
+        # The states are in the graph that ran last, or else on the host. A row is new until it has
+        # taken a step, and each call gives it the initial states of that moment.
         self._graph: Graph | None = None
         self._on_host: Arrays = {}
         self._new_rows: NDArray[np.bool_] | None = np.ones(batch, bool)
+        self._has_run = np.zeros(batch, bool)  # whether a call has given it any states since its reset
         if not self._stateful:
             raise FieldError(f"{state.name} has no recurrent field before its prediction, so use predict")
         with state.lock:
@@ -66,11 +81,11 @@ class Stream(FixedArguments):
         """
         with self._network.lock:
             if self._new_rows is not None:
-                self._begin_new_rows()
+                self._start_new_rows()
             arrays = {name: np.array(array) for name, array in self._download().items()}
         for array in arrays.values():
             array.flags.writeable = False
-        return MappingProxyType(arrays)
+        return _States(arrays)
 
     @state.setter
     def state(self, states: Mapping[str, ArrayLike]) -> None:
@@ -123,10 +138,13 @@ class Stream(FixedArguments):
         return asked.answer([each[0] for each in results] if is_single else results)
 
     def reset(self, rows: ArrayLike | None = None) -> None:
-        """Return `rows` to their initial states: a number, numbers, or a flag for each. By default all."""
+        """Return `rows` to their initial states: a number, numbers, or a boolean for each. By default all."""
         with self._network.lock:
             new = np.zeros(self._rows, bool) if self._new_rows is None else self._new_rows
-            new[slice(None) if rows is None else self._numbers(rows)] = True
+            numbers = np.arange(self._rows) if rows is None else self._numbers(rows)
+            if len(set(numbers.tolist())) < len(numbers):
+                raise ValueError(f"a row is named twice in {rows!r}; give flags as booleans")
+            new[numbers], self._has_run[numbers] = True, False
             self._new_rows = new if new.any() else None
 
     def reorder(self, rows: ArrayLike) -> None:
@@ -136,9 +154,22 @@ class Stream(FixedArguments):
             if not len(numbers):
                 raise ValueError("a stream needs at least one row")
             self._on_host = {name: array[numbers] for name, array in self._download().items()}
-            self._graph, self._rows = None, len(numbers)
+            self._graph, self._rows, self._has_run = None, len(numbers), self._has_run[numbers]
             if self._new_rows is not None:
                 self._new_rows = self._new_rows[numbers] if self._new_rows[numbers].any() else None
+
+    def __copy__(self) -> Stream:
+        with self._network.lock:
+            twin = Stream(self._network, self._rows)
+            twin._on_host, twin._has_run = self._download(), self._has_run.copy()
+            twin._new_rows = None if self._new_rows is None else self._new_rows.copy()
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Stream:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stream cannot be pickled, but its state can")
 
     def __repr__(self) -> str:
         return f"<Stream of {self._network.name} with {self._rows} {'row' if self._rows == 1 else 'rows'}>"
@@ -189,7 +220,11 @@ class Stream(FixedArguments):
         inputs, rows = self._network.inputs, np.arange(self._rows)
         longest = inputs.longest(examples, self._runner(targets).graph.context_timelines)
         runner = self._runner(targets, length=longest)
+        new_rows = self._new_rows
         self._enter(runner.graph)
+        if new_rows is not None:
+            new_rows &= inputs.lengths(examples, runner.graph.context_timelines, rows) == 0
+            self._new_rows = new_rows if new_rows.any() else None
         context, values = runner.graph.context, runner.graph.results[: len(targets)]
         windows = [
             (batch.masks, [value.output.to_host(context) for value in values])
@@ -219,6 +254,7 @@ class Stream(FixedArguments):
         if self._new_rows is not None:
             for carried in graph.carried.values():
                 carried.restart(self._new_rows)
+            self._has_run[:] = True
             self._new_rows = None
 
     def _download(self) -> Arrays:
@@ -227,12 +263,16 @@ class Stream(FixedArguments):
             return self._on_host
         return {name: each.kept.to_host() for name, each in self._graph.carried.items()}
 
-    def _begin_new_rows(self) -> None:
-        """Run an empty chunk, which leaves them their initial states."""
+    def _start_new_rows(self) -> None:
+        """An empty chunk leaves them their initial states. If those need inputs, the caller must give it."""
         starts = upstream(source for node in self._stateful for source in node._initial_nodes)
-        if needed := sorted(node.name for node in starts if isinstance(node._field, DataField)):
-            raise ValueError(f"a row that has not begun has no state yet, since that depends on {needed[0]}")
-        self._run((), self._network.inputs.blank(self._runner(()).graph.inputs, self._rows))
+        needed = sorted(node.name for node in starts if isinstance(node._field, DataField))
+        if not needed:
+            self._run((), self._network.inputs.blank(self._runner(()).graph.inputs, self._rows))
+        elif not self._has_run[self._new_rows].all():
+            raise ValueError(
+                f"a new row has no state yet, since that depends on {needed[0]}; give it an empty chunk"
+            )
 
     def _numbers(self, rows: ArrayLike) -> NDArray[np.intp]:
         given = np.atleast_1d(as_array(rows, "rows"))
@@ -243,5 +283,7 @@ class Stream(FixedArguments):
             or (given.size and given.dtype.kind not in "iu")
             or ((given < 0) | (given >= self._rows)).any()
         ):
-            raise ValueError(f"rows are numbers in 0..{self._rows - 1}, or a flag for each row, not {rows!r}")
+            raise ValueError(
+                f"rows are numbers in 0..{self._rows - 1}, or a boolean for each row, not {rows!r}"
+            )
         return given.astype(np.intp)

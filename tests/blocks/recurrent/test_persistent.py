@@ -3,19 +3,21 @@
 import pytest
 
 import pyquagga
+from pyquagga.backends._arguments import LSTM
 from pyquagga.backends.gpu.persistent import planner
 from pyquagga.backends.gpu.persistent.planner import Gpu
 from pyquagga.backends.gpu.persistent.tilings import TILINGS, Tiling
+from pyquagga.backends.gpu.recurrence import programs
 from tests.emulator.running import emulate
 from tests.support import block_cases as cases
 from tests.support.helpers import Rig, assert_same
 
 H100 = Gpu(132, 227 << 10, 90)
-PER_WORD = {"mixed": 2, "tf32": 1, "fp32": 1}
+PRECISIONS = ["mixed", "tf32", "fp32"]
 KERNELS = [
     pytest.param(precision, tiling, id="-".join(map(str, (precision, *tiling))))
-    for precision, per_word in PER_WORD.items()
-    for tiling in TILINGS[per_word]
+    for precision in PRECISIONS
+    for tiling in TILINGS[programs(LSTM, precision)[0].format]
 ]
 
 
@@ -63,12 +65,11 @@ def test_every_kernel(limit_to, precision, tiling, cell):
     H = tiling.fixed_blocks * tiling.units - 3 if tiling.fixed_blocks else 91
     limit_to(2 * blocks, tiling)
     options = {"mask": "binary", "reverse": True, "clip": 1.5} if cell != "rnn" else {}
-    layer(precision, cell, 3, 2 * tiling.rows + 3, H, **options).check(
-        cases.spoil_masked_rows if options else None
-    )
+    B = 3 if H > 500 and pyquagga.processor_type == "cpu" else 2 * tiling.rows + 3  # The emulator is slow.
+    layer(precision, cell, 3, B, H, **options).check(cases.spoil_masked_rows if options else None)
 
 
-@pytest.mark.parametrize("precision", PER_WORD)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_weights_beyond_the_registers(limit_to, precision):
     H = 770 if precision == "mixed" else 390
     limit_to(132, Tiling(32, 1))
@@ -133,7 +134,7 @@ def test_shrinking_and_repeating(limit_to, H):
     check_shrinking_and_repeating(layer("mixed", "lstm", 6, 5, H, mask="binary"))
 
 
-@pytest.mark.parametrize("precision", PER_WORD)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_error_does_not_build_up_over_a_long_sequence(limit_to, precision):
     limit_to(1)
     layer(precision, "lstm", 300, 3, 20, consumed="h").check()

@@ -74,7 +74,7 @@ def test_both_directions_of_speech_have_room_to_run_at_once():
         assert planner.choose(GPUS["H100"], program, 400, 32, 512).share_of(GPUS["H100"]) <= 0.5
 
 
-@pytest.mark.parametrize("precision", ["mixed", "fp32"])
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_every_tiling_is_chosen_at_some_size(precision):
     chosen = {
         plan.layout.tiling
@@ -84,4 +84,4 @@ def test_every_tiling_is_chosen_at_some_size(precision):
         if path_on(GPUS["H100"], LSTM, precision, (50, batch, hidden)).name == "persistent"
         for plan in [planner.choose(GPUS["H100"], program, 50, batch, hidden)]
     }
-    assert chosen == set(TILINGS[programs(LSTM, precision)[0].per_word])
+    assert chosen == set(TILINGS[programs(LSTM, precision)[0].format])

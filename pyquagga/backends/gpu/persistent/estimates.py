@@ -12,20 +12,21 @@ from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, MMA_UNITS, THREAD
 from pyquagga.cuda._kernels import Format
 
 _H100_PROCESSORS = 132
+_CACHED_MB = 20  # of exchange buffers, which L2 keeps beside all that streams through it
 PERSISTENT = {
-    "crowding": 0.00239,
-    "loops": 0.168,
+    "uncached_mb": 0.236,
+    "loops": 0.155,
     "partial_sectors": 0.118,
-    "barriers": 0.241,
-    "exchanges": 0.357,
-    "elements": 0.182,
-    "live_rows": 0.143,
-    "mmas": 0.0071,
-    "split_mmas": 0.0297,
-    "splits": 0.0104,
-    "shared_tiles": 0.0267,
-    "gathered_kib": 0.032,
-    "scattered_kib": 0.0362,
+    "barriers": 0.243,
+    "exchanges": 0.369,
+    "elements": 0.181,
+    "live_rows": 0.142,
+    "mmas": 0.00707,
+    "split_mmas": 0.0285,
+    "splits": 0.0116,
+    "shared_tiles": 0.0262,
+    "gathered_kib": 0.0323,
+    "scattered_kib": 0.0373,
 }
 PER_STEP = {
     "launches": 5.24,
@@ -39,7 +40,7 @@ PER_STEP = {
 }
 
 
-def persistent_terms(layout: BlockLayout, rows: int) -> dict[str, float]:
+def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, float]:
     """For one batch tile."""
     program, tiling = layout.program, layout.tiling
     rows_moved = tiling.rows if tiling.fixed_blocks else rows  # Such a kernel does not skip missing rows.
@@ -59,8 +60,8 @@ def persistent_terms(layout: BlockLayout, rows: int) -> dict[str, float]:
     }
     if not tiling.single_block:
         terms["exchanges"] = stages
-        # Buffers of many megabytes begin to miss in L2.
-        terms["crowding"] = (layout.exchange_bytes * rows_moved / tiling.rows / 1e6) ** 2
+        megabytes = groups * layout.exchange_bytes * rows_moved / tiling.rows / 1e6
+        terms["uncached_mb"] = max(megabytes - _CACHED_MB, 0)
     if not tiling.fixed_blocks:
         terms["loops"] = stages
     if tiling.units == MMA_UNITS:  # Such a block writes half of each sector of the cache.

@@ -15,7 +15,8 @@ from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS
 
 _MIN_ARCHITECTURE = 80
 _MIN_STEPS = 3
-_COST_OF_MOST_SMS = 1.05  # On half of them, a layer can run beside its other direction.
+# On half of the SMs, a layer can run beside its other direction and, going back, beside weight gradients.
+_COST_OF_MOST_SMS = {True: 1.05, False: 1.2}  # by whether the pass is the forward one
 _ROW_SUMS_SHARED_BYTES = 1024  # A single block's sums over rows lie outside its layout.
 
 
@@ -63,7 +64,7 @@ def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Pl
         return "the persistent kernels index a sequence with 32 bits"
 
     def cost(plan: Plan) -> float:
-        return plan.microseconds * (_COST_OF_MOST_SMS if plan.share_of(gpu) > 0.5 else 1)
+        return plan.microseconds * (_COST_OF_MOST_SMS[program.forward] if plan.share_of(gpu) > 0.5 else 1)
 
     best = min(candidates(gpu, program, batch, width), key=cost, default=None)
     if best is None:
@@ -73,7 +74,7 @@ def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Pl
 
 def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[Plan]:
     limit = gpu.shared_bytes - (_ROW_SUMS_SHARED_BYTES if program.row_sums else 0)
-    for tiling in TILINGS[program.per_word]:
+    for tiling in TILINGS[program.format]:
         layout = BlockLayout(program, tiling, width)
         if not layout.suits_width or layout.blocks > gpu.processors or layout.shared_bytes > limit:
             continue
@@ -83,7 +84,7 @@ def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[P
         if not tiling.single_block:  # Fewer rows than an MMA's save little, and spare SMs can do other work.
             rows = min(MMA_ROWS * math.ceil(rows / MMA_ROWS), batch)
         groups = math.ceil(math.ceil(batch / rows) / rounds)
-        microseconds = estimates.total(estimates.persistent_terms(layout, rows), estimates.PERSISTENT)
+        microseconds = estimates.total(estimates.persistent_terms(layout, rows, groups), estimates.PERSISTENT)
         yield Plan(layout, groups, rows, limit, rounds * microseconds)
 
 

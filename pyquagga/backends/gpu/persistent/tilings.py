@@ -45,18 +45,22 @@ class Tiling(NamedTuple):
         return self.fixed_blocks == 1
 
 
-# By the values in a word. ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
+# ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
+_COMMON: list[tuple[int, ...]] = [(32, 1, 1), (64, 1, 1), (16, 1), (16, 2), (32, 1), (32, 2)]
+_TF32 = [*_COMMON, (32, 1, 4), (32, 1, 8), (32, 1, 16), (16, 1, 64)]
+_16_BITS = [
+    *_COMMON,
+    *[(128, 1, 1), (128, 4, 1), (32, 4), (64, 2), (64, 4)],
+    *[(32, 1, 8), (32, 1, 16), (32, 2, 12), (32, 2, 32), (64, 2, 4), (64, 4, 4)],
+]
 TILINGS = {
-    2: (
-        *(Tiling(units, elements, 1) for units, elements in [(32, 1), (64, 1), (128, 1), (128, 4)]),
-        *(Tiling(*each) for each in [(16, 1), (16, 2), (32, 1), (32, 2), (32, 4), (64, 2), (64, 4)]),
-        *(Tiling(32, *each) for each in [(1, 8), (2, 12), (2, 32)]),
-        *(Tiling(64, elements, 4) for elements in (2, 4)),
-    ),
-    1: (
-        *(Tiling(units, 1, 1) for units in (32, 64)),
-        *(Tiling(*each) for each in [(16, 1), (16, 2), (32, 1), (32, 2)]),
-    ),
+    number_format: tuple(Tiling(*each) for each in tilings)
+    for number_format, tilings in [
+        (Format.FORMAT_FLOAT16, _16_BITS),
+        (Format.FORMAT_BFLOAT16, _16_BITS),
+        (Format.FORMAT_TF32, _TF32),
+        (Format.FORMAT_FLOAT32, _COMMON),  # With a fixed number of blocks, its kernels spill.
+    ]
 }
 
 
