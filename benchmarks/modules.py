@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import math
 import statistics
 import sys
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from pyquagga.torch import LSTM
 
 LAYERS = ["char-medium", "year", "bi-tagger", "speech"]
 _SHARE_OF_RESETS = 0.03
+_SECONDS_A_RUN = 0.1  # A training loop does not wait for the GPU after every step.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,7 +70,9 @@ def _ms(
         values = output.data if packed else output
         torch.autograd.grad(values, variables, values.detach())
 
-    return timing.clock(_captured(step) if graphed else step, wait)
+    work = _captured(step) if graphed else step
+    calls = math.ceil(1e3 * _SECONDS_A_RUN / timing.clock(work, wait))
+    return timing.clock_once(work, wait, calls)
 
 
 def _captured(step: Callable[[], None]) -> Callable[[], None]:

@@ -17,6 +17,7 @@ def _briefly(monkeypatch):
 def test_modules_has_a_row_for_each_setting(backend, monkeypatch, capsys):
     from benchmarks import modules
 
+    monkeypatch.setattr(modules, "_SECONDS_A_RUN", 1e-9)
     monkeypatch.setattr(modules, "LAYERS", ["tiny"])
     tiny = replace(modules.WORKLOADS["bi-tagger"], embedding=8, hidden=8, batch=3, steps=6)
     monkeypatch.setattr(modules, "WORKLOADS", {"tiny": tiny})
