@@ -109,7 +109,7 @@ class RecurrenceGradients(NamedTuple):
     c: BackendArray | None
     inputs: BackendArray  # (T, B, gates * H), an operand: the gradient of x @ W
     products: BackendArray  # The same for h @ R. It is another array only with a recurrent bias.
-    initial_h: BackendArray  # (B, H), packed, assigned
+    initial_h: BackendArray  # (B, H), assigned. If not persistent, it must have an operand's margin.
     initial_c: BackendArray | None
     # Each an array (gates * H,) and a beta, for ``out = gradient + beta * out``. Only a persistent pass gets
     # these, and sums them on its way, in the cell's own order.

@@ -67,7 +67,7 @@ class _Layer:
             _columns(self._new_operand(self._steps, self._columns), self._columns)
             for _ in range(1 + cell.has_recurrent_bias)
         ]
-        d_initial = [device.empty(self._rows, self._hidden) for _ in states]
+        d_initial = [self._new_state_gradient() for _ in states]
         d_restart = [
             torch.zeros_like(each) for each in d_initial if self._reset is not None and any(wanted[3:5])
         ]
@@ -88,7 +88,11 @@ class _Layer:
         if wanted[0]:
             d_x = device.multiply(device.empty(*self._x.shape), gates[0], self._in_order(self._W), "NN")
             found.append(cast(d_x, self._x.dtype))
-        found += [d + d_restart[i] if d_restart else d for i, d in enumerate(d_initial) if wanted[3 + i]]
+        found += [
+            d + d_restart[i] if d_restart else d.contiguous()
+            for i, d in enumerate(d_initial)
+            if wanted[3 + i]
+        ]
         if wanted[5]:
             found.append(self._gradient_of(self._W, gates[0], self._x_operand()))
         if wanted[6]:
@@ -122,6 +126,11 @@ class _Layer:
 
     def _x_operand(self) -> Tensor:
         return cast(self._x, self._device.operand).contiguous()
+
+    def _new_state_gradient(self) -> Tensor:
+        """Step by step, the last product adds to its margin too."""
+        pitch = self._hidden if self._is_persistent else round_up(self._hidden, self._device.alignment)
+        return _columns(self._device.empty(self._rows, pitch), self._hidden)
 
     def _new_operand(self, steps: int, width: int) -> Tensor:
         """With its margin, of zeros."""

@@ -1,4 +1,4 @@
-"""Running the persistent kernels' own source on the CPU, in place of the numpy recurrence.
+"""Running the recurrent kernels' own source on the CPU, in place of the numpy recurrence.
 
 The headers in `include` stand in for CUDA's. Planning, packing and launching are the GPU backend's code.
 """
@@ -16,9 +16,10 @@ import numpy as np
 
 from pyquagga._base import dtypes
 from pyquagga.backends import cpu
-from pyquagga.backends.gpu import recurrence
-from pyquagga.backends.gpu.memory import DeviceArray
+from pyquagga.backends.gpu import recurrence, steps
+from pyquagga.backends.gpu.memory import DeviceArray, temporary
 from pyquagga.backends.gpu.persistent import planner
+from pyquagga.context._cpu import HostStream
 from pyquagga.cuda import _kernels
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -126,5 +127,26 @@ def emulate(monkeypatch, gpu):
 
     emulate_gpu(monkeypatch, gpu, _FILES)
     monkeypatch.setattr(recurrence, "reduce_sum", reduce_sum)
+    for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
+        monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))
+
+
+def emulate_per_step(monkeypatch):
+    """Make it run them as a GPU without persistent kernels would, with numpy for cuBLAS."""
+
+    def gemm(_, out, a, b, *settings):
+        for each in (out, a, b):
+            assert each.strides[-2] >= each.shape[-1], "cuBLAS refuses rows that overlap"
+        cpu.gemm(HostStream(), *map(as_host, (out, a, b)), *settings)
+
+    def sliced_gemm(stream, a, b, operations, precision, dtype):
+        out = temporary(stream, "slices", (1, a.shape[0], b.shape[operations == "NN"]), dtype)
+        gemm(stream, out.step(0), a, b, operations, 1.0, 0.0, precision)
+        return out
+
+    emulate_gpu(monkeypatch, planner.Gpu(40, 64 << 10, 75), ["steps"])
+    monkeypatch.setattr(steps, "gemm", gemm)
+    monkeypatch.setattr(steps, "sliced_gemm", sliced_gemm)
+    monkeypatch.setattr(steps, "copy", lambda _, out, x: np.copyto(as_host(out), as_host(x)))
     for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))

@@ -73,7 +73,8 @@ def examples(rng, lengths):
     return {
         "x": [rng.standard_normal((n, 3)) for n in lengths],
         "flags": [(rng.random(n) < 0.3).astype(int) for n in lengths],
-        "y": [rng.standard_normal((n, 2)) for n in lengths],
+        # Around 0, the terms of a bias's gradient would cancel.
+        "y": [rng.normal(1, 1, (n, 2)) for n in lengths],
     }
 
 

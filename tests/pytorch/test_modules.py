@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import pyquagga.torch as pqt
 from pyquagga.cells import LayerNormLstm
 from tests.cells.emulation import H100
-from tests.emulator.running import emulate
+from tests.emulator.running import emulate, emulate_per_step
 from tests.pytorch.forms import Call, assert_alike, draw_options, in_precision
 
 KINDS = ["LSTM", "GRU", "RNN"]
@@ -58,6 +58,21 @@ def test_the_persistent_kernels_in_the_emulator(monkeypatch, seed):
     call.lengths = np.maximum(call.lengths, 3)
     assert_alike(call.run(ours, functools.partial(in_precision, "fp32")), call.run(parent), "fp32")
     assert ours.path.name == "persistent"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_gpus_per_step_path_in_the_emulator_with_its_margins(monkeypatch, rng, kind):
+    ours, parent = twins(kind, 3, 6, bidirectional=True)
+    call = Call(rng, ours, [6] * (1 + (kind == "LSTM")), 4, 3, "batch")
+    call.initial = [rng.random((2, 3, 6)) for _ in call.uses[1:]]
+    flags = torch.tensor(rng.random((4, 3)) < 0.4)
+    expected = [call.run(parent), call.run(ours.double(), reset=flags)]
+    emulate_per_step(monkeypatch)
+    monkeypatch.setattr(
+        pqt._device.Device, "alignment", property(lambda _: 8, lambda *_: None), raising=False
+    )
+    for given, results in zip((0 * flags, flags), expected, strict=True):
+        assert_alike(call.run(ours, reset=given), results, "float64")
 
 
 @pytest.mark.gpu

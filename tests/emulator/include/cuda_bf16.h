@@ -12,3 +12,12 @@ struct __nv_bfloat16 {
     }
     operator float() const { return __uint_as_float(uint32_t(bits) << 16); }
 };
+
+inline float __bfloat162float(__nv_bfloat16 x) { return float(x); }
+inline __nv_bfloat16 __float2bfloat16(float x) { return __nv_bfloat16(x); }
+
+struct __nv_bfloat16_raw {
+    uint16_t x;
+
+    __nv_bfloat16_raw(__nv_bfloat16 value) : x(value.bits) {}
+};
