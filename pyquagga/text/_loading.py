@@ -12,6 +12,7 @@ from pyquagga.learning._checkpoint import Checkpoint, CheckpointError, finite
 from pyquagga.network import History
 from pyquagga.network._core.store import WeightsError
 from pyquagga.network._folder import CONFIG, WEIGHTS
+from pyquagga.text import _memory
 from pyquagga.text._device import usable_device
 from pyquagga.text._jobs import JOBS
 from pyquagga.text._model import File, TextModel
@@ -65,7 +66,7 @@ def saved_model(run: Run, checkpoint: Checkpoint, device: str, precision: str, w
     if vocabulary is None:
         raise checkpoint.damaged(VOCABULARY, "does not list distinct tokens for this kind of model")
     misfit = checkpoint.damaged(WEIGHTS, f"lacks finite weights of the sizes in {CONFIG} and {VOCABULARY}")
-    if not run.weights:  # They would be made anew.
+    if sum(each.size for each in run.weights.values()) < _memory.min_parameters(run.settings):
         raise misfit
     try:
         return new_model(run, vocabulary, device, precision, warn)
