@@ -240,10 +240,10 @@ QUAGGA_API int quagga_softmax(void* stream, const View* out, const View* x, int3
 QUAGGA_API int quagga_softmax_backward(void* stream, const View* dx, const View* y, const View* dy, int32_t in_logs,
                                        double beta);
 QUAGGA_API int quagga_softmax_ce_forward(void* stream, const View* rows, const View* x, const View* labels,
-                                         const View* mask, BadIndex* report);
+                                         const View* mask, double smoothing, BadIndex* report);
 QUAGGA_API int quagga_softmax_ce_backward(void* stream, const View* dx, const View* rows, const View* x,
                                           const View* labels, double scale, const void* divisor, double beta,
-                                          BadIndex* report);
+                                          double smoothing, BadIndex* report);
 
 // classify.cu
 

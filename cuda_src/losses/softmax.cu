@@ -24,19 +24,26 @@ __device__ void for_rows(const Arguments& args, Body body) {
     }
 }
 
-// peak = max x and sum = Σ exp(x - peak) in one pass, which rescales the sum whenever the peak rises.
-template <typename Row, typename T>
-__device__ void find_normalizers(const Row& row, T& peak, T& sum) {
+// peak = max x and sum = Σ exp(x - peak) in one pass, which rescales the sum whenever the peak rises. If GAPS, that
+// pass also finds *gaps = Σ (peak - x), whose terms, unlike those of K peak - Σ x, never cancel.
+template <bool GAPS = false, typename Row, typename T>
+__device__ void find_normalizers(const Row& row, T& peak, T& sum, T* gaps = nullptr) {
     T own = LOWEST<T>;  // Finite, so that logits of -inf add nothing instead of NaN.
+    T own_gaps = 0, seen = 0;
     sum = 0;
     row.for_tiles([&](const auto& tile) {
         T before = own;
         tile.for_elements([&](T x, T) { own = fmax(own, x); });
         sum *= exp(before - own);
         tile.for_elements([&](T x, T) { sum += exp(x - own); });
+        if constexpr (GAPS) {
+            own_gaps += weigh(seen, own - before);
+            tile.for_elements([&](T x, T) { own_gaps += own - x, seen += 1; });
+        }
     });
     peak = Row::combine_group(own, [](T a, T b) { return fmax(a, b); });
     sum = Row::combine_group(sum * exp(own - peak), [](T a, T b) { return a + b; });
+    if constexpr (GAPS) *gaps = Row::combine_group(own_gaps + weigh(seen, peak - own), [](T a, T b) { return a + b; });
 }
 
 template <typename Form, typename T = typename Form::T>
@@ -62,20 +69,23 @@ __global__ void softmax_backward(const __grid_constant__ Arguments args, bool in
 }
 
 // loss = -Σ y log p, where -log p = log_sum - (x - peak) stays exact however small p is. SOFT labels are probabilities.
-template <typename Form, bool SOFT, typename T = typename Form::T>
-__global__ void cross_entropy(const __grid_constant__ Arguments args) {
+// If SMOOTH, y is (1 - smoothing) labels + smoothing / K, which mixes in the mean of -log p over the K classes.
+template <typename Form, bool SOFT, bool SMOOTH, typename T = typename Form::T>
+__global__ void cross_entropy(const __grid_constant__ Arguments args, T smoothing) {
     for_rows<Form>(args, [&](const Place& place) {
         T weight = args.elements[MASK].data ? args.load<T>(place, MASK) : 1, peak = 0, log_sum = 0, loss = 0;
         if (weight != 0) {
             HeldRow<Form, 1 + SOFT, Arguments> row(args, place);
             int64_t label = SOFT ? 0 : args.load<int64_t>(place, LABELS);
-            find_normalizers(row, peak, log_sum);
+            T gaps = 0;
+            find_normalizers<SMOOTH>(row, peak, log_sum, &gaps);
             log_sum = log(log_sum);
             if constexpr (SOFT) {
                 loss = row.sum([&](T x, T y) { return weigh(y, log_sum - (x - peak)); });
             } else if (check_index(label, args.width, args.report)) {
                 loss = log_sum - (args.load<T>(place, X, label) - peak);
             }
+            if constexpr (SMOOTH) loss = (1 - smoothing) * loss + smoothing * (log_sum + gaps / args.width);
         }
         if (threadIdx.x % Form::GROUP) return;
         Quad<T> fields = {peak, log_sum, weight * loss, weight};
@@ -83,9 +93,10 @@ __global__ void cross_entropy(const __grid_constant__ Arguments args) {
     });
 }
 
-// dx = scale / divisor * weight * (p - y) + beta * dx
+// dx = scale / divisor * weight * (p - y) + beta * dx, where y = confidence * labels + uniform
 template <typename Form, bool SOFT, typename T = typename Form::T>
-__global__ void cross_entropy_backward(const __grid_constant__ Arguments args, T scale, const T* divisor, T beta) {
+__global__ void cross_entropy_backward(const __grid_constant__ Arguments args, T scale, const T* divisor, T beta,
+                                       T confidence, T uniform) {
     for_rows<Form>(args, [&](const Place& place) {
         HeldRow<Form, 1 + SOFT, Arguments> row(args, place);
         Quad<T> saved = args.elements[ROWS].load<T>(place.offsets[ROWS], args.column_steps[ROWS], 4);
@@ -93,8 +104,9 @@ __global__ void cross_entropy_backward(const __grid_constant__ Arguments args, T
         bool masked = saved.at[WEIGHT] == 0;
         T factor = masked ? 0 : scale * saved.at[WEIGHT] / (divisor ? *divisor : 1);
         if (!masked) check_index(label, args.width, args.report);
-        row.write(OUT, beta, [&](int64_t column, T x, T y) {
-            return weigh(factor, exp(x - saved.at[PEAK] - saved.at[LOG_SUM]) - (SOFT ? y : T(column == label)));
+        row.write(OUT, beta, [&](int64_t column, T x, T given) {
+            T y = SOFT ? confidence * given + uniform : column == label ? confidence + uniform : uniform;
+            return weigh(factor, exp(x - saved.at[PEAK] - saved.at[LOG_SUM]) - y);
         });
     });
 }
@@ -145,22 +157,24 @@ int quagga_softmax_backward(void* stream, const View* dx, const View* y, const V
 }
 
 int quagga_softmax_ce_forward(void* stream, const View* rows, const View* x, const View* labels, const View* mask,
-                              BadIndex* report) {
+                              double smoothing, BadIndex* report) {
     Arguments args({x, labels, nullptr, rows, mask}, report);
     return dispatch(args, [&](auto form, unsigned blocks) {
         using Form = decltype(form);
-        auto kernel = has_classes(args) ? cross_entropy<Form, false> : cross_entropy<Form, true>;
-        return launch(kernel, blocks, THREADS, stream, args);
+        auto plain = has_classes(args) ? cross_entropy<Form, false, false> : cross_entropy<Form, true, false>;
+        auto smooth = has_classes(args) ? cross_entropy<Form, false, true> : cross_entropy<Form, true, true>;
+        return launch(smoothing ? smooth : plain, blocks, THREADS, stream, args, typename Form::T(smoothing));
     });
 }
 
 int quagga_softmax_ce_backward(void* stream, const View* dx, const View* rows, const View* x, const View* labels,
-                               double scale, const void* divisor, double beta, BadIndex* report) {
+                               double scale, const void* divisor, double beta, double smoothing, BadIndex* report) {
     Arguments args({x, labels, dx, rows, nullptr}, report);
     return dispatch(args, [&](auto form, unsigned blocks) {
         using Form = decltype(form);
         using T = typename Form::T;
         auto kernel = has_classes(args) ? cross_entropy_backward<Form, false> : cross_entropy_backward<Form, true>;
-        return launch(kernel, blocks, THREADS, stream, args, T(scale), static_cast<const T*>(divisor), T(beta));
+        return launch(kernel, blocks, THREADS, stream, args, T(scale), static_cast<const T*>(divisor), T(beta),
+                      T(1 - smoothing), T(smoothing / args.width));
     });
 }

@@ -1,4 +1,4 @@
-"""Running the recurrent kernels' own source on the CPU, in place of the numpy recurrence.
+"""Running the recurrent and softmax kernels' own source on the CPU, in place of their numpy twins.
 
 The headers in `include` stand in for CUDA's. Planning, packing and launching are the GPU backend's code.
 """
@@ -16,7 +16,7 @@ import numpy as np
 
 from pyquagga._base import dtypes
 from pyquagga.backends import cpu
-from pyquagga.backends.gpu import recurrence, steps
+from pyquagga.backends.gpu import recurrence, softmax_ce_backward, softmax_ce_forward, steps
 from pyquagga.backends.gpu.memory import DeviceArray, temporary
 from pyquagga.backends.gpu.persistent import planner
 from pyquagga.context._cpu import HostStream
@@ -56,7 +56,7 @@ def compiled(source):
 class Stream:
     """Its scratch memory starts as NaN, and must not be overrun."""
 
-    gpu, target = 0, None
+    gpu, target, bad_index = 0, None, None
 
     def __init__(self):
         self._memory = []
@@ -101,21 +101,30 @@ def emulated(primitive):
     return run
 
 
-def emulate_gpu(monkeypatch, gpu, files):
-    """Give the CPU backend that GPU's operands and plans, and the kernels of these `files`."""
+def use_kernels(monkeypatch, source):
+    """Send the GPU backend's calls to this C++."""
 
     def call(name, *arguments):
-        function = getattr(library(), f"quagga_{name}")
+        function = getattr(compiled(source), f"quagga_{name}")
         function.argtypes = _kernels.PROTOTYPES[f"quagga_{name}"]
         assert function(*arguments) == 0
 
-    def library():
-        return compiled("".join(f'#include "recurrent/{name}.cu"\n' for name in files))
+    monkeypatch.setattr(_kernels, "call", call)
 
+
+def emulate_softmax_ce(monkeypatch):
+    """Make the CPU backend run the cross-entropy's kernels."""
+    use_kernels(monkeypatch, '#define THREADS_COOPERATE true\n#include "losses/softmax.cu"\n')
+    for primitive in (softmax_ce_forward, softmax_ce_backward):
+        monkeypatch.setattr(cpu, primitive.__name__, emulated(primitive))
+
+
+def emulate_gpu(monkeypatch, gpu, files):
+    """Give the CPU backend that GPU's operands and plans, and the kernels of these `files`."""
+    use_kernels(monkeypatch, "".join(f'#include "recurrent/{name}.cu"\n' for name in files))
     forms = {("float", "mixed"): ("bfloat16", 8), ("float", "tf32"): ("float", 4)}
     monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(ml_dtypes.bfloat16))
     monkeypatch.setattr(cpu, "operand_format", lambda _, *wanted: forms.get(wanted, (wanted[0], 1)))
-    monkeypatch.setattr(_kernels, "call", call)
     monkeypatch.setattr(planner, "describe", lambda _: gpu)
 
 

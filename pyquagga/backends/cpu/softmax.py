@@ -1,7 +1,8 @@
 """Softmax along the last axis, alone and with cross-entropy.
 
 Labels are integers with a last axis of 1, or probabilities with the shape of the logits. A mask has
-a last axis of 1. Rows whose mask is 0 count for nothing, whatever they and their labels hold.
+a last axis of 1. Rows whose mask is 0 count for nothing, whatever they and their labels hold. With
+`smoothing`, the cross-entropy is against ``(1 - smoothing) * labels + smoothing / K``, for K classes.
 """
 
 from __future__ import annotations
@@ -39,18 +40,26 @@ def softmax_backward(
 
 
 def softmax_ce_forward(
-    stream: HostStream, rows: HostArray, x: HostArray, labels: HostArray, mask: HostArray | None
+    stream: HostStream,
+    rows: HostArray,
+    x: HostArray,
+    labels: HostArray,
+    mask: HostArray | None,
+    smoothing: float,
 ) -> None:
     """Fill the last axis of `rows` as `RowField` says."""
     if not x.size:
         return
     peak = x.max(-1, keepdims=True)
     shifted = np.subtract(x, peak, out=temporary(stream, "softmax", x.shape, x.dtype))
+    mean_gap = -shifted.mean(-1, keepdims=True) if smoothing else 0
     log_sum = np.log(np.exp(shifted, out=shifted).sum(-1, keepdims=True))
     if labels.dtype.kind == "f":
         loss = np.where(labels != 0, labels * (log_sum - (x - peak)), 0).sum(-1, keepdims=True)
     else:
         loss = log_sum - (np.take_along_axis(x, _classes(labels, mask, x.shape[-1]), -1) - peak)
+    if smoothing:
+        loss = (1 - smoothing) * loss + smoothing * (log_sum + mean_gap)
     weight = np.ones_like(peak) if mask is None else mask.astype(x.dtype)
     kept = _fields(rows)
     kept[RowField.PEAK], kept[RowField.LOG_SUM] = peak, log_sum
@@ -66,6 +75,7 @@ def softmax_ce_backward(
     scale: float,
     divisor: HostArray | None,
     beta: float,
+    smoothing: float,
 ) -> None:
     """``dx = scale / divisor * mask * (softmax(x) - labels) + beta * dx``, from the forward `rows`."""
     if not x.size:
@@ -76,6 +86,9 @@ def softmax_ce_backward(
     np.exp(np.subtract(x, peak, out=gradient), out=gradient)
     factor = weight * scale if divisor is None else weight * scale / divisor
     gradient *= factor * np.exp(-log_sum)
+    if smoothing:
+        gradient -= factor * (smoothing / x.shape[-1])
+        factor = factor * (1 - smoothing)
     if labels.dtype.kind == "f":
         gradient -= factor * labels
     else:

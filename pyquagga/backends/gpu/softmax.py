@@ -18,9 +18,15 @@ def softmax_backward(
 
 
 def softmax_ce_forward(
-    stream: Stream, rows: DeviceArray, x: DeviceArray, labels: DeviceArray, mask: DeviceArray | None
+    stream: Stream,
+    rows: DeviceArray,
+    x: DeviceArray,
+    labels: DeviceArray,
+    mask: DeviceArray | None,
+    smoothing: float,
 ) -> None:
-    _kernels.call("softmax_ce_forward", stream.target, *map(as_c, (rows, x, labels, mask)), stream.bad_index)
+    arrays = map(as_c, (rows, x, labels, mask))
+    _kernels.call("softmax_ce_forward", stream.target, *arrays, smoothing, stream.bad_index)
 
 
 def softmax_ce_backward(
@@ -32,10 +38,13 @@ def softmax_ce_backward(
     scale: float,
     divisor: DeviceArray | None,
     beta: float,
+    smoothing: float,
 ) -> None:
     arrays = map(as_c, (dx, rows, x, labels))
     address = None if divisor is None else divisor.address
-    _kernels.call("softmax_ce_backward", stream.target, *arrays, scale, address, beta, stream.bad_index)
+    _kernels.call(
+        "softmax_ce_backward", stream.target, *arrays, scale, address, beta, smoothing, stream.bad_index
+    )
 
 
 def classify(

@@ -76,7 +76,9 @@ class SoftmaxCeBlock(Block):
         self._check_shapes()
         context = self._rows._context_for(self.context)
         inputs = read_each(context, self.x, self.true_labels, self.mask)
-        context._launch(self.x._backend.softmax_ce_forward, self._rows._write(context), *inputs)
+        context._launch(
+            self.x._backend.softmax_ce_forward, self._rows._write(context), *inputs, self._smoothing
+        )
         if self._probs is not None:
             self.x.softmax(context, self._probs)
             self._probs.fprop()
@@ -90,12 +92,18 @@ class SoftmaxCeBlock(Block):
         divisor = total and total._read(context)
         inputs = read_each(context, self._rows, self.x, self.true_labels)
         dL_dx, beta = self.dL_dx._blend(context, 1.0)
-        context._launch(self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta)
+        context._launch(
+            self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta, self._smoothing
+        )
 
     def calculate_loss(self, context: Context) -> None:
         """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
         self._totals._sum_of(context, self._losses_and_weights)
         context.add_callback(self._report, self._totals.to_host(context))
+
+    @property
+    def _smoothing(self) -> float:
+        return 0.0
 
     def _report(self, totals: NDArray[Any]) -> None:
         self.loss, self.count = loss_and_count(totals)

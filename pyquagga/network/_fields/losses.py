@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from pyquagga import blocks
+from pyquagga.blocks._losses.weighted import SoftmaxCeLoss
 from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.field import Deferred, Field
 from pyquagga.network._core.node import Node
@@ -91,12 +92,19 @@ class SoftmaxCe(Loss):
     Args:
         scores: K numbers for each example, or for each step.
         targets: For each of those, one of K ids, or K probabilities that add up to 1.
+        smoothing: In training, the share of each target that is spread evenly over the K classes, from 0
+            to below 1. `evaluate` gives the cross-entropy without it.
     """
+
+    def __init__(self, scores: Field, targets: Field, *, smoothing: float | Deferred = 0.0) -> None:
+        super().__init__(scores, targets)
+        self._smoothing = smoothing
 
     def build(self, builder: Builder) -> Value:
         operands = self._operands(builder, classes=True)
         self._expect_probabilities(builder, adding_up=True)
-        return Value(builder.add(blocks.SoftmaxCeBlock(*operands, builder.device_id, reduction="mean")))
+        smoothing = builder._probability("smoothing", self._smoothing)
+        return Value(builder.add(SoftmaxCeLoss(*operands, builder.device_id, smoothing=smoothing)))
 
     def _build_prediction(self, builder: Builder) -> Value:
         scores = builder.value(self._inputs[0])

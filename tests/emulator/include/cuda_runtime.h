@@ -66,6 +66,10 @@ inline Thread* current;
 inline jmp_buf scheduler;
 inline std::function<void()> kernel;
 
+#ifndef THREADS_COOPERATE  // Define it for kernels whose threads wait for each other without dynamic shared memory.
+#define THREADS_COOPERATE false
+#endif
+
 inline void yield() {
     if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
 }
@@ -150,8 +154,10 @@ inline float __fsub_rn(float a, float b) { return a - b; }
 
 template <typename T>
 T __shfl_sync(unsigned, T value, int lane) {
-    float bits = reinterpret_bits<float>(value);
-    return reinterpret_bits<T>(emulator::offer(&bits, 1)[lane][0]);
+    float bits[sizeof(T) / sizeof(float)];
+    memcpy(bits, &value, sizeof(T));
+    memcpy(&value, emulator::offer(bits, sizeof(T) / sizeof(float))[lane], sizeof(T));
+    return value;
 }
 
 template <typename T>
@@ -191,7 +197,7 @@ int cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Paramete
     const int together = config->attribute_count ? gridDim.x : 1;
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
         for (unsigned first = 0; first < gridDim.x; first += together) {
-            if (config->shared_bytes) {
+            if (config->shared_bytes || THREADS_COOPERATE) {
                 if (!emulator::run_blocks(first, together, config->shared_bytes)) return cudaErrorIllegalAddress;
             } else {  // Without shared memory, the threads of these kernels never wait for each other.
                 blockIdx.x = first;
