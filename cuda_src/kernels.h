@@ -142,7 +142,7 @@ enum Distribution { UNIFORM, NORMAL };
 QUAGGA_API int quagga_draw(void* stream, const View* out, int32_t distribution, uint64_t key, const int64_t* draws,
                            double shift, double scale, double beta);
 QUAGGA_API int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key, const int64_t* draws,
-                                  double temperature, int64_t top_k);
+                                  double temperature, int64_t top_k, double top_p, const int64_t* row_numbers);
 
 // reduce.cu
 
@@ -263,6 +263,32 @@ QUAGGA_API int quagga_crf_backward(void* stream, Scratch* scratch, const View* d
 // `sources` (T + 1, B, K + 1) is working memory. It and `path` are int32.
 QUAGGA_API int quagga_crf_viterbi(void* stream, Scratch* scratch, const View* path, const View* sources,
                                   const View* scores, const View* transitions, const View* mask);
+
+// ctc.cu
+
+QUAGGA_API int quagga_ctc_forward(void* stream, Scratch* scratch, const View* rows, const View* alphas,
+                                  const View* betas, const View* log_likelihoods, const View* log_probs,
+                                  const View* labels, const View* mask, const View* labels_mask, BadIndex* report);
+QUAGGA_API int quagga_ctc_backward(void* stream, Scratch* scratch, const View* dx, const View* alphas,
+                                   const View* betas, const View* log_likelihoods, const View* log_probs,
+                                   const View* labels, const View* mask, const View* labels_mask, const void* divisor,
+                                   double beta, BadIndex* report);
+
+// attention.cu
+
+QUAGGA_API int quagga_attention_softmax(void* stream, const View* weights, const View* scores, const View* mask,
+                                        int32_t causal);
+QUAGGA_API int quagga_attention_softmax_backward(void* stream, const View* d_scores, const View* weights,
+                                                 const View* d_weights);
+
+// beam.cu
+
+// As in pyquagga/backends/_arguments.py.
+typedef struct {
+    View log_probs, prompts, drawn, limits, steps, places, totals, tokens, parents, all_totals, all_tokens, all_parents;
+} Beams;
+
+QUAGGA_API int quagga_beam_step(void* stream, const Beams* beams);
 
 // pointwise.cu
 

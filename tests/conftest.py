@@ -11,6 +11,7 @@ from pyquagga._base import dtypes
 from pyquagga.backends import cpu
 from pyquagga.cuda import _devices
 from pyquagga.utils import initializers
+from tests.emulator.sequences import emulate_sequence_kernels
 
 os.environ.setdefault("PYQUAGGA_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "cache"))
 
@@ -34,6 +35,16 @@ def _settings():
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request, _settings):
     pyquagga.processor_type = request.param
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def kernels(request, _settings, monkeypatch):
+    """Like `backend`, and the CPU once more with the kernels of attention, CTC and decoding emulated."""
+    if request.param == "emulated":
+        emulate_sequence_kernels(monkeypatch)
+    else:
+        pyquagga.processor_type = request.param
     return request.param
 
 

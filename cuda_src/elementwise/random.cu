@@ -94,24 +94,30 @@ struct Scores {
         return {highest, reduce_group<GROUP>(column, [](int64_t a, int64_t b) { return smaller(a, b); })};
     }
 
-    __device__ int64_t count(Cut cut) const {
-        int64_t admitted = 0;
-        for_candidates([&](T score, int64_t column) { admitted += cut.admits(score, column); });
+    // Σ weight(score, column) over the candidates that the cut admits
+    template <typename Weight>
+    __device__ auto total(Cut cut, Weight weight) const {
+        decltype(weight(T(), 0)) admitted = 0;
+        for_candidates([&](T score, int64_t column) {
+            if (cut.admits(score, column)) admitted += weight(score, column);
+        });
         return sum_group<GROUP>(admitted);
     }
 
-    // The cut that admits the k highest scores, found by bisection, which needs no memory and no sorting.
-    __device__ Cut top(int64_t k) const {
+    // The cut that admits the fewest highest scores whose weights add up to `needed`. It is found by bisection, which
+    // needs no memory and no sorting.
+    template <typename Amount, typename Weight>
+    __device__ Cut top(Amount needed, Weight weight) const {
         Bits<T> least = 0;
         for (Bits<T> bit = SIGN<T>; bit; bit >>= 1) {
-            int64_t admitted = count({least | bit, width});
-            if (admitted >= k) least |= bit;
-            if (admitted == k) return {least, width};
+            Amount admitted = total({least | bit, width}, weight);
+            if (admitted >= needed) least |= bit;
+            if (admitted == needed) return {least, width};
         }
         int64_t low = 0, high = width;  // Several scores tie for the last place, and the earliest get it.
         while (low < high) {
             int64_t middle = (low + high) / 2;
-            if (count({least, middle}) >= k) {
+            if (total({least, middle}, weight) >= needed) {
                 high = middle;
             } else {
                 low = middle + 1;
@@ -125,7 +131,7 @@ struct Scores {
 template <typename T, int GROUP>
 __global__ void __launch_bounds__(GROUP)
     sample_rows(const __grid_constant__ Walk<2> rows, Elements out, Scores<T, GROUP> first_row, uint64_t key,
-                const int64_t* draws, T temperature, int64_t top_k) {
+                const int64_t* draws, T temperature, int64_t top_k, T top_p, const int64_t* row_numbers) {
     uint64_t seed = split_mix(key, *draws);
     for (int64_t row = blockIdx.x; row < rows.size; row += gridDim.x) {
         auto place = rows.element(row);
@@ -135,12 +141,17 @@ __global__ void __launch_bounds__(GROUP)
         if (temperature != 0) {
             T peak = drawn.value;
             typename Scores<T, GROUP>::Cut cut = {0, scores.width};
-            if (top_k > 0 && top_k < scores.width) cut = scores.top(top_k);
+            // With the peak at zero, a tiny temperature can only send the others to -inf.
+            auto gap = [&](T score) { return score == peak ? 0 : (score - peak) / temperature; };
+            if (top_k > 0 && top_k < scores.width) cut = scores.top(top_k, [](T, int64_t) { return int64_t(1); });
+            if (top_p < 1) {
+                auto mass = [&](T score, int64_t) { return exp(gap(score)); };
+                cut = scores.top(top_p * scores.total(cut, mass), mass);
+            }
+            const int64_t number = row_numbers ? row_numbers[row] : row;
             drawn = scores.best([&](T score, int64_t column) {
                 if (!cut.admits(score, column)) return T(-INFINITY);
-                // With the peak at zero, a tiny temperature can only send the others to -inf.
-                T gap = score == peak ? 0 : (score - peak) / temperature;
-                return gap + gumbel<T>(split_mix(seed, row * scores.width + column));
+                return gap(score) + gumbel<T>(split_mix(seed, number * scores.width + column));
             });
         }
         if (threadIdx.x == 0) out.store(place.offsets[0], drawn.column);
@@ -160,7 +171,7 @@ int quagga_draw(void* stream, const View* out, int32_t distribution, uint64_t ke
 }
 
 int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64_t key, const int64_t* draws,
-                       double temperature, int64_t top_k) {
+                       double temperature, int64_t top_k, double top_p, const int64_t* row_numbers) {
     int last = scores->rank - 1;
     Walk<2> rows({out, scores}, last);
     return with_real_type(scores->dtype, [&](auto zero) {
@@ -170,7 +181,7 @@ int quagga_sample_rows(void* stream, const View* out, const View* scores, uint64
             Scores<T, GROUP> first_row = {static_cast<const T*>(scores->data), scores->strides[last],
                                           scores->shape[last]};
             return launch(sample_rows<T, GROUP>, blocks_for(rows.size, 1), GROUP, stream, rows, Elements(*out),
-                          first_row, key, draws, T(temperature), top_k);
+                          first_row, key, draws, T(temperature), top_k, T(top_p), row_numbers);
         };
         // Generation has a single row, so a long one gets as many threads as a block can have.
         if (scores->shape[last] > 256) return run(std::integral_constant<int, 1024>());

@@ -5,7 +5,7 @@
 // tag K and return to it in step T.
 #include <type_traits>
 
-#include "common/strided.cuh"
+#include "common/indexed.cuh"
 
 namespace {
 
@@ -21,27 +21,6 @@ struct Arguments {
     int64_t steps, batch, tags;
     BadIndex* report;
 };
-
-__device__ inline int64_t offset(const View& view, int64_t i, int64_t j, int64_t k = 0) {
-    return i * view.strides[0] + j * view.strides[1] + k * view.strides[2];
-}
-
-template <typename T>
-__device__ T& at(const View& view, int64_t i, int64_t j, int64_t k = 0) {
-    return static_cast<T*>(view.data)[offset(view, i, j, k)];
-}
-
-// Step t of this block's row, from a (T, B, 1) array of any dtype.
-template <typename T>
-__device__ T load(const View& view, int64_t t) {
-    return Elements(view.data, view.dtype).load<T>(offset(view, t, blockIdx.x));
-}
-
-// 0 for -inf, which can then be subtracted from -inf.
-template <typename T>
-__device__ T finite_part(T x) {
-    return x == -INFINITY ? 0 : x;
-}
 
 template <typename T, typename Combine>
 __device__ T reduce_subwarp(T value, Combine combine) {
@@ -70,10 +49,10 @@ __device__ void for_steps(const Arguments& args, Body body) {
         int count = int(smaller<int64_t>(args.steps - done, WARP)), lane = threadIdx.x % WARP;
         int64_t t = time(done + smaller(lane, count - 1));
         int label = UNLABELLED;
-        if (args.mask.data && load<double>(args.mask, t) == 0) {
+        if (!is_kept(args.mask, t, blockIdx.x)) {
             label = MASKED;
         } else if (args.labels.data) {
-            int64_t given = load<int64_t>(args.labels, t);
+            int64_t given = load<int64_t>(args.labels, t, blockIdx.x);
             label = check_index(given, args.tags, args.report) ? int(given) : 0;
         }
 #pragma unroll 1

@@ -186,3 +186,24 @@ class UpdateRule(NamedTuple):
     epsilon: float = 0.0
     epsilon_inside_root: bool = True
     weight_decay: float = 0.0
+
+
+class Beams(NamedTuple):
+    """A beam search over B examples, W hypotheses each and V tokens, of which the last ends a hypothesis.
+
+    All that is not a log-probability is int32.
+    """
+
+    log_probs: BackendArray  # (B, W, V), of each hypothesis's next token
+    prompts: BackendArray  # (P, B): the tokens of the first steps, and then -1
+    drawn: BackendArray | None  # (B,): in sampling, where W is 1, the next token
+    limits: BackendArray  # (B,): the most steps to take
+    steps: BackendArray  # (B,): how many were taken
+    places: BackendArray  # (B,): W less the hypotheses that have ended, or 0 once the search is over
+    totals: BackendArray  # (B, W): log-probabilities, and -inf in places without a hypothesis that goes on
+    tokens: BackendArray  # (B, W): the latest
+    parents: BackendArray  # (B, W): which of all B * W hypotheses of the step before each extends
+    # (steps, B, W), for tracing hypotheses back. A parent is a place in the example's own beam.
+    all_totals: BackendArray
+    all_tokens: BackendArray
+    all_parents: BackendArray

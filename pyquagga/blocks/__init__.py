@@ -46,6 +46,7 @@ from pyquagga.blocks._layers.slicing import ColSlicingBlock, RowSlicingBlock
 from pyquagga.blocks._layers.softmax import ArgmaxBlock, SoftmaxBlock
 from pyquagga.blocks._layers.sparse_dot import SparseDotBlock
 from pyquagga.blocks._losses.crf import CrfBlock, CrfDecodingBlock
+from pyquagga.blocks._losses.ctc import CtcBlock
 from pyquagga.blocks._losses.elementwise import (
     HingeBlock,
     KlDivBlock,
@@ -61,6 +62,8 @@ from pyquagga.blocks._recurrent.cells import GruBlock, InputlessLstmBlock, LstmB
 from pyquagga.blocks._second_order.block import GradientBlock
 from pyquagga.blocks._sequences.attention import AttentionBlock
 from pyquagga.blocks._sequences.concatenation import SequentialHorizontalStackBlock
+from pyquagga.blocks._sequences.convolution import SequentialConvolutionBlock
+from pyquagga.blocks._sequences.dot_product_attention import DotProductAttentionBlock
 from pyquagga.blocks._sequences.pooling import (
     LastSelectorBlock,
     SequentialMaxPoolingBlock,
@@ -80,8 +83,10 @@ __all__ = [
     "ConvolutionBlock",
     "CrfBlock",
     "CrfDecodingBlock",
+    "CtcBlock",
     "DataBlock",
     "DotBlock",
+    "DotProductAttentionBlock",
     "DropoutBlock",
     "EuclideanBlock",
     "FractionalMaxPoolingBlock",
@@ -120,6 +125,7 @@ __all__ = [
     "ScaleBlock",
     "ScheduledSamplingBlock",
     "SequencerBlock",
+    "SequentialConvolutionBlock",
     "SequentialHorizontalStackBlock",
     "SequentialMaxPoolingBlock",
     "SequentialMeanPoolingBlock",

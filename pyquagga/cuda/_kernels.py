@@ -176,6 +176,13 @@ class RecurrenceGradients(Structure):
     )
 
 
+class Beams(Structure):
+    _fields_ = _views(
+        "log_probs", "prompts", "drawn", "limits", "steps", "places", "totals", "tokens", "parents",
+        "all_totals", "all_tokens", "all_parents",
+    )  # fmt: skip
+
+
 class Plan(Structure):
     _fields_ = _integers(
         "forward", "format", "units", "elements", "fixed_blocks", "register_tiles", "blocks", "groups",
@@ -204,7 +211,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_ufunc": [_stream, c_int32, c_int32, _view, _view, _view, _address],
     "quagga_reduce_axes": [_stream, _scratch, c_int32, _view, _view],
     "quagga_draw": [_stream, _view, c_int32, c_uint64, _address, c_double, c_double, c_double],
-    "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64],
+    "quagga_sample_rows": [_stream, _view, _view, c_uint64, _address, c_double, c_int64, c_double, _address],
     "quagga_reduce_sum": [_stream, _scratch, _view, _view, _view, c_double],
     "quagga_repack": [_stream, _view, _view, _view, c_double],
     "quagga_unfold": [_stream, _view, _view, POINTER(Sliding)],
@@ -232,6 +239,11 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_crf_forward": [_stream, _scratch, *[_view] * 7, _report],
     "quagga_crf_backward": [_stream, _scratch, *[_view] * 7, _address, c_double, _report],
     "quagga_crf_viterbi": [_stream, _scratch, *[_view] * 5],
+    "quagga_ctc_forward": [_stream, _scratch, *[_view] * 8, _report],
+    "quagga_ctc_backward": [_stream, _scratch, *[_view] * 8, _address, c_double, _report],
+    "quagga_attention_softmax": [_stream, *[_view] * 3, c_int32],
+    "quagga_attention_softmax_backward": [_stream, *[_view] * 3],
+    "quagga_beam_step": [_stream, POINTER(Beams)],
     "quagga_pointwise": [_stream, c_int32, c_int32, *[_view] * 4, *[c_double] * 4, c_uint64, _address],
     "quagga_pointwise_sum": [_stream, _scratch, c_int32, *[_view] * 4, *[c_double] * 3],
     "quagga_nll_forward": [_stream, *[_view] * 6, _report],

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pyquagga import blocks
-from tests.blocks import convolution_cases, crf_cases, pointwise_cases, window_cases
+from tests.blocks import convolution_cases, crf_cases, pointwise_cases, two_length_cases, window_cases
 from tests.support import block_cases as cases
 from tests.support import reference
 from tests.support.helpers import FLOATS, Rig, assert_same, gradient_of, rig_for
@@ -110,6 +110,15 @@ CASES = {
     "crf": crf_cases.loss,
     "masked crf": partial(crf_cases.loss, mask="binary"),
     "crf decoding": partial(crf_cases.decoding, mask="binary", mask_form="matrix"),
+    "ctc": two_length_cases.ctc,
+    "masked ctc": partial(two_length_cases.ctc, mask="binary"),
+    "dot-product attention": two_length_cases.attention,
+    "masked causal attention": partial(two_length_cases.attention, mask="binary", heads=2, causal=True),
+    "attention of one query": partial(two_length_cases.attention, mask="binary", one_query=True),
+    "convolution over steps": two_length_cases.convolution,
+    "masked strided convolution over steps": partial(
+        two_length_cases.convolution, mask="binary", taps=2, stride=2, dilation=3, padding="causal"
+    ),
     "parameters": cases.parameters,
     "data": cases.data_block,
 }

@@ -126,10 +126,10 @@ def test_impossible_distributions_are_refused(backend):
     assert_same(m, [[1]])
 
 
-def sampled(scores, temperature=1.0, top_k=0, dtype="float", key=np.s_[:], seed=5):
+def sampled(scores, temperature=1.0, top_k=0, dtype="float", key=np.s_[:], seed=5, **options):
     rows = matrix(scores, dtype)[key]
     out = matrix(np.full((*rows.shape[:-1], 1), -1), "int")
-    out._sample_rows(Context(), rows, Matrix.get_random_generator(seed), temperature, top_k)
+    out._sample_rows(Context(), rows, Matrix.get_random_generator(seed), temperature, top_k, **options)
     return host(out)[..., 0]
 
 
@@ -178,9 +178,34 @@ def test_a_low_temperature_takes_the_highest_score(backend, dtype, temperature):
         ([np.nan, np.nan, -np.inf, np.nan, np.nan], 1, 2, [0]),
     ],
 )
-def test_ties_and_scores_that_are_not_finite(backend, width, scores, temperature, top_k, possible):
+def test_ties_and_scores_that_are_not_finite(kernels, width, scores, temperature, top_k, possible):
     rows, columns = spread(scores, width, 24)
     assert set(sampled(rows, temperature, top_k)) == set(columns[possible])
+
+
+@pytest.mark.parametrize("width", [5, 300])
+@pytest.mark.parametrize(
+    ("weights", "temperature", "top_k", "top_p", "possible"),
+    [
+        ([2, 1, 4, 0, 3], 1, 0, 0.65, [2, 4]),
+        ([2, 1, 4, 0, 3], 1, 0, 0.75, [0, 2, 4]),
+        ([2, 1, 4, 0, 3], 1, 0, 1e-9, [2]),
+        ([2, 1, 4, 0, 3], 0.5, 0, 0.5, [2]),
+        ([2, 1, 4, 0, 3], 1, 3, 0.75, [2, 4]),
+        ([1, 1, 1, 1, 1], 1, 0, 0.5, [0, 1, 2]),
+    ],
+)
+def test_top_p_keeps_the_fewest_that_have_that_much(
+    kernels, width, weights, temperature, top_k, top_p, possible
+):
+    with np.errstate(divide="ignore"):
+        rows, columns = spread(np.log(weights), width, 24)
+    assert set(sampled(rows, temperature, top_k, top_p=top_p)) == set(columns[possible])
+
+
+def test_a_numbered_row_draws_what_the_row_of_that_number_would(kernels, rng):
+    scores, numbers = rng.normal(size=(30, 40)), rng.permutation(30)[:12]
+    assert_same(sampled(scores[numbers], row_numbers=matrix(numbers, "int64")), sampled(scores)[numbers])
 
 
 def test_classes_depend_on_seed_and_position_and_not_on_strides(backend):

@@ -1,8 +1,11 @@
 """The primitives in numpy."""
 
+from pyquagga.backends.cpu.attention import attention_softmax, attention_softmax_backward
+from pyquagga.backends.cpu.beam import beam_step
 from pyquagga.backends.cpu.compiled import compiled_path, run_compiled
 from pyquagga.backends.cpu.convolution import convolve, filter_gradient, fold, repack, unfold
 from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
+from pyquagga.backends.cpu.ctc import ctc_backward, ctc_forward
 from pyquagga.backends.cpu.distance import distance
 from pyquagga.backends.cpu.elementwise import elementwise
 from pyquagga.backends.cpu.gemm import gemm, operand_format
@@ -39,6 +42,9 @@ from pyquagga.backends.cpu.ufunc import ufunc
 __all__ = [
     "add_to_steps",
     "allocate",
+    "attention_softmax",
+    "attention_softmax_backward",
+    "beam_step",
     "classify",
     "clear_rows",
     "compiled_path",
@@ -48,6 +54,8 @@ __all__ = [
     "crf_backward",
     "crf_forward",
     "crf_viterbi",
+    "ctc_backward",
+    "ctc_forward",
     "distance",
     "download",
     "draw",

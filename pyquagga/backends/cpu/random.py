@@ -22,10 +22,14 @@ def _mix(z: HostArray) -> HostArray:
     return z
 
 
-def _bits(key: int, draws: HostArray, shape: tuple[int, ...]) -> HostArray:
-    """64 random bits for each position."""
+def _bits(key: int, draws: HostArray, shape: tuple[int, ...], rows: HostArray | None = None) -> HostArray:
+    """64 random bits for each position. With `rows`, each row has the positions of the row of that number."""
     start = _mix(draws.astype(np.uint64).ravel() * _GOLDEN_GAMMA + np.uint64(key))
-    return _mix(np.arange(math.prod(shape), dtype=np.uint64) * _GOLDEN_GAMMA + start).reshape(shape)
+    if rows is None:
+        positions = np.arange(math.prod(shape), dtype=np.uint64)
+    else:
+        positions = (rows[:, None] * shape[-1] + np.arange(shape[-1])).astype(np.uint64)
+    return _mix(positions * _GOLDEN_GAMMA + start).reshape(shape)
 
 
 def dropout(
@@ -77,22 +81,33 @@ def sample_rows(
     draws: HostArray,
     temperature: float,
     top_k: int,
+    top_p: float,
+    row_numbers: HostArray | None,
 ) -> None:
     """``out[..., 0]`` is drawn from ``softmax(scores / temperature)``, among the `top_k` highest (0: all).
 
-    Temperature 0 takes the highest. Ties for that or for the last of the `top_k` go to the earliest.
-    -inf and NaN are never drawn, and a row of nothing else gives 0.
+    Of those, only the fewest highest count that have `top_p` of their probability. Temperature 0 takes the
+    highest. Ties for that or for the last that counts go to the earliest. -inf and NaN are never drawn, and a
+    row of nothing else gives 0. `row_numbers`, a contiguous int64 vector, say which random numbers the rows
+    get, in place of their own places.
     """
     real = scores.dtype.type
     is_candidate = scores > -np.inf
     values = np.where(is_candidate, scores, -np.inf)
     if real(temperature):
-        if top_k:
-            np.put_along_axis(is_candidate, np.argsort(-values, kind="stable")[..., top_k:], False, -1)
         # With the peak at zero, a tiny temperature can only send the others to -inf.
         peak = values.max(-1, keepdims=True)
         gaps = np.where(values == peak, 0, (values - peak) / real(temperature))
+        if top_k or top_p < 1:
+            order = np.argsort(-values, kind="stable")[..., : top_k or None]
+            masses = np.exp(np.take_along_axis(gaps, order, -1)).cumsum(-1)
+            counts = np.ones(order.shape, bool)
+            if top_p < 1:
+                counts[..., 1:] = masses[..., :-1] < real(top_p) * masses[..., -1:]
+            is_top = np.zeros_like(is_candidate)
+            np.put_along_axis(is_top, order, counts, -1)
+            is_candidate &= is_top
         # The highest of score / temperature + Gumbel noise is a draw from their softmax.
-        noise = _gumbel(_bits(key, draws, scores.shape), real)
+        noise = _gumbel(_bits(key, draws, scores.shape, row_numbers), real)
         values = np.where(is_candidate & (gaps > -np.inf), gaps + noise, -np.inf)
     out[..., 0] = values.argmax(-1)

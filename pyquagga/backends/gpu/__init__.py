@@ -1,8 +1,11 @@
 """The primitives as CUDA kernels and cuBLAS calls. Their numpy twins state the contracts."""
 
+from pyquagga.backends.gpu.attention import attention_softmax, attention_softmax_backward
+from pyquagga.backends.gpu.beam import beam_step
 from pyquagga.backends.gpu.compiled import compiled_path, run_compiled
 from pyquagga.backends.gpu.convolution import convolve, filter_gradient, fold, repack, unfold
 from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
+from pyquagga.backends.gpu.ctc import ctc_backward, ctc_forward
 from pyquagga.backends.gpu.distance import distance
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm, operand_format
@@ -39,6 +42,9 @@ from pyquagga.backends.gpu.ufunc import ufunc
 __all__ = [
     "add_to_steps",
     "allocate",
+    "attention_softmax",
+    "attention_softmax_backward",
+    "beam_step",
     "classify",
     "clear_rows",
     "compiled_path",
@@ -48,6 +54,8 @@ __all__ = [
     "crf_backward",
     "crf_forward",
     "crf_viterbi",
+    "ctc_backward",
+    "ctc_forward",
     "distance",
     "download",
     "draw",

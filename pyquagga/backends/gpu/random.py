@@ -57,7 +57,8 @@ def sample_rows(
     draws: DeviceArray,
     temperature: float,
     top_k: int,
+    top_p: float,
+    row_numbers: DeviceArray | None,
 ) -> None:
-    _kernels.call(
-        "sample_rows", stream.target, as_c(out), as_c(scores), key, draws.address, temperature, top_k
-    )
+    options = temperature, top_k, top_p, None if row_numbers is None else row_numbers.address
+    _kernels.call("sample_rows", stream.target, as_c(out), as_c(scores), key, draws.address, *options)

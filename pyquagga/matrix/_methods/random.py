@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from pyquagga._base import dtypes, tracing
 from pyquagga._base.tracing import Tracked
 from pyquagga.context import Context
-from pyquagga.matrix._core.access import Access, Scalar, number
+from pyquagga.matrix._core.access import Access, Scalar, number, read_each
 from pyquagga.matrix._core.view import Operand, matrix_of
 
 if TYPE_CHECKING:
@@ -165,11 +165,18 @@ class Random(Access):
         )
 
     def _sample_rows(
-        self, context: Context, scores: Operand, generator: Generator, temperature: float, top_k: int = 0
+        self,
+        context: Context,
+        scores: Operand,
+        generator: Generator,
+        temperature: float,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        row_numbers: Access | None = None,
     ) -> None:
         """Draw a class for each row from ``softmax(scores / temperature)``, among the `top_k` highest.
 
-        A `top_k` of 0 admits all, and a temperature of 0 takes the highest.
+        A `top_k` of 0 admits all, and a temperature of 0 takes the highest. The primitive describes the rest.
         """
         source = matrix_of(scores)
         self._require("drawn classes", *dtypes.INTEGERS)
@@ -181,6 +188,6 @@ class Random(Access):
         context = self._context_for(context, source)
         generator._advance(context)
         array, draws = source._read(context), generator._read_beside(context, self)
-        options = float(temperature), min(top_k, source.shape[-1])
+        options = float(temperature), min(top_k, source.shape[-1]), top_p, *read_each(context, row_numbers)
         key = generator._key._get()
         context._launch(self._backend.sample_rows, self._write(context), array, key, draws, *options)
