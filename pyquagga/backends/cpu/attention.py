@@ -19,7 +19,7 @@ def attention_softmax(
     if mask is not None:
         np.copyto(scores, -np.inf, where=mask[:, None, None] == 0)
     if causal:
-        np.copyto(scores, -np.inf, where=~np.tri(*scores.shape[2:], dtype=bool))
+        np.copyto(scores, -np.inf, where=np.tri(scores.shape[2], scores.shape[3]) == 0)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     scores -= np.where(peak == -np.inf, 0, peak)
     sums = np.exp(scores, out=scores).sum(-1, keepdims=True)
