@@ -81,6 +81,7 @@ from pyquagga.context._context import choose_processor_type as _choose_processor
 from pyquagga.matrix._numpy.matmul import matmul
 from pyquagga.model import Model
 from pyquagga.network import (
+    ActivationPenalty,
     Apply,
     Array,
     Cell,
@@ -117,6 +118,7 @@ from pyquagga.network import (
 
 __version__ = _VERSION
 __all__ = [
+    "ActivationPenalty",
     "Apply",
     "Array",
     "Cell",

@@ -16,20 +16,20 @@ def as_array(values: Any, name: str = "the array") -> NDArray[Any]:
 
 def refuse_masked(values: Any, name: str = "the array") -> None:
     """The numbers under a mask are arbitrary, and numpy would hand them over like any others."""
-    if _has_masked(values):
+    if has_masked(values):
         raise ValueError(
             f"{name} has masked elements, which would be read as numbers; "
             "replace them with .filled(value), or leave them out"
         )
 
 
-def _has_masked(values: Any) -> bool:
+def has_masked(values: Any) -> bool:
     if isinstance(values, np.ndarray):
-        if values.dtype == object and _has_masked(values.tolist()):
+        if values.dtype == object and has_masked(values.tolist()):
             return True
         return type(values) is not np.ndarray and bool(np.ma.is_masked(values))
     if not isinstance(values, (list, tuple)):
         return False
     # Going by the types first spares a call for every number of a long list.
     is_nested = any(issubclass(kind, (list, tuple, np.ndarray)) for kind in set(map(type, values)))
-    return is_nested and any(map(_has_masked, values))
+    return is_nested and any(map(has_masked, values))

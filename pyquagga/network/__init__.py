@@ -12,6 +12,7 @@ from pyquagga.network._fields.inputs import Array, Label, Tokens, Vector, Vector
 from pyquagga.network._fields.layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
 from pyquagga.network._fields.losses import Crf, SigmoidCe, SoftmaxCe, SquaredError
 from pyquagga.network._fields.part import Input, Part
+from pyquagga.network._fields.penalty import ActivationPenalty
 from pyquagga.network._fields.recurrent import Gru, Lstm, Rnn
 from pyquagga.network._network import Network
 from pyquagga.network._onnx.builder import OnnxBuilder
@@ -19,6 +20,7 @@ from pyquagga.network._running.stream import Stream
 from pyquagga.network._running.training import DivergenceError, History
 
 __all__ = [
+    "ActivationPenalty",
     "Apply",
     "Array",
     "Builder",

@@ -75,10 +75,9 @@ class SoftmaxCeBlock(Block):
     def fprop(self) -> None:
         self._check_shapes()
         context = self._rows._context_for(self.context)
-        inputs = read_each(context, self.x, self.true_labels, self.mask)
-        context._launch(
-            self.x._backend.softmax_ce_forward, self._rows._write(context), *inputs, self._smoothing
-        )
+        labels, mask, smoothing = self._targets()
+        inputs = read_each(context, self.x, labels, mask)
+        context._launch(self.x._backend.softmax_ce_forward, self._rows._write(context), *inputs, smoothing)
         if self._probs is not None:
             self.x.softmax(context, self._probs)
             self._probs.fprop()
@@ -90,20 +89,19 @@ class SoftmaxCeBlock(Block):
         context = self._rows._context_for(self.context)
         scale, total = self._gradient_scale()
         divisor = total and total._read(context)
-        inputs = read_each(context, self._rows, self.x, self.true_labels)
+        labels, _, smoothing = self._targets()
+        inputs = read_each(context, self._rows, self.x, labels)
         dL_dx, beta = self.dL_dx._blend(context, 1.0)
-        context._launch(
-            self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta, self._smoothing
-        )
+        context._launch(self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta, smoothing)
 
     def calculate_loss(self, context: Context) -> None:
         """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
         self._totals._sum_of(context, self._losses_and_weights)
         context.add_callback(self._report, self._totals.to_host(context))
 
-    @property
-    def _smoothing(self) -> float:
-        return 0.0
+    def _targets(self) -> tuple[Matrix, Matrix | None, float]:
+        """What the primitives are given: the labels, the rows' weights and the smoothing."""
+        return self.true_labels, self.mask, 0.0
 
     def _report(self, totals: NDArray[Any]) -> None:
         self.loss, self.count = loss_and_count(totals)

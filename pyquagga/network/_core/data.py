@@ -15,6 +15,7 @@ from pyquagga._base import dtypes
 from pyquagga._base.host_arrays import refuse_masked
 from pyquagga._base.layout import round_up
 from pyquagga.blocks._data.examples import Column, Examples
+from pyquagga.network._core.missing import Targets, masked_as_nan, with_missing_ids
 from pyquagga.network._core.schema import suggestion
 
 Indexes = NDArray[np.intp]
@@ -54,6 +55,7 @@ class Inputs:
         self.forms: dict[str, Form] = {}
         self.probabilities: set[str] = set()  # targets that must lie in [0, 1]
         self.distributions: set[str] = set()  # those whose rows must also add up to 1
+        self.targets = Targets()
         self._timelines: dict[str, str] = {}
 
     def timeline(self, name: str) -> str:
@@ -66,11 +68,15 @@ class Inputs:
             if timeline in timelines:
                 self._timelines[name] = timelines[0]
 
-    def examples(self, data: Any, needed: Collection[str]) -> Examples:
-        """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples."""
+    def examples(self, data: Any, needed: Collection[str], *, for_losses: bool = True) -> Examples:
+        """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples.
+
+        If they are `for_losses`, targets may be missing.
+        """
         columns = self._by_name(data)
         self._check_names(columns, needed)
-        given = {name: _listed(name, columns[name]) for name in needed}
+        targets = {name for name in needed if for_losses and self.targets.may_be_missing(name)}
+        given = {name: _listed(name, columns[name], name in targets) for name in needed}
         for name in needed:
             if len(self.forms[name].shape) > 1:
                 given[name] = _flattened(name, given[name], self.forms[name])
@@ -81,7 +87,9 @@ class Inputs:
                 _check_each(name, values, self.forms[name])
             raise
         for name, column in examples.columns.items():
-            _check(name, column, self.forms[name], self._largest)
+            form = self.forms[name]
+            missing = self.targets.find_missing(name, column.rows, form.classes) if name in targets else None
+            _check(name, column, form, self._largest, missing)
         self._check_lengths(examples)
         return examples
 
@@ -202,10 +210,11 @@ def data_or_inputs(data: Any, inputs: Mapping[str, Any]) -> Any:
     return inputs if data is None else data
 
 
-def _listed(name: str, values: Any) -> Any:
+def _listed(name: str, values: Any, may_be_missing: bool) -> Any:
     if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
         raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
     listed = values if hasattr(values, "__len__") else list(values)
+    listed = masked_as_nan(listed) if may_be_missing else listed
     refuse_masked(listed, name)
     return listed
 
@@ -253,7 +262,7 @@ def _wanted(form: Form) -> str:
     )
 
 
-def _check(name: str, column: Column, form: Form, largest: float) -> None:
+def _check(name: str, column: Column, form: Form, largest: float, missing: Any = None) -> None:
     rows = column.rows
     if not len(rows):
         column.rows = rows.reshape(0, form.width)
@@ -261,7 +270,10 @@ def _check(name: str, column: Column, form: Form, largest: float) -> None:
     if rows.shape[1] != form.width:
         raise ValueError(f"{name} takes {_wanted(form)}, but its examples have a width of {rows.shape[1]}")
     wanted = "finite numbers" if form.classes is None else f"ids in 0..{form.classes - 1}"
-    _refuse_any(name, wanted, column, rows, _wrong(rows, form, largest))
+    wrong = _wrong(rows, form, largest)
+    _refuse_any(name, wanted, column, rows, wrong if missing is None else wrong & ~missing)
+    if form.classes is not None and missing is not None and missing.any():
+        column.rows = with_missing_ids(rows, missing)
 
 
 def _wrong(values: NDArray[Any], form: Form, largest: float) -> Any:

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from pyquagga import blocks
-from pyquagga._compiler import language
+from pyquagga._compiler import graph, language
 from pyquagga._compiler.graph import Buffer, Extent
 from pyquagga._compiler.trace import Trace
 from pyquagga.blocks._compiled.formula import FormulaBlock
-from pyquagga.blocks._core.criterion import IDENTITY, ElementwiseCriterion
+from pyquagga.blocks._core.criterion import IDENTITY
+from pyquagga.blocks._losses.targets import FillMissing, TargetMask
+from pyquagga.blocks._losses.weighted import ScaledMeanLoss
+from pyquagga.connector import Connector
 from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.field import Deferred, Field
+from pyquagga.network._core.node import Node
 from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._onnx.builder import OnnxBuilder
 from pyquagga.network._onnx.compiled import translate
+
+
+class FormulaNode(Node):
+    """A Formula of one network."""
+
+    _is_elementwise_in: dict[Node, bool]  # for each of the nodes that it takes
 
 
 class Formula(Field):
@@ -29,6 +39,8 @@ class Formula(Field):
             Option among them reaches the function as its plain value.
     """
 
+    _node_class = FormulaNode
+
     def __init__(self, function: Callable[..., Any], *fields: Field | Deferred) -> None:
         if not callable(function):
             raise TypeError(f"a Formula takes a function and then fields, not {function!r} first")
@@ -38,7 +50,12 @@ class Formula(Field):
     def build(self, builder: Builder) -> Value:
         """Trace the function, and add its block to `builder`."""
         trace, fields, like = self._trace(builder)
-        arguments = {buffer: builder.value(field).output for buffer, field in fields.items()}
+        assert isinstance(builder._node, FormulaNode)
+        builder._node._is_elementwise_in = {
+            builder._node_of(field)._source: _is_elementwise(trace, buffer)
+            for buffer, field in fields.items()
+        }
+        arguments = {buffer: _without_nan(builder, field) for buffer, field in fields.items()}
         value = builder.value(like)
         mask = builder._graph.mask_of(value)
         block = FormulaBlock(trace, arguments, value.output, mask, builder.seed(), builder.device_id)
@@ -84,6 +101,9 @@ class Formula(Field):
 class Minimize(Field):
     """A loss: `weight` times the mean of `field`, over its columns and its examples or real steps.
 
+    It skips the elements whose target is missing: NaN or masked, in an input that only Formulas and losses
+    take. Where a Formula mixes the columns of that input, it skips the whole example or step.
+
     Args:
         field: Vectors or a sequence of them, such as a Formula's.
         weight: What the mean is multiplied by.
@@ -95,20 +115,58 @@ class Minimize(Field):
 
     def build(self, builder: Builder) -> Value:
         """Add the loss's block to `builder`."""
-        value, weight = builder.vectors(self._inputs[0]), builder.setting(self._weight)
-        if not isinstance(weight, numbers.Real) or not math.isfinite(weight):
-            raise ValueError(f"weight must be a finite number, not {weight!r}")
-        terms = value.output
-        if weight != 1:
-            terms = builder.add(
-                blocks.AddBlock(terms, weights=[float(weight)], device_id=builder.device_id)
+        value, weight = builder.vectors(self._inputs[0]), finite_weight(builder, self._weight)
+        terms, mask = value.output, builder._graph.mask_of(value)
+        declared = builder._graph.state.inputs.targets
+        paths = list(_paths_from_data(builder._node_of(self._inputs[0])._source))
+        for path, _ in paths:
+            declared.declare([*path, builder._node])
+        by_element: dict[Node, Connector] = {}
+        by_row: dict[Node, Connector] = {}
+        for (source, *_), is_elementwise in paths:
+            if declared.may_be_missing(source.name):
+                (by_element if is_elementwise else by_row)[source] = builder._graph.value(source).output
+        if by_element or by_row:
+            sizes = (*terms._matrix._sizes[:-1], value.width if by_element else 1)
+            mask = builder.add(
+                TargetMask(terms, sizes, mask, [*by_element.values()], [*by_row.values()])
             ).output
-        mask = builder._graph.mask_of(value)
-        return Value(builder.add(_MeanBlock(IDENTITY, terms, None, mask, "mean", builder.device_id)))
+        return Value(builder.add(ScaledMeanLoss(IDENTITY, terms, None, mask, weight, builder.device_id)))
 
 
-class _MeanBlock(ElementwiseCriterion):
-    capturable = True
+def finite_weight(builder: Builder, given: Any) -> float:
+    weight = builder.setting(given)
+    if not isinstance(weight, numbers.Real) or not math.isfinite(weight):
+        raise ValueError(f"weight must be a finite number, not {weight!r}")
+    return float(weight)
+
+
+def _paths_from_data(node: Node) -> Iterator[tuple[list[Node], bool]]:
+    """Those that lead from an input to `node` through Formulas alone, and whether each is elementwise."""
+    if isinstance(node._field, DataField):
+        yield [node], True
+    elif isinstance(node, FormulaNode):
+        for used, is_elementwise in node._is_elementwise_in.items():
+            for path, is_so_far in _paths_from_data(used):
+                yield [*path, node], is_so_far and is_elementwise
+
+
+def _is_elementwise(trace: Trace, buffer: Buffer) -> bool:
+    """Whether each column of the result needs no column of `buffer` but its own."""
+    for start, piece in graph.with_starts(trace.results[0]):
+        for node in graph.in_order([piece]):
+            if node.op in ("sum", "product") and buffer in graph.buffers_read([node]):
+                return False
+            if node.source is buffer and (node.start, node.width) != (start, piece.width):
+                return False
+    return buffer.width == graph.width_of(trace.results[0])
+
+
+def _without_nan(builder: Builder, field: Field) -> Any:
+    """Its Connector. Minimize leaves out what is computed from the numbers that stand in."""
+    x = builder.value(field).output
+    may_be_missing = builder._graph.state.inputs.targets.may_be_missing(builder._node_of(field)._source.name)
+    return builder.add(FillMissing(x)).output if may_be_missing else x
 
 
 def _is_parameter(builder: Builder, field: Field) -> bool:
