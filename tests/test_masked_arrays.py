@@ -1,4 +1,4 @@
-"""Wherever data enters, an array with masked elements is refused."""
+"""Wherever data enters, an array with masked elements is refused, unless it holds only targets."""
 
 import numpy as np
 import pytest
@@ -29,8 +29,9 @@ ENTRIES = {
     "a container": lambda a: blocks.ParameterContainer(W={"init": lambda: a}),
     "DataBlock": lambda a: blocks.DataBlock({"x": a}, batch_size=1),
     "DataBlock's sequences": lambda a: blocks.DataBlock({"x": [a]}, batch_size=1, sequences=["x"]),
-    "fit": lambda a: Net().fit({"x": [1], "y": a}, verbose=False),
-    "evaluate": lambda a: Net().evaluate([{"x": 1, "y": a[0]}]),
+    "fit": lambda a: Net().fit({"x": a[0], "y": np.ones((2, 2))}, verbose=False),
+    "evaluate": lambda a: Net().evaluate([{"x": a[0, 1:], "y": [1, 2]}]),
+    "a target that is predicted": lambda a: Net().predict("y", y=a),
     "sequences": lambda a: Net().predict("steps", steps=[a]),
     "images": lambda a: Net().predict("image", image=iter([a])),
     "init": lambda a: Net(start=a),

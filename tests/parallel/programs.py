@@ -75,6 +75,25 @@ def several_losses(folder):
     return outcome(network, network.fit(data, epochs=3, batch=7, **DESCENT))
 
 
+def skipped_targets(folder):
+    """The ranks' shares differ in their missing targets, ignored ids and class weights."""
+
+    class Several(Tagger):
+        size = pq.Vectors(2)
+        loss = pq.SoftmaxCe(pq.Dense(Tagger.hidden, 3), Tagger.tags, weight=[1, 4, 2], smoothing=0.1)
+        ignoring = pq.SoftmaxCe(pq.Dense(Tagger.hidden, 3), Tagger.tags, ignore=0)
+        sizes = pq.SquaredError(pq.Dense(Tagger.hidden, 2), size)
+        penalty = pq.ActivationPenalty(Tagger.hidden, 5, temporal=True)
+
+    data, found = sentences(15), {}
+    data["tags"] = [np.ma.array(words % 3, mask=words < 6) for words in data["words"]]
+    sizes = {"size": [np.where(words[:, None] > [5, 12], 1.0, np.nan) for words in data["words"]]}
+    for network, given in (Tagger(), data), (Several(), data | sizes):
+        own = outcome(network, network.fit(given, given, epochs=3, batch=7, **DESCENT))
+        found |= {f"{type(network).__name__}.{name}": array for name, array in own.items()}
+    return found
+
+
 def sums(folder):
     """One over the batch, and one over weights, which every rank has in full."""
 

@@ -143,7 +143,9 @@ class SharedGraph(Graph):
     def _count(self, node: Node) -> float:
         """What the loss divides its gradient by."""
         rows, block = self.share.rows, self.value(node).output
-        if isinstance(node._field, Loss):
+        if isinstance(node._field, Loss) and node._field._divides_by_rows(
+            Builder(self, node), self.share.arrays
+        ):
             timeline = Builder(self, node).value(node._field._inputs[0]).timeline
             if timeline is None:
                 return rows

@@ -15,10 +15,12 @@ from pyquagga._system import ranks as _ranks
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.builder import Value
 from pyquagga.network._core.data import Batch, Indexes, padded_length
+from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.graph import Graph, Target
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.streaming import plan_streaming
-from pyquagga.network._fields.losses import classifies
+from pyquagga.network._fields.losses import classifies, target_mask
+from pyquagga.network._fields.penalty import ActivationPenalty
 from pyquagga.network._running.windows import Windows
 
 Metrics = dict[str, float]
@@ -128,10 +130,14 @@ class Evaluation(Pass):
     """
 
     def __init__(self, state: NetworkState) -> None:
-        self._losses = state.require_losses()
+        self._losses = [n for n in state.require_losses() if not isinstance(n._field, ActivationPenalty)]
+        if not self._losses:
+            raise FieldError(f"{state.name} declares no loss besides penalties, such as SoftmaxCe")
         self._classifying = [node for node in self._losses if classifies(node._field)]
         for_accuracy = [(node, role) for node in self._classifying for role in ("prediction", "targets")]
         super().__init__(state, [*((node, "") for node in self._losses), *for_accuracy])
+        if self._losses != state.losses:  # Training takes the same data.
+            self.needs = list(Graph(state, [(node, "") for node in state.losses], 1, 1).inputs)
         self.scores = [name for name in self._metrics(defaultdict(float)) if not name.endswith("count")]
 
     def queue(
@@ -158,26 +164,30 @@ class Evaluation(Pass):
     def _queue_totals(self, examples: Examples, part: slice, between: Callable[[], None]) -> _Totals:
         totals: _Totals = defaultdict(float)
 
-        def add_loss(name: str, block: Any, rows: int) -> None:
-            total, count = total_and_count(block, rows)
+        def add_loss(name: str, block: Any, rows: int, kept: NDArray[Any] | None) -> None:
+            total, divisor = total_and_count(block, rows)
             totals[name, "loss"] += total
-            totals[name, "count"] += count
+            totals[name, "loss divisor"] += divisor
+            totals[name, "count"] += divisor if kept is None else int(kept.any(-1).sum())
 
         def add_hits(node: Any, mask: Any, *arrays: NDArray[Any]) -> None:
-            totals[node.name, "accuracy"] += float(
-                np.sum(node._field._hits(*arrays).mean(-1, keepdims=True), where=mask)
-            )
+            hits, counts = np.broadcast_arrays(node._field._hits(*arrays), np.not_equal(mask, 0))
+            totals[node.name, "accuracy"] += int(hits[counts].sum())
+            totals[node.name, "accuracy divisor"] += int(counts.sum())
 
         context = self._state.context
         for graph, batch, chosen in self.run(examples, part):
+            kept = {n: m.to_host(context) for n in self._losses if (m := target_mask(graph, n)) is not None}
             for node in self._losses:
                 graph.value(node).output.calculate_loss(context)
-                context.add_callback(add_loss, node.name, graph.value(node).output, len(chosen))
+                context.add_callback(
+                    add_loss, node.name, graph.value(node).output, len(chosen), kept.get(node)
+                )
             for node in self._classifying:
                 values = [graph.value(node, role) for role in ("prediction", "targets")]
                 mask = True if values[0].timeline is None else self._mask(batch, values[0])
                 context.add_callback(
-                    add_hits, node, mask, *(value.output.to_host(context) for value in values)
+                    add_hits, node, kept.get(node, mask), *(value.output.to_host(context) for value in values)
                 )
             between()
         return totals
@@ -187,7 +197,7 @@ class Evaluation(Pass):
         for node in self._losses:
             count, prefix = totals[node.name, "count"], f"{node.name}." if len(self._losses) > 1 else ""
             keys = ["loss", "accuracy"] if node in self._classifying else ["loss"]
-            own = {key: totals[node.name, key] / (count or 1) for key in keys}
+            own = {key: totals[node.name, key] / (totals[node.name, f"{key} divisor"] or 1) for key in keys}
             metrics["loss"] += own["loss"]
             metrics |= {prefix + key: value for key, value in (own | {"count": round(count)}).items()}
         return metrics
@@ -239,4 +249,5 @@ class Inference:
         with self._state.lock:
             if key not in self._passes:
                 self._passes[key] = Pass(self._state, key)
-            return self._passes[key].collect(self._state.inputs.examples(data, self._passes[key].needs))
+            examples = self._state.inputs.examples(data, self._passes[key].needs, for_losses=False)
+            return self._passes[key].collect(examples)

@@ -209,7 +209,9 @@ class Stream(FixedArguments):
 
     def _answer(self, asked: Question, inputs: Mapping[str, Any]) -> Any:
         with self._network.lock:
-            examples = self._network.inputs.examples(inputs, self._runner(asked.targets).graph.inputs)
+            examples = self._network.inputs.examples(
+                inputs, self._runner(asked.targets).graph.inputs, for_losses=False
+            )
             if examples.count != self._rows:
                 raise ValueError(
                     f"an input needs a chunk for each of the {self._rows} rows, not {examples.count}"
