@@ -7,9 +7,10 @@ from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.field import Field, Option
 from pyquagga.network._fields.apply import Apply, Parameter
 from pyquagga.network._fields.cell import Cell, State
+from pyquagga.network._fields.embedding import Embedding
 from pyquagga.network._fields.formula import Formula, Minimize
 from pyquagga.network._fields.inputs import Array, Label, Tokens, Vector, Vectors
-from pyquagga.network._fields.layers import Concat, Dense, Dropout, Embedding, Flatten, Pool
+from pyquagga.network._fields.layers import Concat, Dense, Dropout, Flatten, Pool
 from pyquagga.network._fields.losses import Crf, SigmoidCe, SoftmaxCe, SquaredError
 from pyquagga.network._fields.part import Input, Part
 from pyquagga.network._fields.penalty import ActivationPenalty
