@@ -10,11 +10,17 @@ from numpy.typing import ArrayLike
 
 from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._base.tracing import Tracked
-from pyquagga.learning._arguments import Logger, checked_logger
+from pyquagga.learning._arguments import Logger, checked_count, checked_logger
 from pyquagga.matrix._core.access import number
 from pyquagga.matrix._stateful import State, Stateful
 
-__all__ = ["ConditionalValuePolicy", "CosineValuePolicy", "FixedValuePolicy", "ScheduledValuePolicy"]
+__all__ = [
+    "ConditionalValuePolicy",
+    "CosineValuePolicy",
+    "FixedValuePolicy",
+    "PlateauValuePolicy",
+    "ScheduledValuePolicy",
+]
 
 
 class FixedValuePolicy(Stateful):
@@ -148,3 +154,45 @@ class ConditionalValuePolicy(FixedArguments, Stateful):
 
     def _state(self) -> State:
         return {"value": self._value, "best_loss": self._best_loss}
+
+
+class PlateauValuePolicy(FixedArguments, Stateful):
+    """A `value`, such as a learning rate, that falls when a loss has stopped improving.
+
+    Args:
+        initial_value: The value until the first fall.
+        factor: What each fall multiplies it by.
+        patience: It falls after this many losses in a row that were not below the best, and counts afresh.
+        min_value: It falls no further than this.
+    """
+
+    def __init__(
+        self, initial_value: float, factor: float = 0.5, patience: int = 1, min_value: float = 0.0
+    ) -> None:
+        if not (0 < factor < 1 and 0 <= min_value <= initial_value < math.inf):
+            raise ValueError(
+                "PlateauValuePolicy needs 0 < factor < 1 and 0 <= min_value <= initial_value, "
+                f"not {factor}, {min_value} and {initial_value}"
+            )
+        self._initial, self._factor, self._min_value = map(float, (initial_value, factor, min_value))
+        self._patience = checked_count(self, "patience", patience)
+        self._value, self._best_loss, self._waited = Tracked(self._initial), Tracked(math.inf), Tracked(0)
+
+    @property
+    def value(self) -> float:
+        """The present value."""
+        return self._value._get()
+
+    def notify(self, loss: float) -> None:
+        """Compare `loss` with the best so far. NaN is never better."""
+        waited = self._waited._get() + 1
+        if loss < self._best_loss._get():
+            self._best_loss._set(float(loss))
+            waited = 0
+        elif waited >= self._patience:
+            self._value._set(max(self.value * self._factor, self._min_value))
+            waited = 0
+        self._waited._set(waited)
+
+    def _state(self) -> State:
+        return {"value": self._value, "best_loss": self._best_loss, "waited": self._waited}

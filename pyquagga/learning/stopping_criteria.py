@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Protocol
 
 from pyquagga.learning._arguments import checked_count, require_method
-from pyquagga.learning._run_loop import RunLoop
 
 __all__ = ["EarlyStoppingCriterion", "MaxIterCriterion"]
 
 
+class _Loop(Protocol):
+    def stop(self) -> object: ...
+
+
 class _Criterion:
-    def __init__(self, observer_loop: RunLoop, max_iter: int) -> None:
+    def __init__(self, observer_loop: _Loop, max_iter: int) -> None:
         require_method(self, "loop", observer_loop, "stop")
         self.observer_loop = observer_loop
         self.max_iter = checked_count(self, "max_iter", max_iter)

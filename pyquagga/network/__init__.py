@@ -17,8 +17,9 @@ from pyquagga.network._fields.penalty import ActivationPenalty
 from pyquagga.network._fields.recurrent import Gru, Lstm, Rnn
 from pyquagga.network._network import Network
 from pyquagga.network._onnx.builder import OnnxBuilder
+from pyquagga.network._running.history import History
 from pyquagga.network._running.stream import Stream
-from pyquagga.network._running.training import DivergenceError, History
+from pyquagga.network._running.training import DivergenceError
 
 __all__ = [
     "ActivationPenalty",

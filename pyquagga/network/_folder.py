@@ -17,25 +17,31 @@ from pyquagga.network._core.store import Arrays, WeightsError
 
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
+HISTORY = "history.json"
+TRAINING = "training.safetensors"
 
 T = TypeVar("T")
 
 
-def save(state: NetworkState, folder: str | os.PathLike[str]) -> None:
+def config_of(state: NetworkState, steps_taken: int) -> dict[str, Any]:
     defaults, options, unsaved = state.scope.schema._defaults(), {}, []
     for name, value in state.scope.options.items():
         try:
-            options[name] = _plain(value)
+            options[name] = plain(value)
         except TypeError:  # Such as a class or an initializer.
             unsaved += [] if value is defaults[name] else [name]
-    config = {
+    return {
         "model": "network",
         "class": state.name,
         "options": options,
         "unsaved_options": unsaved,
         "seed": state.seed,
-        "steps": state.steps_taken,
+        "steps": steps_taken,
     }
+
+
+def save(state: NetworkState, folder: str | os.PathLike[str]) -> None:
+    config = config_of(state, state.steps_taken)
     weights = state.store.container.state_dict()
     if bad := [name for name, array in weights.items() if not np.isfinite(array).all()]:
         raise CheckpointError(
@@ -94,11 +100,11 @@ def load(
         raise MemoryError(f"{checkpoint.path / CONFIG}: {error}") from None
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """As JSON holds it, or TypeError. JSON has no tuples, so one becomes ``{"tuple": [...]}``."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, (list, tuple)):
-        items = [_plain(each) for each in value]
+        items = [plain(each) for each in value]
         return items if isinstance(value, list) else {"tuple": items}
     if value is None or isinstance(value, (int, str)) or (isinstance(value, float) and np.isfinite(value)):
         return value
@@ -121,3 +127,8 @@ def _refuse_other_model(checkpoint: Checkpoint) -> None:
         return  # A damaged save is what a new one is there to replace.
     if isinstance(config, dict) and config.get("model") != "network":
         raise CheckpointError(f"{checkpoint.path} holds a run of `pyquagga train`; choose another folder")
+    match config:
+        case {"fit": {"is_finished": False}}:
+            raise CheckpointError(
+                f"{checkpoint.path} holds an unfinished run, which saving would end; choose another folder"
+            )

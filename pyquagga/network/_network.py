@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import ArrayLike
 
+from pyquagga._base import settings
 from pyquagga._base.fixed_arguments import FixedArguments
 from pyquagga._system import ranks as _ranks
 from pyquagga.blocks._data.examples import Examples
@@ -32,15 +30,15 @@ from pyquagga.network._core.wiring import Wiring
 from pyquagga.network._export import export
 from pyquagga.network._fields.apply import Parameter, chooses_blocks
 from pyquagga.network._fields.inputs import DataField
-from pyquagga.network._running import fitting
-from pyquagga.network._running.batches import Batches, ShuffledBatches
-from pyquagga.network._running.passes import Inference, Metrics, WindowedEvaluation
+from pyquagga.network._fitting.arguments import ONE_EPOCH, Arguments, Callback, Metric
+from pyquagga.network._fitting.data import Data
+from pyquagga.network._fitting.run import Run
+from pyquagga.network._fitting.scoring import evaluate
+from pyquagga.network._running.history import History
+from pyquagga.network._running.passes import Inference, Metrics
 from pyquagga.network._running.questions import question
 from pyquagga.network._running.stream import Stream
-from pyquagga.network._running.trainers import trainer_kind
-from pyquagga.network._running.training import History, Recipe
-from pyquagga.network._running.windows import WindowedBatches
-from pyquagga.network._summary import summarise
+from pyquagga.network._summary import describe, summarise
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -65,7 +63,9 @@ class Network(Schema, FixedArguments):
     Args:
         seed: Decides the initial weights, the order of the batches and every other random number.
         device_id: The device to run on. By default the current one.
-        options: A value for each Option, by its name.
+        options: A value for each Option, by its name. Unless the class has Options of these names, also
+            `device`, which is 'gpu' or 'cpu', and `precision`, which is 'fp32', 'tf32' or 'mixed'. They take
+            the place of ``pyquagga.processor_type`` and ``pyquagga.precision``.
     """
 
     _reserved = (
@@ -74,7 +74,8 @@ class Network(Schema, FixedArguments):
     )
 
     def __init__(self, /, *, seed: int = 0, device_id: int | None = None, **options: Any) -> None:
-        self._set_up(options, operator.index(seed), device_id, None)
+        with settings.using(**self._take_settings(options)):
+            self._set_up(options, operator.index(seed), device_id, None)
 
     @property
     def parameters(self) -> dict[str, Connector]:
@@ -86,90 +87,100 @@ class Network(Schema, FixedArguments):
         train: Any,
         valid: Any = None,
         *,
-        epochs: float = 1,
+        epochs: float = ONE_EPOCH,
+        steps: int | None = None,
         batch: int = 32,
-        lr: Any = 3e-3,
-        optimizer: Callable[[list[Connector], Any], Any] | None = None,
-        patience: int | None = None,
-        monitor: str = "loss",
+        accumulate: int = 1,
+        window: int | None = None,
         shuffle: bool = True,
+        lr: Any = 3e-3,
+        warmup: float = 0,
+        weight_decay: float = 0,
+        clip_norm: float | None = None,
+        optimizer: Callable[[list[Connector], Any], Any] | None = None,
+        average: float | None = None,
+        valid_every: int | None = None,
+        metrics: Mapping[str, Metric] | None = None,
+        monitor: str = "loss",
+        maximize: bool | None = None,
+        patience: int | None = None,
+        checkpoint: _Path | None = None,
+        callbacks: Iterable[Callback] = (),
         observers: Iterable[Any] = (),
         verbose: bool = True,
-        window: int | None = None,
     ) -> History:
         """Minimise the sum of the losses, going on from the present weights with a new optimizer.
 
         Args:
-            train: The data: a dict of lists by input name, or a list of dicts or tuples.
-            valid: Held-out data in the same form, which is scored after each epoch.
+            train: The data: a dict of lists by input name, or a list of dicts or tuples. Or, to be read a
+                buffer at a time: anything else with ``__len__`` and ``__getitem__`` or, with `steps`, a
+                generator or a function that returns an iterable. Large memory maps and sliding windows in
+                a dict are read in that way too.
+            valid: Held-out data in any of those forms.
             epochs: How many passes to make over `train`. It may be fractional.
-            batch: The number of examples in each step.
-            lr: The learning rate, which falls to zero along a cosine; or a policy, notified after each step.
-            optimizer: ``optimizer(parameters, policy)`` makes the step. By default Adam, with the
-                gradient's norm clipped to 5.
-            patience: Stop after this many epochs in which `monitor` did not improve, and keep the best
-                weights.
-            monitor: The score on `valid` that `patience` goes by, such as 'loss' or 'accuracy'.
-            shuffle: Whether to shuffle the examples, and batch those of like length together.
-            observers: Objects whose ``notify()`` is called after each step.
-            verbose: Whether to print a line to stderr for each epoch.
+            steps: How many steps to take, in place of `epochs`. Data that ends is read again.
+            batch: The number of examples that the device works on at once.
+            accumulate: Each step adds up the gradients of so many batches, as if they were one.
             window: Take a step for every so many steps of a batch's sequences, and carry the recurrent
                 states on without their gradient: truncated backpropagation through time.
+            shuffle: Whether to shuffle the examples, and batch those of like length together.
+            lr: The learning rate, which falls to zero along a cosine. Or a policy, which is notified after
+                each step or, if it takes a loss as PlateauValuePolicy does, after each validation.
+            warmup: The steps, or if below 1 the share of the run, in which the rate first rises linearly.
+            weight_decay: That of AdamW: each step multiplies the weights by ``1 - rate * weight_decay``.
+            clip_norm: The gradient is scaled down to this norm. None means 5, and ``math.inf`` never.
+            optimizer: ``optimizer(parameters, policy)`` makes the step. By default Adam, which alone takes
+                `weight_decay` and `clip_norm` from here.
+            average: The decay of a moving average of the weights, such as 0.999, which is what is validated
+                and kept. With 1, all steps count equally.
+            valid_every: The steps between validations. By default an epoch's, or a tenth of the run if
+                epochs have no known length.
+            metrics: By name, more scores on `valid`: ``function(predictions, targets)`` gives a number, from
+                what `predict` gives and the targets in the same form.
+            monitor: The score on `valid` that `patience` and a policy go by, such as 'accuracy'.
+            maximize: Whether a higher `monitor` is better. Only a function of your own needs it.
+            patience: Stop after this many validations in which `monitor` did not improve, and keep the best
+                weights.
+            checkpoint: A folder to save to: every ten seconds or so, on Ctrl-C or SIGTERM, and at the end.
+                The same call goes on from there, to the bits of an unbroken run. `load` opens it.
+            callbacks: Each is called as ``callback(step, scores)``: with `loss` and `lr` as training goes,
+                and with `valid_loss` and the like after each validation.
+            observers: Objects whose ``notify()`` is called after each step.
+            verbose: Whether to show a progress bar, and print a line to stderr for each validation or epoch.
 
         Returns:
             The History of the losses and scores.
 
         Raises:
             DivergenceError: If the loss or a gradient is no longer finite.
+            CheckpointError: If `checkpoint` cannot be used, or is from other data, options or fields.
         """
-        state, evaluation = self._state, self._inference.evaluation
-        examples = self._examples(train, "train")
-        held_out = None if valid is None else self._examples(valid, "valid")
-        if patience is not None and held_out is None:
-            raise ValueError("patience needs valid data to judge by")
-        fitting.require_metric(monitor, evaluation.scores)
-        if patience is None and monitor != "loss":
-            warnings.warn(f"without patience, monitor={monitor!r} chooses no weights", stacklevel=2)
-        if optimizer is not None and not callable(optimizer):
-            raise TypeError("optimizer must make a step from the parameters and a policy, as SgdStep does")
-        ranks = _ranks.join()
-        min_rows = fitting.min_rows(state.scope.walk(), ranks.size)
-        if window is not None:
-            window = require_count("window", window)
-            if held_out is not None:
-                with state.lock:
-                    evaluation = WindowedEvaluation(state, held_out, window)
-        score = evaluation.share if ranks.is_launched else evaluation.queue
-        validation = None if held_out is None else partial(score, held_out)
-        verbose = verbose and ranks.is_main_rank
+        arguments = Arguments(
+            epochs=epochs,
+            steps=steps,
+            batch=batch,
+            accumulate=accumulate,
+            window=window,
+            shuffle=shuffle,
+            lr=lr,
+            warmup=warmup,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
+            optimizer=optimizer,
+            average=average,
+            valid_every=valid_every,
+            metrics={} if metrics is None else metrics,
+            monitor=monitor,
+            maximize=maximize,
+            patience=patience,
+            checkpoint=checkpoint,
+            callbacks=list(callbacks),
+            observers=list(observers),
+            verbose=verbose,
+        )
+        run = Run(self._state, self._inference.evaluation, train, valid, arguments)
         with self._training_lock:
-            seed, rows = state.training_seed, require_count("batch", batch)
-            order = seed if shuffle else None
-            batches: Batches = (
-                ShuffledBatches(state.inputs, examples, rows, order, min_rows=min_rows)
-                if window is None
-                else WindowedBatches(state, examples, rows, window, order)
-            )
-            recipe = Recipe(
-                steps=math.ceil(fitting.require_positive("epochs", epochs) * batches.steps_per_epoch),
-                rate=fitting.require_rate(lr),
-                validation_period=batches.steps_per_epoch,
-                seed=seed,
-                patience=None if patience is None else require_count("patience", patience),
-                monitor=monitor,
-            )
-            if optimizer is not None:
-                recipe = replace(recipe, optimizer=optimizer)
-            history = History()
-            lines = fitting.EpochLines(recipe.steps, batches.steps_per_epoch, held_out is not None, verbose)
-            with state.lock:
-                trainer = trainer_kind()(state, batches, recipe, history, validation)
-                fitting.warn_of_unreached_parameters(trainer.graph)
-            try:
-                trainer.train(lines, observers)
-            finally:
-                state.steps_taken += history.step
-        return history
+            return run.train()
 
     def evaluate(self, data: Any = None, /, **inputs: Any) -> Metrics:
         """Score the network on `data`, in any form that `fit` takes, or on `inputs` as lists by name.
@@ -178,7 +189,7 @@ class Network(Schema, FixedArguments):
             The mean `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`.
             With several losses, `loss` is their sum, and each has ``<name>.loss`` and so on.
         """
-        return self._inference.evaluate(self._examples(data_or_inputs(data, inputs), "the data"))
+        return evaluate(self._state, self._inference, data_or_inputs(data, inputs))
 
     def predict(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
         """For each example, in order, what the loss predicts or what `field` computes.
@@ -250,17 +261,19 @@ class Network(Schema, FixedArguments):
 
     @classmethod
     def load(cls, folder: _Path, /, *, device_id: int | None = None, **options: Any) -> Self:
-        """The network that `save` wrote, on the current processor type.
+        """The network that `save` wrote, or the weights to use from a `checkpoint` of `fit`.
 
         Args:
             folder: Where it was saved, by this class.
             device_id: The device to run on. By default the current one.
-            options: Values that replace the saved ones, or that could not be saved.
+            options: Values that replace the saved ones, or that could not be saved. Also `device` and
+                `precision`, as for a new network; neither is saved.
 
         Raises:
             CheckpointError: If the folder is damaged, or does not fit the class.
         """
-        return _folder.load(cls, folder, options, partial(cls._restored, device_id=device_id))
+        with settings.using(**cls._take_settings(options)):
+            return _folder.load(cls, folder, options, partial(cls._restored, device_id=device_id))
 
     def export_onnx(self, path: _Path, *fields: str | Node, state: bool = False) -> None:
         """Write an ONNX model, whose inputs and outputs are batch-major and named as the fields are.
@@ -274,6 +287,9 @@ class Network(Schema, FixedArguments):
         nodes = [self._state.node(field) for field in fields]
         _ranks.current().first_alone("exporting", partial(export, self._state, path, nodes, with_state=state))
 
+    def __repr__(self) -> str:
+        return describe(self._state) if "_state" in vars(self) else super().__repr__()
+
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Declaration) and name not in self._members:
             raise AttributeError(f"{name} would be no part of the network; declare it in the class body")
@@ -284,6 +300,19 @@ class Network(Schema, FixedArguments):
             f"a {type(self).__name__} cannot be copied or pickled; "
             "use save and load, or state_dict and load_state_dict"
         )
+
+    @classmethod
+    def _take_settings(cls, options: dict[str, Any]) -> dict[str, str]:
+        """Move `device` and `precision` out of `options`, unless the class has Options of those names."""
+        known = {
+            "device": ("processor_type", settings.PROCESSOR_TYPES),
+            "precision": ("precision", settings.PRECISIONS),
+        }
+        taken = {}
+        for name, (setting, allowed) in known.items():
+            if name not in cls._defaults() and (value := options.pop(name, None)) is not None:
+                taken[setting] = settings.one_of(name, value, allowed)
+        return taken
 
     @classmethod
     def _restored(
@@ -322,14 +351,9 @@ class Network(Schema, FixedArguments):
         return self._state.scope.bound(member)
 
     def _examples(self, data: Any, name: str) -> Examples:
-        inputs, needs = self._state.inputs, self._inference.evaluation.needs
-        try:
-            examples = inputs.examples(data, needs)
-            inputs.check_targets(examples)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}: {error}") from None
-        if not examples.count:
-            raise ValueError(f"{name} has no examples")
+        """For a job, whose data is lists in memory."""
+        needs = self._inference.evaluation.needs
+        (examples,) = Data(data, name, self._state.inputs, needs, streams_iterables=False).parts()
         return examples
 
     def _ask(self, field: str | Node | None, role: str, inputs: Mapping[str, Any]) -> Any:

@@ -1,10 +1,26 @@
-"""A network as a table."""
+"""A network as a table, and as a line."""
 
 from __future__ import annotations
 
+import reprlib
+
 from pyquagga.network._core.node import Node, Scope
+from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._fields.cell import CellNode
+
+
+def describe(state: NetworkState) -> str:
+    options = (f"{name}={' '.join(reprlib.repr(x).split())}" for name, x in state.scope.options.items())
+    count = sum(each.nelems for each in state.parameters.values())
+    if state.processor_type == "gpu":
+        place = f"on gpu {state.device_id} in {state.precision}"
+    else:
+        place = "on the cpu"
+    return (
+        f"<{state.name}({', '.join(options)}): inputs {', '.join(state.inputs.forms)}; "
+        f"{count:,} parameters {place}; {state.steps_taken:,} steps trained>"
+    )
 
 
 def summarise(scope: Scope) -> str:

@@ -12,6 +12,7 @@ from pyquagga._system import ranks
 from pyquagga.blocks import ParameterContainer
 from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.connector import Connector
+from pyquagga.learning._scalar import Scalar
 from pyquagga.matrix import Matrix
 from pyquagga.model import Model, _Pass
 from pyquagga.parallel._buckets import Gradient, Member, Statistic, backward_order
@@ -104,18 +105,6 @@ class ParallelModel(Model):
             self._ranks.total("copying the weights", 0)
             self._ranks.spread(values)
             matrix.assign_npa(matrix._context_for(None), values)
-
-
-class Scalar:
-    """A number on the device, where a replayed graph finds it."""
-
-    def __init__(self, beside: Matrix) -> None:
-        self.matrix, self._value = beside._zeros((1,), beside.dtype, beside.device_id), 0.0
-
-    def set(self, value: float) -> None:
-        if value != self._value:
-            self.matrix.fill(self.matrix._context_for(None), value)
-            self._value = value
 
 
 def is_carried(name: str) -> bool:

@@ -8,15 +8,15 @@ from typing import Any
 
 from pyquagga._base import settings
 from pyquagga._readers.lines import Warn
-from pyquagga.learning._checkpoint import Checkpoint, CheckpointError, finite
-from pyquagga.network import History
+from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
 from pyquagga.network._core.store import WeightsError
-from pyquagga.network._folder import CONFIG, WEIGHTS
+from pyquagga.network._folder import CONFIG, HISTORY, TRAINING, WEIGHTS
+from pyquagga.network._running.history import parse_history
 from pyquagga.text import _memory
 from pyquagga.text._device import usable_device
 from pyquagga.text._jobs import JOBS
 from pyquagga.text._model import File, TextModel
-from pyquagga.text._run import FILES, HISTORY, TRAINING, VOCABULARY, Run
+from pyquagga.text._run import FILES, VOCABULARY, Run
 from pyquagga.text._settings import DEVICE
 
 
@@ -54,7 +54,7 @@ def load_run(checkpoint: Checkpoint, *, for_training: bool = False) -> Run:
         run = _parse_config(files[CONFIG], files[VOCABULARY])
     except (KeyError, TypeError, ValueError) as error:
         raise checkpoint.damaged(CONFIG, f"does not describe a trained model ({error})") from error
-    history = _parse_history(files[HISTORY], run.settings.steps)
+    history = parse_history(files[HISTORY], run.settings.steps)
     if history is None:
         raise checkpoint.damaged(HISTORY, f"is not the history of a run of {run.settings.steps} steps")
     run.history, run.weights, run.training_state = history, files[WEIGHTS], files.get(TRAINING, {})
@@ -93,19 +93,3 @@ def _parse_config(config: Any, vocabulary: Any) -> Run:
         valid_digest=config["valid_sha256"],
         start=config.get("start"),
     )
-
-
-def _parse_history(document: Any, steps: int) -> History | None:
-    def curve(points: Any) -> list[tuple[int, float]]:
-        return [(int(step), finite(value)) for step, value in points]
-
-    try:
-        metrics = {name: curve(points) for name, points in document["metrics"].items()}
-        best = None if document["best_step"] is None else int(document["best_step"])
-        history = History(
-            int(document["step"]), curve(document["train"]), curve(document["valid"]), metrics, best
-        )
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
-        return None
-    is_even = all(len(points) == len(history.valid) for points in metrics.values())
-    return history if 0 <= history.step <= steps and is_even else None

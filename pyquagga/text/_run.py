@@ -8,11 +8,9 @@ from typing import Any
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import History
 from pyquagga.network._core.store import Arrays
-from pyquagga.network._folder import CONFIG, WEIGHTS
+from pyquagga.network._folder import CONFIG, HISTORY, TRAINING, WEIGHTS
 
 VOCABULARY = "vocabulary.json"
-HISTORY = "history.json"
-TRAINING = "training.safetensors"
 FILES = (CONFIG, VOCABULARY, HISTORY, WEIGHTS, TRAINING)
 
 

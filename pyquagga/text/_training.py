@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 import signal
-import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +17,9 @@ from pyquagga._system.signals import deferred_signals
 from pyquagga.blocks import SequencerBlock
 from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network import DivergenceError
-from pyquagga.network._folder import CONFIG
-from pyquagga.network._running.trainers import trainer_kind
-from pyquagga.network._running.training import Recipe
+from pyquagga.network._folder import CONFIG, TRAINING
+from pyquagga.network._running.recipe import Recipe
+from pyquagga.network._running.trainers import train_and_save, trainer_kind
 from pyquagga.text import _memory, _parallel, _planning
 from pyquagga.text._flags import Flags, checked_flags
 from pyquagga.text._jobs import JOBS
@@ -28,11 +27,7 @@ from pyquagga.text._loading import open_model
 from pyquagga.text._messages import say, tell
 from pyquagga.text._model import File, RunFiles, TextModel
 from pyquagga.text._progress import show_progress
-from pyquagga.text._run import FILES, TRAINING
-
-SAVE_SECONDS = 10.0
-# A slow disk or a large model lengthens the time between saves, so that they take at most this share.
-_SAVING_SHARE = 0.03
+from pyquagga.text._run import FILES
 
 
 @dataclass
@@ -121,7 +116,7 @@ def _check_folder_is_free(checkpoint: Checkpoint, *, may_share: bool) -> None:
 
 
 class _Session:
-    """One process's share of a run. As an observer of the training loop, it saves when a save is due."""
+    """One process's share of a run."""
 
     def __init__(self, model: TextModel, files: RunFiles, checkpoint: Checkpoint) -> None:
         self._model, self._run, self._checkpoint = model, model._run, checkpoint
@@ -131,17 +126,13 @@ class _Session:
             model.network._state, data.batches, recipe, self._run.history, data.validation, data.sanity_check
         )
         self._saved_step: int | None = None
-        self._next_save = time.monotonic() + SAVE_SECONDS
         if self._run.weights:
             try:
                 self._trainer.restore(self._run.training_state)
             except (KeyError, ValueError) as error:
                 raise checkpoint.damaged(TRAINING, f"does not fit the model ({error})") from error
             self._saved_step = self._run.history.step
-        weight_bytes = 4 * _count_parameters(model)
-        # The training state is Adam's two moments and, beside the best weights, the latest.
-        state_bytes = 3 * weight_bytes if recipe.patience else 2 * weight_bytes
-        checkpoint.require_room([weight_bytes, 0 if self._trainer.is_finished else state_bytes])
+        checkpoint.require_room(self._trainer.snapshot_bytes())
 
     def train(self, verbose: bool, *, overwrites: bool) -> None:
         history, steps = self._run.history, self._run.settings.steps
@@ -153,11 +144,9 @@ class _Session:
                     say(f"recurrent path: {path.name} ({path.reason})")
             with show_progress(history.step, steps, self._data.tokens_per_step, verbose) as progress:
                 try:
-                    is_finished = self._trainer.train(progress, [self], should_stop=lambda: bool(signals))
-                    self._save()
+                    is_finished = train_and_save(self._trainer, progress, self._save, signals)
                 except DivergenceError as error:
                     raise DivergenceError(f"{error}, and {self._remedy()}") from None
-            _parallel.agree_on(signals)
         if not is_finished:
             where = f"stopped and saved at step {history.step:,} of {steps:,}"
             flag = "--resume in place of --overwrite" if overwrites else "--resume"
@@ -168,11 +157,6 @@ class _Session:
             say(f"finished {history.step:,} steps ({progress.overall(history.step)}){self._outcome()}")
         if signals:  # It came too late to stop the run, but whatever started that has to stop too.
             raise StoppedError(signals[0], "stopped, but the run is finished and saved")
-
-    def notify(self) -> None:
-        is_due = ranks.current().total("asking whether to save", time.monotonic() >= self._next_save)
-        if is_due and not self._trainer.is_finished:
-            self._save()
 
     def _recipe(self) -> Recipe:
         settings, data = self._run.settings, self._data
@@ -189,12 +173,9 @@ class _Session:
         )
 
     def _save(self) -> None:
-        started = time.monotonic()
         self._run.weights, self._run.training_state = self._trainer.snapshot()
         self._run.save(self._checkpoint)
         self._saved_step = self._run.history.step
-        finished = time.monotonic()
-        self._next_save = finished + max(SAVE_SECONDS, (finished - started) / _SAVING_SHARE)
 
     def _kept_score(self) -> float | None:
         """The monitored validation score of the weights that the folder keeps, if they have one."""

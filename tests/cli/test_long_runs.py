@@ -13,8 +13,8 @@ import time
 import pytest
 
 import pyquagga.text
+from pyquagga.learning import _saving
 from pyquagga.learning._checkpoint import Checkpoint
-from pyquagga.text import _training
 from pyquagga.text._loading import load_run
 from tests.support.cuda_helpers import ROOT
 from tests.support.labelled import JOBS, content, files, flags, read_json
@@ -23,16 +23,16 @@ from tests.support.labelled import JOBS, content, files, flags, read_json
 EAGER_SAVER = """
 import sys
 from pyquagga.cli import main
-from pyquagga.text import _training
-_training.SAVE_SECONDS, _training._SAVING_SHARE = 0, float("inf")
+from pyquagga.learning import _saving
+_saving.SAVE_SECONDS, _saving._SAVING_SHARE = 0, float("inf")
 sys.exit(main(sys.argv[1:]))
 """
 
 
 @pytest.fixture
 def saving_every_step(monkeypatch):
-    monkeypatch.setattr(_training, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(_training, "_SAVING_SHARE", float("inf"))
+    monkeypatch.setattr(_saving, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(_saving, "_SAVING_SHARE", float("inf"))
 
 
 def step_of(folder):

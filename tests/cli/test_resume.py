@@ -4,8 +4,8 @@ import signal
 import pytest
 from safetensors.numpy import load_file
 
+from pyquagga.learning import _saving
 from pyquagga.learning._checkpoint import Checkpoint
-from pyquagga.text import _training
 from pyquagga.text._run import FILES, TRAINING
 from tests.support.labelled import LABELLERS, content, files
 
@@ -41,8 +41,8 @@ def test_periodic_saves_change_nothing_and_survive_a_crash(device, train, folder
     train(out=unbroken)
     during_step[6] = lambda: 1 / 0
     with monkeypatch.context() as patch:
-        patch.setattr(_training, "SAVE_SECONDS", 0)
-        patch.setattr(_training, "_SAVING_SHARE", float("inf"))
+        patch.setattr(_saving, "SAVE_SECONDS", 0)
+        patch.setattr(_saving, "_SAVING_SHARE", float("inf"))
         with pytest.raises(ZeroDivisionError):
             train()
     assert saved_step(folder) == 5

@@ -7,8 +7,8 @@ import re
 import numpy as np
 import pytest
 
+from pyquagga.learning import _saving
 from pyquagga.learning.policies import CosineValuePolicy
-from pyquagga.text import _training
 
 
 def read(file):
@@ -113,8 +113,8 @@ def test_a_diverging_run_keeps_its_last_good_save(device, cli, train, text, fold
             self.calls += 1
 
     monkeypatch.setattr("pyquagga.network._running.training.CosineValuePolicy", Exploding)
-    monkeypatch.setattr(_training, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(_training, "_SAVING_SHARE", np.inf)
+    monkeypatch.setattr(_saving, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(_saving, "_SAVING_SHARE", np.inf)
     assert "keeps step 5;" in train().error()
     assert read(folder / "history.json")["step"] == 5
     assert json.loads(cli("eval", folder, text, "--json").out)["loss"] < 4

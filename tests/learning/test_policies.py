@@ -5,6 +5,7 @@ from pyquagga.learning.policies import (
     ConditionalValuePolicy,
     CosineValuePolicy,
     FixedValuePolicy,
+    PlateauValuePolicy,
     ScheduledValuePolicy,
 )
 from tests.support.helpers import assert_close
@@ -93,3 +94,23 @@ def test_a_conditional_value_resumes_with_its_best_loss():
 def test_the_decay_is_a_function():
     with pytest.raises(TypeError, match="decay_func must be a function"):
         ConditionalValuePolicy(1, 0.5, "rate", Log())
+
+
+def test_a_plateau_is_pytorchs_and_can_be_restored(rng):
+    torch = pytest.importorskip("torch")
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    # PyTorch's patience is the number of losses that it lets pass.
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(
+        optimizer, factor=0.7, patience=2, threshold=0, min_lr=0.1
+    )
+    state = PlateauValuePolicy(1, 0.7, 3, 0.1).state_dict()
+    for loss in [int(rng.integers(20)) - n // 8 for n in range(80)]:
+        ours = PlateauValuePolicy(1, 0.7, 3, 0.1)
+        ours.load_state_dict(state)
+        ours.notify(loss)
+        theirs.step(loss)
+        state = ours.state_dict()
+        assert ours.value == pytest.approx(optimizer.param_groups[0]["lr"])
+    assert ours.value == 0.1
+    with pytest.raises(ValueError, match="needs 0 < factor < 1"):
+        PlateauValuePolicy(1, factor=2)

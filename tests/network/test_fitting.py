@@ -2,6 +2,7 @@
 
 import logging
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -176,6 +177,23 @@ def test_the_training_loss_of_a_block_that_reports_each_step_leaves_out_the_padd
         ({"valid": {"x": [1], "y": [np.nan]}}, "valid: y takes finite numbers, but example 0"),
         ({"optimizer": "adam"}, "optimizer must make a step from the parameters and a policy"),
         ({"observers": [print]}, "notify"),
+        ({"callbacks": [3]}, "a callback is a function of"),
+        ({"epochs": 1, "steps": 5}, "epochs and steps both give the run's length"),
+        ({"steps": 0}, "steps must be a whole number"),
+        ({"accumulate": 0}, "accumulate must be a whole number"),
+        ({"lr": SimpleNamespace(value=1)}, "lr must be a number, or a policy with notify"),
+        ({"warmup": 1.5}, "warmup must be a whole number of steps, or a share"),
+        ({"warmup": 3, "steps": 3}, "warmup must be less than the run's 3 steps"),
+        ({"weight_decay": 0.1}, "weight_decay is for the default optimizer"),
+        ({"clip_norm": 5}, "clip_norm is for the default optimizer"),
+        ({"clip_norm": 0, "optimizer": None}, "clip_norm must be above 0"),
+        ({"average": 2}, "average must be a decay"),
+        ({"valid_every": 2}, "valid_every needs valid data"),
+        ({"metrics": {"a": max}}, "metrics needs valid data"),
+        ({"metrics": [max]}, "metrics is a dict"),
+        ({"metrics": {"loss": max}}, "a metric needs a name of its own"),
+        ({"maximize": True}, "a lower 'loss' is better"),
+        ({"valid": ([1], [1]), "metrics": {"a": max}, "monitor": "a"}, "say whether a higher 'a' is better"),
     ],
 )
 def test_wrong_arguments_are_refused_before_any_step(options, message):
@@ -255,9 +273,9 @@ def test_a_random_block_under_apply_follows_the_seed_and_the_steps_taken(backend
     assert len({mask(Noisy()), mask(Noisy(seed=1)), mask(trained)}) == 3
 
 
-def test_a_policy_that_needs_a_loss_is_refused_before_any_step():
+def test_a_policy_that_needs_a_loss_is_refused_without_valid_data():
     line = Line()
-    with pytest.raises(TypeError, match="lr must be a number, or a policy whose notify takes no argument"):
+    with pytest.raises(ValueError, match="lr, being a ConditionalValuePolicy, needs valid data"):
         fit_line(line, lr=ConditionalValuePolicy(0.1, lambda rate: rate / 2, "lr", logging.getLogger()))
     assert slope(line) == 0
 

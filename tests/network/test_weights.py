@@ -187,3 +187,33 @@ def test_an_option_comes_back_as_it_was_given_or_not_at_all(tmp_path):
     Noted(note=len).save(tmp_path)
     with pytest.raises(AttributeError, match="the option note could not be saved"):
         _ = Noted.load(tmp_path).note
+
+
+def test_device_and_precision_need_no_global(backend, tmp_path):
+    pq.processor_type = other = "gpu" if backend == "cpu" else "cpu"
+    tagger = Tagger(device=backend, precision="mixed")
+    tagger.fit(DATA, verbose=False)
+    tagger.save(tmp_path)
+    for network, precision in ((tagger, "mixed"), (Tagger.load(tmp_path, device=backend), "fp32")):
+        assert (network._state.processor_type, network._state.precision) == (backend, precision)
+    assert Tagger.load(tmp_path, device=backend, precision="mixed").evaluate(DATA) == tagger.evaluate(DATA)
+    assert (pq.processor_type, pq.precision) == (other, "fp32")
+    with pytest.raises(ValueError, match="device must be one of 'gpu', 'cpu', not 'cuda'"):
+        Tagger(device="cuda")
+
+
+def test_an_option_named_device_or_precision_wins(tmp_path):
+    class Own(Tagger):
+        device, precision = pq.Option("phone"), pq.Option(3)
+
+    Own(device="watch", precision="mixed").save(tmp_path)
+    loaded = Own.load(tmp_path, device=None)
+    assert (loaded.device, loaded.precision, loaded._state.precision) == (None, "mixed", "fp32")
+
+
+def test_repr_gives_the_options_the_size_and_the_device(backend):
+    tagger, place = Tagger(), "the cpu" if backend == "cpu" else "gpu 0 in fp32"
+    tagger.fit(DATA, epochs=2, verbose=False)
+    assert repr(tagger) == (
+        f"<Tagger(size=2, how='tanh', start=None): inputs words, tags; 97 parameters on {place}; 2 steps trained>"
+    )

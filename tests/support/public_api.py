@@ -23,6 +23,8 @@ MODULES = [
     "pyquagga.cuda",
     "pyquagga.cudart",
     "pyquagga.learning",
+    "pyquagga.learning.callbacks",
+    "pyquagga.learning.metrics",
     "pyquagga.learning.observers",
     "pyquagga.learning.policies",
     "pyquagga.learning.steps",

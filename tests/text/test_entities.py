@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyquagga.text._labelling.entities import find_entities, is_entity_scheme, tags_outside_the_scheme
+from pyquagga.learning._entities import find_entities, is_entity_scheme, tags_outside_the_scheme
 from pyquagga.text._labelling.scores import LabelCounts
 
 

@@ -38,10 +38,9 @@ class ShuffledBatches:
     ) -> None:
         self._inputs, self._examples, self._seed = inputs, examples, seed
         self._size = min(rows, examples.count)
-        left_over = examples.count % self._size
-        self._folded = left_over if left_over < min_rows else 0
+        self.steps_per_epoch = count_batches(examples.count, rows, min_rows)
+        self._folded = max(examples.count - self.steps_per_epoch * self._size, 0)
         self.rows, self.length = self._size + self._folded, padded_length(int(examples.lengths.max()))
-        self.steps_per_epoch = -(-(examples.count - self._folded) // self._size)
         self._epoch = -1
         self._batches: list[Indexes] = []
 
@@ -64,3 +63,21 @@ class ShuffledBatches:
             left_over = batches.pop([len(batch) for batch in batches].index(self._folded))
             batches[-1] = np.concatenate([batches[-1], left_over])
         return batches
+
+
+def count_batches(examples: int, rows: int, min_rows: int) -> int:
+    """Those of an epoch of ShuffledBatches."""
+    full, left_over = divmod(examples, min(rows, examples))
+    return full + 1 if left_over >= min_rows else full
+
+
+def count_rows(inputs: Inputs, batch: Batch) -> int:
+    name, array = next(iter(batch.arrays.items()))
+    return int(array.shape[1 if inputs.forms[name].is_sequence else 0])
+
+
+def take_rows(inputs: Inputs, batch: Batch, rows: slice) -> Batch:
+    return Batch(
+        {name: x[:, rows] if inputs.forms[name].is_sequence else x[rows] for name, x in batch.arrays.items()},
+        {name: mask[:, rows] for name, mask in batch.masks.items()},
+    )

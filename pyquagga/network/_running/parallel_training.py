@@ -15,12 +15,16 @@ import numpy as np
 
 from pyquagga._system import ranks
 from pyquagga._system.signals import deferred_signals
+from pyquagga.network._core.data import Batch
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
-from pyquagga.network._running.batches import Batches
-from pyquagga.network._running.parallel_shares import SharedGraph, Shares
+from pyquagga.network._running.batches import Batches, ShuffledBatches
+from pyquagga.network._running.history import History
+from pyquagga.network._running.parallel_shares import SharedGraph, share_of, share_of_step
 from pyquagga.network._running.passes import Metrics
-from pyquagga.network._running.training import History, Progress, Recipe, Scoring, Trainer
+from pyquagga.network._running.recipe import Recipe
+from pyquagga.network._running.training import Progress, Scoring, Trainer
+from pyquagga.network._running.training_graph import Totals
 from pyquagga.parallel._model import is_carried
 
 
@@ -39,10 +43,10 @@ class ParallelTrainer(Trainer):
     ) -> None:
         self._ranks = ranks.current()
         self._require_one_run(batches, recipe, history, validates=validation is not None)
-        self._shares, self._has_rows = Shares(batches, state.inputs), self._ranks.rank < batches.rows
         super().__init__(
-            state, self._shares, recipe, history, self._agreed(validation), self._agreed(sanity_check)
+            state, batches, recipe, history, self._agreed(validation), self._agreed(sanity_check)
         )
+        self._has_rows = self._ranks.rank < self._rows
 
     def train(
         self,
@@ -70,13 +74,20 @@ class ParallelTrainer(Trainer):
         return weights, state | {name: np.concatenate([share[name] for share in shares]) for name in own}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        rows = self._shares.own_rows
+        rows = self.graph.own_rows
         super().restore({name: array[rows] if is_carried(name) else array for name, array in state.items()})
 
-    def _report_loss(self, step: int) -> None:
+    def _micro_batches_of(self, step: int) -> list[Batch]:
+        inputs, batches = self._state.inputs, self._batches
+        if type(batches) is ShuffledBatches and self._recipe.accumulate == 1:
+            return [share_of_step(inputs, batches, step)]
+        return [share_of(inputs, joined) for joined in super()._micro_batches_of(step)]
+
+    def _report_loss(self, step: int, rate: float, earlier: list[Totals]) -> None:
         self._context.synchronize()
-        parts = self._ranks.gather("adding up the loss", self.graph.totals_and_counts())
-        self._record_loss(step, np.sum(parts, 0).tolist())
+        own = [*earlier, self.graph.totals_and_counts(self.graph.counted_rows)]
+        parts = self._ranks.gather("adding up the loss", own)
+        self._record_loss(step, rate, [each for part in parts for each in part])
 
     def _agreed(self, scoring: Scoring | None) -> Scoring | None:
         """Where every rank scores all of the data, GPUs may round differently. Rank 0's result counts."""
@@ -92,7 +103,8 @@ class ParallelTrainer(Trainer):
         return score
 
     def _require_one_run(self, batches: Batches, recipe: Recipe, history: History, validates: bool) -> None:
-        batch = hashlib.sha256(b"".join(array.tobytes() for array in batches[history.step].arrays.values()))
+        latest = batches[max(history.step - 1, 0)]  # A finished run may have no next one.
+        batch = hashlib.sha256(b"".join(array.tobytes() for array in latest.arrays.values()))
         own = {
             "step to start from; all must see the same folder": history.step,
             "seed": recipe.seed,
@@ -101,8 +113,9 @@ class ParallelTrainer(Trainer):
                 batch.digest(),
             ),
             "number of steps, or patience": (recipe.steps, recipe.patience),
-            "validation": (validates, recipe.validation_period, recipe.monitor),
-            "learning rate": getattr(recipe.rate, "value", recipe.rate),
+            "validation": (validates, recipe.validation_period, recipe.monitor, recipe.maximize),
+            "learning rate": (getattr(recipe.rate, "value", recipe.rate), recipe.warmup),
+            "accumulation, or averaging of weights": (recipe.accumulate, recipe.average),
         }
         first, *others = self._ranks.gather("starting a run", own)
         for rank, other in enumerate(others, 1):

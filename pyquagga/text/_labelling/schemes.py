@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._readers.lines import Warn
-from pyquagga.text._labelling.entities import OUTSIDE, parse_tag
+from pyquagga.learning._entities import OUTSIDE, parse_tag
 from pyquagga.text._labelling.texts import Texts
 
 # Far below any sum of learnt scores, and finite, as saved weights must be.

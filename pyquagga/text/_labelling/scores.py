@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga.text._labelling.entities import find_entities
+from pyquagga.learning._entities import find_entities
 
 _MIN_PROBABILITY = float(np.finfo(np.float32).tiny)  # Below it a probability underflows.
 

@@ -17,13 +17,13 @@ from pyquagga._readers.conll import Sentence
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn, composed
 from pyquagga._readers.sentences import read_tagged, read_untagged
+from pyquagga.learning._entities import find_entities, is_entity_scheme, tags_outside_the_scheme
 from pyquagga.network import Network
 from pyquagga.network._running.passes import Metrics
 from pyquagga.text._arguments import listed, strings
 from pyquagga.text._flags import SWITCH, Flag, Flags
 from pyquagga.text._labelling import schemes
 from pyquagga.text._labelling.dataset import Dataset, Example, Labelled
-from pyquagga.text._labelling.entities import find_entities, is_entity_scheme, tags_outside_the_scheme
 from pyquagga.text._labelling.labeller import Labeller
 from pyquagga.text._labelling.networks import TRANSITIONS, CrfTagging, Tagging
 from pyquagga.text._labelling.predictions import Prediction, SentenceSpans, Span, TaggedSentence

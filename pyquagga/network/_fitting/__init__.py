@@ -1,0 +1,1 @@
+"""`Network.fit`: from its arguments to a run of the training loop."""
