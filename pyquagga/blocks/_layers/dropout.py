@@ -66,3 +66,20 @@ class DropoutBlock(Block, Modes):
             target._drop(self.context, source, self.generator, p, scale, beta)
         else:
             target._apply(self.context, "copy", source, alpha=scale, beta=beta)
+
+
+class VariationalDropoutBlock(DropoutBlock):
+    """Inverted dropout of a (T, B, D) sequence, with one (B, D) mask for all steps."""
+
+    capturable = True
+    _forgets_output = True
+
+    def __init__(self, dropout_prob: float, x: Input, seed: SupportsIndex, device_id: SupportsIndex) -> None:
+        super().__init__(dropout_prob, x, seed, device_id, inverted=True)
+        self._factors = self._new_matrix(self.x._sizes[1:], self.x.dtype)
+
+    def _pass(self, source: Matrix, target: Matrix, beta: float) -> None:
+        if source is self.x:
+            self._factors._apply(self.context, "copy")
+            super()._pass(self._factors, self._factors, beta=0.0)
+        target._apply(self.context, "weigh", self._factors, source, beta=beta)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._base.fixed_arguments import named_arguments
+from pyquagga._compiler.graph import Buffer, buffers_read, in_order
 from pyquagga._compiler.plan import Plan
 from pyquagga._compiler.trace import StateSpec, Trace
 from pyquagga.backends import cpu, gpu
@@ -93,6 +94,9 @@ class Cell(Schema, RecurrentLayers):
             layer and direction side by side, or one for all.
         reset: A sequence of flags. Before each step whose flag is not 0, a row returns to its initial
             states. No state crosses that point backward either.
+        variational: Whether `dropout` gives each example one mask for all its steps in a batch.
+        weight_drop: In training, the probability that a recurrent weight counts as 0 for a whole batch, as
+            in Lstm. Those are the matrices by which `step` multiplies what depends on a state.
         options: A value for each of its Options.
     """
 
@@ -122,6 +126,8 @@ class Cell(Schema, RecurrentLayers):
         frozen: bool | Deferred = False,
         initial: Initial = None,
         reset: Field | None = None,
+        variational: bool | Deferred = False,
+        weight_drop: float | Deferred = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -134,6 +140,8 @@ class Cell(Schema, RecurrentLayers):
             frozen=frozen,
             initial=initial,
             reset=reset,
+            variational=variational,
+            weight_drop=weight_drop,
         )
         self._options = options
 
@@ -235,6 +243,9 @@ class Cell(Schema, RecurrentLayers):
             name: builder._parameter(prefix + name, shape, sized.init_of(name), frozen=sized.is_frozen(name))
             for name, shape in sized.shapes.items()
         }
+        if builder._probability("weight_drop", self._weight_drop):
+            for name in _recurrent_matrices(trace):
+                parameters[name] = self._dropped(builder, prefix + name, parameters[name])
         # Both directions are masked, since a cell may make NaN of the padding.
         block = CellBlock(
             trace,
@@ -316,6 +327,26 @@ class SizedCell:
         if isinstance(setting, Unsaved):
             raise ValueError(repr(setting))
         return setting
+
+
+def _recurrent_matrices(trace: Trace) -> list[str]:
+    """The names of those that multiply what depends on a state."""
+    recurrent: set[Buffer] = set()
+    others: set[Buffer] = set()
+    for node in in_order(piece for result in trace.results for piece in result):
+        if node.op == "product":
+            factors = buffers_read(piece for weights in node.source.weights for piece in weights)
+            matrices = (trace.views.get(each, each) for each in factors if each.extent != () or each.rows_of)
+            (recurrent if node.is_recurrent else others).update(matrices)
+    names = [name for name, buffer in trace.parameters.items() if buffer in recurrent]
+    if not names:
+        raise ValueError("weight_drop needs a matrix that multiplies a state, and its step has none")
+    for name in names:
+        if trace.parameters[name] in others:
+            raise ValueError(
+                f"weight_drop would drop the input's weights in {name} too; make it two Parameters"
+            )
+    return names
 
 
 def _no_width(field: Field) -> int:

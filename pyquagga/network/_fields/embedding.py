@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pyquagga.blocks._layers.bag import BagBlock
+from pyquagga.blocks._layers.bag import BagBlock, WordDropoutBagBlock
 from pyquagga.network._core.builder import Builder, Init, Value, normal
 from pyquagga.network._core.field import Deferred, Field
 from pyquagga.network._core.node import Node
@@ -53,6 +53,8 @@ class Embedding(Field):
         init: W at first: a number, an array, or a function of (rng, shape). By default standard normal.
         tied: Another Embedding, whose table it uses.
         frozen: Whether training leaves its parameters as they are.
+        word_dropout: In training, the probability that an id's vector is zeros wherever a batch has it. The
+            others are divided by ``1 - word_dropout``. A field that is tied to this one sees the whole table.
     """
 
     _node_class = EmbeddingNode
@@ -65,14 +67,19 @@ class Embedding(Field):
         init: Init | Deferred | None = None,
         tied: Field | None = None,
         frozen: bool | Deferred = False,
+        word_dropout: float | Deferred = 0.0,
     ) -> None:
         super().__init__(ids, tied=tied, frozen=frozen)
-        self._width, self._init = width, init
+        self._width, self._init, self._word_dropout = width, init, word_dropout
 
     def build(self, builder: Builder) -> Value:
         ids = builder.ids(self._inputs[0])
         shape = (ids.classes or 0, builder.size("width", self._width))
         W = builder.parameter("W", shape, builder._init_or(self._init, normal(1.0)))
+        if (rate := builder._probability("word_dropout", self._word_dropout)) and builder.training:
+            return ids.with_output(
+                builder.add(WordDropoutBagBlock(W, ids.output, rate, builder.seed())).output
+            )
         return ids.with_output(builder.add(BagBlock(W, ids.output)).output)
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pyquagga import blocks
 from pyquagga._base import settings
+from pyquagga.blocks._layers.dropout import VariationalDropoutBlock
 from pyquagga.blocks._layers.nonlinearity import OPTIONS
 from pyquagga.connector import Connector, as_connector
 from pyquagga.network._core.builder import Builder, Init, Value, uniform
@@ -92,23 +93,31 @@ class Dropout(Field):
     Args:
         x: Numbers of any shape.
         rate: The probability of zeroing an element, from 0 to below 1.
+        variational: For a sequence: whether each example has one mask for all its steps in a batch.
     """
 
-    def __init__(self, x: Field, rate: float | Deferred) -> None:
+    def __init__(self, x: Field, rate: float | Deferred, *, variational: bool | Deferred = False) -> None:
         super().__init__(x)
-        self._rate = rate
+        self._rate, self._variational = rate, variational
 
     def build(self, builder: Builder) -> Value:
         x = builder._floats(self._inputs[0])
-        return x.with_output(drop(builder, x.output, builder._probability("rate", self._rate)))
+        if variational := builder.setting(self._variational):
+            builder.sequence(self._inputs[0])
+        rate = builder._probability("rate", self._rate)
+        return x.with_output(drop(builder, x.output, rate, variational=variational))
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
         return onnx.tensor(self._inputs[0])
 
 
-def drop(builder: Builder, x: Connector, rate: float, label: object = "") -> Connector:
+def drop(
+    builder: Builder, x: Connector, rate: float, label: object = "", *, variational: bool = False
+) -> Connector:
     if not (rate and builder.training):
         return x
+    if variational:
+        return builder.add(VariationalDropoutBlock(rate, x, builder.seed(label), builder.device_id)).output
     return builder.add(
         blocks.DropoutBlock(rate, x, builder.seed(label), builder.device_id, inverted=True)
     ).output

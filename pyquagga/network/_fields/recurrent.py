@@ -58,6 +58,9 @@ class Recurrent(RecurrentLayers):
             layer and direction side by side, or one for all.
         reset: A sequence of flags. Before each step whose flag is not 0, a row returns to its initial
             states. No state crosses that point backward either.
+        variational: Whether `dropout` gives each example one mask for all its steps in a batch.
+        weight_drop: In training, the probability that an element of R counts as 0 for a whole batch. The
+            others are divided by ``1 - weight_drop``, and the parameter itself is left as it is.
     """
 
     _block: ClassVar[Any]
@@ -88,7 +91,7 @@ class Recurrent(RecurrentLayers):
         }
         sequencer = blocks.SequencerBlock(
             self._block,
-            [W, R, b, None],
+            [W, self._dropped(builder, f"{layer.prefix}R", R), b, None],
             [x.steps, None if mask is None else List._of_steps(mask)],
             ["h"],
             cell.states,

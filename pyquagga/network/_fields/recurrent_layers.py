@@ -65,12 +65,15 @@ class RecurrentLayers(Field):
         frozen: bool | Deferred = False,
         initial: Initial = None,
         reset: Field | None = None,
+        variational: bool | Deferred = False,
+        weight_drop: float | Deferred = 0.0,
     ) -> None:
         super().__init__(
             x, *fields_in(initial), *([] if reset is None else [reset]), tied=tied, frozen=frozen
         )
         self._width, self._layers, self._bidirectional, self._dropout = width, layers, bidirectional, dropout
         self._initial, self._reset = initial, reset
+        self._variational, self._weight_drop = variational, weight_drop
 
     @_Attribute
     def final(self) -> Any:
@@ -86,6 +89,9 @@ class RecurrentLayers(Field):
         node._states = node._states or self._all_states(builder, x.width)
         initial, resets = self._initial_states(builder), self._resets(builder, x)
         rate, h = builder._probability("dropout", self._dropout), x.output
+        variational = builder.setting(self._variational)
+        if variational and not rate and not isinstance(self._dropout, Deferred):
+            raise ValueError("variational says how its dropout is drawn, so it needs a dropout above 0")
         for number, prefixes in enumerate(self._prefixes(builder)):
             outputs = []
             for prefix in prefixes:
@@ -96,8 +102,12 @@ class RecurrentLayers(Field):
             h = outputs[0]
             if len(outputs) > 1:
                 h = builder.add(blocks.HorizontalStackBlock(*outputs, device_id=builder.device_id)).output
-            h = drop(builder, h, rate, number)
+            h = drop(builder, h, rate, number, variational=variational)
         return x.with_output(h)
+
+    def _dropped(self, builder: Builder, name: str, weights: Connector) -> Connector:
+        """DropConnect. The recurrence takes the result as it would the parameter, so by the same path."""
+        return drop(builder, weights, builder._probability("weight_drop", self._weight_drop), name)
 
     def _layers_to_onnx(self, onnx: OnnxBuilder) -> str:
         graph, node, sequence = onnx._graph, onnx._node, onnx.value(self._inputs[0])
