@@ -42,7 +42,8 @@ class Forecaster(pq.Network):
     loss = pq.SquaredError(pq.Dense(pq.Pool(past, "last"), 64), following)
 steps = nbytes // (32 * 256 * 64 * 4)
 if kind == "generator":
-    data = ((np.full((256, 64), i % 7, np.float32), np.full(64, i % 7, np.float32)) for i in range(32 * steps))
+    values = (np.float32(i % 7) for i in range(32 * steps))
+    data = ((np.full((256, 64), value), np.full(64, value)) for value in values)
 else:
     series = np.memmap(path, np.float32, "r").reshape(-1, 64)
     data = sliding_window_view(series[:-1], (256, 64))[:, 0], series[256:]

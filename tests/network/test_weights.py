@@ -215,5 +215,6 @@ def test_repr_gives_the_options_the_size_and_the_device(backend):
     tagger, place = Tagger(), "the cpu" if backend == "cpu" else "gpu 0 in fp32"
     tagger.fit(DATA, epochs=2, verbose=False)
     assert repr(tagger) == (
-        f"<Tagger(size=2, how='tanh', start=None): inputs words, tags; 97 parameters on {place}; 2 steps trained>"
+        f"<Tagger(size=2, how='tanh', start=None): inputs words, tags; "
+        f"97 parameters on {place}; 2 steps trained>"
     )

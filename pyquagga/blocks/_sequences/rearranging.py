@@ -73,7 +73,7 @@ class RowsAsSteps(_Rearrangement):
 
 
 class ShiftedIds(Block):
-    """From (T, B, 1) ids, `previous` has the id `boundary` before each row's, and `next` has it after them."""
+    """From (T, B, 1) ids, `previous` has the id `boundary` before each row's, and `next` after them."""
 
     capturable = True
 

@@ -1,4 +1,4 @@
-"""DotProductAttentionBlock and SequentialConvolutionBlock: beside PyTorch, in every precision, and misused."""
+"""The blocks for attention and convolution over steps: beside PyTorch, in every precision, and misused."""
 
 import numpy as np
 import pytest
