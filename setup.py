@@ -31,7 +31,7 @@ def build_kernels() -> str | None:
 def copy_headers(target: Path) -> None:
     """NVRTC needs them to compile users' cells."""
     shutil.rmtree(target, ignore_errors=True)
-    for header in SOURCES.glob("*/*.cuh"):
+    for header in [*SOURCES.glob("*/*.cuh"), *SOURCES.glob("*/*.h")]:
         if header.parent.name in ("common", "compiled", "recurrent"):
             (target / header.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(header, target / header.parent.name)

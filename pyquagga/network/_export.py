@@ -22,6 +22,8 @@ from pyquagga.network._core.streaming import plan_streaming
 from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fields.losses import Crf, Loss, default_outputs
+from pyquagga.network._fields.teacher_forcing import decodable_loss, find_decoder
+from pyquagga.network._onnx.decoder import EncoderGraph, StepGraph
 from pyquagga.network._onnx.graph import OnnxGraph
 
 # Those of 2020, so that old runtimes load the file.
@@ -53,8 +55,31 @@ def export(
     with state.lock:
         for node in nodes:
             _add_outputs(graph, node)
+    atomic.write(path, _serialised(graph, metadata), "the ONNX model")
+
+
+def export_decoder(
+    state: NetworkState,
+    encoder_path: str | os.PathLike[str],
+    decoder_path: str | os.PathLike[str],
+    loss: Node | None,
+    metadata: Mapping[str, str] = {},
+) -> None:
+    """One step of the decoder that `loss` trains, and the encoder that gives it all but its first token."""
+    if os.path.realpath(encoder_path) == os.path.realpath(decoder_path):
+        raise ValueError("the encoder and the decoder need a file each")
+    onnx, decoder, blocks = import_onnx(), find_decoder(decodable_loss(state, loss)), Graph(state, [], 1, 1)
+    with state.lock:
+        step = StepGraph(onnx, blocks, decoder)
+        files = [_serialised(graph, metadata) for graph in (EncoderGraph(onnx, blocks, step), step)]
+    for path, contents in zip((encoder_path, decoder_path), files, strict=True):
+        atomic.write(path, contents, "the ONNX model")
+
+
+def _serialised(graph: OnnxGraph, metadata: Mapping[str, str]) -> bytes:
+    onnx = import_onnx()
     if graph.weight_bytes > _MAX_BYTES:
-        raise FieldError(f"{state.name} has more weights than the 2 GiB that an ONNX file holds")
+        raise FieldError(f"{graph.blocks.state.name} has more weights than the 2 GiB that an ONNX file holds")
     model = onnx.helper.make_model(
         graph.finish(),
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
@@ -63,7 +88,7 @@ def export(
         producer_version=VERSION,
     )
     onnx.helper.set_model_props(model, dict(metadata))
-    atomic.write(path, model.SerializeToString(), "the ONNX model")
+    return bytes(model.SerializeToString())
 
 
 def _result_of(node: Node) -> Node:

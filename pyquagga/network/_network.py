@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -26,14 +27,17 @@ from pyquagga.network._core.node import Node
 from pyquagga.network._core.schema import Schema
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
+from pyquagga.network._core.timelines import RealignedError, Timelines
 from pyquagga.network._core.wiring import Wiring
-from pyquagga.network._export import export
+from pyquagga.network._export import export, export_decoder
 from pyquagga.network._fields.apply import Parameter, chooses_blocks
 from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fitting.arguments import ONE_EPOCH, Arguments, Callback, Metric
 from pyquagga.network._fitting.data import Data
 from pyquagga.network._fitting.run import Run
 from pyquagga.network._fitting.scoring import evaluate
+from pyquagga.network._generating.generation import Generation, Hypothesis
+from pyquagga.network._generating.options import DecodingOptions
 from pyquagga.network._running.history import History
 from pyquagga.network._running.passes import Inference, Metrics
 from pyquagga.network._running.questions import question
@@ -187,6 +191,7 @@ class Network(Schema, FixedArguments):
 
         Returns:
             The mean `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`.
+            A Ctc loss has an `error_rate` and a `token_error_rate` instead.
             With several losses, `loss` is their sum, and each has ``<name>.loss`` and so on.
         """
         return evaluate(self._state, self._inference, data_or_inputs(data, inputs))
@@ -217,6 +222,50 @@ class Network(Schema, FixedArguments):
             a dict of such results by name.
         """
         return self._ask(field, "probabilities", inputs)
+
+    def generate(
+        self,
+        data: Any = None,
+        /,
+        *,
+        field: str | Node | None = None,
+        beam: int = 1,
+        n: int | None = None,
+        length_penalty: float = 0.0,
+        max_length: int | Sequence[int] | None = None,
+        prefix: Sequence[Sequence[int]] | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        **inputs: Any,
+    ) -> list[list[Hypothesis]]:
+        """Decode the sequences that a TeacherForcing has taught: greedily, by beam search or by sampling.
+
+        For a Ctc loss it is a prefix beam search, which takes only `beam` and `n`.
+
+        Args:
+            data: The inputs, in any form that `evaluate` takes. Or give `inputs`, as lists by name.
+            field: The loss, or its name, if there are several that can be decoded.
+            beam: How many hypotheses an example has. One that has ended keeps its place.
+            n: How many results an example gets at most: by default `beam`. In sampling, the number of draws.
+            length_penalty: Results are ranked by ``log_probability / length ** length_penalty``, where the
+                end counts as a token.
+            max_length: The most tokens to make, the end included: one number, or one for each example. By
+                default 50 more than twice the example's longest input.
+            prefix: For each example, ids that the decoder reads first. They are no part of the results.
+            temperature: Sample from ``softmax(scores / temperature)``. At 0 that is greedy.
+            top_k: Sample among so many of the likeliest tokens.
+            top_p: Sample among the fewest likeliest tokens that have this much of the probability.
+            seed: With an example's position in the call, it decides the samples.
+
+        Returns:
+            For each example a list of Hypothesis: the best first or, in sampling, in the order drawn.
+        """
+        options = DecodingOptions(
+            beam, n, length_penalty, max_length, prefix, temperature, top_k, top_p, seed
+        )
+        return self._generation.run(field, data_or_inputs(data, inputs), options)
 
     def stream(self, batch: int = 1) -> Stream:
         """A Stream of `batch` rows, which predicts for sequences that arrive in chunks or step by step.
@@ -275,7 +324,9 @@ class Network(Schema, FixedArguments):
         with settings.using(**cls._take_settings(options)):
             return _folder.load(cls, folder, options, partial(cls._restored, device_id=device_id))
 
-    def export_onnx(self, path: _Path, *fields: str | Node, state: bool = False) -> None:
+    def export_onnx(
+        self, path: _Path, *fields: str | Node, state: bool = False, decoder: _Path | None = None
+    ) -> None:
         """Write an ONNX model, whose inputs and outputs are batch-major and named as the fields are.
 
         Args:
@@ -283,9 +334,17 @@ class Network(Schema, FixedArguments):
             fields: The outputs, or their names. By default the scores of the losses.
             state: Whether it takes each recurrent state, named as in `Stream.state`, and gives the next
                 under that name with ``.next``.
+            decoder: For a network that can `generate`, a second file, which takes one step of the decoder.
+                `path` then gets the encoder, whose outputs are named as that step's inputs.
         """
         nodes = [self._state.node(field) for field in fields]
-        _ranks.current().first_alone("exporting", partial(export, self._state, path, nodes, with_state=state))
+        if decoder is None:
+            write = partial(export, self._state, path, nodes, with_state=state)
+        elif state or len(nodes) > 1:
+            raise ValueError("with decoder, name one loss at most, and leave state out: a step always has it")
+        else:
+            write = partial(export_decoder, self._state, path, decoder, nodes[0] if nodes else None)
+        _ranks.current().first_alone("exporting", write)
 
     def __repr__(self) -> str:
         return describe(self._state) if "_state" in vars(self) else super().__repr__()
@@ -333,9 +392,18 @@ class Network(Schema, FixedArguments):
         self, options: Mapping[str, Any], seed: int, device_id: int | None, weights: Arrays | None
     ) -> None:
         self._require_unchanged()
-        self._state = state = NetworkState(type(self), options, seed, device_id, weights)
-        self._inference = Inference(state)
+        timelines = Timelines()
+        while True:  # Each further round has learnt the length of one more input.
+            self._state = NetworkState(type(self), options, seed, device_id, weights, timelines)
+            with contextlib.suppress(RealignedError):
+                self._check_fields()
+                break
+        self._inference = Inference(self._state)
+        self._generation = Generation(self._state, self._inference)
         self._training_lock = threading.RLock()  # Training graphs share the gradient buffers.
+
+    def _check_fields(self) -> None:
+        state = self._state
         if not self._fields(DataField):
             raise FieldError(f"{state.name} declares no input, such as Tokens or Vector")
         # The inputs go first, since tuples of data follow their order.

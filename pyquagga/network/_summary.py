@@ -6,7 +6,9 @@ import reprlib
 
 from pyquagga.network._core.node import Node, Scope
 from pyquagga.network._core.state import NetworkState
+from pyquagga.network._core.timelines import is_inner
 from pyquagga.network._fields.apply import Parameter
+from pyquagga.network._fields.attention import Weights
 from pyquagga.network._fields.cell import CellNode
 
 
@@ -43,8 +45,11 @@ def summarise(scope: Scope) -> str:
 
 
 def _shape_of(node: Node) -> str:
+    if isinstance(node._field, Weights):
+        return "T × S" if node._is_sequence else "S"
     sizes = node.parameters["W"].shape if isinstance(node._field, Parameter) else node._shape
-    return ("T × " if node._is_sequence else "") + " × ".join(f"{size:,}" for size in sizes)
+    steps = "T × L × " if is_inner(node._timeline) else "T × " if node._is_sequence else ""
+    return steps + " × ".join(f"{size:,}" for size in sizes)
 
 
 def _parameters_of(node: Node) -> str:

@@ -174,7 +174,7 @@ def test_the_training_loss_of_a_block_that_reports_each_step_leaves_out_the_padd
         ({"patience": 1}, "patience needs valid data"),
         ({"monitor": "accuracy"}, "there is no score 'accuracy' to monitor"),
         ({"valid": {"x": [], "y": []}}, "valid has no examples"),
-        ({"valid": {"x": [1], "y": [np.nan]}}, "valid: y takes finite numbers, but example 0"),
+        ({"valid": {"x": [1], "y": [np.inf]}}, "valid: y takes finite numbers, but example 0"),
         ({"optimizer": "adam"}, "optimizer must make a step from the parameters and a policy"),
         ({"observers": [print]}, "notify"),
         ({"callbacks": [3]}, "a callback is a function of"),

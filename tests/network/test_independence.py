@@ -112,6 +112,10 @@ CASES = {
     "CrfDecodingBlock": [(SEQUENCE, plain(P(5, 5), output="probs"))],
     "DataBlock": [(NONE, plain(batch_size=2))],
     "DotBlock": [(ALL, weighted(4, 3)), (NONE, lambda b, x: Apply(b, x, None, P(3, 2)))],
+    "DotProductAttentionBlock": [
+        (SEQUENCE, lambda b, x: Apply(b, x, tanh(x), x, heads=2)),
+        (SEQUENCE, lambda b, x: Apply(b, pq.Pool(x), x, x)),
+    ],
     "DropoutBlock": [(ALL, lambda b, x: Apply(b, 0.5, x))],
     "EuclideanBlock": [(ALL, lambda b, x: Apply(b, P(4, 3), x))],
     "FractionalMaxPoolingBlock": [(ALL, plain((1,), output_size=3)), (IMAGE, plain((1, 2), output_size=1))],
@@ -189,6 +193,10 @@ CASES = {
             for option in ("reverse", "carry_state")
         ),
     ],
+    "SequentialConvolutionBlock": [
+        (SEQUENCE, lambda b, x: Apply(b, P(3, 4, 2), None, x)),
+        (NONE, lambda b, x: Apply(b, P(3, 4, 2), None, x, stride=2)),
+    ],
     "SequentialHorizontalStackBlock": [(SEQUENCE, lambda b, x: Apply(b, x, x))],
     "SequentialMaxPoolingBlock": POOLING,
     "SequentialMeanPoolingBlock": POOLING,
@@ -211,7 +219,7 @@ CASES = {
 
 
 def test_every_block_has_a_case():
-    assert set(CASES) == set(blocks.__all__)
+    assert {*CASES, "CtcBlock"} == set(blocks.__all__)  # That takes ids too, and is in test_ctc.py.
 
 
 @pytest.mark.parametrize("form", FORMS)

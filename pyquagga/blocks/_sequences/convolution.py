@@ -7,6 +7,7 @@ convolution is then a matrix product for each tap of the kernel, with no im2col.
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from pyquagga._base import settings, tracing
@@ -15,7 +16,7 @@ from pyquagga.blocks._core.block import Input, call_each
 from pyquagga.blocks._sequences.carried_state import CarriedState
 from pyquagga.blocks._sequences.over_steps import ReadsSteps, Steps
 from pyquagga.context import Context
-from pyquagga.matrix import Matrix
+from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.utils import List
 
 PADDINGS = ("same", "causal")
@@ -113,6 +114,9 @@ class SequentialConvolutionBlock(ReadsSteps):
                     self.dL_dW[k]._product(context, tap, dy, "TN", self._precision, beta=1.0)
             if self.dL_db is not None:
                 self.dL_db._sum_of(context, dy, beta=1.0)
+
+    def _mixed_sizes(self) -> Sequence[ShapeElement]:
+        return [] if len(self._kernels) == self._stride == 1 else super()._mixed_sizes()
 
     @property
     def _end(self) -> int:

@@ -37,6 +37,10 @@ class Generator:
         """Move to an independent stream."""
         self._key._set(_hash(self._key._value, label))
 
+    def _restart(self, context: Context, seed: int) -> None:
+        self._key._set(_hash(0, seed))
+        self._draws.fill(context, 0)
+
     def _advance(self, context: Context) -> None:
         with tracing.side_stream():  # It depends on nothing, and would only part calls that could be fused.
             self._draws._apply(context, "copy", beta=1.0)

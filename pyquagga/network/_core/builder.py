@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from pyquagga._base import dtypes
 from pyquagga.connector import Connector
+from pyquagga.matrix import ShapeElement
 from pyquagga.network._core.field import Field, Mask, Unsaved
 from pyquagga.network._core.node import Node
 from pyquagga.utils import List, NoGradientWrapper
@@ -33,7 +34,7 @@ class Value:
 
     Attributes:
         output: A Connector of shape (B, *shape), or (T, B, D) for a sequence. For a loss, its block.
-        timeline: For a sequence, the name of an input whose examples are as long. Otherwise None.
+        timeline: For a sequence, a name that equally long ones share, such as an input's. Otherwise None.
         classes: For ids, how many there are. Otherwise None.
     """
 
@@ -73,9 +74,28 @@ class Value:
         return Value(output, self.timeline)
 
     @property
+    def _rows(self) -> ShapeElement:
+        rows: ShapeElement = self.output._matrix._sizes[1 if self.is_sequence else 0]
+        return rows
+
+    @property
     def _is_one_id(self) -> bool:
         """Users give and get such a value without its last axis."""
         return self.classes is not None and self.width == 1
+
+
+@dataclass(frozen=True)
+class Alignment(Value):
+    """Has a column for each step on the timeline `over`, so it can be predicted but not computed with."""
+
+    over: str = ""
+
+
+@dataclass(frozen=True)
+class Frames(Value):
+    """A sequence that the host must `decode`, an example at a time, into what the user gets."""
+
+    decode: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
 
 
 class Builder:
@@ -97,6 +117,10 @@ class Builder:
         """The value of `field`, whatever its kind. Its blocks are added first, unless they are there."""
         node = self._node_of(field)
         value = self._graph.value(node)
+        if isinstance(value, Alignment):
+            raise ValueError(
+                f"the width of {node.name} changes with the example, so it can only be predicted"
+            )
         self._node._uses[node._source] = None
         self._graph.inputs_of[self._node].append(value)
         return value

@@ -19,11 +19,12 @@ from pyquagga.blocks._core.collecting import collecting
 from pyquagga.blocks._core.composite import refuse_array_functions
 from pyquagga.blocks._core.order import has_own_passes, with_inner_blocks
 from pyquagga.blocks._sequences.carried_state import CarriedState
+from pyquagga.blocks._sequences.rearranging import RowsAsSteps
 from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._core.derivation import outdated_input
 from pyquagga.matrix._core.storage import Storage
-from pyquagga.network._core.builder import Value
+from pyquagga.network._core.builder import Alignment, Value
 from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.node import Node
 from pyquagga.network._core.state import NetworkState
@@ -48,9 +49,9 @@ class CheckedGraph(Graph):
             )
         members += unlisted  # A hand-written pass runs them.
         # A loss of one's own may compare examples on purpose, and so may a block in its training mode.
-        may_mix = node._is_loss or any(map(_has_own_modes, members))
+        may_mix = (not role and node._is_loss) or any(map(_has_own_modes, members))
         refuse_array_functions(members)
-        built_in = [member for member in members if isinstance(member, Block)]
+        built_in = [each for each in members if isinstance(each, Block) and not isinstance(each, RowsAsSteps)]
         for block in built_in:
             _check_state(block)
             if is_loss(block) or not may_mix:
@@ -61,8 +62,9 @@ class CheckedGraph(Graph):
                 raise ValueError(
                     f"{type(block).__name__} would take the padding for steps; give it the sequence's mask"
                 )
-        node._stream_obstacle = self._stream_obstacle(node, members)
-        if isinstance(value.output, Connector):
+        if not role:
+            node._stream_obstacle = self._stream_obstacle(node, members, value)
+        if isinstance(value.output, Connector) and not isinstance(value, Alignment):
             is_stale = value.output._matrix._storage.was_computed_from_a_variable()
             if is_stale and not any(map(has_own_passes, members)):
                 raise outdated_input()
@@ -99,6 +101,8 @@ class CheckedGraph(Graph):
         sizes_of_an_example = matrix._sizes[2:] if value.is_sequence else matrix._sizes[1:]
         if self._batch_sizes(sizes_of_an_example) or self._lengths(sizes_of_an_example):
             raise ValueError("the shape of an example's value would change with the batch's size or length")
+        if value.timeline is not None and matrix.shape[0] != self._steps_of(value.timeline):
+            raise ValueError("its value has another number of steps than its input; Conv1d takes a stride")
         self._note(matrix)
 
     def _may_use_mask(self, block: Any) -> bool:
@@ -122,17 +126,23 @@ class CheckedGraph(Graph):
             any(own is size for own in output._sizes for size in lengths) for output in _outputs(block)
         )
 
-    def _stream_obstacle(self, node: Node, members: Sequence[Any]) -> str:
+    def _stream_obstacle(self, node: Node, members: Sequence[Any], value: Value) -> str:
+        if isinstance(value, Alignment):
+            return "its width is the length of another sequence"
         field = node._field
+        whole = [self.value(each).output._matrix._sizes[0] for each in node._whole_uses]
         sequencers = [block for block in members if isinstance(block, SequencerBlock)]
         by_step = [inner for block in sequencers for inner in with_inner_blocks(block)]
         for block in members:
             if isinstance(block, Block):
-                mixes_steps = bool(self._lengths(block._mixed_sizes()))
+                mixed = self._lengths(block._mixed_sizes())
+                mixes_steps = bool(mixed)
+                if mixed and all(any(size is each for each in whole) for size in mixed):
+                    continue
                 if self._meets_padding(block) and (mixes_steps or not is_loss(block)):
                     if not field._follows_the_stream:
                         return "it looks ahead to later steps"
-                elif not field._carries_state and (
+                elif not node._carries_state and (
                     mixes_steps or (block in sequencers and block._plan.prev_names)
                 ):
                     return "it has a state that only recurrent layers and Apply can carry"
@@ -160,7 +170,8 @@ class CheckedGraph(Graph):
         return False
 
     def _batch_sizes(self, sizes: Iterable[ShapeElement]) -> list[ShapeElement]:
-        return [size for size in sizes if size._depends_on(self._rows)]
+        rows = [self._rows, *self._inner_rows.values()]
+        return [size for size in sizes if any(map(size._depends_on, rows))]
 
     def _lengths(self, sizes: Iterable[ShapeElement]) -> list[ShapeElement]:
         return [size for size in sizes if any(map(size._depends_on, self._steps.values()))]

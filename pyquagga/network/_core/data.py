@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from pyquagga._base.host_arrays import refuse_masked
 from pyquagga._base.layout import round_up
 from pyquagga.blocks._data.examples import Column, Examples
 from pyquagga.network._core.missing import Targets, masked_as_nan, with_missing_ids
+from pyquagga.network._core.nesting import nested_column
 from pyquagga.network._core.schema import suggestion
+from pyquagga.network._core.timelines import Timelines, fixed_steps, follow, is_derived, root_of
 
 Indexes = NDArray[np.intp]
 
@@ -29,6 +31,7 @@ class Form(NamedTuple):
     shape: tuple[int, ...]  # of an example, or of a step of one
     classes: int | None
     is_sequence: bool
+    is_nested: bool = False  # Whether each step is a sequence of ids, of up to `width`.
 
     @property
     def width(self) -> int:
@@ -45,28 +48,19 @@ class Batch:
 
 
 class Inputs:
-    """What a network's first graph found out about its inputs.
+    """What a network's first graph found out about its inputs."""
 
-    Sequences that must be equally long in every example share a timeline, which has the name of one of them.
-    """
-
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, timelines: Timelines) -> None:
         self._largest = float(np.finfo(dtypes.NUMPY[dtype]).max)
         self.forms: dict[str, Form] = {}
         self.probabilities: set[str] = set()  # targets that must lie in [0, 1]
         self.distributions: set[str] = set()  # those whose rows must also add up to 1
         self.targets = Targets()
-        self._timelines: dict[str, str] = {}
+        self.target_checks: dict[str, Callable[[Examples], None]] = {}  # by the name of a loss
+        self.timeline, self.align = timelines.canonical, timelines.align
 
-    def timeline(self, name: str) -> str:
-        """One name for all the sequences that must be as long as this one."""
-        return self._timelines.setdefault(name, name)
-
-    def align(self, names: Iterable[str]) -> None:
-        timelines = [self.timeline(name) for name in names]
-        for name, timeline in self._timelines.items():
-            if timeline in timelines:
-                self._timelines[name] = timelines[0]
+    def root(self, timeline: str) -> str:
+        return root_of(self.timeline(timeline))
 
     def examples(self, data: Any, needed: Collection[str], *, for_losses: bool = True) -> Examples:
         """The `needed` inputs out of a dict of lists, a tuple of lists, or a list of dicts or tuples.
@@ -78,16 +72,21 @@ class Inputs:
         targets = {name for name in needed if for_losses and self.targets.may_be_missing(name)}
         given = {name: _listed(name, columns[name], name in targets) for name in needed}
         for name in needed:
-            if len(self.forms[name].shape) > 1:
-                given[name] = _flattened(name, given[name], self.forms[name])
+            form = self.forms[name]
+            if form.is_nested:
+                given[name] = nested_column(name, given[name], form.classes or 0, form.width)
+            elif len(form.shape) > 1:
+                given[name] = _flattened(name, given[name], form)
         try:
             examples = Examples(given, [name for name in needed if self.forms[name].is_sequence])
         except ValueError:
             for name, values in given.items():
-                _check_each(name, values, self.forms[name])
+                if not self.forms[name].is_nested:
+                    _check_each(name, values, self.forms[name])
             raise
         for name, column in examples.columns.items():
-            form = self.forms[name]
+            if (form := self.forms[name]).is_nested:
+                continue
             missing = self.targets.find_missing(name, column.rows, form.classes) if name in targets else None
             _check(name, column, form, self._largest, missing)
         self._check_lengths(examples)
@@ -104,6 +103,8 @@ class Inputs:
                 _refuse_any(
                     subject, "probabilities with a sum of 1", column, sums, abs(sums - 1) > _SUM_TOLERANCE
                 )
+        for check in self.target_checks.values():
+            check(examples)
 
     def batch(
         self,
@@ -114,31 +115,65 @@ class Inputs:
         whole: Collection[str] = (),
     ) -> Batch:
         """With a `window`, only those steps of the sequences, but for the timelines that come `whole`."""
-        batch = Batch({})
+        batch, derived = Batch({}), {}
         for name, column in examples.columns.items():
             if column.lengths is None:
                 batch.arrays[name] = column.rows[chosen].reshape(len(chosen), *self.forms[name].shape)
+            elif is_derived(timeline := self.timeline(name)):
+                derived[name] = timeline
             else:
-                timeline = self.timeline(name)
                 start, stop = (
                     (0, math.inf) if window is None or timeline in whole else (window.start, window.stop)
                 )
                 steps = padded_length(int(column.lengths[chosen].max()) - start)
                 steps = int(min(steps, stop - start, max_steps or math.inf))
                 batch.arrays[name], batch.masks[timeline] = column.padded(chosen, steps, start)
+        for name, timeline in derived.items():
+            steps = fixed_steps(timeline) or follow(len(batch.masks[root_of(timeline)]), timeline)
+            batch.arrays[name], batch.masks[timeline] = examples.columns[name].padded(chosen, steps)
         return batch
+
+    def rows(self, batch: Batch) -> int:
+        name, array = next(iter(batch.arrays.items()))
+        return int(array.shape[1 if self.forms[name].is_sequence else 0])
+
+    def mask(self, batch: Batch, timeline: str) -> NDArray[np.bool_]:
+        """(T, B, 1). A batch that has no padding need not have masks."""
+        timeline = self.timeline(timeline)
+        if timeline in batch.masks:
+            return batch.masks[timeline]
+        if (steps := fixed_steps(timeline)) is not None:
+            return np.ones((steps, self.rows(batch), 1), bool)
+        if root_of(timeline) == timeline:
+            return np.ones((len(batch.arrays[timeline]), self.rows(batch), 1), bool)
+        root = self.mask(batch, root_of(timeline))
+        mask: NDArray[np.bool_] = np.arange(follow(len(root), timeline))[:, None, None] < follow(
+            root.sum(0), timeline
+        )
+        return mask
+
+    def lengths_of(self, examples: Examples, timeline: str) -> Indexes:
+        """Each example's steps on that timeline, whose root they must have an input on."""
+        timeline = self.timeline(timeline)
+        if (steps := fixed_steps(timeline)) is not None:
+            return np.full(examples.count, steps)
+        column = next(
+            each for name, each in examples.columns.items() if self.timeline(name) == root_of(timeline)
+        )
+        lengths: Indexes = follow(column.lengths, timeline)
+        return lengths
 
     def lengths(self, examples: Examples, whole: Collection[str], chosen: Indexes) -> Indexes:
         """The most steps that each of these examples has, outside the timelines that come `whole`."""
         lengths = np.zeros(len(chosen), np.intp)
         for name, column in examples.columns.items():
-            if column.lengths is not None and self.timeline(name) not in whole:
+            if column.lengths is not None and self.root(name) not in whole:
                 lengths = np.maximum(lengths, column.lengths[chosen])
         return lengths
 
     def longest(self, examples: Examples, timelines: Collection[str]) -> int:
         """The steps that a graph needs room for, to take these timelines whole."""
-        columns = [column for name, column in examples.columns.items() if self.timeline(name) in timelines]
+        columns = [column for name, column in examples.columns.items() if self.root(name) in timelines]
         return max((padded_length(int(c.lengths.max())) for c in columns if c.lengths is not None), default=1)
 
     def blank(self, names: Collection[str], count: int) -> Examples:
@@ -153,6 +188,8 @@ class Inputs:
         arrays, singles = {}, []
         for name in needed:
             form, array = self.forms[name], _numbers(data[name])
+            if form.is_nested:
+                raise ValueError(f"each step of {name} is a sequence, so use predict")
             refuse_masked(data[name], name)
             frame = () if form.shape == (1,) else form.shape
             singles.append(rows == 1 and array is not None and array.shape == frame)
@@ -194,11 +231,27 @@ class Inputs:
     def _check_lengths(self, examples: Examples) -> None:
         firsts: dict[str, tuple[str, Indexes]] = {}
         for name, column in examples.columns.items():
-            if column.lengths is not None:
-                first, lengths = firsts.setdefault(self.timeline(name), (name, column.lengths))
-                if (differs := lengths != column.lengths).any():
-                    i = differs.argmax()
-                    raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
+            if column.lengths is None:
+                continue
+            if is_derived(timeline := self.timeline(name)):
+                first, lengths = "computed steps", self.lengths_of(examples, timeline)
+            else:
+                first, lengths = firsts.setdefault(timeline, (name, column.lengths))
+            if (differs := lengths != column.lengths).any():
+                i = differs.argmax()
+                raise ValueError(f"example {i} has {lengths[i]} {first} but {column.lengths[i]} {name}")
+
+
+def checked_column(name: str, values: Any, form: Form) -> Column:
+    """For ids that are no input of the network."""
+    listed = _listed(name, values, False)
+    try:
+        column = Column(name, listed, form.is_sequence)
+    except ValueError:
+        _check_each(name, listed, form)
+        raise
+    _check(name, column, form, math.inf)
+    return column
 
 
 def data_or_inputs(data: Any, inputs: Mapping[str, Any]) -> Any:

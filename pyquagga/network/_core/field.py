@@ -132,6 +132,8 @@ class Field(Declaration):
 
     _node_class: ClassVar[type[Node] | None] = None  # If its nodes have methods of their own.
     _carries_state = False  # Whether in a stream it goes on from the chunk before.
+    _roles_of_the_context: tuple[str, ...] = ()  # Those that depend only on a sequence that it takes whole.
+    _has_framewise_probabilities = False  # For a loss: whether a step's depend on no other step.
     _follows_the_stream = False  # Whether it is one vector, which a stream has anew after each chunk.
 
     def __init__(self, *inputs: Any, tied: Field | None = None, frozen: bool | Deferred = False) -> None:
@@ -162,8 +164,15 @@ class Field(Declaration):
         raise NotImplementedError(type(self).__name__)
 
     def _build_for(self, builder: Builder, role: str) -> Value:
-        """Its value or, in a loss, whatever else `role` asks for."""
+        """Its value, or whatever else `role` asks for."""
         return self.build(builder)
+
+    def _role_to_onnx(self, onnx: OnnxBuilder, role: str) -> str:
+        raise NotImplementedError(type(self).__name__)
+
+    def _initial_to_onnx(self, onnx: OnnxBuilder, state: str, batch: str) -> str:
+        """If it carries a `state`, named ``<layer>.<state>``: its first value, for the rows ``[B]``."""
+        raise NotImplementedError(type(self).__name__)
 
     def _fix_names(self) -> None:
         super()._fix_names()

@@ -14,15 +14,18 @@ from pyquagga.blocks._core.block import Block, call_each, is_loss
 from pyquagga.blocks._core.collecting import collecting
 from pyquagga.blocks._core.order import with_inner_blocks
 from pyquagga.blocks._sequences.carried_state import CarriedState
+from pyquagga.blocks._sequences.rearranging import RowsAsSteps
 from pyquagga.blocks._sequences.stacked_list import Stack, can_stack
 from pyquagga.connector import Connector, as_connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._core.derivation import wiring
 from pyquagga.model import Model
+from pyquagga.network._core import timelines
 from pyquagga.network._core.builder import Builder, Value
 from pyquagga.network._core.data import Batch, Form
 from pyquagga.network._core.field import FieldError
+from pyquagga.network._core.nesting import inner_steps
 from pyquagga.network._core.node import Node
 from pyquagga.network._core.streaming import Streaming, plan_streaming
 from pyquagga.utils import List
@@ -55,7 +58,7 @@ class Graph:
     ) -> None:
         self.state, self.rows, self.length = state, rows, length
         self.training, self.seed, self._masked, targets = training, seed, masked, list(targets)
-        streaming = plan_streaming(state, targets) if stream else Streaming({}, set())
+        streaming = self._plan_streaming(targets) if stream else Streaming({}, set())
         self.carrying, self.context_timelines = streaming.stateful, streaming.context
         self.carried: dict[str, CarriedState] = {}  # by ``<field>.<layer>.<state>``
         # By a recurrent node and a layer's prefix, what adds the blocks for the final state of some name.
@@ -67,6 +70,7 @@ class Graph:
         self._rows = ShapeElement(rows)
         self._steps: dict[str, ShapeElement] = {}  # by timeline
         self._masks: dict[str, Connector] = {}
+        self._inner_rows: dict[str, ShapeElement] = {}  # T * B, by the name of a NestedTokens
         self._values: dict[Target, Value | None] = {}
         with settings.using(**state.settings), collecting(), wiring():
             self.results = [self.value(*target) for target in targets]
@@ -104,7 +108,15 @@ class Graph:
 
     def input(self, name: str, form: Form) -> Value:
         self.state.inputs.forms[name] = form
+        root = self.state.inputs.root(name)
+        if root != self.state.inputs.timeline(name):  # That input decides how far this one is padded.
+            self.value(self.state.node(root))
         steps = [self._steps_of(name)] if form.is_sequence else []
+        if form.is_nested:
+            rows = self._inner_rows[name] = ShapeElement(steps[0].value * self.rows)
+            length = self._steps[timelines.inner(name)] = ShapeElement(form.width)
+            self.inputs[name] = self._new((length, rows, 1), "int")
+            return Value(self.inputs[name], timelines.inner(name), form.classes)
         self.inputs[name] = self._new(
             (*steps, self._rows, *form.shape), "int" if form.classes else self.state.dtype
         )
@@ -116,20 +128,33 @@ class Graph:
             return None
         timeline = self.state.inputs.timeline(value.timeline)
         if timeline not in self._masks:
-            sizes = (self._steps_of(timeline), self._rows, 1)
+            sizes = (self._steps_of(timeline), self.rows_of(value), 1)
             self._masks[timeline] = self._new(sizes, self.state.dtype)
             self._masks[timeline].fill(self.context, 1.0)
         return self._masks[timeline]
 
-    def new_state(self, width: int, value: float) -> Connector:
-        """A constant of (B, width)."""
-        state = self._new((self._rows, width), self.state.dtype)
+    def rows_of(self, sequence: Value) -> ShapeElement:
+        if timelines.is_inner(sequence.timeline):
+            return self._inner_rows[timelines.outer_of(sequence.timeline or "")]
+        return self._rows
+
+    def new_state(self, sequence: Value, width: int, value: float) -> Connector:
+        """A constant of (B, width), with the rows of that sequence."""
+        state = self._new((self.rows_of(sequence), width), self.state.dtype)
         state._matrix._at_capacity().fill(self.context, value)
         return state
 
     def feed(self, batch: Batch) -> None:
-        self._upload(self.inputs, batch.arrays)
-        self._upload(self._masks, batch.masks)
+        inputs, arrays = self.state.inputs, batch.arrays
+        if self._inner_rows:
+            arrays, batch = dict(arrays), Batch(batch.arrays, dict(batch.masks))
+        for name in self._inner_rows:
+            self._steps_of(name)[:], self._rows[:] = arrays[name].shape[:2]
+            steps = inner_steps(arrays[name])
+            arrays[name], batch.masks[timelines.inner(name)] = np.maximum(steps - 1, 0), steps > 0
+        self._upload(self.inputs, arrays)
+        padded = (each for each in self._masks if timelines.root_of(each) in batch.masks)
+        self._upload(self._masks, {each: inputs.mask(batch, each) for each in padded})
 
     def set_rows(self, rows: int) -> None:
         self._rows[:] = rows
@@ -137,6 +162,9 @@ class Graph:
     def reset_state(self) -> None:
         call_each(self._stateful, "reset_state")
         call_each(self.carried.values(), "reset")
+
+    def _plan_streaming(self, targets: list[Target]) -> Streaming:
+        return plan_streaming(self.state, targets)
 
     def _build(self, node: Node, role: str) -> Value:
         builder, field = Builder(self, node), node._field
@@ -147,10 +175,11 @@ class Graph:
                 node._home = builder._built_node(field._tied)._home
         value = field._build_for(builder, role)
         if not role:
-            value = self._checked(value, node)
+            value = self._regrouped(self._checked(value, node), node)
         if is_first:
             node._width, node._shape, node._is_sequence = value.width, value.shape, value.is_sequence
             node._timeline = value.timeline
+            node._whole_uses = [each for each in node._uses if self._differ(each._timeline, value.timeline)]
             node._is_built, node._is_loss = True, not isinstance(value.output, Connector)
         return value
 
@@ -179,8 +208,34 @@ class Graph:
             )
         return value
 
-    def _steps_of(self, name: str) -> ShapeElement:
-        return self._steps.setdefault(self.state.inputs.timeline(name), ShapeElement(self.length))
+    def _regrouped(self, value: Value, node: Node) -> Value:
+        """One vector for each inner sequence is a step of the outer one."""
+        used = [each.timeline for each in (value, *self.inputs_of[node]) if timelines.is_inner(each.timeline)]
+        if not used:
+            return value
+        node._is_inner, name = True, timelines.outer_of(used[0] or "")
+        if not isinstance(value.output, Connector):
+            raise ValueError(f"a loss cannot score the inner sequences of {name}; pool them first")
+        if value.is_sequence or value._rows is not self._inner_rows[name]:
+            return value
+        if value.output.ndim != 2:
+            raise ValueError(f"each inner sequence must give one vector, not the shape {value.shape}")
+        self.add(block := RowsAsSteps(value.output, self._steps_of(name), self._rows), node)
+        return Value(block.output, name, value.classes)
+
+    def _differ(self, first: str | None, second: str | None) -> bool:
+        """Whether both are timelines, and nothing has aligned them so far."""
+        canonical = self.state.inputs.timeline
+        return first is not None and second is not None and canonical(first) != canonical(second)
+
+    def _steps_of(self, timeline: str) -> ShapeElement:
+        timeline = self.state.inputs.timeline(timeline)
+        if timeline not in self._steps:
+            if (root := timelines.root_of(timeline)) != timeline:
+                self._steps[timeline] = timelines.follow(self._steps_of(root), timeline)
+            else:
+                self._steps[timeline] = ShapeElement(timelines.fixed_steps(timeline) or self.length)
+        return self._steps[timeline]
 
     def _new(self, sizes: tuple[Any, ...], dtype: str) -> Connector:
         matrix = Matrix._kind()._zeros(sizes, dtype, self.state.device_id)

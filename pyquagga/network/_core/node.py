@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -110,6 +110,8 @@ class Node:
     _is_sequence: bool
     _is_loss: bool
     _timeline: str | None
+    _whole_uses: Collection[Node] = ()  # The sequences that it takes whole, beside the steps that it has.
+    _is_inner = False  # Whether it works on the inner sequences of a NestedTokens.
     _stream_obstacle = ""  # Why it cannot take a sequence in chunks.
     _gives_final = False  # Whether another field takes its final states.
 
@@ -129,6 +131,7 @@ class Node:
         self._uses: dict[Node, None] = {}  # The nodes whose values it takes, in order.
         self._states: dict[str, dict[str, StateSpec]] = {}  # If it is recurrent: by layer and direction.
         self._initial_nodes: list[Node] = []  # Those that its initial states come from.
+        self._carries_state = field._carries_state  # Its options may decide that.
         self._min_rows = 1  # that its blocks need in a batch
         self._inner: Scope | None = None  # a Part's
         self._stands_for: Node | None = None  # If it only passes on another's value.

@@ -15,6 +15,7 @@ from pyquagga.network._core.lock import NetworkLock
 from pyquagga.network._core.node import Node, Scope
 from pyquagga.network._core.schema import Schema, suggestion
 from pyquagga.network._core.store import Arrays, Store
+from pyquagga.network._core.timelines import Timelines
 
 
 class NetworkState:
@@ -32,6 +33,7 @@ class NetworkState:
         seed: int,
         device_id: int | None,
         weights: Arrays | None,
+        timelines: Timelines,
     ) -> None:
         self.name = schema.__name__
         self.scope = Scope(self, schema, schema._option_values(options))
@@ -41,7 +43,7 @@ class NetworkState:
         self.device_id = Context._kind()._resolve_device(device_id)
         self.seed, self.steps_taken = seed, 0
         self.store = Store(seed, self.dtype, self.device_id, weights)
-        self.inputs = Inputs(self.dtype)
+        self.inputs = Inputs(self.dtype, timelines)
         self.lock = NetworkLock()
 
     @property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.node import Node
+from pyquagga.network._core.timelines import fixed_steps, is_derived, is_inner, outer_of
 
 if TYPE_CHECKING:
     from pyquagga.network._core.state import NetworkState
@@ -18,37 +19,50 @@ class Streaming(NamedTuple):
 
     @property
     def stateful(self) -> list[Node]:
-        return [node for node in self.nodes if node._field._carries_state]
+        return [node for node in self.nodes if node._carries_state]
 
 
 def plan_streaming(
     state: NetworkState, targets: Iterable[tuple[Node, str]], *, strict: bool = True
 ) -> Streaming:
     """Raises FieldError for a field that looks ahead. Unless `strict`, only if it is a recurrent one."""
-    timeline = state.inputs.timeline
+    timeline, root = state.inputs.timeline, state.inputs.root
     nodes: dict[Node, None] = {}
     takers: dict[str, Node] = {}  # For each timeline of the context, a field that takes it whole.
     unvisited = []
     for node, role in targets:
-        _refuse_obstacle(node, strict)
+        if role == "weights":
+            raise refusal(node, "the width of its weights is the length of another sequence")
+        if not (role == "probabilities" and node._field._has_framewise_probabilities):
+            _refuse_obstacle(node, strict)
         # A loss's prediction needs only its scores.
         unvisited.append(next(iter(node._uses)) if role and role != "targets" else node._source)
     while unvisited:
         if (node := unvisited.pop()) in nodes:
             continue
+        if node._is_inner:  # An inner sequence is within one step of the outer.
+            unvisited += node._uses
+            continue
+        by_chunk = [
+            used
+            for used in node._uses
+            if node._timeline is None or (used._timeline and used not in node._whole_uses)
+        ]
+        if node._timeline and is_derived(timeline(node._timeline)) and not by_chunk:
+            raise refusal(node, "its steps are not those of an input")
         _refuse_obstacle(node, strict)
         nodes[node] = None
-        for used in node._uses:
-            if node._timeline is None or (
-                used._timeline and timeline(used._timeline) == timeline(node._timeline)
-            ):
-                unvisited.append(used)
-            else:
-                takers |= {timeline(each._timeline): node for each in upstream([used]) if each._timeline}
+        unvisited += by_chunk
+        for each in upstream(used for used in node._uses if used not in by_chunk):
+            if is_inner(each._timeline):
+                takers[root(outer_of(each._timeline or ""))] = node
+            elif each._timeline and fixed_steps(timeline(each._timeline)) is None:
+                takers[root(each._timeline)] = node
     for node in nodes:
-        if node._timeline and timeline(node._timeline) in takers:
-            taker = takers[timeline(node._timeline)]
-            raise refusal(taker, f"each of its steps depends on all of {timeline(node._timeline)}")
+        if node._timeline and root(node._timeline) in takers:
+            raise refusal(
+                takers[root(node._timeline)], f"each of its steps depends on all of {root(node._timeline)}"
+            )
     return Streaming(nodes, set(takers))
 
 
@@ -68,5 +82,5 @@ def refusal(node: Node, reason: str) -> FieldError:
 
 
 def _refuse_obstacle(node: Node, strict: bool) -> None:
-    if node._stream_obstacle and (strict or node._field._carries_state):
+    if node._stream_obstacle and (strict or node._carries_state):
         raise refusal(node, node._stream_obstacle)

@@ -74,6 +74,9 @@ class Apply(Field):
     Arguments named `mask` and `device_id` are filled in unless they are given. So are the running statistics
     of a BatchNormBlock, as the frozen parameters ``<field>.running_mean`` and ``<field>.running_var``.
 
+    The sequences must be equally long, unless the block's class has `aligned_arguments`: the groups of those
+    that must be. It then gets the others whole at each step of the first, and each ``<name>_mask`` too.
+
     Args:
         block_class: A built-in block's class, or one of your own.
         args: Its arguments: fields, Options or anything else.
@@ -109,16 +112,18 @@ class Apply(Field):
         if not callable(self._block_class):
             raise TypeError(f"the first argument must be a block's class, not {self._block_class!r}")
         sequences = [each for each in self._inputs if builder.value(each).is_sequence]
-        builder.align(*sequences)
+        others = self._align(builder, sequences)
         steps = builder.value(sequences[0]) if sequences else None
         reverse, gives_loss = bool(builder.setting(self._reverse)), is_loss(self._block_class)
         if gives_loss and self._names_output:
             raise ValueError("a loss has no value to choose, so leave output out")
         meets_padding = gives_loss or reverse or not self._stepwise
-        args, kwargs = self._arguments(builder, steps, meets_padding)
+        args, kwargs = self._arguments(builder, steps, meets_padding, others)
         with watching_generators() as generators:
             if steps and self._stepwise:
-                block = self._sequencer(builder, args, kwargs, [] if gives_loss else [self._output], reverse)
+                block = self._sequencer(
+                    builder, steps, args, kwargs, [] if gives_loss else [self._output], reverse
+                )
             elif self._states or reverse:
                 raise ValueError("states and reverse need a sequence to run over, step by step")
             else:
@@ -143,8 +148,32 @@ class Apply(Field):
             raise NotImplementedError(f"the {self._output!r} of {getattr(kind, '__name__', kind)}")
         return translate(onnx, kind, inspect.signature(kind).bind_partial(*self._args, **self._kwargs))
 
+    def _named_arguments(self) -> dict[str, Any]:
+        return dict(inspect.signature(self._block_class).bind_partial(*self._args, **self._kwargs).arguments)
+
+    def _align(self, builder: Builder, sequences: list[Field]) -> list[str]:
+        """Returns the names of the arguments that need not be as long as the first sequence."""
+        groups = getattr(self._block_class, "aligned_arguments", None)
+        if groups is None:
+            builder.align(*sequences)
+            return []
+        named = {
+            name: each for name, each in self._named_arguments().items() if any(each is x for x in sequences)
+        }
+        first = next(iter(named), "")
+        if any(each not in named.values() for each in sequences):
+            raise TypeError(
+                "with aligned_arguments, each sequence must be an argument with a name of its own"
+            )
+        groups = [*groups, (first, "mask"), *((name, f"{name}_mask") for name in named)]
+        with_first = {first}
+        for group in groups * len(groups):  # Often enough to follow any chain of groups.
+            builder.align(*(named[name] for name in group if name in named))
+            with_first |= set(group) if with_first & set(group) else set()
+        return [name for name in named if name not in with_first]
+
     def _arguments(
-        self, builder: Builder, steps: Value | None, meets_padding: bool
+        self, builder: Builder, steps: Value | None, meets_padding: bool, others: list[str]
     ) -> tuple[list[Any], dict[str, Any]]:
         def argument(name: str | None, given: Any) -> Any:
             is_mask = name == "mask" and meets_padding
@@ -154,7 +183,11 @@ class Apply(Field):
             value = _zero_on_padding(builder, given, steps) if is_mask and steps else builder.value(given)
             if not isinstance(value.output, Connector):
                 raise ValueError(f"it needs values, but {builder._node_of(given).name} is a loss")
-            return value.steps if value.is_sequence else value.output
+            return form_of(name, value)
+
+        def form_of(name: str | None, value: Value) -> Any:
+            is_whole = self._stepwise and name in others
+            return value.steps if value.is_sequence and not is_whole else value.output
 
         parameters = inspect.signature(self._block_class).parameters
         by_position = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
@@ -173,6 +206,10 @@ class Apply(Field):
                 args.append(mask)
             else:
                 kwargs["mask"] = mask
+        if hasattr(self._block_class, "aligned_arguments"):
+            for name, each in self._named_arguments().items():
+                if f"{name}_mask" in missing and isinstance(each, Field) and builder.value(each).is_sequence:
+                    kwargs[f"{name}_mask"] = form_of(name, _mask_of(builder, builder.value(each)))
         if "device_id" in missing:
             kwargs["device_id"] = builder.device_id
         return args, kwargs
@@ -191,26 +228,37 @@ class Apply(Field):
     def _require_mask(self, builder: Builder) -> None:
         """Otherwise a result would depend on how far its batch is padded."""
         is_given = any(builder._is_mask(each) for each in self._inputs)
-        if not is_given and "mask" not in inspect.signature(self._block_class).parameters:
+        parameters = inspect.signature(self._block_class).parameters
+        is_filled_in = hasattr(self._block_class, "aligned_arguments") and any(
+            f"{name}_mask" in parameters for name in parameters
+        )
+        if not (is_given or is_filled_in or "mask" in parameters):
             raise ValueError(
                 "the block would take the padding for steps; give it an argument named mask, "
                 "which is 0 there, or pass it the sequence's .mask"
             )
 
     def _sequencer(
-        self, builder: Builder, args: list[Any], kwargs: dict[str, Any], outputs: list[str], reverse: bool
+        self,
+        builder: Builder,
+        steps: Value,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        outputs: list[str],
+        reverse: bool,
     ) -> SequencerBlock:
         widths = [builder.size(f"the width of {name}", width) for name, width in self._states.items()]
         starts: list[Any] = list(widths)
         if builder._carries_state:
-            outputs, starts = [*{*outputs, *self._states}], self._carried_states(builder, widths)
+            outputs, starts = [*{*outputs, *self._states}], self._carried_states(builder, steps, widths)
         rest = outputs, self._states, starts, reverse
         named = [name for name, each in kwargs.items() if isinstance(each, List)]
         by_position = any(isinstance(each, List) for each in args)
-        if by_position and all(takes_by_step(self._block_class, name) for name in named):
+        takes_whole = hasattr(self._block_class, "aligned_arguments")
+        if by_position and not takes_whole and all(takes_by_step(self._block_class, name) for name in named):
             # In this form a built-in block can run all steps at once.
-            first, steps = next((i, each) for i, each in enumerate(args) if isinstance(each, List))
-            room, length = len(steps.elements), steps.length
+            first = next(i for i, each in enumerate(args) if isinstance(each, List))
+            room, length = len(args[first].elements), args[first].length
             sequences = [x if isinstance(x, List) else List([x] * room, length) for x in args[first:]]
             device_id = kwargs.pop("device_id", builder.device_id)
             return SequencerBlock(self._block_class, args[:first], sequences, *rest, device_id, **kwargs)
@@ -224,10 +272,10 @@ class Apply(Field):
 
         return SequencerBlock(one_step, [], [given[key] for key in keys], *rest, builder.device_id)
 
-    def _carried_states(self, builder: Builder, widths: list[int]) -> list[Connector]:
+    def _carried_states(self, builder: Builder, steps: Value, widths: list[int]) -> list[Connector]:
         graph, outputs = builder._graph, []
         for name, width in zip(self._states, widths, strict=True):
-            carried = builder.add(CarriedState(graph.new_state(width, 0.0), builder.device_id))
+            carried = builder.add(CarriedState(graph.new_state(steps, width, 0.0), builder.device_id))
             graph.carried[f"{builder._node.name}.0.{name}"] = carried
             outputs.append(carried.output)
         return outputs

@@ -11,7 +11,9 @@ from pyquagga import blocks
 from pyquagga._base import settings
 from pyquagga.blocks._layers.dropout import VariationalDropoutBlock
 from pyquagga.blocks._layers.nonlinearity import OPTIONS
+from pyquagga.blocks._sequences.rearranging import AtEveryStep, ImageColumns
 from pyquagga.connector import Connector, as_connector
+from pyquagga.network._core import timelines
 from pyquagga.network._core.builder import Builder, Init, Value, uniform
 from pyquagga.network._core.field import Deferred, Field
 from pyquagga.network._fields.embedding import Embedding
@@ -66,10 +68,7 @@ class Dense(Field):
         if builder.setting(self._bias):
             b = builder._parameter("b", (1, width), default, follows_tie=not transposes)
         y = builder.add(blocks.DotBlock(W, b, x.output, builder.device_id)).output
-        if (activation := builder.setting(self._activation)) is not None:
-            settings.one_of("activation", activation, _ACTIVATIONS)
-            y = builder.add(blocks.NonlinearityBlock(y, activation, builder.device_id)).output
-        return x.with_output(y)
+        return x.with_output(activate(builder, y, self._activation))
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
         W = onnx.parameter("W")
@@ -85,6 +84,13 @@ class Dense(Field):
             return False
         home = builder._built_node(self._tied)._home
         return isinstance(builder._graph.state.node(home)._field, Embedding)
+
+
+def activate(builder: Builder, x: Connector, activation: str | Deferred | None) -> Connector:
+    if (name := builder.setting(activation)) is None:
+        return x
+    settings.one_of("activation", name, _ACTIVATIONS)
+    return builder.add(blocks.NonlinearityBlock(x, name, builder.device_id)).output
 
 
 class Dropout(Field):
@@ -127,7 +133,8 @@ class Concat(Field):
     """Vectors side by side, so that their widths add up.
 
     Args:
-        inputs: Fields with one vector for each example, or sequences that are equally long.
+        inputs: Fields with one vector for each example, and sequences that are equally long. Beside a
+            sequence, a vector is repeated at each step.
     """
 
     def __init__(self, *inputs: Field) -> None:
@@ -135,12 +142,25 @@ class Concat(Field):
 
     def build(self, builder: Builder) -> Value:
         parts = [builder.vectors(each) for each in self._inputs]
-        builder.align(*self._inputs)
-        stack = blocks.HorizontalStackBlock(*(part.output for part in parts), device_id=builder.device_id)
-        return parts[0].with_output(builder.add(stack).output)
+        builder.align(*(each for each in self._inputs if builder.value(each).is_sequence))
+        first = next((part for part in parts if part.is_sequence), parts[0])
+        outputs = [
+            part.output
+            if part.is_sequence == first.is_sequence
+            else builder.add(AtEveryStep(part.output, first.output._matrix._sizes[0])).output
+            for part in parts
+        ]
+        stack = blocks.HorizontalStackBlock(*outputs, device_id=builder.device_id)
+        return first.with_output(builder.add(stack).output)
 
     def to_onnx(self, onnx: OnnxBuilder) -> str:
-        return onnx.op("Concat", *map(onnx.tensor, self._inputs), axis=-1)
+        parts = [(onnx.tensor(each), onnx.value(each)) for each in self._inputs]
+        sequence = next((value for _, value in parts if value.is_sequence), None)
+        tensors = [
+            x if sequence is None or value.is_sequence else onnx._graph.at_every_step(x, sequence)
+            for x, value in parts
+        ]
+        return onnx.op("Concat", *tensors, axis=-1)
 
 
 class Flatten(Field):
@@ -161,6 +181,36 @@ class Flatten(Field):
         leading = [0, 0] if x.is_sequence else [0]  # A size of 0 stays as it is.
         shape = onnx.constant([*leading, math.prod(x.shape)], np.int64)
         return onnx.op("Reshape", onnx.tensor(self._inputs[0]), shape)
+
+
+class Columns(Field):
+    """An image's columns as a sequence, from left to right.
+
+    Args:
+        x: Numbers of shape (..., W) for each example. That gives W steps, each with a column's numbers in
+            row-major order.
+    """
+
+    def __init__(self, x: Field) -> None:
+        super().__init__(x)
+
+    def build(self, builder: Builder) -> Value:
+        x = builder._floats(self._inputs[0])
+        if x.is_sequence or len(x.shape) < 2:
+            name = builder._node_of(self._inputs[0]).name
+            raise ValueError(
+                f"it needs an image for each example, such as an Array(H, W), which {name} is not"
+            )
+        timeline = timelines.fixed(x.width)
+        block = ImageColumns(x.output, builder._graph._steps_of(timeline), math.prod(x.shape[:-1]))
+        return Value(builder.add(block).output, timeline)
+
+    def to_onnx(self, onnx: OnnxBuilder) -> str:
+        *column, steps = onnx.value(self._inputs[0]).shape
+        shape = onnx.constant([0, math.prod(column), steps], np.int64)
+        x = onnx.op("Transpose", onnx.op("Reshape", onnx.tensor(self._inputs[0]), shape), perm=[2, 0, 1])
+        onnx._graph.add_fixed_timeline(steps, x)
+        return onnx._graph.with_a_step_of_padding(x)
 
 
 class Pool(Field):

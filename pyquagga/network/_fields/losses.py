@@ -27,10 +27,11 @@ from pyquagga.network._fields.inputs import DataField
 class Loss(Field):
     """Besides the loss, it can build a `prediction`, which needs no targets.
 
-    One that `_classifies` also has `probabilities`, and can tell which predictions are right.
+    One that `_classifies` also has `probabilities`.
     """
 
     _classifies: ClassVar[bool] = True
+    _scores: ClassVar[tuple[str, ...]] = ("accuracy",)  # that `evaluate` gives besides the loss
     _ignore: int | Deferred | None = None
 
     def __init__(self, scores: Field, targets: Field) -> None:
@@ -130,6 +131,10 @@ def default_outputs(state: NetworkState) -> list[Node]:
 
 def classifies(field: Field) -> bool:
     return isinstance(field, Loss) and field._classifies
+
+
+def scores_of(field: Field) -> tuple[str, ...]:
+    return field._scores if isinstance(field, Loss) else ()
 
 
 def target_mask(graph: Graph, loss: Node) -> Connector | None:
@@ -277,7 +282,7 @@ class SquaredError(Loss):
         targets: A number for each score.
     """
 
-    _classifies = False
+    _classifies, _scores = False, ()
 
     def build(self, builder: Builder) -> Value:
         scores, targets, mask = self._operands(builder, classes=False)

@@ -86,7 +86,7 @@ class Recurrent(RecurrentLayers):
             builder.parameter(layer.prefix + name, (n, cell.gates * width), init) for name, n in rows.items()
         )
         initial = {
-            name: layer.initial[name] if name in layer.initial else graph.new_state(width, 0.0)
+            name: layer.initial[name] if name in layer.initial else graph.new_state(x, width, 0.0)
             for name in cell.states
         }
         sequencer = blocks.SequencerBlock(

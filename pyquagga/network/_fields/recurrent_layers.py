@@ -20,7 +20,7 @@ from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._fields.layers import drop
 from pyquagga.network._fields.states import (
     LEARNED,
-    Columns,
+    ColumnRange,
     Final,
     Initial,
     Specs,
@@ -87,7 +87,7 @@ class RecurrentLayers(Field):
         builder.vectors(self._inputs[0])
         x, node, graph = builder.sequence(self._inputs[0]), builder._node, builder._graph
         node._states = node._states or self._all_states(builder, x.width)
-        initial, resets = self._initial_states(builder), self._resets(builder, x)
+        initial, resets = self._initial_states(builder, x), self._resets(builder, x)
         rate, h = builder._probability("dropout", self._dropout), x.output
         variational = builder.setting(self._variational)
         if variational and not rate and not isinstance(self._dropout, Deferred):
@@ -112,7 +112,6 @@ class RecurrentLayers(Field):
     def _layers_to_onnx(self, onnx: OnnxBuilder) -> str:
         graph, node, sequence = onnx._graph, onnx._node, onnx.value(self._inputs[0])
         x, mask = onnx.tensor(self._inputs[0]), graph.mask(sequence)
-        sources = initial_sources(onnx._builder, self._initial, node._states)
         batch = onnx.op("Slice", onnx.op("Shape", x), graph.ints([1]), graph.ints([2]))
         flags: dict[bool, str] = {}  # by whether the direction is the reverse
         if self._reset is not None:
@@ -121,25 +120,14 @@ class RecurrentLayers(Field):
                 "Slice", graph.cast(flags[False], np.float32), graph.ints([1]), graph.ints([1 << 62])
             )
             flags[True] = graph.cast(onnx.op("Pad", later, graph.ints([0, 0, 0, 1, 0, 0])), np.bool_)
-
-        def initial(prefix: str, name: str, spec: StateSpec) -> str:
-            source, values = sources.get((prefix, name)), graph.floats(spec.init)
-            if isinstance(source, Columns):
-                values = onnx.op(
-                    "Slice", onnx.tensor(source.field), *(graph.ints([i]) for i in (*source[1:], -1))
-                )
-            elif f"{prefix}initial_{name}" in node.parameters:
-                values = onnx.parameter(f"{prefix}initial_{name}")
-            return onnx.op("Expand", values, onnx.op("Concat", batch, graph.ints([spec.width]), axis=0))
-
         for prefixes in self._prefixes(onnx._builder):
             outputs = []
             for prefix in prefixes:
                 specs, reverse, stem = node._states[prefix], "reverse" in prefix, f"{node.name}.{prefix}"
                 is_carried, reset = node in graph.carrying, flags.get(reverse)
                 restarts = {
-                    name: initial(prefix, name, spec)
-                    for name, spec in specs.items()
+                    name: self._initial_to_onnx(onnx, prefix + name, batch)
+                    for name in specs
                     if reset or not is_carried
                 }
                 starts = {
@@ -156,6 +144,21 @@ class RecurrentLayers(Field):
             x = onnx.op("Concat", *outputs, axis=-1) if len(outputs) > 1 else outputs[0]
         return x
 
+    def _initial_to_onnx(self, onnx: OnnxBuilder, state: str, batch: str) -> str:
+        graph, node, name = onnx._graph, onnx._node, state.rpartition(".")[2]
+        prefix = state.removesuffix(name)
+        source = initial_sources(onnx._builder, self._initial, node._states).get((prefix, name))
+        width, init = node._states[prefix][name]
+        if isinstance(source, ColumnRange):
+            values = onnx.op(
+                "Slice", onnx.tensor(source.field), *(graph.ints([i]) for i in (*source[1:], -1))
+            )
+        elif f"{prefix}initial_{name}" in node.parameters:
+            values = onnx.parameter(f"{prefix}initial_{name}")
+        else:
+            values = graph.floats(init)
+        return onnx.op("Expand", values, onnx.op("Concat", batch, graph.ints([width]), axis=0))
+
     def _prefixes(self, builder: Builder) -> Iterator[list[str]]:
         """For each layer, how its directions' parameters are named."""
         directions = ["", "reverse."] if builder.setting(self._bidirectional) else [""]
@@ -170,12 +173,12 @@ class RecurrentLayers(Field):
             inputs = len(prefixes) * next(iter(states.values())).width
         return specs
 
-    def _initial_states(self, builder: Builder) -> dict[str, dict[str, Input]]:
+    def _initial_states(self, builder: Builder, x: Value) -> dict[str, dict[str, Input]]:
         node = builder._node
         initial: dict[str, dict[str, Input]] = {prefix: {} for prefix in node._states}
         for (prefix, name), source in initial_sources(builder, self._initial, node._states).items():
             width, init = node._states[prefix][name]
-            if isinstance(source, Columns):
+            if isinstance(source, ColumnRange):
                 values, is_shared = (
                     builder.value(source.field).output,
                     self._is_one_row(builder, source.field),
@@ -187,7 +190,7 @@ class RecurrentLayers(Field):
                 continue
             if is_shared:
                 values = builder.add(
-                    blocks.RepeatBlock(values, builder._graph._rows, 0, builder.device_id)
+                    blocks.RepeatBlock(values, builder._graph.rows_of(x), 0, builder.device_id)
                 ).output
             initial[prefix][name] = values
         node._initial_nodes = [builder._node_of(each)._source for each in fields_in(self._initial)]

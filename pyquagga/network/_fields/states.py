@@ -18,8 +18,8 @@ Initial = Field | str | Deferred | Mapping[str, Any] | tuple[Any, ...] | list[An
 Specs = dict[str, dict[str, StateSpec]]  # by the prefix of a layer's direction, and then by name
 
 
-class Columns(NamedTuple):
-    """Those of a field's vectors."""
+class ColumnRange(NamedTuple):
+    """Of a field's vectors."""
 
     field: Field
     start: int
@@ -82,12 +82,14 @@ def fields_in(initial: Initial) -> list[Field]:
     ]
 
 
-def initial_sources(builder: Builder, initial: Initial, specs: Specs) -> dict[tuple[str, str], Columns | str]:
+def initial_sources(
+    builder: Builder, initial: Initial, specs: Specs
+) -> dict[tuple[str, str], ColumnRange | str]:
     """By prefix and name, where each state comes from that does not start from its default."""
-    sources: dict[tuple[str, str], Columns | str] = {}
+    sources: dict[tuple[str, str], ColumnRange | str] = {}
     for name, given in _by_name(builder, initial, list(next(iter(specs.values())))).items():
         widths = {prefix: states[name].width for prefix, states in specs.items()}
-        if not isinstance(given, Columns):
+        if not isinstance(given, ColumnRange):
             sources |= {(prefix, name): given for prefix in widths}
             continue
         field, start, stop = given
@@ -100,12 +102,12 @@ def initial_sources(builder: Builder, initial: Initial, specs: Specs) -> dict[tu
                 "layer's states, as in final.h"
             )
         for prefix, width in widths.items():
-            sources[prefix, name] = Columns(field, start, start + width)
+            sources[prefix, name] = ColumnRange(field, start, start + width)
             start += 0 if serves_all else width
     return sources
 
 
-def _by_name(builder: Builder, initial: Any, names: list[str]) -> dict[str, Columns | str]:
+def _by_name(builder: Builder, initial: Any, names: list[str]) -> dict[str, ColumnRange | str]:
     if isinstance(initial, Field):
         builder.value(initial)
         final = builder._node_of(initial)._source
@@ -118,7 +120,7 @@ def _by_name(builder: Builder, initial: Any, names: list[str]) -> dict[str, Colu
         initial = dict(zip(names, initial, strict=True))
     elif not isinstance(initial, Mapping):
         initial = dict.fromkeys(names, initial)
-    found: dict[str, Columns | str] = {}
+    found: dict[str, ColumnRange | str] = {}
     for name, given in initial.items():
         if name not in names:
             raise ValueError(f"it has no state {name!r}{suggestion(str(name), names)}")
@@ -129,7 +131,7 @@ def _by_name(builder: Builder, initial: Any, names: list[str]) -> dict[str, Colu
                 raise ValueError(
                     f"its initial {name} is one vector, but {source} is a sequence; take its final"
                 )
-            found[name] = Columns(given, 0, value.width)
+            found[name] = ColumnRange(given, 0, value.width)
         elif (setting := builder.setting(given)) is not None:
             if not isinstance(setting, str) or setting != LEARNED:
                 raise ValueError(
@@ -139,16 +141,16 @@ def _by_name(builder: Builder, initial: Any, names: list[str]) -> dict[str, Colu
     return found
 
 
-def _by_name_from_final(final: Field, layers: Node, names: list[str]) -> dict[str, Columns | str]:
+def _by_name_from_final(final: Field, layers: Node, names: list[str]) -> dict[str, ColumnRange | str]:
     theirs = list(next(iter(layers._states.values())))
     if set(theirs) != set(names):
         raise ValueError(
             f"it has the states {', '.join(names)}, but {layers.name} has {', '.join(theirs)}; "
             f"give them by name, as in initial={{'{names[0]}': {layers.name}.final.{theirs[0]}}}"
         )
-    found: dict[str, Columns | str] = {}
+    found: dict[str, ColumnRange | str] = {}
     start = 0
     for name in theirs:
         stop = start + sum(states[name].width for states in layers._states.values())
-        found[name], start = Columns(final, start, stop), stop
+        found[name], start = ColumnRange(final, start, stop), stop
     return found

@@ -66,7 +66,7 @@ def _drained(examples: Iterator[Any], name: str) -> list[Any]:
         if size >= _LARGE_BYTES:
             remedy = "give steps= as well" if name == "train" else "give a function that returns it"
             warnings.warn(
-                f"{name} is being read into memory whole; to read it as it is used, {remedy}", stacklevel=6
+                f"{name} is being read into memory whole; to read it as it is used, {remedy}", stacklevel=5
             )
             break
     held.extend(examples)

@@ -14,13 +14,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pyquagga.connector import Connector
-from pyquagga.network._core.builder import Value
+from pyquagga.network._core import timelines
+from pyquagga.network._core.builder import Alignment, Value
 from pyquagga.network._core.field import FieldError
-from pyquagga.network._core.graph import Graph
+from pyquagga.network._core.graph import Graph, Target
 from pyquagga.network._core.node import Node
 from pyquagga.network._onnx.builder import OnnxBuilder
 
 _SWAP = [1, 0, 2]  # between batch-major and time-major
+
+
+class _Nested(Value):
+    """The outer sequence of a NestedTokens."""
 
 
 class OnnxGraph:
@@ -36,7 +41,10 @@ class OnnxGraph:
         self._constants: list[Any] = []
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Any] = {}
-        self._tensors: dict[Node | Connector, str] = {}
+        self._tensors: dict[Target | Connector, str] = {}
+        # By timeline: T less its step of padding, and the (B, 1) lengths.
+        self._extents: dict[str, tuple[str, str]] = {}
+        self._lengths_outputs: list[str] = []
         self._masks: dict[str, str] = {}  # by timeline
 
     def op(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
@@ -86,28 +94,58 @@ class OnnxGraph:
             self._tensors[parameter] = self.floats(parameter.to_host())
         return self._tensors[parameter]
 
-    def tensor(self, node: Node) -> str:
-        """Its value, (T, B, D) or (B, D)."""
+    def tensor(self, node: Node, role: str = "") -> str:
+        """Its value, (T, B, D) or (B, D), or what else `role` asks for."""
         node = node._source
-        if node not in self._tensors:
+        if (node, role) not in self._tensors:
             try:
-                self._tensors[node] = self._translate(node)
+                self._tensors[node, role] = self._translate(node, role)
             except NotImplementedError as error:
                 raise self.error(node, f"{error} cannot be exported to ONNX") from None
-        return self._tensors[node]
+        return self._tensors[node, role]
 
     def input(self, node: Node) -> str:
-        self._inputs[node.name] = value = self.blocks.value(node)
-        x = self.op("Unsqueeze", node.name, self.ints([-1])) if value._is_one_id else node.name
-        if value.timeline is None:
-            return x
-        x = self.op("Pad", self.op("Transpose", x, perm=_SWAP), self.ints([0, 0, 0, 1, 0, 0]))
-        if self._timeline(value) not in self._masks:
-            length = self.op("Gather", self.op("Shape", x), self.ints(0))
-            steps = self.op("Range", self.ints(0), length, self.ints(1))
-            steps = self.op("Unsqueeze", steps, self.ints([1, 2]))
-            self._masks[self._timeline(value)] = self.op("Less", steps, self.lengths(value))
-        return self.without_padding(x, value)
+        return self._input(node.name, self.blocks.value(node))
+
+    def nested_input(self, node: Node) -> str:
+        """(B, T, L) ids, with any negative number after the end of an inner sequence."""
+        value = self.blocks.value(node)
+        self._inputs[node.name] = outer = _Nested(value.output, node.name, value.classes)
+        x = self._time_major(node.name, outer)
+        x = self.op("Where", self.mask(outer), x, self.ints(-1))
+        x = self.op("Transpose", self.op("Flatten", x, axis=2))
+        counts = self.cast(self.op("GreaterOrEqual", x, self.ints(0)), np.int64)
+        lengths = self.op("Transpose", self.op("ReduceSum", counts, self.ints([0])))
+        self._extents[self._timeline(value)] = self.size(x, 0), lengths
+        return self.without_padding(
+            self.with_a_step_of_padding(self.op("Unsqueeze", x, self.ints([2]))), value
+        )
+
+    def add_fixed_timeline(self, steps: int, x: str) -> None:
+        """For the rows of that sequence."""
+        self._extents.setdefault(timelines.fixed(steps), self._full_extent(steps, x))
+
+    def size(self, x: str, axis: int) -> str:
+        return self.op("Gather", self.op("Shape", x), self.ints(axis))
+
+    def shape(self, *sizes: str | int) -> str:
+        """Out of numbers and of what `size` gives."""
+        parts = (
+            self.op("Unsqueeze", size, self.ints([0])) if isinstance(size, str) else self.ints([size])
+            for size in sizes
+        )
+        return self.op("Concat", *parts, axis=0)
+
+    def with_a_step_of_padding(self, x: str) -> str:
+        return self.op("Pad", x, self.ints([0, 0, 0, 1, 0, 0]))
+
+    def at_every_step(self, x: str, sequence: Value) -> str:
+        return self.op("Expand", x, self.op("Shape", self.mask(sequence)))
+
+    def times(self, x: str) -> str:
+        """(T, 1, 1): the number of each step."""
+        steps = self.op("Range", self.ints(0), self.size(x, 0), self.ints(1))
+        return self.op("Unsqueeze", steps, self.ints([1, 2]))
 
     def state_input(self, name: str, width: int) -> str:
         self._state_widths[name] = width
@@ -115,12 +153,15 @@ class OnnxGraph:
 
     def lengths(self, sequence: Value) -> str:
         """(B, 1), in int64."""
-        lengths = self.cast(f"{self._timeline(sequence)}/lengths", np.int64)
-        return self.op("Unsqueeze", lengths, self.ints([1]))
+        return self._extent(self._timeline(sequence))[1]
 
     def mask(self, sequence: Value) -> str:
         """(T, B, 1), and true on its steps."""
-        return self._masks[self._timeline(sequence)]
+        if (timeline := self._timeline(sequence)) not in self._masks:
+            steps, lengths = self._extent(timeline)
+            times = self.op("Range", self.ints(0), self.op("Add", steps, self.ints(1)), self.ints(1))
+            self._masks[timeline] = self.op("Less", self.op("Unsqueeze", times, self.ints([1, 2])), lengths)
+        return self._masks[timeline]
 
     def without_padding(self, x: str, sequence: Value) -> str:
         zero = self.floats(0) if sequence.classes is None else self.ints(0)
@@ -130,10 +171,11 @@ class OnnxGraph:
         if node.name in self._outputs:
             return
         x, value = self.tensor(node), self.blocks.value(node)
-        if value.is_sequence:
-            x = self.op("Slice", self.without_padding(x, value), self.ints([0]), self.ints([-1]))
-            x = self.op("Transpose", x, perm=_SWAP)
-        self._outputs[self.op("Identity", x, output=node.name)] = value
+        if timelines.is_inner(value.timeline):
+            raise self.error(node, "it has inner sequences, so it cannot be an output")
+        self._output(node.name, x, value)
+        if value.is_sequence and timelines.is_derived(self._timeline(value)):
+            self._output_lengths(f"{node.name}.lengths", value)
 
     def output_parameter(self, name: str, parameter: Connector) -> None:
         if name not in self._outputs:
@@ -142,17 +184,18 @@ class OnnxGraph:
     def finish(self) -> Any:
         """The inputs come in the network's order, and then the lengths and the states."""
         helper = self._onnx.helper
-        names = [name for name in self._state.inputs.forms if name in self._inputs]
+        names = self._input_names()
         inputs = [self._describe(name, self._inputs[name]) for name in names]
         renamings = []
         for timeline in dict.fromkeys(self._timeline(self._inputs[name]) for name in names):
             if timeline:
-                name = self._per_timeline(timeline, "lengths")
+                name = self._lengths_name(timeline)
                 if name in self._inputs or name in self._outputs:
                     raise self.error(self._state.node(name), "the file needs this name for the lengths")
                 inputs.append(self._info(name, np.int32, ["batch"]))
                 renamings.append(helper.make_node("Identity", [name], [f"{timeline}/lengths"]))
         outputs = [self._describe(*each) for each in self._outputs.items()]
+        outputs += [self._info(name, np.int32, ["batch"]) for name in self._lengths_outputs]
         for name, width in self._state_widths.items():
             inputs.append(self._info(name, np.float32, ["batch", width]))
             next_state = self.op("Identity", self.finals[name], output=f"{name}.next")
@@ -160,15 +203,66 @@ class OnnxGraph:
         operators = renamings + self._operators
         return helper.make_graph(operators, self._state.name, inputs, outputs, self._constants)
 
-    def _translate(self, node: Node) -> str:
+    def _input(self, name: str, value: Value) -> str:
+        self._inputs[name] = value
+        x = self.op("Unsqueeze", name, self.ints([-1])) if value._is_one_id else name
+        return x if value.timeline is None else self.without_padding(self._time_major(x, value), value)
+
+    def _time_major(self, x: str, sequence: Value) -> str:
+        """An input of the file. The first on its timeline brings the lengths."""
+        x, timeline = self.op("Transpose", x, perm=_SWAP), self._timeline(sequence)
+        if timeline not in self._extents:
+            lengths = self.op("Unsqueeze", self.cast(f"{timeline}/lengths", np.int64), self.ints([1]))
+            self._extents[timeline] = self.size(x, 0), lengths
+        return self.with_a_step_of_padding(x)
+
+    def _full_extent(self, steps: int, x: str) -> tuple[str, str]:
+        return self.ints(steps), self.op("Expand", self.ints(steps), self.shape(self.size(x, 1), 1))
+
+    def _extent(self, timeline: str) -> tuple[str, str]:
+        if timeline not in self._extents:
+            add, divide = (lambda x, n, kind=kind: self.op(kind, x, self.ints(n)) for kind in ("Add", "Div"))
+            steps, lengths = (
+                timelines.follow(each, timeline, add, divide)
+                for each in self._extents[timelines.root_of(timeline)]
+            )
+            self._extents[timeline] = steps, lengths
+        return self._extents[timeline]
+
+    def _output(self, name: str, x: str, value: Value) -> None:
+        if isinstance(value, Alignment):
+            x = self.op("Slice", x, self.ints([0]), self.ints([-1]), self.ints([-1]))
+        if value.is_sequence:
+            x = self.op("Slice", self.without_padding(x, value), self.ints([0]), self.ints([-1]))
+            x = self.op("Transpose", x, perm=_SWAP)
+        if value._is_one_id:
+            x = self.op("Squeeze", x, self.ints([-1]))
+        self._outputs[self.op("Identity", x, output=name)] = value
+
+    def _output_lengths(self, name: str, sequence: Value) -> None:
+        lengths = self.cast(self.op("Squeeze", self.lengths(sequence), self.ints([1])), np.int32)
+        self._lengths_outputs.append(self.op("Identity", lengths, output=name))
+
+    def _translate(self, node: Node, role: str) -> str:
         field = node._field
+        if role:
+            return field._role_to_onnx(OnnxBuilder(self, node), role)
         latest = next(each for each in type(field).__mro__ if vars(each).keys() & {"build", "to_onnx"})
         if "to_onnx" not in vars(latest):  # An inherited form would compute what the base class builds.
             raise NotImplementedError(f"{type(field).__name__}, having no to_onnx of its own,")
         tensor = field.to_onnx(OnnxBuilder(self, node))
         if not isinstance(tensor, str):
             raise self.error(node, f"to_onnx must return the name of a tensor, not {tensor!r}")
+        if node._is_inner and node._is_sequence and not timelines.is_inner(node._timeline):
+            mask = self.mask(self.blocks.value(node))
+            return self.op("Reshape", tensor, self.shape(self.size(mask, 0), self.size(mask, 1), node.width))
         return tensor
+
+    def _input_names(self) -> list[str]:
+        return [name for name in self._state.inputs.forms if name in self._inputs]
+
+    def _lengths_name(self, timeline: str) -> str:
+        return self._per_timeline(timeline, "lengths")
 
     def _timeline(self, value: Value) -> str:
         """The same for equally long sequences, and empty for a value that is none."""
@@ -176,16 +270,25 @@ class OnnxGraph:
 
     def _per_timeline(self, timeline: str, word: str) -> str:
         """A group of sequences goes by the first of them that the file takes, if there are several groups."""
-        if len(self._masks) == 1:
-            return word
-        taken = (name for name in self._state.inputs.forms if name in self._inputs)
-        return f"{next(name for name in taken if self._timeline(self._inputs[name]) == timeline)}_{word}"
+        firsts: dict[str, str] = {}
+        for name in self._input_names():
+            if self._inputs[name].is_sequence:
+                firsts.setdefault(self._timeline(self._inputs[name]), name)
+        if timeline not in firsts:
+            return f"{word} of {timeline}"
+        return word if len(firsts) == 1 else f"{firsts[timeline]}_{word}"
 
     def _describe(self, name: str, value: Value | Connector) -> Any:
         if isinstance(value, Connector):
             return self._info(name, np.float32, list(value.shape))
         steps = [self._per_timeline(self._timeline(value), "steps")] if value.timeline else []
-        shape = ["batch", *steps] if value._is_one_id else ["batch", *steps, *value.shape]
+        shape: list[Any] = ["batch", *steps]
+        if isinstance(value, _Nested):
+            shape.append(f"{name}_inner_steps")
+        elif isinstance(value, Alignment):
+            shape.append(self._per_timeline(self._state.inputs.timeline(value.over), "steps"))
+        elif not value._is_one_id:
+            shape += value.shape
         return self._info(name, np.float32 if value.classes is None else np.int64, shape)
 
     def _info(self, name: str, dtype: DTypeLike, shape: list[Any]) -> Any:

@@ -8,7 +8,7 @@ from pyquagga.blocks._layers.nonlinearity import OPTIONS
 from pyquagga.network._core.field import Field
 from pyquagga.network._onnx.builder import OnnxBuilder
 
-_LOWEST = np.finfo(np.float32).min  # Unlike -inf, it leaves the softmax of an empty sequence finite.
+LOWEST = np.finfo(np.float32).min  # Unlike -inf, it leaves the softmax of an empty sequence finite.
 
 
 def dot(onnx: OnnxBuilder, x: str, W: str, b: str | None) -> str:
@@ -48,14 +48,14 @@ def pool(onnx: OnnxBuilder, how: str, field: Field, u: str | None) -> str:
     graph, x, sequence = onnx._graph, onnx.tensor(field), onnx.value(field)
     op, mask, lengths = graph.op, graph.mask(sequence), graph.lengths(sequence)
     if how == "max":
-        highest = op("ReduceMax", op("Where", mask, x, graph.floats(_LOWEST)), axes=[0], keepdims=0)
+        highest = op("ReduceMax", op("Where", mask, x, graph.floats(LOWEST)), axes=[0], keepdims=0)
         return op("Where", op("Greater", lengths, graph.ints(0)), highest, graph.floats(0))
     x = graph.without_padding(x, sequence)
     if how == "last":
         counts = op("CumSum", graph.cast(mask, np.int64), graph.ints(0))
         x = op("Where", op("Equal", counts, lengths), x, graph.floats(0))
     elif u is not None:
-        scores = op("Where", mask, op("MatMul", x, u), graph.floats(_LOWEST))
+        scores = op("Where", mask, op("MatMul", x, u), graph.floats(LOWEST))
         x = op("Mul", x, op("Softmax", scores, axis=0))
     total = op("ReduceSum", x, graph.ints([0]), keepdims=0)
     return (

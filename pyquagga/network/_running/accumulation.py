@@ -15,7 +15,7 @@ from pyquagga.learning._scalar import Scalar
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._stateful import State, Stateful
 from pyquagga.network._core.data import Batch, Inputs
-from pyquagga.network._running.batches import count_rows, take_rows
+from pyquagga.network._running.batches import take_rows
 from pyquagga.network._running.training_graph import Factors, TrainingGraph
 
 
@@ -26,7 +26,7 @@ def micro_batch_rows(rows: int, parts: int, min_rows: int) -> int:
 
 def split(inputs: Inputs, batch: Batch, max_rows: int) -> list[Batch]:
     """Into as few as will do, of equal size as far as possible."""
-    rows = count_rows(inputs, batch)
+    rows = inputs.rows(batch)
     parts = -(-rows // max_rows)
     bounds = [rows * part // parts for part in range(parts + 1)]
     return [take_rows(inputs, batch, slice(*pair)) for pair in itertools.pairwise(bounds)]

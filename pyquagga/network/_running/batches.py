@@ -71,11 +71,6 @@ def count_batches(examples: int, rows: int, min_rows: int) -> int:
     return full + 1 if left_over >= min_rows else full
 
 
-def count_rows(inputs: Inputs, batch: Batch) -> int:
-    name, array = next(iter(batch.arrays.items()))
-    return int(array.shape[1 if inputs.forms[name].is_sequence else 0])
-
-
 def take_rows(inputs: Inputs, batch: Batch, rows: slice) -> Batch:
     return Batch(
         {name: x[:, rows] if inputs.forms[name].is_sequence else x[rows] for name, x in batch.arrays.items()},

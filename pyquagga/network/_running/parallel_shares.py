@@ -16,7 +16,7 @@ from pyquagga.network._core.node import Node
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._fields.losses import Loss
-from pyquagga.network._running.batches import ShuffledBatches, count_rows, take_rows
+from pyquagga.network._running.batches import ShuffledBatches, take_rows
 from pyquagga.network._running.training_graph import TrainingGraph, new_factors
 from pyquagga.parallel._model import ParallelModel
 
@@ -28,7 +28,7 @@ class Share(Batch):
 
 def share_of(inputs: Inputs, joined: Batch) -> Share:
     """This rank's rows."""
-    rows, has_rows = ranks.current().rows_to_run(count_rows(inputs, joined))
+    rows, has_rows = ranks.current().rows_to_run(inputs.rows(joined))
     return _as_share(take_rows(inputs, joined, rows), rows, has_rows)
 
 

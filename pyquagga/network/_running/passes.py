@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyquagga._base import dtypes
 from pyquagga._system import ranks as _ranks
 from pyquagga.blocks._data.examples import Examples
+from pyquagga.learning._error_rates import count_errors
 from pyquagga.network._core.builder import Value
 from pyquagga.network._core.data import Batch, Indexes, padded_length
 from pyquagga.network._core.field import FieldError
 from pyquagga.network._core.graph import Graph, Target
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.streaming import plan_streaming
-from pyquagga.network._fields.losses import classifies, target_mask
+from pyquagga.network._fields.losses import scores_of, target_mask
 from pyquagga.network._fields.penalty import ActivationPenalty
+from pyquagga.network._running.results import by_example, joined
 from pyquagga.network._running.windows import Windows
 
 Metrics = dict[str, float]
@@ -44,6 +45,8 @@ def room_of(state: NetworkState) -> int:
 class Pass:
     """Computes `targets` for examples of any length. The longer they are, the fewer make a batch."""
 
+    max_rows = _MAX_ROWS
+
     def __init__(self, state: NetworkState, targets: Sequence[Target]) -> None:
         self._state, self._targets, self._room = state, targets, room_of(state)
         self._graphs: dict[int, Graph] = {}  # by length
@@ -65,7 +68,7 @@ class Pass:
             length = (
                 int(capacity) if capacity <= self._room else padded_length(int(examples.lengths[members[-1]]))
             )
-            rows = min(max(self._room // (length if has_steps else 1), 1), _MAX_ROWS, len(members))
+            rows = min(max(self._room // (length if has_steps else 1), 1), self.max_rows, len(members))
             graph = self._graphs.get(length)
             if graph is None or graph.rows < rows:
                 graph = self._graphs[length] = Graph(self._state, self._targets, rows, length)
@@ -84,10 +87,8 @@ class Pass:
         def store(
             result: list[Any], value: Value, array: NDArray[Any], batch: Batch, chosen: Indexes
         ) -> None:
-            array = array[..., 0] if value._is_one_id else array
-            lengths = None if value.timeline is None else self._mask(batch, value).sum((0, 2))
-            for row, example in enumerate(chosen):
-                result[example] = array[row] if lengths is None else array[: lengths[row], row].copy()
+            for example, row in zip(chosen, by_example(self._state.inputs, batch, value, array), strict=True):
+                result[example] = row
 
         context = self._state.context
         for graph, batch, chosen in self.run(examples):
@@ -96,23 +97,11 @@ class Pass:
                     raise _no_rows(target)
                 context.add_callback(store, result, value, value.output.to_host(context), batch, chosen)
         context.synchronize()
-        return [
-            rows if value.timeline else _stacked(rows, value)
-            for rows, value in zip(results, self._values, strict=True)
-        ]
-
-    def _mask(self, batch: Batch, value: Value) -> NDArray[np.bool_]:
-        return batch.masks[self._state.inputs.timeline(value.timeline or "")]
+        return [joined(rows, value) for rows, value in zip(results, self._values, strict=True)]
 
 
 def _no_rows(target: Target) -> ValueError:
     return ValueError(f"{target[0].name} does not have a row for each example; build() shows any value whole")
-
-
-def _stacked(rows: list[Any], value: Value) -> NDArray[Any]:
-    """It has its shape and dtype even without rows."""
-    array = np.array(rows, dtypes.NUMPY[value.output.dtype])
-    return array if value._is_one_id else array.reshape(len(rows), *value.shape)
 
 
 def total_and_count(block: Any, rows: int) -> tuple[float, float]:
@@ -124,7 +113,7 @@ def total_and_count(block: Any, rows: int) -> tuple[float, float]:
 
 
 class Evaluation(Pass):
-    """The `loss`, the `count` of what it is a mean over and, where there is one, the `accuracy`.
+    """The `loss`, the `count` of what it is a mean over and, where it has them, the loss's other scores.
 
     With several losses, `loss` is their sum, and each has those keys after its name and a dot.
     """
@@ -133,7 +122,7 @@ class Evaluation(Pass):
         self._losses = [n for n in state.require_losses() if not isinstance(n._field, ActivationPenalty)]
         if not self._losses:
             raise FieldError(f"{state.name} declares no loss besides penalties, such as SoftmaxCe")
-        self._classifying = [node for node in self._losses if classifies(node._field)]
+        self._classifying = [node for node in self._losses if scores_of(node._field)]
         for_accuracy = [(node, role) for node in self._classifying for role in ("prediction", "targets")]
         super().__init__(state, [*((node, "") for node in self._losses), *for_accuracy])
         if self._losses != state.losses:  # Training takes the same data.
@@ -175,7 +164,13 @@ class Evaluation(Pass):
             totals[node.name, "accuracy"] += int(hits[counts].sum())
             totals[node.name, "accuracy divisor"] += int(counts.sum())
 
-        context = self._state.context
+        def add_errors(name: str, batch: Batch, values: list[Value], *arrays: NDArray[Any]) -> None:
+            sequences = (by_example(inputs, batch, *each) for each in zip(values, arrays, strict=True))
+            for key, (errors, count) in count_errors(*sequences).items():
+                totals[name, key] += errors
+                totals[name, f"{key} divisor"] += count
+
+        context, inputs = self._state.context, self._state.inputs
         for graph, batch, chosen in self.run(examples, part):
             kept = {n: m.to_host(context) for n in self._losses if (m := target_mask(graph, n)) is not None}
             for node in self._losses:
@@ -185,10 +180,12 @@ class Evaluation(Pass):
                 )
             for node in self._classifying:
                 values = [graph.value(node, role) for role in ("prediction", "targets")]
-                mask = True if values[0].timeline is None else self._mask(batch, values[0])
-                context.add_callback(
-                    add_hits, node, kept.get(node, mask), *(value.output.to_host(context) for value in values)
-                )
+                arrays = [value.output.to_host(context) for value in values]
+                if "accuracy" in scores_of(node._field):
+                    mask = True if values[0].timeline is None else inputs.mask(batch, values[0].timeline)
+                    context.add_callback(add_hits, node, kept.get(node, mask), *arrays)
+                else:
+                    context.add_callback(add_errors, node.name, batch, values, *arrays)
             between()
         return totals
 
@@ -196,7 +193,7 @@ class Evaluation(Pass):
         metrics: Metrics = {"loss": 0.0}
         for node in self._losses:
             count, prefix = totals[node.name, "count"], f"{node.name}." if len(self._losses) > 1 else ""
-            keys = ["loss", "accuracy"] if node in self._classifying else ["loss"]
+            keys = ["loss", *scores_of(node._field)]
             own = {key: totals[node.name, key] / (totals[node.name, f"{key} divisor"] or 1) for key in keys}
             metrics["loss"] += own["loss"]
             metrics |= {prefix + key: value for key, value in (own | {"count": round(count)}).items()}

@@ -7,8 +7,6 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from pyquagga.blocks import SequencerBlock
 from pyquagga.blocks._core.block import Block
 from pyquagga.connector import Connector
@@ -21,7 +19,6 @@ from pyquagga.network._core.node import Node
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fields.losses import Loss
-from pyquagga.network._running.batches import count_rows
 from pyquagga.network._running.passes import total_and_count
 
 Factors = dict[Node, Scalar]  # by loss
@@ -47,7 +44,7 @@ class TrainingGraph(Graph):
 
     @property
     def counted_rows(self) -> int:
-        return count_rows(self.state.inputs, self.batch)
+        return self.state.inputs.rows(self.batch)
 
     def feed(self, batch: Batch) -> None:
         self.batch = batch
@@ -81,10 +78,7 @@ class TrainingGraph(Graph):
         builder = Builder(self, node)
         if isinstance(node._field, Loss) and node._field._divides_by_rows(builder, self.batch.arrays):
             timeline = builder.value(node._field._inputs[0]).timeline
-            if timeline is None:
-                return rows
-            mask = self.batch.masks.get(self.state.inputs.timeline(timeline))
-            return rows * len(self.batch.arrays[timeline]) if mask is None else int(np.count_nonzero(mask))
+            return rows if timeline is None else int(self.state.inputs.mask(self.batch, timeline).sum())
         if _reduction(block) in ("batchmean", "sum"):
             return rows
         # Only the block knows what it has counted, and asking costs the host its lead over the device.

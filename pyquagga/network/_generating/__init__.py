@@ -1,0 +1,1 @@
+"""`Network.generate`: greedy decoding, beam search and sampling."""
