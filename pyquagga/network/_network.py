@@ -189,12 +189,16 @@ class Network(Schema, FixedArguments):
     def evaluate(self, data: Any = None, /, **inputs: Any) -> Metrics:
         """Score the network on `data`, in any form that `fit` takes, or on `inputs` as lists by name.
 
+        Beside `data`, ``window=n`` runs long sequences n steps at a time with the states carried, which gives
+        the same scores in bounded memory.
+
         Returns:
             The mean `loss`, the `count` of examples or steps behind it and, for classes, the `accuracy`.
             A Ctc loss has an `error_rate` and a `token_error_rate` instead.
             With several losses, `loss` is their sum, and each has ``<name>.loss`` and so on.
         """
-        return evaluate(self._state, self._inference, data_or_inputs(data, inputs))
+        window = None if data is None else inputs.pop("window", None)  # Otherwise it may name an input.
+        return evaluate(self._state, self._inference, data_or_inputs(data, inputs), window)
 
     def predict(self, field: str | Node | None = None, /, **inputs: Any) -> Any:
         """For each example, in order, what the loss predicts or what `field` computes.

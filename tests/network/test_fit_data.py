@@ -230,3 +230,20 @@ def test_memory_does_not_follow_the_size_of_the_data(kind, nbytes, limit, tmp_pa
     peak = int(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)})) << 10
     print(f"{peak / 2**20:.0f} MiB")
     assert peak < limit
+
+
+@pytest.mark.parametrize("form", [list, Indexed])
+def test_evaluating_in_windows_gives_the_scores_of_whole_sequences(backend, rng, form):
+    examples = [(rng.integers(12, size=length), rng.integers(3, size=length)) for length in (0, 3, 8, 21)]
+    tagger = Tagger()
+    assert tagger.evaluate(form(examples), window=4) == pytest.approx(tagger.evaluate(examples), rel=1e-5)
+    with pytest.raises(ValueError, match="window"):
+        tagger.evaluate(form(examples), window=0)
+
+
+def test_an_input_may_be_named_window(backend):
+    class Named(pq.Network):
+        window, y = pq.Vector(1), pq.Vector(1)
+        loss = pq.SquaredError(pq.Dense(window, 1, bias=False, init=1), y)
+
+    assert Named().evaluate(window=[[2.0]], y=[[5.0]])["loss"] == 9

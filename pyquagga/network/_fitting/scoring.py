@@ -11,6 +11,7 @@ import numpy as np
 
 from pyquagga._system import ranks
 from pyquagga.blocks._data.examples import Examples
+from pyquagga.network._core.builder import require_count
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fields.losses import Loss
 from pyquagga.network._fitting.arguments import Metric
@@ -19,14 +20,17 @@ from pyquagga.network._running.passes import Evaluation, Inference, Metrics, Pas
 from pyquagga.network._running.questions import Question, question
 
 
-def evaluate(state: NetworkState, inference: Inference, given: Any) -> Metrics:
+def evaluate(state: NetworkState, inference: Inference, given: Any, window: int | None) -> Metrics:
     evaluation = inference.evaluation
+    window = None if window is None else require_count("window", window)
     data = Data(given, "the data", state.inputs, evaluation.needs, streams_iterables=True)
-    if data.examples is not None:
+    if data.examples is not None and window is None:
         return inference.evaluate(data.examples)
     totals = []
     for part in data.parts():
         with state.lock:
+            if window is not None:
+                evaluation = WindowedEvaluation(state, part, window)
             totals.append(evaluation._queue_totals(part, slice(None), lambda: None))
     with state.lock:
         state.context.synchronize()
