@@ -57,6 +57,8 @@ class Request:
     known: KnownLabels = field(default_factory=KnownLabels)
     trained_columns: tuple[Column, Column] = (None, None)  # the two flags, as they were then
     trained: Choice = field(default_factory=Choice)
+    multi_label: bool = False
+    label_separator: str | None = None
 
     @property
     def names(self) -> list[str | None]:

@@ -32,6 +32,10 @@ def are_codes(labels: Iterable[str]) -> bool:
     return any(re.match(r"0\d", each) or not is_integer(each) for each in filter(_FLOAT.fullmatch, labels))
 
 
+def split_labels(cell: str, separator: str) -> list[str]:
+    return [label for part in cell.split(separator) if (label := part.strip())]
+
+
 def likeness(label: str) -> str:
     """What labels have in common if they differ only in case, width or a full stop, or as true and 1 do."""
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
@@ -66,8 +70,8 @@ def check_labels(file: TextFile, first_lines: Mapping[str, int], known: KnownLab
 class KnownLabels:
     """A model's labels, which a file may spell in its own way."""
 
-    def __init__(self, labels: Iterable[str] = ()) -> None:
-        self._labels = frozenset(labels)
+    def __init__(self, labels: Iterable[str] = (), separator: str | None = None) -> None:
+        self._labels, self._separator = frozenset(labels), separator
         self._by_likeness = {without_decimals(likeness(label)): label for label in sorted(self._labels)}
 
     def __bool__(self) -> bool:
@@ -75,7 +79,12 @@ class KnownLabels:
 
     def __contains__(self, cell: str) -> bool:
         """Strict about case, since "Sport is fun" starts with a word and not with the label "sport"."""
-        return cell in self._labels or without_decimals(cell) in self._labels
+        if cell in self._labels or without_decimals(cell) in self._labels:
+            return True
+        if self._separator is None or self._separator not in cell:
+            return False
+        parts = split_labels(cell, self._separator)
+        return bool(parts) and all(map(self.__contains__, parts))
 
     def fill(self, cells: Collection[str]) -> bool:
         """Whether they are most of the cells."""
@@ -86,3 +95,28 @@ class KnownLabels:
         if label in self:
             return label if label in self._labels else without_decimals(label)
         return self._by_likeness.get(likeness(label), label)
+
+
+class Spellings:
+    """Gives each label of a file its one spelling. It is true once it has been asked for any."""
+
+    def __init__(self, sample: Iterable[str], known: KnownLabels) -> None:
+        self._keeps_decimals, self._known = are_codes(sample), known
+        self._spellings: dict[str, str] = {}
+        self._first_lines: dict[str, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
+
+    def of(self, written: str, line: int) -> str:
+        if (label := self._spellings.get(written)) is None:
+            label = self._known.spell(written)
+            if not self._keeps_decimals and label not in self._known:
+                label = without_decimals(label)
+            self._spellings[written] = label
+            self._first_lines.setdefault(label, line)
+        return label
+
+    def check(self, file: TextFile) -> None:
+        """Once the whole file has been read."""
+        check_labels(file, self._first_lines, self._known, strict=True)

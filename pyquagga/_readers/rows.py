@@ -24,26 +24,35 @@ _FASTTEXT_LINE = re.compile(r"(.*\s)?__label__\S")
 # So many lines do not all start with a label by chance: if the labels differ, and in any case.
 _MIN_VARIED_LINES = 3
 _MIN_LINES = 20
+_ONE_LABEL = "give each text one label, or train with --multi-label"
 
 
 def read_labelled(path: Path, request: Request, warn: Warn) -> Parsed[Row]:
     """At least one row, each with a text and a label. Rows that lack either are skipped, with a warning."""
     file = TextFile(path, request.encoding, warn)
-    rows = _read(file, request, labelled=True)
+    rows = read_rows(file, request, labelled=True)
     return Parsed(rows.choice, _with_labels(file, rows.examples, request.known))
 
 
 def read_unlabelled(path: Path, request: Request, warn: Warn) -> Parsed[Row]:
     """The texts in order. A blank line or an empty cell gives an empty text, so that results line up."""
     file = TextFile(path, request.encoding, warn)
-    parsed = _read(file, request, labelled=False)
+    parsed = read_rows(file, request, labelled=False)
     rows, ahead = itertools.tee(parsed.examples)
     if not any(row.text for row in ahead):
         raise InputError(f"{file.name} has no row with a text; check the file and its columns")
     return Parsed(parsed.choice, rows)
 
 
-def _read(file: TextFile, request: Request, labelled: bool) -> Parsed[Row]:
+def format_of(file: TextFile, request: Request) -> str:
+    """Of a labelled file."""
+    return request.format or _recognise(
+        file, sniff(file, partial(count_names, request=request)), request, True
+    )
+
+
+def read_rows(file: TextFile, request: Request, labelled: bool) -> Parsed[Row]:
+    """Every row, with its label as it is written."""
     dialect = sniff(file, partial(count_names, request=request))
     format = request.format or _recognise(file, dialect, request, labelled)
     if format == "jsonl":
@@ -76,23 +85,35 @@ def _label_first_row(number: int, line: str, only: labels.KnownLabels | None = N
     return Row(number, text.rstrip(), label) if is_label else Row(number, line.strip(), "")
 
 
-def _fasttext_row(file: TextFile, number: int, line: str, labelled: bool) -> Row:
+def split_fasttext(line: str) -> tuple[str, list[str]]:
+    """Its text and its labels."""
     parts = _FASTTEXT_LABEL.split(line)
-    found = parts[1::2]
+    return "".join(parts[::2]).strip(), parts[1::2]
+
+
+def _fasttext_row(file: TextFile, number: int, line: str, labelled: bool) -> Row:
+    text, found = split_fasttext(line)
     if labelled and len(set(found)) > 1:
-        raise file.error(number, f"{len(found)} labels, but a classifier learns one for a text; keep one")
-    return Row(number, "".join(parts[::2]).strip(), found[0] if found else "")
+        raise file.error(number, f"{len(found)} labels; {_ONE_LABEL}")
+    return Row(number, text, found[0] if found else "")
+
+
+def json_columns(file: TextFile, request: Request, labelled: bool) -> tuple[list[str], int, int | None]:
+    """The keys, and the places of the text and the label among them."""
+    keys, objects = sample_objects(file)
+    sample = [[str(fields.get(key) or "") for key in keys] for fields in objects]
+    return keys, *choose_columns(file, file.first_line, keys, sample, request, labelled)
 
 
 def _read_json_lines(file: TextFile, request: Request, labelled: bool) -> Parsed[Row]:
-    keys, objects = sample_objects(file)
-    sample = [[str(fields.get(key) or "") for key in keys] for fields in objects]
-    text_at, label_at = choose_columns(file, file.first_line, keys, sample, request, labelled)
+    keys, text_at, label_at = json_columns(file, request, labelled)
 
     def row(number: int, line: str) -> Row:
         fields, label = load_object(file, number, line), ""
         if labelled and label_at is not None:
-            label = as_cell(file, number, keys[label_at], fields.get(keys[label_at])).strip()
+            if isinstance(value := fields.get(keys[label_at]), list):
+                raise file.error(number, f"{quoted(keys[label_at])} holds a list; {_ONE_LABEL}")
+            label = as_cell(file, number, keys[label_at], value).strip()
         return Row(number, as_cell(file, number, keys[text_at], fields.get(keys[text_at])).strip(), label)
 
     return Parsed(Choice.of("jsonl", keys, text_at, label_at), map(row, itertools.count(1), file.lines()))
@@ -162,24 +183,21 @@ def _start_with_labels(file: TextFile, request: Request) -> bool:
 
 def _with_labels(file: TextFile, rows: Iterator[Row], known: labels.KnownLabels) -> Iterator[Row]:
     sample = list(itertools.islice(rows, SAMPLE_LINES))
-    keeps_decimals = labels.are_codes({row.label for row in sample})
-    spellings: dict[str, str] = {}
-    first_lines: dict[str, int] = {}
+    spellings = labels.Spellings({row.label for row in sample}, known)
     first_partial, partial_count = None, 0
     for row in itertools.chain(sample, rows):
         if row.text and row.label:
-            if (label := spellings.get(row.label)) is None:
-                label = known.spell(row.label)
-                if not keeps_decimals and label not in known:
-                    label = labels.without_decimals(label)
-                spellings[row.label] = label
-                first_lines.setdefault(label, row.line)
+            label = spellings.of(row.label, row.line)
             yield row if label == row.label else row._replace(label=label)
         elif row.text or row.label:
             first_partial, partial_count = first_partial or row, partial_count + 1
     if not spellings:
         raise InputError(f"{file.name} has no row with both a text and a label; check it and its columns")
     if first_partial:
-        cause = f"no {'label' if first_partial.text else 'text'}"
-        file.warn(first_partial.line, f"{cause}; skipping such incomplete rows, {partial_count:,} in all")
-    labels.check_labels(file, first_lines, known, strict=True)
+        warn_of_partial_rows(file, first_partial.line, first_partial.text, partial_count)
+    spellings.check(file)
+
+
+def warn_of_partial_rows(file: TextFile, line: int, text: str, count: int) -> None:
+    """`line` and `text` are those of the first."""
+    file.warn(line, f"no {'label' if text else 'text'}; skipping such incomplete rows, {count:,} in all")

@@ -2,10 +2,21 @@
 
 from pyquagga._readers.errors import InputError
 from pyquagga.text._labelling.classifier import Classifier
+from pyquagga.text._labelling.multi_label import MultiLabelClassifier
 from pyquagga.text._labelling.predictions import Prediction, Span
 from pyquagga.text._labelling.tagger import Tagger
 from pyquagga.text._lm.model import LanguageModel
 from pyquagga.text._loading import load
 from pyquagga.text._training import train
 
-__all__ = ["Classifier", "InputError", "LanguageModel", "Prediction", "Span", "Tagger", "load", "train"]
+__all__ = [
+    "Classifier",
+    "InputError",
+    "LanguageModel",
+    "MultiLabelClassifier",
+    "Prediction",
+    "Span",
+    "Tagger",
+    "load",
+    "train",
+]

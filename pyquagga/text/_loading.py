@@ -29,6 +29,7 @@ def load(folder: File, *, device: str | None = None) -> Any:
 
     Returns:
         The `LanguageModel`, `Tagger` or `Classifier`. It computes in 'fp32', so that the devices agree.
+        A classifier that was trained on several labels for a text is a `MultiLabelClassifier`.
 
     Raises:
         pyquagga.CheckpointError: The folder holds no such model, or is damaged.
@@ -76,7 +77,7 @@ def saved_model(run: Run, checkpoint: Checkpoint, device: str, precision: str, w
 
 def new_model(run: Run, vocabulary: Any, device: str, precision: str, warn: Warn) -> TextModel:
     with settings.using(processor_type=device, precision=precision, dtype="float"):
-        return JOBS[run.job](run, vocabulary, warn)
+        return JOBS[run.job]._class_for(run)(run, vocabulary, warn)
 
 
 def _parse_config(config: Any, vocabulary: Any) -> Run:

@@ -135,6 +135,11 @@ class TextModel:
         return cls._reading_class.flags() | cls._settings_class.flags() | RUN_FLAGS
 
     @classmethod
+    def _class_for(cls, run: Run) -> type[TextModel]:
+        """That of the run's model, where the job has several."""
+        return cls
+
+    @classmethod
     def _parse_vocabulary(cls, document: Any, reading: Any) -> Any:
         """The vocabulary whose `as_json` that is, or None."""
         raise NotImplementedError

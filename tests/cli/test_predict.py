@@ -126,7 +126,7 @@ def test_a_crf_gives_the_best_path_and_the_share_of_all_paths_through_each_tag(d
 @pytest.mark.parametrize("kind", LABELLERS)
 def test_a_prediction_does_not_depend_on_its_batch(device, trained, monkeypatch, kind):
     monkeypatch.setattr(inference, "_TOKENS_A_GROUP", 70)
-    monkeypatch.setattr(inference, "_PROBABILITIES_AT_ONCE", 6)
+    monkeypatch.setattr(inference, "PROBABILITIES_AT_ONCE", 6)
     model = pyquagga.text.load(trained(kind))
     texts = ["Lee " * 40, "a new word", "", "Oslo", "the plot met Zoë " * 3, "dull Ann ."]
     for text, together in zip(texts, model.predict(texts), strict=True):

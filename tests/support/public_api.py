@@ -44,7 +44,16 @@ MACHINERY = {
     for name in ("init", "new", "init_subclass", "getattr", "setattr", "get", "set", "repr", "reduce")
 }
 # Users get these from functions, and never call the class.
-NOT_CONSTRUCTED = {"Matrix", "CpuMatrix", "GpuMatrix", "Classifier", "LanguageModel", "Stream", "Tagger"}
+NOT_CONSTRUCTED = {
+    "Matrix",
+    "CpuMatrix",
+    "GpuMatrix",
+    "Classifier",
+    "LanguageModel",
+    "MultiLabelClassifier",
+    "Stream",
+    "Tagger",
+}
 
 
 def is_ours(thing):

@@ -32,7 +32,7 @@ _BYTES_A_TYPE = 400  # with its features, while those are counted
 
 
 class Example(NamedTuple):
-    """A sentence with a label for each token, or a text with one."""
+    """A sentence with a label for each token, or a text with its label or labels."""
 
     tokens: list[str]
     labels: list[str]

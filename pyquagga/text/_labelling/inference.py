@@ -16,7 +16,7 @@ T = TypeVar("T")
 _TOKENS_A_GROUP = 1 << 17
 _TOKENS_AN_EXAMPLE = 8  # what an example's own lists take, in tokens' worth of memory
 # Of all labels at all places. It also bounds the network's buffers that have a column for each label.
-_PROBABILITIES_AT_ONCE = 1 << 21
+PROBABILITIES_AT_ONCE = 1 << 21
 
 
 class Labels(NamedTuple):
@@ -54,7 +54,7 @@ def run_network(
     loss = network._state.node("loss")
     targets = [(loss, "prediction"), (loss, "probabilities")]
     order = np.argsort(lengths, kind="stable")  # Examples of like length need little padding.
-    chunks = np.cumsum(sizes[order]) * form.classes // _PROBABILITIES_AT_ONCE
+    chunks = np.cumsum(sizes[order]) * form.classes // PROBABILITIES_AT_ONCE
     for chosen in np.split(order, np.flatnonzero(np.diff(chunks)) + 1):
         found = network._inference.collect(
             targets, {name: [rows[i] for i in chosen] for name, rows in inputs.items()}

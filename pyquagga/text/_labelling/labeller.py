@@ -230,7 +230,7 @@ class Labeller(TextModel):
                 network._inference.evaluation.queue, self._numbered(pieces[:first_pieces], table)
             ),
             validation_period=epochs_between_validations * batches.steps_per_epoch,
-            monitor="f1" if "f1" in tracked else "accuracy",
+            monitor=self._monitor(tracked),
             keeps_best=True,
             loss_limit=loss_limit(len(self.labels)),
             tokens_per_step=examples.lengths.sum() / batches.steps_per_epoch,
@@ -241,22 +241,25 @@ class Labeller(TextModel):
             as_read=data.as_read,
         )
 
+    def _monitor(self, tracked: set[str]) -> str:
+        """The validation score that chooses the weights."""
+        return "f1" if "f1" in tracked else "accuracy"
+
     def _numbered(self, pieces: Labelled, table: NDArray[Any]) -> Examples:
         """`table` has the lexicon's row for each type. Only a batch holds such a row for each token."""
-
-        def column(rows: NDArray[Any], texts: Texts) -> CodedColumn:
-            return CodedColumn(rows, texts.ids, texts.starts, texts.lengths)
-
-        tokens, labels = pieces.tokens, pieces.labels
         # A label without an id can only be one of the held-out examples'.
-        ids = np.array([[self._vocabulary.label_ids.get(label, 0)] for label in labels.types])
-        is_sequence = self.network._state.inputs.forms["labels"].is_sequence
+        ids = np.array([[self._vocabulary.label_ids.get(label, 0)] for label in pieces.labels.types])
         fields = {
-            "words": column(table[:, :1], tokens),
-            "spelling": column(table[:, 1:], tokens),
-            "labels": column(ids, labels) if is_sequence else ids[labels.ids[labels.starts]],
+            "words": _column(table[:, :1], pieces.tokens),
+            "spelling": _column(table[:, 1:], pieces.tokens),
+            "labels": self._targets(pieces.labels, ids),
         }
         return Examples(fields, ())
+
+    def _targets(self, labels: Texts, ids: NDArray[Any]) -> Any:
+        """The network's input `labels`. `ids` has a row for each of their types."""
+        is_sequence = self.network._state.inputs.forms["labels"].is_sequence
+        return _column(ids, labels) if is_sequence else ids[labels.ids[labels.starts]]
 
     def _infer(self, texts: Iterable[list[str]], true_ids: NDArray[Any] | None = None) -> Labels:
         """The labels of all the `texts`, one after another."""
@@ -297,12 +300,13 @@ class Labeller(TextModel):
         total = tally.labels.total()
         return {"loss": tally.loss, "accuracy": total.correct / max(total.gold, 1)} | self._own_scores(tally)
 
+    def _examples_in(self, path: Path, flags: Flags) -> Parsed[Example]:
+        kind, word_rules = self._run.reading.tokens, self._vocabulary.word_rules
+        return self._read_examples(path, self._request(flags), kind, word_rules, self._warn)
+
     def _evaluate(self, path: Path, flags: Flags) -> Report:
-        lexicon, kind = self._vocabulary, self._run.reading.tokens
-        tally = self._tally(
-            self._read_examples(path, self._request(flags), kind, lexicon.word_rules, self._warn)
-        )
-        self._check_labels(path, tally.labels.gold, lexicon, self._warn)
+        tally = self._tally(self._examples_in(path, flags))
+        self._check_labels(path, tally.labels.gold, self._vocabulary, self._warn)
         return self._report(tally, by_label=flags.get("by_label", False))
 
     def _request(self, flags: Flags) -> Request:
@@ -315,6 +319,10 @@ class Labeller(TextModel):
         scores |= {"accuracy": None, "f1": None} | own
         for name, score in own.items():
             lines.append(score_line(name, f"{score:.4f}", _SCORE_UNITS.get(name, f"of {noun}s")))
+        return self._with_table(Report(scores, lines), tally, by_label=by_label)
+
+    def _with_table(self, report: Report, tally: Tally, *, by_label: bool) -> Report:
+        scores, lines = report
         heading = self._label_noun if tally.entities is None else "entity"
         table = (tally.entities or tally.labels).by_label()
         if by_label:
@@ -345,6 +353,10 @@ class Labeller(TextModel):
             with_rows = np.insert(weights[TRANSITIONS], places, 0, axis=0)
             weights = weights | {TRANSITIONS: np.insert(with_rows, places, 0, axis=1)}
         super()._inherit(weights, vocabulary)
+
+
+def _column(rows: NDArray[Any], texts: Texts) -> CodedColumn:
+    return CodedColumn(rows, texts.ids, texts.starts, texts.lengths)
 
 
 def _counted(labels: Counter[str]) -> str:

@@ -11,8 +11,10 @@ from pyquagga.network import (
     Network,
     Option,
     Pool,
+    SigmoidCe,
     SoftmaxCe,
     Tokens,
+    Vector,
 )
 from pyquagga.network._core.builder import normal
 from pyquagga.text._labelling.features import FEATURES_PER_WORD
@@ -45,7 +47,13 @@ class CrfTagging(Tagging):
 
 
 class Classifying(Encoder):
+    class_weights = Option(None)
     labels = Label(Encoder.classes)
     pooled = Concat(Pool(Encoder.lstm, "max"), Pool(Encoder.lstm, "mean"))
     scores = Dense(pooled, Encoder.classes)
-    loss = SoftmaxCe(scores, labels)
+    loss = SoftmaxCe(scores, labels, weight=class_weights)
+
+
+class MultiLabelClassifying(Classifying):
+    labels = Vector(Encoder.classes)
+    loss = SigmoidCe(Classifying.scores, labels, pos_weight=Classifying.class_weights)

@@ -104,6 +104,29 @@ class ClassifiedText:
         return [[self.line, text, label, _rounded(confidence)]]
 
 
+@dataclass(frozen=True)
+class MultiLabelledText:
+    header = ClassifiedText.header
+
+    line: int
+    text: str
+    labels: list[str]
+    confidences: list[float]
+
+    def as_text(self) -> str:
+        pairs = zip(self.labels, self.confidences, strict=True)
+        return "\t".join(f"{_one_cell(label)}\t{confidence:.4f}" for label, confidence in pairs) + "\n"
+
+    def as_json(self) -> dict[str, Any]:
+        confidences = list(map(_rounded, self.confidences))
+        return {"line": self.line, "text": self.text, "labels": self.labels, "confidences": confidences}
+
+    def as_rows(self) -> list[list[Any]]:
+        pairs = zip(self.labels, self.confidences, strict=True)
+        rows = [[self.line, self.text, label, _rounded(confidence)] for label, confidence in pairs]
+        return rows or [[self.line, self.text, None, None]]
+
+
 def _rounded(confidence: float | None) -> float | None:
     return None if confidence is None else round(confidence, 6)
 

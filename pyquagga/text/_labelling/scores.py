@@ -50,6 +50,11 @@ class LabelCounts:
         self.gold.update(gold)
         self.predicted.update(predicted)
 
+    def add_sets(self, gold: set[str], predicted: set[str]) -> None:
+        self.correct.update(gold & predicted)
+        self.gold.update(sorted(gold))  # Their order settles ties in messages.
+        self.predicted.update(predicted)
+
     def add_entities(self, gold: Sequence[str], predicted: Sequence[str]) -> None:
         """From a sentence's tags. An entity is correct if its start, its end and its type all are."""
         wanted, found = set(find_entities(gold)), set(find_entities(predicted))
@@ -75,12 +80,20 @@ class Tally:
     def __init__(self, *, counts_entities: bool) -> None:
         self.labels = LabelCounts()
         self.entities = LabelCounts() if counts_entities else None
+        self.label_sets = self.exact_matches = 0  # of multi-label texts
         self._total_loss, self._losses = 0.0, 0
 
     def add_example(self, gold: Sequence[str], predicted: Sequence[str]) -> None:
         self.labels.add_labels(gold, predicted)
         if self.entities is not None:
             self.entities.add_entities(gold, predicted)
+
+    def add_label_set(self, gold: set[str], predicted: set[str], loss: float) -> None:
+        self.labels.add_sets(gold, predicted)
+        self.label_sets += 1
+        self.exact_matches += gold == predicted
+        self._total_loss += loss
+        self._losses += 1
 
     def add_losses(self, true_probabilities: NDArray[Any]) -> None:
         self._total_loss -= float(np.log(np.maximum(true_probabilities, _MIN_PROBABILITY), dtype=float).sum())
