@@ -21,6 +21,28 @@ from tests.support.cuda_helpers import ROOT, run_python
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 SOURCES = ["README.md", "MANIFEST.in", "pyproject.toml", "setup.py"]
+CELL_PROGRAM = """
+import numpy as np
+import pyquagga as pq
+
+class Leaky(pq.Cell):
+    W = pq.Parameter(pq.Cell.inputs, 2 * pq.Cell.width)
+    R = pq.Parameter(pq.Cell.width, 2 * pq.Cell.width)
+    h = pq.State()
+
+    def step(self, x, h):
+        rate, new = pq.split(x @ self.W + h @ self.R, 2)
+        return h + pq.sigmoid(rate) * (pq.tanh(new) - h)
+
+class Echo(pq.Network):
+    now, before = pq.Tokens(3), pq.Tokens(3)
+    loss = pq.SoftmaxCe(pq.Dense(Leaky(pq.Embedding(now, 8), 16), 3), before)
+
+ids, echo = np.random.default_rng(0).integers(3, size=(64, 9)), Echo()
+ids[:, 0] = 0
+echo.fit((ids[:, 1:], ids[:, :-1]), steps=150, lr=0.05, verbose=False)
+print(pq.__file__, echo.evaluate((ids[:, 1:], ids[:, :-1]))["accuracy"], sep="\\n")
+"""
 
 
 def run(*command, cwd, **environment):
@@ -82,6 +104,10 @@ def test_without_nvcc_it_installs_and_trains_on_the_cpu(package, source, tmp_pat
     assert (
         pyquagga("sample", "lm", "--prompt", "a", "--length", "5", "--temperature", "0").strip() == "abcabc"
     )
+    environment = {"PYTHONPATH": str(tmp_path / "site"), "PYQUAGGA_CACHE": str(tmp_path / "cache")}
+    module, accuracy = run(sys.executable, "-c", CELL_PROGRAM, cwd=tmp_path, **environment).splitlines()
+    assert Path(module).is_relative_to(tmp_path / "site")
+    assert float(accuracy) > 0.99
 
 
 def test_the_wheel_carries_the_kernels_a_platform_tag_and_its_types(source, tmp_path):
