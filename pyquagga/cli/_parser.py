@@ -51,7 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = add_command(
         "predict",
-        "label a file with a tagger or a classifier",
+        "run a tagger, a classifier or a seq2seq model on a file",
         "plain text, or a file like those of training",
     )
     form = predict.add_mutually_exclusive_group()
@@ -69,6 +69,12 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
     export.add_argument("--overwrite", action="store_true", help="replace FILE though it is not ONNX")
     export.add_argument("--state", action="store_true", help="let a language model take and give its states")
+    export.add_argument(
+        "--decoder",
+        type=Path,
+        metavar="FILE",
+        help="for a seq2seq model's decoder step (default: beside --onnx)",
+    )
 
     commands.add_parser("info", help="show the GPU, the libraries and the kernels, or why there is no GPU")
     return parser

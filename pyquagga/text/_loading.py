@@ -28,8 +28,8 @@ def load(folder: File, *, device: str | None = None) -> Any:
         device: 'gpu' or 'cpu'. By default `pyquagga.processor_type`.
 
     Returns:
-        The `LanguageModel`, `Tagger` or `Classifier`. It computes in 'fp32', so that the devices agree.
-        A classifier that was trained on several labels for a text is a `MultiLabelClassifier`.
+        The `LanguageModel`, `Tagger`, `Classifier`, `MultiLabelClassifier` or `Seq2Seq`. It computes in
+        'fp32', so that the devices agree.
 
     Raises:
         pyquagga.CheckpointError: The folder holds no such model, or is damaged.

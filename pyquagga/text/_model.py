@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._readers.errors import InputError
 from pyquagga._readers.lines import Warn
 from pyquagga.network import History, Network
 from pyquagga.network._core.store import Arrays
@@ -46,13 +47,14 @@ class TrainingData:
     validation: Scoring | None
     sanity_check: Scoring | None  # Scores a little of the training data before each save.
     validation_period: int
-    monitor: str  # The validation score to go by. A name that ends in "loss" should fall, and others rise.
+    monitor: str  # The validation score to go by. A loss or an error rate should fall, and others rise.
     keeps_best: bool  # even without --patience
     loss_limit: float  # A training loss above it counts as divergence.
     tokens_per_step: float
     description: str
     monitor_unit: str = ""
     as_read: Sequence[str] = ()  # Lines that let the user check how the file was understood.
+    warmup: int = 0  # steps
 
 
 class TextModel:
@@ -121,12 +123,20 @@ class TextModel:
 
         if not SWITCH.check("overwrite", overwrite):
             require_replaceable(Path(path), is_onnx, "an ONNX model")
-        metadata = {
+        export(self.network._state, path, [], self._onnx_metadata(), with_state=SWITCH.check("state", state))
+
+    def _onnx_metadata(self) -> dict[str, str]:
+        return {
             "model": self._run.job,
             "tokens": self._run.reading.tokens,
             "vocabulary": json.dumps(self._run.vocabulary),
         }
-        export(self.network._state, path, [], metadata, with_state=SWITCH.check("state", state))
+
+    def _onnx_paths(self, path: Path, decoder: Path | None) -> dict[str, Path]:
+        """The files that `export_onnx` writes, by its arguments' names."""
+        if decoder is not None:
+            raise InputError(f"a {self._noun} has no decoder; leave out --decoder")
+        return {"path": path}
 
     # Reading and training.
 

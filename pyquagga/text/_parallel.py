@@ -13,6 +13,7 @@ from pyquagga.text._model import File
 def join_run(file: File, checkpoint: Checkpoint, flags: Flags) -> Checkpoint:
     """The folder as this rank may use it."""
     ranks = _ranks.join()
-    if ranks.size > 1 and "-" in map(str, (file, flags.get("valid"), flags.get("vectors"))):
+    files = [file, *map(flags.get, ("valid", "vectors", "target", "valid_target"))]
+    if ranks.size > 1 and "-" in map(str, files):
         raise InputError("every rank reads the data, but only one has the standard input; give a file")
     return for_this_rank(checkpoint)

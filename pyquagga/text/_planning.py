@@ -17,7 +17,7 @@ from pyquagga.learning._checkpoint import Checkpoint
 from pyquagga.network._folder import CONFIG
 from pyquagga.text import _memory
 from pyquagga.text._device import GPU_PRECISION, load_products, usable_device
-from pyquagga.text._flags import Flags, Record, option, with_flags
+from pyquagga.text._flags import PATH, Flags, Record, option, with_flags
 from pyquagga.text._jobs import JOBS
 from pyquagga.text._loading import load_run, new_model, saved_model
 from pyquagga.text._model import File, RunFiles, TextModel, spellings
@@ -104,8 +104,10 @@ def _blaming_saved_flags(reading: Reading, flags: Flags, folder: Path) -> Iterat
     unasked = (name for name, flag in reading.flags().items() if flag.locates_data and name not in flags)
     saved = [name for name in unasked if getattr(reading, name) is not None]
     try:
-        if "valid" in saved and os.path.exists(valid := str(reading.valid)) and not os.path.isfile(valid):
-            raise InputError(f"{valid} is not a regular file; give --valid again")  # It might never end.
+        for name in filter(saved.__contains__, _files(reading)):
+            path = getattr(reading, name)
+            if os.path.exists(path) and not os.path.isfile(path):  # It might never end.
+                raise InputError(f"{path} is not a regular file; give {option(name)} again")
         yield
     except InputError as error:
         if not saved:
@@ -156,11 +158,16 @@ def _vectors(data: RunFiles, reading: Reading, flags: Flags, warn: Warn) -> Word
 
 def _reading(base: Reading, flags: Flags) -> Reading:
     # An absolute path lets --resume find the file from another working directory.
-    valid = {"valid": os.path.abspath(flags["valid"])} if flags.get("valid", "-") != "-" else {}
-    reading = with_flags(base, {**flags, **valid})
-    if "vocabulary" in flags and reading.tokens != "word":
+    paths = {name: os.path.abspath(flags[name]) for name in _files(base) if flags.get(name, "-") != "-"}
+    reading = with_flags(base, {**flags, **paths})
+    if "vocabulary" in flags and not {"word", "bpe"} & set(reading.kinds):
         raise InputError("--vocabulary limits words only; add --tokens word, or leave it out")
     return reading
+
+
+def _files(reading: Reading) -> list[str]:
+    """The names of the flags that give one."""
+    return [name for name, flag in reading.flags().items() if flag.values is PATH]
 
 
 def _require_same(

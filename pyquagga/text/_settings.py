@@ -76,7 +76,11 @@ def tokens_setting(default: Kind, kinds: Sequence[str] = KINDS) -> Any:
 
 def vocabulary_setting(default: int) -> Any:
     return setting(
-        whole_numbers(3), "most word types (default: {default})", "N", default=default, group="text"
+        whole_numbers(3),
+        "most words or subwords to know (default: {default})",
+        "N",
+        default=default,
+        group="text",
     )
 
 
@@ -93,6 +97,11 @@ class Reading(Record):
     vocabulary: int = vocabulary_setting(50_000)
     encoding: str | None = data_setting(NAME, "of files with no byte-order mark (default: utf-8)", "NAME")
     valid: str | None = data_setting(PATH, "data to validate on (default: a part of FILE)", "FILE")
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Of all the tokens that the job reads or writes."""
+        return (self.tokens,)
 
     @classmethod
     def file_flags(cls) -> dict[str, Flag]:

@@ -42,15 +42,15 @@ def train(job: str, file: File, out: File, *, verbose: bool = True, **flags: Any
     """Train a ready-made model on a file and save it, as `pyquagga train JOB FILE --out OUT` does.
 
     Args:
-        job: 'lm' for a language model, 'tagger' or 'classifier'.
-        file: The path of the training data: plain text, tagged sentences or labelled texts.
+        job: 'lm' for a language model, 'tagger', 'classifier' or 'seq2seq'.
+        file: The path of the training data: plain text, tagged sentences, labelled texts or pairs.
         out: The folder to save to. Ctrl-C saves there before it raises KeyboardInterrupt.
         verbose: Whether to write progress to stderr. Warnings go through `warnings` either way.
         **flags: The command's flags, as in ``hidden=256``, ``valid="dev.txt"``, ``label_column=2`` or
             ``resume=True``. `pyquagga train JOB --help` lists them, and None leaves one out.
 
     Returns:
-        The trained `LanguageModel`, `Tagger` or `Classifier`, as `load` gives it.
+        The trained `LanguageModel`, `Tagger`, `Classifier` or `Seq2Seq`, as `load` gives it.
 
     Raises:
         TypeError, ValueError: A flag is unknown, or cannot have that value.
@@ -170,6 +170,7 @@ class _Session:
             patience=settings.patience or (settings.steps if data.keeps_best else None),
             monitor=data.monitor,
             loss_limit=data.loss_limit,
+            warmup=data.warmup,
         )
 
     def _save(self) -> None:

@@ -142,6 +142,8 @@ class Concat(Field):
 
     def build(self, builder: Builder) -> Value:
         parts = [builder.vectors(each) for each in self._inputs]
+        if not parts:
+            raise ValueError("it needs at least one field")
         builder.align(*(each for each in self._inputs if builder.value(each).is_sequence))
         first = next((part for part in parts if part.is_sequence), parts[0])
         outputs = [

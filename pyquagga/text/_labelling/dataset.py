@@ -17,13 +17,12 @@ from pyquagga._system.memory import available_bytes, format_bytes
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.data import Batch, Inputs
 from pyquagga.network._running.batches import ShuffledBatches
+from pyquagga.text._held_out import held_out
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.settings import ColumnReading
 from pyquagga.text._labelling.texts import Texts, TextsBuilder
 
 _EXAMPLES_AT_ONCE = 32
-_MIN_HELD_OUT = 2
-_MAX_HELD_OUT = 500  # More would cost the model more than it adds to the choice of an epoch.
 _WORD_DROPOUT_ALPHA = 1.0
 # Roughly, at the peak of training.
 _BYTES_A_TOKEN = 6
@@ -99,12 +98,7 @@ def digest_of(examples: Labelled, version: int) -> str:
 
 
 def hold_out(examples: Labelled) -> tuple[Labelled, Labelled]:
-    """Sets a tenth aside. It is drawn from all over, since files are often sorted by label or by source."""
-    count = min(len(examples) // 10, _MAX_HELD_OUT)
-    is_held = np.zeros(len(examples), bool)
-    if count >= _MIN_HELD_OUT:
-        # RandomState's stream is frozen, so a run resumes on the same split under any numpy.
-        is_held[np.random.RandomState(0).permutation(len(examples))[:count]] = True
+    is_held = held_out(len(examples))
     return examples[~is_held], examples[is_held]
 
 

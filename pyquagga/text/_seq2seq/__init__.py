@@ -1,0 +1,1 @@
+"""The job that turns one sequence into another."""
