@@ -1,6 +1,7 @@
 """The memory of `predict`, `eval` and `--valid` follows the batch, and not the file or its labels."""
 
 import contextlib
+import gc
 import os
 import tracemalloc
 
@@ -37,6 +38,7 @@ def test_a_longer_file_takes_no_more_memory(write, folder, monkeypatch, job, com
 
     def peak(count):
         file = write(examples(job, count))
+        gc.collect()  # Otherwise earlier tests decide when the collector runs, which moves the peak.
         tracemalloc.start()
         try:
             if command == "train":
