@@ -113,8 +113,7 @@ def _read_table(file: TextFile, format: str, request: PairRequest, count: int) -
     # A spreadsheet may end every row in empty cells.
     width = 1 + max(at for _, cells in sample for at, cell in enumerate(cells) if cell)
     line, first = sample[0][0], sample[0][1][:width]
-    places, has_header = _choose(file, line, first, request, count)
-    has_header |= format == "jsonl"
+    places, has_header = _choose(file, line, first, request, count, has_keys=format == "jsonl")
 
     def pairs() -> Iterator[Pair]:
         for number, cells in records:
@@ -154,14 +153,15 @@ def _json_records(file: TextFile) -> Iterator[Record]:
 
 
 def _choose(
-    file: TextFile, line: int, first: list[str], request: PairRequest, count: int
+    file: TextFile, line: int, first: list[str], request: PairRequest, count: int, *, has_keys: bool
 ) -> tuple[list[int], bool]:
     """The places of the columns, and whether the `first` row is a header. It is if it names one of them."""
     line, places, usual = max(line, file.first_line), [], [places_of(names, first) for names in _USUAL_NAMES]
-    has_header = all(usual) or (len(first) == 1 and usual[0] == [0] and folded(first[0]) == _NOUNS[0])
+    is_lone = len(first) == 1
+    has_header = has_keys or all(usual) or (is_lone and folded(first[0]) == _NOUNS[0])
     for noun, given, trained, by_name in zip(_NOUNS[:count], *request[2:], usual, strict=False):
         column = given or trained
-        if column is None or (not given and not _places(column, first)):
+        if column is None or (not given and (is_lone or all(usual)) and not _places(column, first)):
             found = by_name if has_header else []
         elif not (found := _places(column, first)):
             raise file.error(
@@ -175,7 +175,8 @@ def _choose(
             raise file.error(line, f"{listed([first[at] for at in found])} could each be the {noun}")
         places.append(found[0] if found else None)
     free = [at for at in range(len(first)) if at not in places]
-    if None in places and len(first) > len(_NOUNS):
+    # Keys have no order that could tell the two apart.
+    if None in places and (len(first) > len(_NOUNS) or (has_keys and len(free) > 1)):
         flags = " and ".join(
             f"--{noun}-column" for noun, at in zip(_NOUNS, places, strict=False) if at is None
         )

@@ -86,7 +86,7 @@ def _tokenizer(model: Any) -> Any:
 
 def _library() -> Any:
     try:
-        import tokenizers
+        import tokenizers.trainers  # Version 1 has none.
     except ImportError as error:
-        raise missing_extra("--tokens bpe", "tokenizers", "bpe") from error
+        raise missing_extra("--tokens bpe", "'tokenizers<1'", "bpe") from error
     return tokenizers

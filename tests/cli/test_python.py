@@ -12,7 +12,7 @@ import pyquagga
 from pyquagga.text import Classifier, InputError, LanguageModel, Prediction, Tagger, load, train
 from tests.support.labelled import JOBS, content, files, flags
 
-CLASSES = {"lm": LanguageModel, "tagger": Tagger, "classifier": Classifier}
+CLASSES = {"lm": LanguageModel, "tagger": Tagger, "classifier": Classifier, "seq2seq": pyquagga.text.Seq2Seq}
 
 
 @pytest.mark.parametrize("kind", JOBS)

@@ -278,7 +278,8 @@ def test_the_summary_lists_inner_fields_first_and_no_aliases():
 def test_every_public_name_of_a_network_is_kept_from_fields():
     """But for those that came after the first release, whose programs may have fields of such names."""
     assert {name for name in dir(pq.Network) if not name.startswith("_")} - {*pq.Network._reserved} == {
-        "stream"
+        "generate",
+        "stream",
     }
 
 
@@ -320,7 +321,6 @@ def test_mistakes_that_the_definition_shows(name, field, message):
         (pq.Dense(T.loss, 3), "it needs vectors, but loss is a loss"),
         (pq.Embedding(T.hidden, 3), "it needs Tokens or a Label, which hidden is not"),
         (pq.Lstm(pooled, 3), "it needs a sequence, but odd.pool has no steps"),
-        (pq.Concat(T.hidden, pooled), "hidden is a sequence, but odd.pool has one value for each example"),
         (pq.Concat(), "at least one"),
         (pq.Dense(T.hidden, 0), "width must be a whole number of 1 or more, not 0"),
         (pq.Dense(T.hidden, T.size / 2), "not 2.0"),

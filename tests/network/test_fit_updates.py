@@ -94,6 +94,14 @@ def test_accumulating_and_averaging_stay_on_replay_and_never_wait(backend, kind,
     for owner, name in ((_tracing, "tracing"), (type(network._state.context), "synchronize")):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, call=original: events.append(None) or call(*given))
+    if backend == "cpu":  # There a callback runs at once, and reads a loss as any other caller does.
+
+        def add_callback(_, callback, *given):
+            before = len(events)
+            callback(*given)
+            del events[before:]
+
+        monkeypatch.setattr(type(network._state.context), "add_callback", add_callback)
     watch = SimpleNamespace(notify=lambda: counts.append(len(events)))
     options = {"batch": 3, "accumulate": 4, "average": 0.9, "shuffle": False, "verbose": False}
     network.fit(data_for(network), epochs=5, observers=[watch], **options)

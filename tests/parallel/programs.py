@@ -287,6 +287,10 @@ def classifier(folder):
     return train("classifier", folder, "classifier")
 
 
+def seq2seq(folder):
+    return train("seq2seq", folder, "seq2seq")
+
+
 def resuming(folder):
     """With dropout: an unbroken run, one that is stopped, and that one resumed."""
     unbroken = train("lm", folder, "unbroken", "--dropout=0.3")

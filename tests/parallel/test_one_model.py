@@ -12,7 +12,7 @@ from tests.parallel import programs as parallel_programs
 LIKE_ONE_PROCESS = [
     *("ragged_tokens", "adam_in_many_buckets", "several_losses", "skipped_targets", "sums", "early_stopping"),
     *("running_statistics", "wired_by_hand", "tokens_wired_by_hand"),
-    *("lm", "lm_of_fewer_rows_than_ranks", "tagger", "classifier"),
+    *("lm", "lm_of_fewer_rows_than_ranks", "tagger", "classifier", "seq2seq"),
 ]
 OTHERS = [
     *("resuming", "left_halfway", "interrupted_fit", "dropout_mask"),

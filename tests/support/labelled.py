@@ -15,7 +15,8 @@ PHRASES = [
 CLUES = {"good": "fine", "bad": "dull", "mixed": "so-so"}
 FILLERS = ["a", "film", "café", "plot,", "the"]
 
-JOBS = {"tagger": "tagger", "crf": "tagger", "classifier": "classifier", "lm": "lm"}  # by kind of model
+# By kind of model.
+JOBS = {"tagger": "tagger", "crf": "tagger", "classifier": "classifier", "lm": "lm", "seq2seq": "seq2seq"}
 LABELLERS = ["tagger", "crf", "classifier"]
 SIZES = {"hidden": 12, "layers": 1, "embed": 8, "batch": 8, "dropout": 0.1, "lr": 0.03, "steps": 50}
 
@@ -77,6 +78,8 @@ LABELLED = {
 
 
 def content(kind, count=60, seed=0):
+    if kind == "seq2seq":
+        return "".join(f"{source}\t{target}\n" for source, target in spelled_pairs(count, seed))
     if kind == "lm":
         return "".join(f"{text}\n" for text, _ in rows(count, seed))
     return table(rows(count, seed)) if kind == "classifier" else conll(sentences(count, seed))
@@ -84,7 +87,7 @@ def content(kind, count=60, seed=0):
 
 def flags(kind):
     """As the keywords of `train`."""
-    return SIZES | {"crf": {"crf": True}, "lm": {"length": 8}}.get(kind, {})
+    return SIZES | {"crf": {"crf": True}, "lm": {"length": 8}, "seq2seq": {"tokens": "char"}}.get(kind, {})
 
 
 def files(folder):
@@ -93,3 +96,20 @@ def files(folder):
 
 def read_json(file):
     return json.loads(file.read_text())
+
+
+SEQ2SEQ_FLAGS = {
+    "tokens": "char",
+    "target_tokens": "word",
+    "hidden": 24,
+    "embed": 24,
+    "layers": 1,
+    "lr": 0.01,
+}
+
+
+def spelled_pairs(count, seed=0):
+    """Words, each with its letters in capitals."""
+    rng = np.random.default_rng(seed)
+    words = ["".join(rng.choice(list("abcé"), rng.integers(1, 6))) for _ in range(count)]
+    return [(word, " ".join(word.upper())) for word in words]
