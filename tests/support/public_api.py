@@ -51,6 +51,7 @@ NOT_CONSTRUCTED = {
     "Classifier",
     "LanguageModel",
     "MultiLabelClassifier",
+    "Seq2Seq",
     "Stream",
     "Tagger",
 }
