@@ -218,3 +218,13 @@ def test_repr_gives_the_options_the_size_and_the_device(backend):
         f"<Tagger(size=2, how='tanh', start=None): inputs words, tags; "
         f"97 parameters on {place}; 2 steps trained>"
     )
+
+
+def test_more_layers_than_a_folder_has_weights_are_refused_at_once(tmp_path):
+    class Deep(pq.Network):
+        layers, x = pq.Option(2), pq.Vectors(1)
+        hidden = pq.Lstm(x, 2, layers=layers)
+
+    Deep().save(tmp_path)
+    with pytest.raises(pq.CheckpointError, match="lacks weights for 1,000,000,000,000 layers"):
+        Deep.load(tmp_path, layers=10**12)

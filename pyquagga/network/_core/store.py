@@ -55,6 +55,11 @@ class Store:
             raise ValueError(f"it is frozen, but tied to {name}, which is not")
         return parameter
 
+    def require_saved(self, count: int, what: str) -> None:
+        """Before anything is done for each of so many things, which all have weights."""
+        if self._saved is not None and count > len(self._saved):
+            raise WeightsError(f"lacks weights for {count:,} {what}")
+
     def forget_copies(self) -> None:
         """As a step does: let no product count on the copies that an earlier one made of the weights."""
         for parameter in self.container.trainable_parameters.values():

@@ -77,10 +77,6 @@ class Ctc(Loss):
         best = builder.add(blocks.ArgmaxBlock(scores.output, 1, builder.device_id)).output
         return Frames(best, scores.timeline, scores.width, partial(collapse, blank=scores.width - 1))
 
-    def _build_probabilities(self, builder: Builder) -> Value:
-        scores = builder.value(self._inputs[0])
-        return scores.with_output(builder.add(blocks.SoftmaxBlock(scores.output, builder.device_id)).output)
-
     def _divides_by_rows(self, builder: Builder, arrays: Mapping[str, NDArray[Any]]) -> bool:
         return False
 

@@ -50,7 +50,8 @@ class Loss(Field):
         raise NotImplementedError
 
     def _build_probabilities(self, builder: Builder) -> Value:
-        raise NotImplementedError
+        scores = builder.value(self._inputs[0])
+        return scores.with_output(builder.add(blocks.SoftmaxBlock(scores.output, builder.device_id)).output)
 
     def _build_targets(self, builder: Builder) -> Value:
         return builder.value(self._inputs[1])
@@ -201,10 +202,6 @@ class SoftmaxCe(Loss):
         scores = builder.value(self._inputs[0])
         best = builder.add(blocks.ArgmaxBlock(scores.output, 1, builder.device_id)).output
         return Value(best, scores.timeline, scores.width)
-
-    def _build_probabilities(self, builder: Builder) -> Value:
-        scores = builder.value(self._inputs[0])
-        return scores.with_output(builder.add(blocks.SoftmaxBlock(scores.output, builder.device_id)).output)
 
     def _hits(self, prediction: NDArray[Any], targets: NDArray[Any]) -> Any:
         return prediction == (targets.argmax(-1, keepdims=True) if targets.dtype.kind == "f" else targets)

@@ -166,6 +166,7 @@ class RecurrentLayers(Field):
             yield [f"{layer}.{direction}" for direction in directions]
 
     def _all_states(self, builder: Builder, inputs: int) -> Specs:
+        builder._graph.state.store.require_saved(builder.size("layers", self._layers), "layers")
         specs: Specs = {}
         for prefixes in self._prefixes(builder):
             states = self._states_of_a_layer(builder, inputs)
