@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pyquagga as pq
+from pyquagga.network._generating import generation
 from tests.network.test_two_lengths import Listener
 from tests.network.two_length_cases import (
     Autoencoder,
@@ -117,6 +118,15 @@ def test_a_beam_wider_than_the_vocabulary_has_no_impossible_result(kernels):
 def test_the_search_goes_on_after_the_first_hypothesis_ends(kernels, penalty, tokens, score):
     ((best,),) = with_table([[0, 1], [0.4, 0.6]]).generate(beam=2, n=1, length_penalty=penalty)
     assert (best.tokens.tolist(), best.score) == (tokens, pytest.approx(score, abs=1e-4))
+
+
+def test_a_far_limit_costs_nothing_until_it_is_needed(backend, monkeypatch):
+    network = with_table([[0.9, 0.1]] * 2)
+    options = {"n": 20, "temperature": 1, "max_length": 10**30, "length_penalty": 1000}
+    expected = network.generate(**options)
+    monkeypatch.setattr(generation, "_FIRST_STEPS", 1)
+    assert plain(network.generate(**options)) == plain(expected)
+    assert max(len(each.tokens) for each in expected[0]) > 16
 
 
 def test_decoding_ends_even_if_the_network_never_does(backend):

@@ -81,6 +81,19 @@ def test_one_query_for_each_example_gives_one_vector(backend, rng):
             assert_close(each[i], expected[0].double())
 
 
+def test_a_parameter_is_the_query_of_every_example(backend, rng):
+    class Model(pq.Network):
+        memory, y, query = pq.Vectors(4), pq.Vector(6), pq.Parameter(1, 6)
+        attended = pq.Attention(query, over=memory, heads=2)
+        loss = pq.SquaredError(attended, y)
+
+    network, memory, y = in_float64(Model), vectors(rng, 4, 5, 1, 2), rng.standard_normal((3, 6))
+    twins = twins_of(network)
+    own = {name.removeprefix("attended."): each for name, each in twins.items()}
+    outputs = [attend(own, twins["query.W"], each, 2, False)[0] for each in memory]
+    assert_trains_as(network, {"memory": memory, "y": y}, twins, mean_square(outputs, [y]))
+
+
 def convolve(W, b, x, stride=1, dilation=1, padding="same"):
     x, span = torch.as_tensor(x), dilation * (len(W) - 1)
     if not len(x):
@@ -277,6 +290,10 @@ def test_apply_gives_a_cell_a_whole_memory_at_each_step(backend, rng):
     assert_trains_as(network, data, w, mean_square(outputs, data["y"]))
 
 
+class Twice(Speller):
+    sounds = pq.NestedTokens(5)
+
+
 @pytest.mark.parametrize(
     ("base", "field", "message"),
     [
@@ -290,6 +307,18 @@ def test_apply_gives_a_cell_a_whole_memory_at_each_step(backend, rng):
         (Translator, lambda n: pq.Columns(n.encoded), "needs an image"),
         (Translator, lambda n: pq.TeacherForcing(n.encoded), "needs Tokens"),
         (Speller, lambda n: pq.Concat(n.embedded, n.words), "a Pool makes one vector of each inner"),
+        (Speller, lambda n: pq.Gru(n.embedded, 3, initial=n.read.final.h), "beside the inner sequences"),
+        (
+            Speller,
+            lambda n: pq.Formula(lambda a, b: a + b, n.read, pq.Pool(n.read.final.h)),
+            "beside the inner",
+        ),
+        (Twice, lambda n: pq.Attention(n.embedded, pq.Embedding(n.sounds, 4)), "beside the inner sequences"),
+        (
+            Translator,
+            lambda n: pq.SoftmaxCe(pq.Dense(n.decoded, K), n.previous.next),
+            "include the end token",
+        ),
         (Speller, lambda n: pq.SoftmaxCe(pq.Dense(n.read, 5), n.letters), "pool them first"),
     ],
 )

@@ -54,9 +54,10 @@ def test_causal_attention_and_one_query(rng, tmp_path):
         x = pq.Vectors(4)
         own = pq.Attention(x, over=x, heads=2, causal=True, width=6)
         summarised = pq.Attention(pq.Pool(x), over=pq.Conv1d(own, 3, 4, dilation=2, bias=False))
+        asked = pq.Attention(pq.Parameter(1, 4), over=x, heads=2)
 
     network = sharpened(Model())
-    session = exported(network, tmp_path, "own", "summarised")
+    session = exported(network, tmp_path, "own", "summarised", "asked")
     for lengths in LENGTHS:
         x = [np.float32(rng.standard_normal((n, 4))) for n in lengths]
         assert_agrees(network, session, {"lengths": lengths}, x=x)

@@ -122,7 +122,7 @@ class Builder:
                 f"the width of {node.name} changes with the example, so it can only be predicted"
             )
         self._node._uses[node._source] = None
-        self._graph.inputs_of[self._node].append(value)
+        self._graph.note_use(self._node, value)
         return value
 
     def vectors(self, field: Field) -> Value:

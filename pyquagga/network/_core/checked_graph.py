@@ -37,6 +37,18 @@ class CheckedGraph(Graph):
         self._batch_size_of: dict[Storage, ShapeElement] = {}
         super().__init__(state, [(node, "") for node in nodes], rows, length)
 
+    def note_use(self, node: Node, value: Value) -> None:
+        """The inner sequences of a NestedTokens have rows of their own."""
+        super().note_use(node, value)
+        used = [each for each in self.inputs_of[node] if isinstance(each.output, Connector)]
+        for name, rows in self._inner_rows.items():
+            is_inner = {size is rows for size in self._batch_sizes(each._rows for each in used)}
+            if len(is_inner) > 1:
+                raise ValueError(
+                    f"beside the inner sequences of {name} it can take only those, and Parameters; "
+                    "a Pool makes one vector of each inner sequence"
+                )
+
     def _build(self, node: Node, role: str) -> Value:
         with collecting() as made:
             value = super()._build(node, role)
@@ -145,7 +157,7 @@ class CheckedGraph(Graph):
                 elif not node._carries_state and (
                     mixes_steps or (block in sequencers and block._plan.prev_names)
                 ):
-                    return "it has a state that only recurrent layers and Apply can carry"
+                    return "it looks back, so it has a state that only recurrent layers and Apply can carry"
             elif has_own_passes(block):
                 takes_steps = any(value.is_sequence for value in self.inputs_of[node])
                 if hasattr(block, "reset_state") or (takes_steps and not any(block is x for x in by_step)):

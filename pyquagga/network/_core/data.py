@@ -18,7 +18,7 @@ from pyquagga.blocks._data.examples import Column, Examples
 from pyquagga.network._core.missing import Targets, masked_as_nan, with_missing_ids
 from pyquagga.network._core.nesting import nested_column
 from pyquagga.network._core.schema import suggestion
-from pyquagga.network._core.timelines import Timelines, fixed_steps, follow, is_derived, root_of
+from pyquagga.network._core.timelines import Timelines, fixed_steps, follow, in_words, is_derived, root_of
 
 Indexes = NDArray[np.intp]
 
@@ -234,7 +234,7 @@ class Inputs:
             if column.lengths is None:
                 continue
             if is_derived(timeline := self.timeline(name)):
-                first, lengths = "computed steps", self.lengths_of(examples, timeline)
+                first, lengths = f"steps, which is {in_words(timeline)},", self.lengths_of(examples, timeline)
             else:
                 first, lengths = firsts.setdefault(timeline, (name, column.lengths))
             if (differs := lengths != column.lengths).any():

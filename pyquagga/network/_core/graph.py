@@ -92,6 +92,10 @@ class Graph:
                 node._min_rows = max(node._min_rows, member._min_rows)
                 member._may_draw = self.training
 
+    def note_use(self, node: Node, value: Value) -> None:
+        if not any(each is value for each in self.inputs_of[node]):
+            self.inputs_of[node].append(value)
+
     def value(self, node: Node, role: str = "") -> Value:
         if (node, role) in self._values:
             if (known := self._values[node, role]) is None:

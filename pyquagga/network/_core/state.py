@@ -76,6 +76,8 @@ class NetworkState:
 
     def node(self, field: str | Node) -> Node:
         name = field.name if isinstance(field, Node) else field
+        if isinstance(name, Field):
+            raise TypeError("give a field by its name, or from the instance and not from the class")
         if not isinstance(name, str):
             first = next(iter(self.inputs.forms))
             raise TypeError(f"a field's name comes first, and inputs go by theirs, as in {first}=...")

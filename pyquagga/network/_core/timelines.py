@@ -113,8 +113,8 @@ class Timelines:
                         raise RealignedError
                     return
         raise ValueError(
-            f"it needs equally long sequences, but their steps number {_in_words(first)} and "
-            f"{_in_words(second)}{_remedy(first, second)}"
+            f"it needs equally long sequences, but their steps number {in_words(first)} and "
+            f"{in_words(second)}{_remedy(first, second)}"
         )
 
 
@@ -123,16 +123,17 @@ def _split_last(timeline: str) -> tuple[str, str, int]:
     return (timeline, "", 0) if last is None else (timeline[: last.start()], last[1], int(last[2]))
 
 
-def _in_words(timeline: str) -> str:
+def in_words(timeline: str) -> str:
     if (steps := fixed_steps(timeline)) is not None:
         return str(steps)
     root = root_of(timeline)
-    return f"len({root.replace('[]', '[t]')}){timeline.removeprefix(root)}"
+    words = f"len({root.replace('[]', '[t]')})"
+    for sign, digits in _OPERATION.findall(timeline):
+        words = f"({words}) / {digits}" if sign == "/" and "+" in words else f"{words} {sign} {digits}"
+    return words
 
 
 def _remedy(*timelines: str) -> str:
-    if any(map(is_inner, timelines)):
-        return "; a Pool makes one vector of each inner sequence"
     if any(each.endswith(" + 1") for each in timelines):
         return "; the targets that go with a TeacherForcing are its .next"
     return ""

@@ -11,6 +11,7 @@ from pyquagga.connector import Connector
 from pyquagga.network._core.builder import Alignment, Builder, Value, uniform
 from pyquagga.network._core.field import Deferred, Field, _Attribute
 from pyquagga.network._core.node import Node
+from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._onnx import operators
 from pyquagga.network._onnx.builder import OnnxBuilder
 
@@ -22,7 +23,8 @@ class Attention(Field):
     ``values.W`` and ``output.W``. The keys have no b, since it would change no weight.
 
     Args:
-        query: A sequence of vectors, or one for each example. The result has the same steps.
+        query: A sequence of vectors, one for each example, or a Parameter of one row for all. The result
+            has the same steps.
         over: The sequence to attend to, of any length. If it is empty, the result is ``output.b``.
         heads: Into how many equal parts the width is cut, each with weights of its own.
         causal: Whether step t sees only the steps 0..t. The two sequences must then be equally long.
@@ -83,6 +85,14 @@ class Attention(Field):
             builder.align(*self._inputs)
         queries = self._project(builder, "query", query.output)
         keys, values = (graph.value(builder._node, role) for role in self._roles_of_the_context)
+        if isinstance(builder._node_of(self._inputs[0])._source._field, Parameter):
+            if query.output.shape[0] != 1:
+                raise ValueError(
+                    f"a Parameter as its query needs the shape (1, width), not {query.output.shape}"
+                )
+            queries = builder.add(
+                blocks.RepeatBlock(queries, graph.rows_of(keys), 0, builder.device_id)
+            ).output
         block = blocks.DotProductAttentionBlock(
             queries,
             keys.output,

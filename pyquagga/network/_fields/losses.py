@@ -71,6 +71,7 @@ class Loss(Field):
                 raise ValueError(
                     f"{names[0]} has a width of {scores.width}, but needs a score for each of the "
                     f"{targets.classes} ids of {names[1]}, which come one at a time"
+                    + (" and include the end token" if (targets.timeline or "").endswith(" + 1") else "")
                 )
         elif scores.width != targets.width:
             raise ValueError(f"{names[0]} has a width of {scores.width}, but {names[1]} has {targets.width}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ from pyquagga.network._running.passes import Inference, Pass
 _MAX_ROWS = {"gpu": 2048, "cpu": 256}  # of the decoder. All of them take as many steps as the slowest.
 _MAX_SEARCHES = 4  # that are kept for later calls
 _STEPS_MULTIPLE = 128
+_FIRST_STEPS, _GROWTH = 2048, 16
+_MAX_EXPONENT = 600.0
 
 
 class Hypothesis(NamedTuple):
@@ -85,15 +88,19 @@ class _Decoding:
         limits = given + options.max_lengths(np.zeros_like(given) if examples is None else examples.lengths)
         results: list[list[Hypothesis]] = [[] for _ in limits]
         for encoder, batch, chosen in self._batches(examples, len(limits), options.rows):
-            search = self._search(len(chosen), encoder, int(limits[chosen].max()), options)
-            search.graph.start(len(chosen) * options.rows)
-            if encoder is not None:
-                search.graph.take(encoder, batch, options.rows)
             draws = options.count if options.samples else 1  # Each is a beam of its own.
             owners, numbers = np.repeat(chosen, draws), (chosen[:, None] * draws + np.arange(draws)).ravel()
-            found = search(
-                _padded(prefixes, owners, search.max_steps), limits[owners], numbers, int(options.seed)
-            )
+            # Memory follows the steps, so a far limit gets room only once a hypothesis needs it.
+            steps, is_cut = _FIRST_STEPS + int(given[chosen].max()), True
+            while is_cut:
+                near = np.minimum(limits[owners], steps)
+                search = self._search(len(chosen), encoder, int(near.max()), options)
+                search.graph.start(len(chosen) * options.rows)
+                if encoder is not None:
+                    search.graph.take(encoder, batch, options.rows)
+                found = search(_padded(prefixes, owners, search.max_steps), near, numbers, int(options.seed))
+                is_cut = any(x.tokens[-1] != self._end and steps < limits[owners[x.beam]] for x in found)
+                steps *= _GROWTH
             for each in sorted(found, key=lambda each: each.beam):
                 owner = owners[each.beam]
                 results[owner].append(self._hypothesis(each, given[owner], options.length_penalty))
@@ -131,7 +138,7 @@ class _Decoding:
 
     def _hypothesis(self, found: Found, prefix: int, length_penalty: float) -> Hypothesis:
         made, is_finished = found.tokens[prefix:], bool(found.tokens[-1] == self._end)
-        score = found.log_probability / len(made) ** float(length_penalty)
+        score = found.log_probability * math.exp(min(-length_penalty * math.log(len(made)), _MAX_EXPONENT))
         tokens = made[:-1] if is_finished else made
         return Hypothesis(tokens.copy(), found.log_probability, score, is_finished)
 

@@ -15,6 +15,7 @@ from pyquagga.network._core.builder import require_count
 from pyquagga.network._core.data import Form, Indexes, checked_column
 
 _SPARE_TOKENS = 50
+_MAX_TOKENS = 1 << 30  # The device counts them in int32.
 
 
 @dataclass
@@ -83,13 +84,17 @@ class DecodingOptions:
         if self.max_length is None:
             return 2 * input_lengths + _SPARE_TOKENS
         if np.ndim(self.max_length) == 0:
-            return np.full(len(input_lengths), require_count("max_length", self.max_length))
+            return np.full(len(input_lengths), _limit(self.max_length))
         if len(self.max_length) != len(input_lengths):
             raise ValueError(
                 f"max_length is one number, or one for each of the {len(input_lengths)} examples, "
                 f"not {reprlib.repr(self.max_length)}"
             )
-        return np.array([require_count("max_length", each) for each in self.max_length], np.intp)
+        return np.array([_limit(each) for each in self.max_length], np.intp)
+
+
+def _limit(max_length: Any) -> int:
+    return min(require_count("max_length", max_length), _MAX_TOKENS)
 
 
 def _is_number(value: Any) -> bool:
