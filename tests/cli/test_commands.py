@@ -22,6 +22,7 @@ COMMANDS = [
         ("lm", ("predict", "-"), "holds a language model; use sample, score or eval"),
         ("tagger", ("sample",), "holds a tagger; use predict or eval"),
         ("classifier", ("score", "-"), "holds a classifier; use predict or eval"),
+        ("seq2seq", ("sample",), "holds a sequence-to-sequence model; use predict or eval"),
     ],
 )
 def test_a_command_for_another_job_names_the_right_ones(cli, trained, kind, command, message):
@@ -44,7 +45,7 @@ def test_what_is_not_a_trained_model_is_named(cli, text, folder, command):
 
 
 @pytest.mark.parametrize(
-    "command", ["train lm", "train tagger", "train classifier", *(c[0] for c in COMMANDS)]
+    "command", ["train lm", "train tagger", "train classifier", "train seq2seq", *(c[0] for c in COMMANDS)]
 )
 def test_every_command_has_help(cli, command):
     result = cli(*command.split(), "--help")

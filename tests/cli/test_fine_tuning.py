@@ -15,6 +15,8 @@ STANDING_STILL = ("--steps", 1, "--lr", 1e-30)
 
 def with_news(kind):
     """The usual task, but with a new word that has a new label."""
+    if kind == "seq2seq":
+        return "xy\tX Y\n" * 8 + content(kind, seed=2)
     return (
         content(kind, seed=2)
         .replace("Oslo", "Acme")
@@ -32,14 +34,16 @@ def weights(folder):
 def test_the_old_weights_stay_with_their_words_and_labels(learn, trained, write, folder, kind):
     assert learn(kind, "--init", trained(kind), *STANDING_STILL, file=write(with_news(kind))).status == 0
     old, new = (read_json(each / "vocabulary.json") for each in (trained(kind), folder))
-    for before, after in (
-        [(old, new)] if kind == "lm" else [(old[key], new[key]) for key in ("words", "labels")]
-    ):
+    keys = ("source", "target") if kind == "seq2seq" else ("words", "labels")
+    for before, after in [(old, new)] if kind == "lm" else [(old[key], new[key]) for key in keys]:
         assert after[: len(before)] == before != after
     for name, array in weights(trained(kind)).items():
         rows, columns = (list(range(size)) for size in array.shape)
-        if name == "loss.transitions":
-            rows[-1] = columns[-1] = -1
+        # The start and the end stay last.
+        if name in ("loss.transitions", "target_vectors.W"):
+            rows[-1] = -1
+        if name == "loss.transitions" or (kind, name) == ("seq2seq", "scores.b"):
+            columns[-1] = -1
         assert weights(folder)[name][np.ix_(rows, columns)] == pytest.approx(array, abs=1e-20)
 
 

@@ -42,7 +42,10 @@ def step_of(folder):
 
 @pytest.mark.parametrize(
     ("kind", "kills"),
-    [("lm", 4), *(pytest.param(kind, 50, marks=pytest.mark.large) for kind in ("lm", "crf", "classifier"))],
+    [
+        ("lm", 4),
+        *(pytest.param(kind, 50, marks=pytest.mark.large) for kind in ("lm", "crf", "classifier", "seq2seq")),
+    ],
 )
 def test_a_run_killed_again_and_again_ends_on_the_bits_of_an_unbroken_one(
     device, cli, write, folder, kind, kills
@@ -186,3 +189,8 @@ def test_a_validation_file_that_has_gone_is_traced_to_the_folder(train, write, f
 def test_examples_that_would_not_fit_in_memory_are_refused(learn, monkeypatch, kind):
     monkeypatch.setattr("pyquagga.text._labelling.dataset.available_bytes", lambda: 10_000)
     assert f"{kind}.data do not fit in the" in learn(kind).error()
+
+
+def test_pairs_that_would_not_fit_in_memory_are_refused(learn, monkeypatch):
+    monkeypatch.setattr("pyquagga.text._seq2seq.dataset.available_bytes", lambda: 10_000)
+    assert "seq2seq.data does not fit in the" in learn("seq2seq").error()

@@ -15,6 +15,7 @@ from tests.support.labelled import JOBS, content, files, flags
 CLASSES = {"lm": LanguageModel, "tagger": Tagger, "classifier": Classifier, "seq2seq": pyquagga.text.Seq2Seq}
 
 
+@pytest.mark.filterwarnings("ignore:.*outputs were cut short")
 @pytest.mark.parametrize("kind", JOBS)
 def test_python_does_what_the_commands_do(device, cli, learn, write, folder, tmp_path, capsys, kind):
     file, quick = write(content(kind)), flags(kind) | {"steps": 6, "seed": 3}
@@ -87,6 +88,10 @@ def test_mistakes_are_named_before_anything_is_read_or_made(tmp_path, folder, wr
         ("lm", lambda model: model.sample(100), TypeError, "prompt must be a string"),
         ("lm", lambda model: model.sample(temperature=-1), ValueError, "temperature must be"),
         ("lm", lambda model: model.sample(top_k=0), ValueError, "top_k must be"),
+        ("seq2seq", lambda model: model.predict("ab"), TypeError, "put a single one in brackets"),
+        ("seq2seq", lambda model: model.predict(["ab"], beam=0), ValueError, "beam must be"),
+        ("seq2seq", lambda model: model.evaluate("a", valid_target="b"), TypeError, "no flag 'valid_target'"),
+        ("seq2seq", lambda model: model.decode([[1]]), ValueError, "one sequence of ids"),
     ],
 )
 def test_a_models_methods_name_a_wrong_argument(trained, kind, call, error, message):
@@ -139,6 +144,7 @@ def test_training_works_off_the_main_thread(write, folder):
 
 def test_threads_that_share_models_get_the_answers_that_they_would_alone(backend, trained, write):
     tagger, classifier, model = (load(trained(kind)) for kind in ("crf", "classifier", "lm"))
+    speller = load(trained("seq2seq"))
     tagged, text = write(content("crf", 5, 1), "tagged"), write(content("lm", 5, 1), "text")
     calls = [
         lambda n: tagger.predict(["Ann met Zoë Lee in " * n, "Oslo"]),
@@ -147,6 +153,7 @@ def test_threads_that_share_models_get_the_answers_that_they_would_alone(backend
         lambda n: model.sample("a", 20 * n, seed=n),
         lambda n: model.score(["a fine film " * n]),
         lambda n: model.evaluate(text),
+        lambda n: speller.predict(["ab" * n, "c"], beam=n),
     ]
     tasks = [(call, n) for call in calls for n in range(1, 5)]
     alone, interval = [call(n) for call, n in tasks], sys.getswitchinterval()
