@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +14,12 @@ from pyquagga._readers.errors import InputError
 _BYTES = 256
 _MAX_TOKEN_BYTES = 64  # Otherwise a text without spaces could become a few huge tokens.
 _MAX_SIZE = 1 << 24  # The library allocates for the size that it is asked for.
+# Each merge goes through every word that has its pair, so text without spaces is learnt from in parts.
+_LONG_WORD = re.compile(r"\S{128}")
+
+# GPT-2 writes a printable byte as itself, and the others as the characters from U+0100 on.
+_UNPRINTABLE = [value for value in range(_BYTES) if value == ord(" ") or not chr(value).isprintable()]
+_TO_LATIN_1 = dict(enumerate(_UNPRINTABLE, _BYTES))
 
 
 class Bpe:
@@ -24,7 +32,7 @@ class Bpe:
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int) -> Bpe:
-        """Up to `size` tokens: the bytes, and then the commonest pairs that recur."""
+        """Up to `size` tokens: the bytes, and then the commonest pairs that recur within a line."""
         if size < _BYTES:
             raise InputError(
                 f"subwords start from the {_BYTES} bytes, so give a --vocabulary of that or more"
@@ -38,7 +46,8 @@ class Bpe:
             max_token_length=_MAX_TOKEN_BYTES,
             show_progress=False,
         )
-        tokenizer.train_from_iterator(texts, trainer)
+        parts = (part for text in texts for part in _LONG_WORD.sub("\\g<0>\n", _valid(text)).split("\n"))
+        tokenizer.train_from_iterator(parts, trainer)
         model = json.loads(tokenizer.to_str())["model"]
         return cls(sorted(model["vocab"], key=model["vocab"].get), model["merges"])
 
@@ -63,17 +72,22 @@ class Bpe:
         return {"types": self.types, "merges": self._merges}
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        # A lone surrogate, as an argument or JSON may have, is no UTF-8.
-        clean = [text.encode(errors="replace").decode() for text in texts]
-        return [each.ids for each in self._tokenizer.encode_batch_fast(clean)]
+        return [each.ids for each in self._tokenizer.encode_batch_fast(list(map(_valid, texts)))]
+
+    def bytes_of(self, token: int) -> bytes:
+        return self.types[token].translate(_TO_LATIN_1).encode("latin-1")
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids))
 
     def spell(self, ids: Iterable[int]) -> Iterator[str]:
         """The text that each token completes. A character's first bytes give nothing until its last comes."""
-        stream = _library().decoders.DecodeStream(skip_special_tokens=False)
-        return (stream.step(self._tokenizer, each) or "" for each in ids)
+        return map(codecs.getincrementaldecoder("utf-8")("replace").decode, map(self.bytes_of, ids))
+
+
+def _valid(text: str) -> str:
+    """A lone surrogate, as an argument or JSON may have, is no UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def _tokenizer(model: Any) -> Any:

@@ -36,6 +36,8 @@ def new_run(job: str, file: File, flags: Flags, warn: Warn, report: Warn) -> tup
     if base is not None:
         flags = _fine_tuning_flags(base._run, flags)
     reading = _reading(kind._reading_class(), flags)
+    if base is not None and "vocabulary" in flags and "word" not in reading.kinds:
+        raise InputError(f"the model in {flags['init']} keeps its subwords; leave out --vocabulary")
     data = kind._read(file, reading, warn, base and base._vocabulary)
     vectors = _vectors(data, reading, flags, warn) if "vectors" in flags else None
     if vectors is not None:
@@ -161,7 +163,9 @@ def _reading(base: Reading, flags: Flags) -> Reading:
     paths = {name: os.path.abspath(flags[name]) for name in _files(base) if flags.get(name, "-") != "-"}
     reading = with_flags(base, {**flags, **paths})
     if "vocabulary" in flags and not {"word", "bpe"} & set(reading.kinds):
-        raise InputError("--vocabulary limits words only; add --tokens word, or leave it out")
+        raise InputError(
+            "--vocabulary limits words and subwords only; add --tokens word or bpe, or leave it out"
+        )
     return reading
 
 

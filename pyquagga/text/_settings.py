@@ -23,7 +23,7 @@ from pyquagga.text._flags import (
     whole_numbers,
 )
 
-Kind = Literal["char", "byte", "word"]
+Kind = Literal["char", "byte", "word", "bpe"]
 KINDS = get_args(Kind)
 
 DEVICE = Flag(one_of(PROCESSOR_TYPES), "default: the GPU if there is one")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from pyquagga.network._running.batches import ShuffledBatches
 from pyquagga.text._held_out import held_out
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.settings import ColumnReading
+from pyquagga.text._labelling.subwords import SubwordSplitter
 from pyquagga.text._labelling.texts import Texts, TextsBuilder
 
 _EXAMPLES_AT_ONCE = 32
@@ -80,6 +81,10 @@ def collect(examples: Iterator[Example], source: str) -> Labelled:
                 "use a part"
             )
     return Labelled(tokens.finish(), labels.finish())
+
+
+def in_subwords(examples: Iterable[Example], split: SubwordSplitter) -> Iterator[Example]:
+    return (Example(split(words), labels) for words, labels in examples)
 
 
 def digest_of(examples: Labelled, version: int) -> str:

@@ -34,12 +34,14 @@ from pyquagga.text._labelling.dataset import (
     collect,
     digest_of,
     hold_out,
+    in_subwords,
 )
 from pyquagga.text._labelling.inference import Labels, in_groups, run_network
 from pyquagga.text._labelling.lexicon import Lexicon
 from pyquagga.text._labelling.networks import TRANSITIONS
 from pyquagga.text._labelling.scores import Tally, table_lines
 from pyquagga.text._labelling.settings import ColumnReading
+from pyquagga.text._labelling.subwords import SubwordSplitter
 from pyquagga.text._labelling.texts import Texts
 from pyquagga.text._labelling.words import VERSION
 from pyquagga.text._model import File, TextModel, TrainingData
@@ -103,7 +105,7 @@ class Labeller(TextModel):
 
     @classmethod
     def _parse_vocabulary(cls, document: Any, reading: Reading) -> Lexicon | None:
-        return Lexicon.parse(document)
+        return Lexicon.parse(document, has_subwords=reading.tokens == "bpe")
 
     @classmethod
     def _read(
@@ -132,9 +134,14 @@ class Labeller(TextModel):
             )
         train, valid = (examples, examples[:0]) if reading.valid else hold_out(examples)
         lexicon, valid_digest = known, None
+        subwords, max_words = None, reading.vocabulary
+        if reading.tokens == "bpe":
+            subwords = SubwordSplitter.learn(train.tokens, max_words) if known is None else known.subwords
+            train = collect(in_subwords(train, subwords), name_of(path))
+            max_words = len(subwords.bpe.types) + 1  # with the unknown
         if extend:
-            lexicon = Lexicon.build(*train.tokens.used_types(), labels, reading.vocabulary, word_rules)
-            lexicon = lexicon if known is None else known.extended(lexicon)
+            lexicon = Lexicon.build(*train.tokens.used_types(), labels, max_words, word_rules)
+            lexicon = replace(lexicon, subwords=subwords) if known is None else known.extended(lexicon)
         if reading.valid:
             valid_path = Path(reading.valid)
             valid = collect(read(valid_path, lexicon.labels).examples, name_of(valid_path))
@@ -142,6 +149,8 @@ class Labeller(TextModel):
             cls._check_labels(valid_path, valid.labels.counts(), lexicon, warn)
         elif not valid:
             warn(f"{name_of(path)} is too short to hold out a tenth; training without validation")
+        if subwords is not None:
+            valid = collect(in_subwords(valid, subwords), name_of(Path(reading.valid or path)))
         as_read = [
             f"read {name_of(path)} as {describe(parsed.choice)}",
             f"first {cls._example_noun}: {cls._shown(next(iter(examples)), reading.tokens)}",
@@ -302,7 +311,9 @@ class Labeller(TextModel):
 
     def _examples_in(self, path: Path, flags: Flags) -> Parsed[Example]:
         kind, word_rules = self._run.reading.tokens, self._vocabulary.word_rules
-        return self._read_examples(path, self._request(flags), kind, word_rules, self._warn)
+        parsed = self._read_examples(path, self._request(flags), kind, word_rules, self._warn)
+        subwords = self._vocabulary.subwords
+        return parsed if subwords is None else Parsed(parsed.choice, in_subwords(parsed.examples, subwords))
 
     def _evaluate(self, path: Path, flags: Flags) -> Report:
         tally = self._tally(self._examples_in(path, flags))

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga.text._bpe import Bpe
 from pyquagga.text._labelling.features import FEATURES_PER_WORD, FeatureIndex, commonest_features
+from pyquagga.text._labelling.subwords import SubwordSplitter
 from pyquagga.text._labelling.texts import Texts, numbered
 from pyquagga.text._labelling.words import VERSION, Splitter, is_by_character
 
@@ -25,13 +27,15 @@ _DOTLESS_I = "\u0131"
 class Lexicon:
     """An id is a place in a list. Words are in lower case, since their shape tells the rest.
 
-    `word_rules` is the version of the rules that split text into words and fold their case.
+    `word_rules` is the version of the rules that split text into words and fold their case. With
+    `subwords`, the words are those into which that cuts a text.
     """
 
     words: list[str]
     features: list[str]
     labels: list[str]
     word_rules: int = 1
+    subwords: SubwordSplitter | None = None
 
     @classmethod
     def build(
@@ -54,18 +58,24 @@ class Lexicon:
         )
 
     @classmethod
-    def parse(cls, document: Any) -> Lexicon | None:
+    def parse(cls, document: Any, *, has_subwords: bool = False) -> Lexicon | None:
         def is_table(items: Any) -> bool:
             is_text = isinstance(items, list) and all(isinstance(item, str) for item in items)
             return is_text and 0 < len(items) == len(set(items))
 
-        if not isinstance(document, dict) or document.keys() - {"word_rules"} != set(_TABLES):
+        keys = {*_TABLES, "subwords"} if has_subwords else set(_TABLES)
+        if not isinstance(document, dict) or document.keys() - {"word_rules"} != keys:
             return None
+        if has_subwords:
+            if (bpe := Bpe.parse(document["subwords"])) is None:
+                return None
+            document = document | {"subwords": SubwordSplitter(bpe)}
         has_rules = document.get("word_rules", 1) in range(1, VERSION + 1)
         return cls(**document) if has_rules and all(is_table(document[name]) for name in _TABLES) else None
 
     def as_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_TABLES, "word_rules")}
+        document = {name: getattr(self, name) for name in (*_TABLES, "word_rules")}
+        return document if self.subwords is None else document | {"subwords": self.subwords.bpe.as_json()}
 
     def extended(self, other: Lexicon) -> Lexicon:
         """With the other's entries after these. Labels with none in common are another task's, and go."""

@@ -67,7 +67,9 @@ class TextClassifier(Labeller):
 
     @cached_property
     def _split(self) -> Callable[[str], list[str]]:
-        return _tokenizer(self._run.reading.tokens, self._vocabulary.word_rules)
+        split = _tokenizer(self._run.reading.tokens, self._vocabulary.word_rules)
+        subwords = self._vocabulary.subwords
+        return split if subwords is None else lambda text: subwords(split(text))
 
     @classmethod
     def _read(
@@ -97,7 +99,7 @@ class TextClassifier(Labeller):
 
     @classmethod
     def _shown(cls, example: Example, tokens: Kind) -> str:
-        text = (" " if tokens == "word" else "").join(example.tokens)
+        text = (" " if tokens in ("word", "bpe") else "").join(example.tokens)
         if tokens == "byte":
             text = text.encode("latin-1").decode(errors="replace")
         return f"{quoted(text)}, labelled {', '.join(map(quoted, example.labels)) or 'with nothing'}"
@@ -148,12 +150,14 @@ def _is_multi_label(data: Dataset) -> bool:
 
 
 def _tokenizer(kind: Kind, word_rules: int) -> Callable[[str], list[str]]:
-    """Its words do not depend on the vocabulary, which is made of them."""
+    """Its words do not depend on the vocabulary, which is made of them. For subwords it gives words."""
     split_words = Splitter(word_rules)
 
     def split(text: str) -> list[str]:
         if kind == "word":
             return split_words(composed(text))
+        if kind == "bpe":
+            return composed(text).split()
         text = " ".join(composed(text).split())
         return list(text if kind == "char" else text.encode(errors="replace").decode("latin-1"))
 

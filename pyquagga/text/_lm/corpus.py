@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
+from pyquagga.text._lm.subwords import Subwords
 from pyquagga.text._lm.tokens import END_OF_LINE, Ids, read_tokens
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
 from pyquagga.text._scripts import warn_if_unspaced
@@ -39,9 +40,12 @@ def read_corpus(
     if reading.tokens == "word":
         start = [tokens.types[each] for each in tokens.ids[:_SAMPLED_TOKENS].tolist()]
         warn_if_unspaced(name_of(path), start, start.count(END_OF_LINE), warn)
-    vocabulary = Vocabulary.build(tokens, reading.tokens, reading.vocabulary)
-    if known is not None:
-        vocabulary = known.extended(vocabulary) if extend else known
+    if reading.tokens == "bpe":  # Subwords can spell any text, so they need no new ones.
+        vocabulary = known or Subwords.learn(tokens, reading.vocabulary)
+    else:
+        vocabulary = Vocabulary.build(tokens, reading.tokens, reading.vocabulary)
+        if known is not None:
+            vocabulary = known.extended(vocabulary) if extend else known
     train = require_scorable(vocabulary.encode(tokens, name_of(path), warn), path, reading.tokens)
     valid, valid_digest = train[:0], None
     if reading.valid is not None:

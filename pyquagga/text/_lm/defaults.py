@@ -16,7 +16,7 @@ _GPU_CHARACTERS = Settings(512, 2, 128, batch=64, length=128, dropout=0.4, lr=3e
 _GPU_WORDS = Settings(512, 2, 256, batch=64, length=32, dropout=0.5, lr=3e-3, steps=20_000)
 _CPU_CHARACTERS = Settings(128, 2, 64, batch=32, length=64, dropout=0.1, lr=8e-3, steps=2_000)
 _CPU_WORDS = Settings(128, 2, 128, batch=32, length=32, dropout=0.2, lr=8e-3, steps=1_000)
-_EPOCHS: dict[Kind, int] = {"char": 20, "byte": 20, "word": 10}
+_EPOCHS: dict[Kind, int] = {"char": 20, "byte": 20, "word": 10, "bpe": 10}
 _MIN_STEPS = 100
 _SMALL_TEXT = 300_000
 _SMALL_TEXT_STEPS_PER_EPOCH = 32
@@ -24,10 +24,11 @@ _SMALL_TEXT_STEPS_PER_EPOCH = 32
 
 def default_settings(device: str, kind: Kind, token_count: int, flags: Mapping[str, Any]) -> Settings:
     """The settings for a new run on `token_count` tokens, given the `flags` that the user chose."""
+    has_words = kind in ("word", "bpe")
     if device == "gpu":
-        recipe = replace(_GPU_WORDS if kind == "word" else _GPU_CHARACTERS, precision=GPU_PRECISION)
+        recipe = replace(_GPU_WORDS if has_words else _GPU_CHARACTERS, precision=GPU_PRECISION)
     else:
-        recipe = _CPU_WORDS if kind == "word" else _CPU_CHARACTERS
+        recipe = _CPU_WORDS if has_words else _CPU_CHARACTERS
     if token_count < _SMALL_TEXT:
         # A large model would learn a small text by heart, and large batches would leave it few updates.
         length = min(recipe.length, 64)

@@ -26,6 +26,7 @@ from pyquagga.text._lm.network import NextToken
 from pyquagga.text._lm.sampling import Sampler
 from pyquagga.text._lm.scoring import Scorer, score_lines
 from pyquagga.text._lm.settings import CorpusReading, Sampling
+from pyquagga.text._lm.subwords import Subwords
 from pyquagga.text._lm.tokens import Ids, TokenizedText, read_tokens, split_prompt
 from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
 from pyquagga.text._model import File, TextModel, TrainingData
@@ -49,7 +50,7 @@ class ScoredLine(NamedTuple):
 
 
 class LanguageModel(TextModel):
-    """Predicts the next character, byte or word of a text: it can `sample` text and `score` lines.
+    """Predicts the next character, byte, word or subword of a text: it can `sample` text and `score` lines.
 
     Get one from ``train("lm", ...)`` or `load`. Several threads may call its methods at once.
     """
@@ -165,6 +166,8 @@ class LanguageModel(TextModel):
 
     @classmethod
     def _parse_vocabulary(cls, document: Any, reading: Reading) -> Vocabulary | None:
+        if reading.tokens == "bpe":
+            return Subwords.from_json(document)
         return Vocabulary.parse(document, reading.tokens)
 
     @classmethod

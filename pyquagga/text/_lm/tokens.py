@@ -49,15 +49,16 @@ class TokenizedText:
 
 
 def read_tokens(path: Path, kind: Kind, encoding: str | None = None) -> TokenizedText:
+    """Subwords depend on a vocabulary, so it gives their characters, and `Subwords` joins those."""
     name = name_of(path)
     if kind == "byte":
         if encoding is not None:
             raise InputError("byte tokens are not decoded; leave out --encoding")
         return _collect(name, _number_bytes(read_bytes(path)))
     chunks = read_text(path, encoding)
-    if kind == "char":
-        return _collect(name, _number_characters(chunks))
-    return _collect(name, _number_words(_split_words(name, chunks)))
+    if kind == "word":
+        return _collect(name, _number_words(_split_words(name, chunks)))
+    return _collect(name, _number_characters(chunks))
 
 
 def split_prompt(text: str, kind: Kind) -> TokenizedText:
@@ -65,7 +66,7 @@ def split_prompt(text: str, kind: Kind) -> TokenizedText:
     if kind == "byte":
         return _collect("the prompt", _number_bytes([os.fsencode(text)]))
     text = re.sub(r"\r\n?", "\n", text)
-    numbered = _number_characters([text]) if kind == "char" else _number_words([_WORD.findall(text)])
+    numbered = _number_words([_WORD.findall(text)]) if kind == "word" else _number_characters([text])
     return _collect("the prompt", numbered)
 
 

@@ -12,7 +12,7 @@ from pyquagga.text._lm.tokens import BYTES, END_OF_LINE, Ids, TokenizedText, id_
 from pyquagga.text._settings import Kind
 
 UNKNOWN = "<unk>"
-NOUNS: dict[Kind, str] = {"char": "characters", "byte": "bytes", "word": "words"}
+NOUNS: dict[Kind, str] = {"char": "characters", "byte": "bytes", "word": "words", "bpe": "subwords"}
 
 _EXAMPLES_NAMED = 5
 
@@ -45,7 +45,7 @@ class Vocabulary:
     def words(self) -> list[str]:
         return self.types
 
-    def as_json(self) -> list[str]:
+    def as_json(self) -> Any:
         return self.types
 
     def extended(self, other: Vocabulary) -> Vocabulary:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyquagga._readers.pairs import PAIR_FORMATS, SOURCE_FORMATS
 from pyquagga.text._flags import COLUMN, COUNT, NOT_NEGATIVE, PATH, Flag, Record, one_of, setting
-from pyquagga.text._settings import Reading, data_setting, tokens_setting, vocabulary_setting
+from pyquagga.text._settings import KINDS, Kind, Reading, data_setting, tokens_setting, vocabulary_setting
 
-KINDS = ("char", "byte", "word", "bpe")
 _COLUMN_HELP = "its name, or its number from 1"
 
 
 @dataclass(frozen=True)
 class PairReading(Reading):
-    tokens: Any = tokens_setting("word", KINDS)
+    tokens: Kind = tokens_setting("word")
     vocabulary: int = vocabulary_setting(10_000)
     target_tokens: str | None = setting(
         one_of(KINDS),
