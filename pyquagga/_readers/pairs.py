@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyquagga._readers.columns import folded, listed, places_of
-from pyquagga._readers.delimited import Record, declared_separator, read_records, sniff
+from pyquagga._readers.delimited import Record, declared_separator, read_records, sniff, usual_width
 from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import STDIN
 from pyquagga._readers.json_lines import as_cell, is_json_lines, load_object, sample_objects
@@ -58,14 +58,14 @@ def read_pairs(path: Path, targets: Path | None, request: PairRequest, warn: War
         found = Pairs(f"sources, with their targets in {files[1].name}", _parallel(*files))
     else:
         file = TextFile(path, request.encoding, warn)
-        found = _read_table(file, request.format or _recognise(file), request, len(_NOUNS))
+        found = _read_table(file, request.format or _recognise(file, request), request, len(_NOUNS))
     return found._replace(pairs=(each for each in found.pairs if each.source or each.target))
 
 
 def read_sources(path: Path, request: PairRequest, warn: Warn) -> Iterator[Pair]:
     """Without targets. A blank line gives an empty source, so that results line up."""
     file = TextFile(path, request.encoding, warn)
-    format = request.format or _recognise(file)
+    format = request.format or _recognise(file, request)
     has_tabs = all("\t" in line for line in file.sample.values())
     if format == "tsv" and not (request.format or request.columns[0] or has_tabs or file.suffix == ".tsv"):
         format = "text"
@@ -92,73 +92,126 @@ def _parallel(sources: TextFile, targets: TextFile) -> Iterator[Pair]:
     if counts[0] != counts[1]:
         raise InputError(
             f"{sources.name} has {counts[0]:,} lines, but {targets.name} has {counts[1]:,}; "
-            "give each source its target on the same line"
+            "give each source its target on the same line (a lone CR ends a line, and blank lines at the end "
+            "do not count)"
         )
 
 
-def _recognise(file: TextFile) -> str:
+def _recognise(file: TextFile, request: PairRequest) -> str:
     if file.suffix not in (".csv", ".tsv") and is_json_lines(file):
         return "jsonl"
-    return "csv" if file.suffix == ".csv" or declared_separator(file) else "tsv"
+    first = file.sample[file.first_line].replace('"', "")
+    has_header = any(all(places_of(names, first.split(each)) for names in _names(request)) for each in ",;")
+    return "csv" if file.suffix == ".csv" or declared_separator(file) or has_header else "tsv"
+
+
+def _names(request: PairRequest) -> list[list[str]]:
+    """Those that a header may have for the source, and for the target."""
+    return [
+        [*usual, *(folded(each) for each in columns if each and not each.isdecimal())]
+        for usual, *columns in zip(_USUAL_NAMES, request.columns, request.trained, strict=True)
+    ]
 
 
 def _read_table(file: TextFile, format: str, request: PairRequest, count: int) -> Pairs:
     """`count` is 2 for pairs, and 1 for their sources alone."""
-    records = _json_records(file) if format == "jsonl" else _records(file, format, request)
-    records, ahead = itertools.tee(records)
+    if format == "jsonl":
+        return _read_objects(file, request, count)
+    records, ahead = itertools.tee(_records(file, format, request))
     sample = list(itertools.islice((each for each in ahead if any(each[1])), SAMPLE_LINES))
     del ahead  # or it would hold every row
     if not sample:
         raise InputError(f"{file.name} has no row with a text; check the file and its columns")
+    sample = _without_titles(file, sample, request)
     # A spreadsheet may end every row in empty cells.
     width = 1 + max(at for _, cells in sample for at, cell in enumerate(cells) if cell)
     line, first = sample[0][0], sample[0][1][:width]
-    places, has_header = _choose(file, line, first, request, count, has_keys=format == "jsonl")
+    if len(first) == 1 < width and usual_width(cells for _, cells in sample) > 1:
+        raise _misfit(file, line, first, width)
+    places, has_header = _choose(file, line, first, request, count, has_keys=False)
 
     def pairs() -> Iterator[Pair]:
         for number, cells in records:
-            if has_header and cells[: len(first)] == first:
+            if has_header and number <= line:
+                continue
+            if has_header and len(first) > 1 and cells[: len(first)] == first:
+                if count == 1:  # Its outputs no longer line up with the rows.
+                    file.warn(number, "skipping the header, which comes again")
                 continue  # Files joined with cat repeat their header.
             if any(cells) and (len(cells) < len(first) or any(cells[len(first) :])):
-                raise file.error(
-                    number,
-                    f"the row {listed(cells)} does not have the table's {len(first)} columns; give every "
-                    "row all its cells, and quote a text that holds a separator",
-                )
-            if any(cells) or not has_header or number > line:
-                yield Pair(number, *(cells[at] if any(cells) else "" for at in places))
+                raise _misfit(file, number, cells, len(first))
+            yield Pair(number, *(cells[at] if any(cells) else "" for at in places))
 
-    parts = (
-        f"the {noun} in column {at + 1}" + (f" ({quoted(first[at])})" if has_header else "")
-        for noun, at in zip(_NOUNS, places, strict=False)
+    return Pairs(_describe(format, places, first if has_header else None), pairs())
+
+
+def _without_titles(file: TextFile, rows: list[Record], request: PairRequest) -> list[Record]:
+    """Rows of one text are titles, if a header that names both columns follows them."""
+    start = next((at for at, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1), 0)
+    line, cells = rows[start]
+    if not start or not all(places_of(names, cells) for names in _names(request)):
+        return rows
+    file.warn(line, f"skipping the rows above this header, {start:,} in all")
+    return rows[start:]
+
+
+def _misfit(file: TextFile, line: int, cells: list[str], width: int) -> InputError:
+    return file.error(
+        line,
+        f"the row {listed(cells)} does not have the table's {width} columns; remove it or give it all its "
+        "cells, and quote a text that holds a separator",
     )
-    return Pairs(", ".join([format, *parts]), pairs())
 
 
 def _records(file: TextFile, format: str, request: PairRequest) -> Iterator[Record]:
     if format == "tsv":
         return read_records(file, "\t", False if request.format else None)
-    names = [*itertools.chain(*_USUAL_NAMES), *(folded(c) for c in (*request.columns, *request.trained) if c)]
+    names = list(itertools.chain(*_names(request)))
     return read_records(file, sniff(file, lambda cells: len(places_of(names, cells))).separator, True)
 
 
-def _json_records(file: TextFile) -> Iterator[Record]:
-    """As a table whose header has the keys that hold no list or object."""
-    keys, objects = sample_objects(file)
-    keys = [key for key in keys if not any(isinstance(each.get(key), list | dict) for each in objects)]
-    yield 0, keys
-    for number, line in enumerate(file.lines(), 1):
-        fields = load_object(file, number, line)
-        yield number, [as_cell(file, number, key, fields.get(key)).strip() for key in keys]
+def _read_objects(file: TextFile, request: PairRequest, count: int) -> Pairs:
+    keys, _ = sample_objects(file)
+    if len(keys) < count:
+        raise file.error(
+            file.first_line,
+            f"found too few keys, {listed(keys) or 'none'}; give the source and the target a key each",
+        )
+    places, _ = _choose(file, file.first_line, keys, request, count, has_keys=True)
+
+    def pairs() -> Iterator[Pair]:
+        for number, line in enumerate(file.lines(), 1):
+            fields = load_object(file, number, line)
+            if count == 1 and fields and keys[places[0]] not in fields:
+                file.warn(number, f"no key {quoted(keys[places[0]])}; such a line gets an empty output")
+            cells = (as_cell(file, number, keys[at], fields.get(keys[at])) for at in places)
+            yield Pair(number, *map(str.strip, cells))
+
+    return Pairs(_describe("jsonl", places, keys), pairs())
+
+
+def _describe(format: str, places: list[int], header: list[str] | None) -> str:
+    parts = (
+        f"the {noun} in column {at + 1}" + (f" ({quoted(header[at])})" if header else "")
+        for noun, at in zip(_NOUNS, places, strict=False)
+    )
+    return ", ".join([format, *parts])
 
 
 def _choose(
     file: TextFile, line: int, first: list[str], request: PairRequest, count: int, *, has_keys: bool
 ) -> tuple[list[int], bool]:
-    """The places of the columns, and whether the `first` row is a header. It is if it names one of them."""
-    line, places, usual = max(line, file.first_line), [], [places_of(names, first) for names in _USUAL_NAMES]
+    """The places of the columns, and whether the `first` row is a header. It is if it names them."""
+    places, usual = [], [places_of(names, first) for names in _USUAL_NAMES]
     is_lone = len(first) == 1
-    has_header = has_keys or all(usual) or (is_lone and folded(first[0]) == _NOUNS[0])
+    names_both = not is_lone and all(places_of(names, first) for names in _names(request))
+    has_header = has_keys or names_both or (is_lone and folded(first[0]) == _NOUNS[0])
+    if any(usual) and not (has_header or any(request.columns) or any(request.trained) or len(first) < count):
+        raise file.error(
+            line,
+            f"{listed(first)} could be a header or a row; give --source-column a name in it if it is a "
+            "header, and otherwise a number",
+        )
     for noun, given, trained, by_name in zip(_NOUNS[:count], *request[2:], usual, strict=False):
         column = given or trained
         if column is None or (not given and (is_lone or all(usual)) and not _places(column, first)):
@@ -172,7 +225,11 @@ def _choose(
         else:
             has_header |= not column.isdecimal()
         if len(found) > 1:
-            raise file.error(line, f"{listed([first[at] for at in found])} could each be the {noun}")
+            raise file.error(
+                line,
+                f"{listed([first[at] for at in found])} could each be the {noun}; "
+                f"choose with --{noun}-column and a number",
+            )
         places.append(found[0] if found else None)
     free = [at for at in range(len(first)) if at not in places]
     # Keys have no order that could tell the two apart.
@@ -184,8 +241,8 @@ def _choose(
     if len(first) < count:
         raise file.error(
             line,
-            f"found one column, {listed(first)}; put a tab between a source and its target, or give the "
-            "targets' file as --target",
+            f"found one column, {listed(first)}; put a tab between a source and its target, pass "
+            "--format csv for commas or semicolons, or give the targets' file as --target",
         )
     chosen = [free.pop(0) if at is None else at for at in places]
     if len(set(chosen)) < count:

@@ -1,6 +1,7 @@
 """Whatever a file holds, a reader gives sound examples or one line that names the file."""
 
 import gzip
+import json
 import random
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 from pyquagga._readers import files
 from pyquagga._readers.errors import InputError
+from pyquagga._readers.lines import composed
+from pyquagga._readers.pairs import PairRequest, read_pairs, read_sources
 from pyquagga._readers.rows import read_labelled, read_unlabelled
 from pyquagga._readers.sentences import read_tagged, read_untagged
 from pyquagga._readers.vectors import read_vectors
@@ -21,6 +24,14 @@ TAGGED = {name: write(labelled.sentences(3)) for name, write in labelled.TAGGED.
 LABELLED = {name: write(labelled.rows(6)) for name, write in labelled.LABELLED.items()}
 VECTORS = {"glove.txt": "a 1 2\nfilm -0.5 1e-3\n", "word2vec.txt": "2 2\na 1 2\nfilm\t3 4\n"}
 PROSE = {"prose.txt": labelled.content("lm", 5)}
+SPELLED = [*labelled.spelled_pairs(8), ('a, "b"', "A B")]
+PAIRS = {
+    "tabs.txt": labelled.content("seq2seq", 8),
+    "titled.tsv": "Words\n" + labelled.table(SPELLED, ("target", "source"), "\t"),
+    "commas.csv": labelled.table(SPELLED, ("source", "target")),
+    "semicolons.csv": labelled.table(SPELLED[1:], SPELLED[0], ";"),
+    "objects.jsonl": "".join(json.dumps({"src": a, "id": [1], "tgt": b}) + "\n" for a, b in SPELLED),
+}
 
 
 def ignore(warning):
@@ -51,6 +62,27 @@ def without_labels(path):
     assert lines == sorted(set(lines))
 
 
+def pairs(path):
+    found = list(read_pairs(path, None, PairRequest(), ignore).pairs)
+    assert all((each.source + each.target).encode() for each in found)
+    assert [each.line for each in found] == sorted({each.line for each in found})
+
+
+def parallel(path):
+    targets = path.with_name("targets")
+    targets.write_text("1\n2\n3\n4\n5\n")
+    found = list(read_pairs(path, targets, PairRequest(), ignore).pairs)
+    assert [each.target for each in found if each.target] == list("12345")
+    lines = "".join(files.read_text(path)).split("\n")
+    assert [each.source for each in found[:4]] == [composed(line).strip() for line in lines[:4]]
+
+
+def sources(path):
+    found = list(read_sources(path, PairRequest(), ignore))
+    assert all(each.source.encode().strip() or not each.source for each in found)
+    assert [each.line for each in found] == sorted({each.line for each in found})
+
+
 def vectors(path):
     result = read_vectors(path, ["a", "film"], ignore)
     assert all(each.shape == (result.width,) and np.isfinite(each).all() for each in result.found.values())
@@ -71,6 +103,9 @@ def running_text(path):
         (untagged, TAGGED | PROSE),
         (with_labels, LABELLED),
         (without_labels, LABELLED | PROSE),
+        (pairs, PAIRS),
+        (parallel, PROSE),
+        (sources, PAIRS | PROSE),
         (vectors, VECTORS),
         (running_text, PROSE),
     ],

@@ -42,14 +42,20 @@ def sources(path, warn=pytest.fail, **request):
         ("a.csv", CSV, None),
         ("a.csv", 'source;target\nein Hund;a dog\nja, gut;"yes, ""good"""\ncafé;=1+1', None),
         ("a.data", JSONL, None),
+        ("a.txt", '"source","target"\n' + CSV, None),
+        ("a.tsv", "de,en\n" + CSV, ("de", "en")),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_every_form_gives_the_same_pairs(write, name, text, columns, encoding):
     path, columns = write(text, name, encoding), columns or (None, None)
     assert pairs(path, columns=columns) == pairs(path, trained=columns) == PAIRS
-    for request in ({"columns": (columns[0], None)}, {"trained": columns}):
-        assert list(filter(None, sources(path, **request))) == [source for source, _ in PAIRS]
+    for request in ({"columns": (columns[0], None), "trained": (None, columns[1])}, {"trained": columns}):
+        said = []
+        assert list(filter(None, sources(path, said.append, **request))) == [source for source, _ in PAIRS]
+        assert ["the header, which comes again" in each for each in said] == [True] * (
+            text.count("Source") > 1
+        )
 
 
 def test_parallel_files_keep_their_lines_together(write):
@@ -78,6 +84,11 @@ def test_parallel_files_of_unequal_length_are_refused_with_both_counts(write, fi
         ("a\tb\n", ("1", "1"), "the same column"),
         ("de\tDE\ten\n", ("de", "en"), "could each be the source"),
         ('{"de": "a", "en": "b"}\n', (None, None), "choose with --source-column and --target-column"),
+        ("a,b\nc,d\n", (None, None), "found one column.*--format csv"),
+        ("My words\na\tb\nc\td\n", (None, None), "line 1: the row 'My words' does not have the table's 2"),
+        ("target\tgerman\na\tb\n", (None, None), "could be a header or a row; give --source-column"),
+        ('{"translation": {"de": "a", "en": "b"}}', (None, None), "too few keys, 'translation'"),
+        ('{"source": ["a"], "target": "b"}', (None, None), "line 1: 'source' holds a list"),
     ],
 )
 def test_what_is_unclear_is_refused(write, text, columns, message):
@@ -98,3 +109,42 @@ def test_sources_line_up_with_their_file(write):
     said = []
     assert sources(write("a\tb\nc\n"), said.append) == ["a\tb", "c"]
     assert "line 1: reading a tab as a space" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.tsv", "Report\t\n\n\t2024\ntarget\tsource\nb\ta\n"), ("a.csv", "Report\n\n# 2024\ntgt;src\nb;a\n")],
+)
+def test_titles_above_a_header_are_skipped_with_a_warning(write, name, text):
+    path, said = write(text, name), []
+    assert [each[1:] for each in read_pairs(path, None, PairRequest(), said.append).pairs] == [("a", "b")]
+    assert sources(path, said.append) == ["a"]
+    assert said == [f"{path}, line 4: skipping the rows above this header, 2 in all"] * 2
+
+
+def test_a_text_that_reads_like_a_header_is_kept(write):
+    assert pairs(write("up\tdown\ninput\toutput\n")) == [("up", "down"), ("input", "output")]
+    assert pairs(write('{"source": "source", "target": "target"}')) == [("source", "target")]
+    assert sources(write("source\nriver\nsource\n", "a.csv")) == ["river", "source"]
+
+
+def test_a_first_row_with_one_usual_name_needs_a_flag(write):
+    path = write("id,source\n7,a\n", "a.csv")
+    with pytest.raises(InputError, match="line 1: 'id', 'source' could be a header or a row"):
+        sources(path)
+    assert sources(path, columns=("source", None)) == ["a"]
+    assert sources(path, columns=("2", None)) == ["source", "a"]
+
+
+def test_the_header_of_training_is_no_pair_when_columns_are_given_by_number(write):
+    assert pairs(write("de\ten\na\tb\n"), columns=("2", "1"), trained=("de", "en")) == [("b", "a")]
+
+
+def test_no_other_key_stands_in_for_the_source(write):
+    with pytest.raises(InputError, match="choose with --source-column"):
+        sources(write('{"id": 7, "translation": {"de": "a"}}'))
+    with pytest.raises(InputError, match="'source' holds a list"):
+        sources(write('{"source": ["a"], "target": "b"}'))
+    said = []
+    assert sources(write('{"source": "a"}\n\n{"text": "b"}'), said.append) == ["a", "", ""]
+    assert "line 3: no key 'source'" in said[0]
