@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+NAME_WIDTH = 10
+
 
 class Result(Protocol):
     """What `predict` or `score` finds for one sentence, text or line."""
@@ -31,5 +33,5 @@ class Report(NamedTuple):
     lines: list[str]
 
 
-def score_line(name: str, value: str, unit: str = "") -> str:
-    return f"{name:10}  {value} {unit}".rstrip()
+def score_line(name: str, value: str, unit: str = "", *, width: int = NAME_WIDTH) -> str:
+    return f"{name:{width}}  {value} {unit}".rstrip()

@@ -164,6 +164,27 @@ def test_whole_words_as_tokens_are_pointed_out(learn, write):
     )
 
 
+def test_targets_that_repeat_their_sources_are_pointed_out(learn, write):
+    file = write("ab\nc\n")
+    assert "every target is the same as its source" in learn("--target", file, file=file).warnings()[0]
+
+
+def test_a_table_with_chosen_columns_can_be_validated_on_parallel_files(learn, write):
+    valid = ("--valid", write("AB\n", "a"), "--valid-target", write("ab\n", "b"))
+    result = learn("--source-column=2", *valid)
+    assert (result.warnings(), "valid loss" in result.err) == ([], True)
+
+
+def test_a_length_penalty_that_would_overflow_is_refused(cli, speller):
+    assert "from 0 to 10" in cli("predict", speller, "-", "--length-penalty=1000", stdin="ab").error(2)
+    assert cli("predict", speller, "-", "--length-penalty=10", stdin="ab").status == 0
+
+
+def test_the_scores_of_the_report_line_up(cli, speller):
+    lines = cli("eval", speller, "-", stdin="ab\tA B").out.splitlines()
+    assert [line.index(line.split()[1]) for line in lines] == [len("token_error_rate  ")] * 7
+
+
 def test_subwords_give_back_any_text_and_never_half_a_character():
     bpe, text = Bpe.learn(["the quagga grazes"] * 3, 300), " the 地 quagga\n\tzebra \u200d"
     (ids,) = Bpe.parse(json.loads(json.dumps(bpe.as_json()))).encode([text])

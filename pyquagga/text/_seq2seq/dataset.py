@@ -137,6 +137,8 @@ def warn_of_unknown(name: str, noun: str, side: Side, unknown: Counter[str], tot
 
 def _read(path: Path, targets: str | None, reading: PairReading, warn: Warn) -> tuple[str, list[Pair]]:
     request = PairRequest(reading.format, reading.encoding, (reading.source_column, reading.target_column))
+    if targets and not reading.target:  # The format and the columns are those of the training file's table.
+        request = PairRequest(encoding=reading.encoding)
     found = read_pairs(path, None if targets is None else Path(targets), request, warn)
     pairs, room, needed = [], available_bytes(), 0
     for pair in complete_pairs(name_of(path), found.pairs, warn):
@@ -146,6 +148,8 @@ def _read(path: Path, targets: str | None, reading: PairReading, warn: Warn) -> 
             raise InputError(
                 f"{name_of(path)} does not fit in the {format_bytes(room)} of free memory; use a part"
             )
+    if all(pair.source == pair.target for pair in pairs):
+        warn(f"{name_of(path)}: every target is the same as its source; check the files and the columns")
     return found.description, pairs
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from pyquagga._base.errors import missing_extra
 from pyquagga._readers.lines import Warn
@@ -41,13 +42,16 @@ class Tally:
         return {"loss": self._loss / self._counts["loss"], **rates}
 
     def report(self, warn: Warn) -> Report:
-        own = self.scores()
-        scores, lines = loss_report(own.pop("loss"), self._counts["loss"], "token", "tokens, with the ends")
+        own, width = self.scores(), len("token_error_rate")
+        line = partial(score_line, width=width)
+        scores, lines = loss_report(
+            own.pop("loss"), self._counts["loss"], "token", "tokens, with the ends", width=width
+        )
         unit = "word" if self._side.kind in ("word", "bpe") else "character"
-        lines.append(score_line("error_rate", f"{own['error_rate']:.4f}", f"of {len(self._targets):,} pairs"))
-        lines.append(score_line("token_error_rate", f"{own['token_error_rate']:.4f}", f"edits a {unit}"))
+        lines.append(line("error_rate", f"{own['error_rate']:.4f}", f"of {len(self._targets):,} pairs"))
+        lines.append(line("token_error_rate", f"{own['token_error_rate']:.4f}", f"edits a {unit}"))
         overlaps = self._overlaps(warn)
-        lines += [score_line(name, f"{score:.2f}", "of 100") for name, score in overlaps.items()]
+        lines += [line(name, f"{score:.2f}", "of 100") for name, score in overlaps.items()]
         return Report(scores | own | {"bleu": None, "chrf": None} | overlaps, lines)
 
     def _overlaps(self, warn: Warn) -> Metrics:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import dataclass, replace
 
 from pyquagga._readers.pairs import PAIR_FORMATS, SOURCE_FORMATS
-from pyquagga.text._flags import COLUMN, COUNT, NOT_NEGATIVE, PATH, Flag, Record, one_of, setting
+from pyquagga.text._flags import COLUMN, COUNT, PATH, Flag, Record, Values, one_of, setting
 from pyquagga.text._settings import KINDS, Kind, Reading, data_setting, tokens_setting, vocabulary_setting
 
 _COLUMN_HELP = "its name, or its number from 1"
+# A length to a much higher power would overflow.
+_EXPONENT = Values("a number from 0 to 10", (numbers.Real,), float, lambda value: 0 <= value <= 10)
 
 
 @dataclass(frozen=True)
@@ -47,5 +50,5 @@ class PairReading(Reading):
 class Decoding(Record):
     beam: int = setting(COUNT, "hypotheses to keep; 1 decodes greedily (default: {default})", "N", default=5)
     length_penalty: float = setting(
-        NOT_NEGATIVE, "rank by log-probability / length^A (default: {default})", "A", default=1.0
+        _EXPONENT, "rank by log-probability / length^A (default: {default})", "A", default=1.0
     )
