@@ -23,7 +23,7 @@ from pyquagga.network._fields.apply import Parameter
 from pyquagga.network._fields.inputs import DataField
 from pyquagga.network._fields.losses import Crf, Loss, default_outputs
 from pyquagga.network._fields.teacher_forcing import decodable_loss, find_decoder
-from pyquagga.network._onnx.decoder import EncoderGraph, StepGraph
+from pyquagga.network._onnx.decoder import OnnxEncoder, OnnxStep
 from pyquagga.network._onnx.graph import OnnxGraph
 
 # Those of 2020, so that old runtimes load the file.
@@ -70,8 +70,8 @@ def export_decoder(
         raise ValueError("the encoder and the decoder need a file each")
     onnx, decoder, blocks = import_onnx(), find_decoder(decodable_loss(state, loss)), Graph(state, [], 1, 1)
     with state.lock:
-        step = StepGraph(onnx, blocks, decoder)
-        files = [_serialised(graph, metadata) for graph in (EncoderGraph(onnx, blocks, step), step)]
+        step = OnnxStep(onnx, blocks, decoder)
+        files = [_serialised(graph, metadata) for graph in (OnnxEncoder(onnx, blocks, step), step)]
     for path, contents in zip((encoder_path, decoder_path), files, strict=True):
         atomic.write(path, contents, "the ONNX model")
 

@@ -7,6 +7,7 @@ leaves 0 for the padding of both.
 from __future__ import annotations
 
 import reprlib
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,6 @@ def inner_steps(batch: NDArray[Any]) -> NDArray[Any]:
 
 def _is_nested(example: Any) -> bool:
     try:
-        return len(example) >= 0 and Column("", list(example), True).rows.shape[1] == 1
+        return isinstance(example, Sized) and Column("", example, True).rows.shape[1] == 1
     except (TypeError, ValueError):
         return False

@@ -13,6 +13,7 @@ What comes before any ``/`` or ``+`` is its root.
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 from collections.abc import Callable, Iterable
@@ -25,6 +26,7 @@ class RealignedError(Exception):
     """An input has turned out to have another number of steps than the graph in the making gave it."""
 
 
+@functools.cache  # Every batch asks.
 def root_of(timeline: str) -> str:
     return _OPERATION.sub("", timeline)
 

@@ -166,10 +166,11 @@ class Apply(Field):
                 "with aligned_arguments, each sequence must be an argument with a name of its own"
             )
         groups = [*groups, (first, "mask"), *((name, f"{name}_mask") for name in named)]
-        with_first = {first}
-        for group in groups * len(groups):  # Often enough to follow any chain of groups.
+        for group in groups:
             builder.align(*(named[name] for name in group if name in named))
-            with_first |= set(group) if with_first & set(group) else set()
+        with_first = {first}
+        while more := {name for group in groups if with_first & set(group) for name in group} - with_first:
+            with_first |= more
         return [name for name in named if name not in with_first]
 
     def _arguments(

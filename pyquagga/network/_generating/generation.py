@@ -126,11 +126,10 @@ class _Decoding:
         rows, length = examples * options.rows, 1 if encoder is None else encoder.length
         key = length, options.beam, options.sampling
         search = self._searches.pop(key, None)
-        if search is None or search.graph.rows < rows or search.max_steps < steps:
-            is_roomy = search is not None and search.graph.rows >= rows
-            graph = (
-                search.graph if search is not None and is_roomy else StepGraph(self._decoder, rows, length)
-            )
+        if search is not None and search.graph.rows < rows:
+            search = None
+        if search is None or search.max_steps < steps:
+            graph = StepGraph(self._decoder, rows, length) if search is None else search.graph
             graph.set_rows(graph.rows)
             search = Search(graph, options.beam, round_up(steps, _STEPS_MULTIPLE), options.sampling)
         self._searches = dict([*self._searches.items(), (key, search)][-_MAX_SEARCHES:])

@@ -14,7 +14,7 @@ from pyquagga.network._onnx.builder import OnnxBuilder
 from pyquagga.network._onnx.graph import OnnxGraph
 
 
-class StepGraph(OnnxGraph):
+class OnnxStep(OnnxGraph):
     """Takes the (B,) previous tokens, what is `encoded` and the states, and gives scores and next states."""
 
     def __init__(self, onnx: Any, blocks: Graph, decoder: Decoder) -> None:
@@ -53,10 +53,10 @@ class StepGraph(OnnxGraph):
         return f"{first}.lengths"
 
 
-class EncoderGraph(OnnxGraph):
+class OnnxEncoder(OnnxGraph):
     """Gives every input of `step` but the tokens. Without inputs of its own, it does so for one row."""
 
-    def __init__(self, onnx: Any, blocks: Graph, step: StepGraph) -> None:
+    def __init__(self, onnx: Any, blocks: Graph, step: OnnxStep) -> None:
         super().__init__(onnx, blocks)
         for name, target in step.encoded.items():
             self._output(name, self.tensor(*target), blocks.value(*target))
