@@ -430,6 +430,7 @@ typedef struct {
     int32_t units;
     int32_t elements;
     int32_t fixed_blocks;
+    int32_t cluster;
     int32_t register_tiles;
     int32_t blocks;
     int32_t groups;
@@ -440,6 +441,12 @@ typedef struct {
 // Packs the `count` matrices of one product, each (in, out) or (heads, in, out), and sets all bits of `exchange`.
 QUAGGA_API int quagga_pack_weights(void* stream, const Plan* plan, int32_t tiles, const View* gates, int32_t count,
                                    void* packed, void* exchange, int64_t exchange_bytes);
+// ``totals[i] = Σ accumulated[:, i * n : (i + 1) * n] + betas[i] * totals[i]`` for two vectors of n, or one that
+// exists.
+QUAGGA_API int quagga_add_accumulated(void* stream, const View* totals, const double* betas, const View* accumulated,
+                                      int32_t n);
+// How many clusters of that many blocks the current GPU runs at once, when each block has so much shared memory.
+QUAGGA_API int quagga_resident_clusters(int32_t blocks, int32_t shared_bytes, int32_t* count);
 // A built-in cell's forward pass or, given `gradients`, its backward pass.
 QUAGGA_API int quagga_persistent(void* stream, const Plan* plan, const Launch* launch, const Recurrence* layer,
                                  const RecurrenceGradients* gradients);

@@ -21,16 +21,21 @@ template <typename Program, typename Format, typename Tiling, typename... Others
 int launch_tiling(const PersistentCall& call) {
     const Plan& plan = call.plan;
     if (plan.units != Tiling::UNITS || plan.elements != Tiling::ELEMENTS || plan.fixed_blocks != Tiling::BLOCKS ||
-        plan.register_tiles != Tiling::REGISTER_TILES) {
+        plan.cluster != Tiling::CLUSTER || plan.register_tiles != Tiling::REGISTER_TILES) {
         if constexpr (sizeof...(Others) > 0) return launch_tiling<Program, Format, Others...>(call);
         return cudaErrorInvalidValue;
     }
     auto kernel = persistent<Program, Format, Tiling>;
     RETURN_IF_FAILED(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.shared_limit));
-    cudaLaunchAttribute cooperative = {};  // Blocks wait for each other, so all must be resident.
-    cooperative.id = cudaLaunchAttributeCooperative;
-    cooperative.val.cooperative = 1;
-    return launch_with(Tiling::SINGLE_BLOCK ? nullptr : &cooperative, plan.shared_bytes, kernel,
+    cudaLaunchAttribute together = {
+        cudaLaunchAttributeCooperative};  // Blocks that wait for each other must be resident.
+    together.val.cooperative = 1;
+    if (Tiling::CLUSTER) {
+        together.id = cudaLaunchAttributeClusterDimension;
+        together.val.clusterDim = {Tiling::BLOCKS, 1, 1};
+        RETURN_IF_FAILED(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+    }
+    return launch_with(Tiling::SINGLE_BLOCK ? nullptr : &together, plan.shared_bytes, kernel,
                        dim3(plan.blocks, plan.groups), THREADS, call.stream, call.launch,
                        typename Program::Arguments(call.layer, call.gradients));
 }
@@ -43,11 +48,14 @@ constexpr int register_tiles(bool forward, int elements) {
     return forward ? 20 - elements / 2 * 2 : 16 - elements / 4 * 2;
 }
 
-template <int UNITS, int ELEMENTS, int BLOCKS = 0>
+template <int UNITS, int ELEMENTS, int BLOCKS = 0, bool CLUSTER = false>
 struct Choice {
     template <typename Program, typename Format>
-    using For = Tiling<UNITS, ELEMENTS, BLOCKS, register_tiles<Format>(Program::FORWARD, ELEMENTS)>;
+    using For = Tiling<UNITS, ELEMENTS, BLOCKS, CLUSTER, register_tiles<Format>(Program::FORWARD, ELEMENTS)>;
 };
+
+template <int UNITS, int ELEMENTS, int BLOCKS>
+using Cluster = Choice<UNITS, ELEMENTS, BLOCKS, true>;
 
 template <typename Program, typename Format, typename... Choices>
 int launch_among(const PersistentCall& call) {
@@ -58,7 +66,7 @@ int launch_among(const PersistentCall& call) {
 template <typename Program, typename Format, typename... More>
 int launch_choice(const PersistentCall& call) {
     return launch_among<Program, Format, Choice<32, 1, 1>, Choice<64, 1, 1>, Choice<16, 1>, Choice<16, 2>,
-                        Choice<32, 1>, Choice<32, 2>, More...>(call);
+                        Choice<32, 1>, Choice<32, 2>, Cluster<32, 1, 8>, Cluster<32, 2, 8>, More...>(call);
 }
 
 template <template <typename, typename> typename Pass, typename Format>
@@ -67,12 +75,14 @@ int launch_pass(const PersistentCall& call) {
         if constexpr (Format::PER_WORD == 2) {
             return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<128, 1, 1>, Choice<128, 4, 1>,
                                  Choice<32, 4>, Choice<64, 2>, Choice<64, 4>, Choice<32, 1, 8>, Choice<32, 1, 16>,
-                                 Choice<32, 2, 12>, Choice<32, 2, 32>, Choice<64, 2, 4>, Choice<64, 4, 4>>(call);
+                                 Choice<32, 2, 12>, Choice<32, 2, 32>, Choice<64, 2, 4>, Choice<64, 4, 4>,
+                                 Cluster<32, 1, 16>, Cluster<32, 2, 12>, Cluster<64, 2, 4>, Cluster<64, 4, 4>,
+                                 Cluster<64, 2, 8>>(call);
         } else if constexpr (std::is_same_v<Format, Tf32>) {
             return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 4>, Choice<32, 1, 8>,
-                                 Choice<32, 1, 16>, Choice<16, 1, 64>>(call);
+                                 Choice<32, 1, 16>, Choice<16, 1, 64>, Cluster<32, 1, 4>, Cluster<32, 1, 16>>(call);
         } else {
-            return launch_choice<Pass<decltype(cell), float>, Format>(call);
+            return launch_choice<Pass<decltype(cell), float>, Format, Cluster<32, 1, 4>>(call);
         }
     });
 }

@@ -20,11 +20,16 @@ using Sums = float[4];
 
 // A word holds PER_WORD values, the first in its low bits. `pack` takes values that have been through `saturate`, and
 // `pack_even` leaves the word's lowest bit 0, for the phase. Up to MAX_HELD_CHUNKS of an operand are worth registers.
+// Sums pass between blocks in the format Sent.
+
+struct Bfloat16;
+struct Float32;
 
 // For operands that are known to be small, where it is eight times finer than bfloat16.
 struct Float16 {
     using Bits = uint16_t;
     using Math = FastMath;
+    using Sent = Bfloat16;
     using FourValues = uint2;
     static constexpr int PER_WORD = 2, CHUNK = 32, MAX_HELD_CHUNKS = 8;
 
@@ -42,6 +47,7 @@ struct Float16 {
 struct Bfloat16 {
     using Bits = uint16_t;
     using Math = FastMath;
+    using Sent = Bfloat16;
     using FourValues = uint2;
     static constexpr int PER_WORD = 2, CHUNK = 32, MAX_HELD_CHUNKS = 8;
 
@@ -62,6 +68,7 @@ struct Bfloat16 {
 struct Tf32 {
     using Bits = uint32_t;
     using Math = FastMath;
+    using Sent = Float32;
     using FourValues = uint4;
     static constexpr int PER_WORD = 1, CHUNK = 16, MAX_HELD_CHUNKS = 8;
 
@@ -80,6 +87,7 @@ struct Tf32 {
 struct Float32 {
     using Bits = uint32_t;
     using Math = AccurateMath;
+    using Sent = Float32;
     using FourValues = uint4;
     static constexpr int PER_WORD = 1, CHUNK = 16, MAX_HELD_CHUNKS = 4;
 

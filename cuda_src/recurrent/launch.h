@@ -10,6 +10,7 @@ typedef struct {
     int width;                          // units
     int rows;                           // of a batch tile
     int partial_sums;                   // their offset
+    int barriers;                       // that of the products' and the row sums', and then of the latter's buffers
     int tiles[MAX_PRODUCTS];            // of weights, for each warp
     int shared_weights[MAX_PRODUCTS];   // the offset of those that the registers do not hold
     const void* weights[MAX_PRODUCTS];  // as quagga_pack_weights left them

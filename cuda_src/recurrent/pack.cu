@@ -1,5 +1,5 @@
 // Before a persistent kernel: putting each warp's weights in the order in which products.cuh uses them, and resetting
-// the exchange buffers.
+// the exchange buffers. After it: adding up its accumulators.
 #include "common/common.cuh"
 #include "recurrent/formats.cuh"
 
@@ -67,7 +67,37 @@ __global__ void pack(const Plan plan, const __grid_constant__ Matrices matrices,
     }
 }
 
+struct Totals {
+    StridedMatrix vectors[2];
+    float betas[2];
+};
+
+// The grid is (columns / WARP, vectors). The warps share out the rows.
+__global__ void add_accumulated(const __grid_constant__ Totals totals, StridedMatrix accumulated, int rows, int n) {
+    const auto parts = reinterpret_cast<float (*)[WARP]>(dynamic_shared_memory());
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, column = blockIdx.x * WARP + lane;
+    const StridedMatrix& total = totals.vectors[blockIdx.y];
+    const bool exists = total.data && column < n;
+    float sum = 0;
+#pragma unroll 8
+    for (int row = warp; exists && row < rows; row += WARPS) sum += accumulated(row, blockIdx.y * n + column);
+    parts[warp][lane] = sum;
+    __syncthreads();
+    if (warp || !exists) return;
+    for (int other = 1; other < WARPS; ++other) sum += parts[other][lane];
+    total(0, column) = sum + weigh(totals.betas[blockIdx.y], total(0, column));
+}
+
 }  // namespace
+
+int quagga_add_accumulated(void* stream, const View* totals, const double* betas, const View* accumulated, int32_t n) {
+    auto vector = [&](int i) { return StridedMatrix{static_cast<float*>(totals[i].data), 0, totals[i].strides[0]}; };
+    const StridedMatrix terms = {static_cast<float*>(accumulated->data), accumulated->strides[0], 1};
+    return launch_with(nullptr, THREADS * sizeof(float), add_accumulated,
+                       dim3(blocks_for(n, WARP), totals[1].data ? 2 : 1), THREADS, stream,
+                       Totals{{vector(0), vector(1)}, {float(betas[0]), float(betas[1])}}, terms,
+                       int(accumulated->shape[0]), n);
+}
 
 int quagga_pack_weights(void* stream, const Plan* plan, int32_t tiles, const View* gates, int32_t count, void* packed,
                         void* exchange, int64_t exchange_bytes) {

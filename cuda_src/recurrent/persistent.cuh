@@ -48,6 +48,11 @@ class PersistentKernel {
         row_sums.template sum<FIRST>(values, rows);
     }
 
+    template <int FIRST, int P>
+    __device__ __forceinline__ void moments(const float (&x)[P][ELEMENTS], float (&results)[2][ELEMENTS], int width) {
+        row_sums.template moments<FIRST>(x, results, rows, width);
+    }
+
     __device__ PersistentKernel(const Launch& launch, const Arguments& arguments)
         : launch(launch), arguments(arguments), products(place, launch), row_sums(place, launch) {}
 
@@ -59,6 +64,7 @@ class PersistentKernel {
             int tiles = GroupProducts::tiles(Program::gates(p), launch.tiles[p]);
             weights[p].load(place, launch.weights[p], tiles, launch.shared_weights[p]);
         }
+        if (Tiling::CLUSTER) products.set_up(), row_sums.set_up(), synchronize_cluster();
         for (first_row = blockIdx.y * launch.rows; first_row < launch.batch; first_row += gridDim.y * launch.rows) {
             rows = smaller(launch.rows, launch.batch - first_row);
             live_elements =
@@ -85,8 +91,9 @@ class PersistentKernel {
     }
 
    private:
-    // Whether a step's inputs are loaded during the step before. An exchange lasts long enough to hide the loads.
-    static constexpr bool LOADS_AHEAD = Tiling::SINGLE_BLOCK || !Program::INPUTS_FOLLOW_PRODUCT;
+    // Whether a step's inputs are loaded during the step before. An exchange through L2 is long enough to hide the
+    // loads.
+    static constexpr bool LOADS_AHEAD = Tiling::SINGLE_BLOCK || Tiling::CLUSTER || !Program::INPUTS_FOLLOW_PRODUCT;
 
     const Launch& launch;
     const Arguments& arguments;
@@ -180,5 +187,7 @@ class PersistentKernel {
 template <typename Program, typename Format, typename Tiling>
 __global__ __launch_bounds__(THREADS, 1) void persistent(const __grid_constant__ Launch launch, const __grid_constant__
                                                          typename Program::Arguments arguments) {
-    SINCE_AMPERE(PersistentKernel<Program, Format, Tiling>(launch, arguments).run();)
+    if constexpr (HAS_CLUSTERS || !Tiling::CLUSTER) {
+        SINCE_AMPERE(PersistentKernel<Program, Format, Tiling>(launch, arguments).run();)
+    }
 }

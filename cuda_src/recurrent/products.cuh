@@ -7,10 +7,13 @@
 // Backward, it multiplies its own gradients by the same columns, and sends every block that one's part of the result.
 // This moves a quarter of the bytes that gathering an LSTM's gate gradients would.
 //
+// In a cluster, blocks write the operand or those parts straight into each other's shared memory, and the wait for them
+// stands in for one of the barriers. The operand then has two buffers, as the exchange has.
+//
 // `meanwhile` is called once, at the moment that best hides its loads and stores.
 #pragma once
 
-#include "recurrent/exchange.cuh"
+#include "recurrent/cluster_exchange.cuh"
 #include "recurrent/tiling.cuh"
 
 template <int N>
@@ -23,7 +26,7 @@ class Products {
     static constexpr int UNITS = Tiling::UNITS, ELEMENTS = Tiling::ELEMENTS, ROWS = Tiling::ROWS;
     static constexpr int CHUNK = Format::CHUNK, PER_WORD = Format::PER_WORD;
     static constexpr int BLOCKS = Tiling::BLOCKS;
-    static constexpr bool SINGLE_BLOCK = Tiling::SINGLE_BLOCK;
+    static constexpr bool SINGLE_BLOCK = Tiling::SINGLE_BLOCK, CLUSTER = Tiling::CLUSTER;
 
     // Warps share the block's units among them, and what is left of their number splits the sum.
     static constexpr int UNIT_TILES = UNITS / MMA_UNITS, SPLITS = WARPS / UNIT_TILES;
@@ -31,7 +34,7 @@ class Products {
     static constexpr int PER_SENDER = 2 * WARP * ELEMENTS / PER_WORD, SENDERS = THREADS / PER_SENDER;
     static constexpr int BATCH = ROWS == MMA_ROWS && PER_WORD == 2 ? 4 : 8;  // vectors that a thread polls at once
 
-    // A lane's sums as they travel: as bfloat16 where the operands have 16 bits, or else as float32.
+    // A lane's sums as they travel.
     using Part = typename Format::FourValues;
 
     static __host__ __device__ constexpr int own_chunks(int gates) { return ceil_div(gates * UNITS, CHUNK); }
@@ -55,11 +58,14 @@ class Products {
         : place(place),
           partial_sums(launch.partial_sums),
           exchange(launch.exchange,
-                   FORWARD ? ROWS / MMA_ROWS * gathered_chunks() * WARP : Tiling::blocks() * parts_size()) {
+                   FORWARD ? ROWS / MMA_ROWS * gathered_chunks() * WARP : Tiling::blocks() * parts_size()),
+          in_cluster(launch.barriers) {
         // What no thread writes is still read, for rows and units that do not exist.
         for (int i = threadIdx.x; i < launch.shared_weights[0]; i += THREADS) dynamic_shared_memory()[i] = {};
         __syncthreads();
     }
+
+    __device__ void set_up() const { in_cluster.set_up(); }
 
     __device__ void begin_tile(int live_rows) {
         rows = BLOCKS ? ROWS : live_rows;
@@ -76,6 +82,9 @@ class Products {
             write_operand(gathered_chunks(), place.own_unit(), x);
             __syncthreads();
             meanwhile();
+        } else if constexpr (CLUSTER) {
+            send_to_all(x);
+            in_cluster.receive(place.thread, parts_size() * sizeof(uint4), meanwhile);
         } else {
             publish(x);
             uint4* own = operand() + place.thread;
@@ -85,6 +94,7 @@ class Products {
         }
         multiply_for_own_units<SINGLE_BLOCK ? smaller(SPLITS, own_chunks(1)) : SPLITS, min_runs(GATES)>(
             weights, gathered_chunks(), results);
+        if (CLUSTER) in_cluster.advance();
     }
 
     template <int GATES, typename Weights, typename Meanwhile>
@@ -104,9 +114,15 @@ class Products {
             for_each_row_tile([&](auto count, int first) {
                 multiply_and_send<decltype(count)::VALUE, CHUNKS, min_runs(GATES)>(weights, first);
             });
-            receive_parts(meanwhile);
-            __syncthreads();
-            add_partial_sums<SENDERS>(result);
+            if constexpr (CLUSTER) {
+                in_cluster.receive(place.thread, parts_size() * sizeof(uint4), meanwhile);
+                add_received_parts(result[0]);
+                in_cluster.advance();
+            } else {
+                receive_parts(meanwhile);
+                __syncthreads();
+                add_partial_sums<SENDERS>(result);
+            }
         }
 #pragma unroll
         for (int e = 0; e < ELEMENTS; ++e) y[e] = result[0][e];
@@ -116,10 +132,17 @@ class Products {
     const Tiling place;
     const int partial_sums;
     Exchange<uint4> exchange;
+    ClusterExchange in_cluster;
     int rows = 0;        // that are exchanged and multiplied
     int to_receive = 0;  // vectors, by this thread
 
-    static __device__ uint4* operand() { return dynamic_shared_memory(); }
+    __device__ uint4* operand() const {
+        return dynamic_shared_memory() + (CLUSTER ? in_cluster.buffer() * (partial_sums / 2) : 0);
+    }
+    // Going backward, a cluster's two buffers lie in the place of the partial sums.
+    __device__ uint4* received() const {
+        return dynamic_shared_memory() + partial_sums + in_cluster.buffer() * parts_size();
+    }
     static __device__ int gathered_chunks() { return Tiling::blocks() * UNITS / CHUNK; }
     static __device__ int parts_size() { return Tiling::blocks() * PER_SENDER; }  // the vectors that a block is sent
     __device__ int received_row() const { return place.thread % PER_SENDER * 2 * PER_WORD / UNITS * 2; }
@@ -134,7 +157,8 @@ class Products {
     template <int PARTS, int GATES>
     __device__ Gates<GATES>& partial_sum(int row, int part, int unit) const {
         constexpr int PITCH = PARTS * UNITS * sizeof(Gates<GATES>) / sizeof(uint4) + 1;
-        return reinterpret_cast<Gates<GATES>*>(operand() + partial_sums + row * PITCH)[part * UNITS + unit];
+        return reinterpret_cast<Gates<GATES>*>(dynamic_shared_memory() + partial_sums +
+                                               row * PITCH)[part * UNITS + unit];
     }
 
     template <int PARTS, int GATES>
@@ -197,6 +221,25 @@ class Products {
             bool is_due = place.thread % PER_WORD == 0 && (BLOCKS || place.row(e) / MMA_ROWS * MMA_ROWS < rows);
             store_coherent_if(is_due, words + operand_index(gathered_chunks(), place.unit, place.row(e)) / PER_WORD,
                               word);
+        }
+    }
+
+    // The lanes that hold a vector of x share out the blocks to send it to.
+    __device__ __forceinline__ void send_to_all(const float (&x)[ELEMENTS]) {
+        constexpr int LANES = 4 * PER_WORD;
+        const int first_lane = place.lane() / LANES * LANES;
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            float own = Format::saturate(x[e]), neighbour = PER_WORD == 2 ? __shfl_xor_sync(0xffffffff, own, 1) : 0;
+            const uint32_t packed = Format::pack(own, neighbour);
+            auto word = [&](int i) { return __shfl_sync(0xffffffff, packed, first_lane + i * PER_WORD); };
+            const uint4 vector = {word(0), word(1), word(2), word(3)};
+            uint4* target = operand() + operand_index(gathered_chunks(), place.unit, place.row(e)) / LANES;
+#pragma unroll
+            for (int first = 0; first < BLOCKS; first += LANES) {
+                const int block = first + place.lane() % LANES;
+                in_cluster.send_if(first + LANES <= BLOCKS || block < BLOCKS, block, target, vector);
+            }
         }
     }
 
@@ -280,8 +323,10 @@ class Products {
     __device__ __forceinline__ void multiply_and_send(const Weights& weights, int first) {
         constexpr bool HOLDS_OPERAND = CHUNKS * N <= Format::MAX_HELD_CHUNKS;
         const int row = first + place.lane() % 4 * 2, per_receiver = Tiling::blocks() * PER_SENDER * PER_WORD;
-        auto destination = [&](unsigned unit) { return unit / UNITS * per_receiver + unit % UNITS / 2; };
-        Part* own = reinterpret_cast<Part*>(exchange.at(blockIdx.x * PER_SENDER)) +
+        auto destination = [&](unsigned unit) {
+            return (CLUSTER ? 0 : unit / UNITS * per_receiver) + unit % UNITS / 2;
+        };
+        Part* own = reinterpret_cast<Part*>((CLUSTER ? received() : exchange.at(0)) + blockIdx.x * PER_SENDER) +
                     (destination(place.product_warp * 2 * MMA_UNITS) + row / 2 * (UNITS / 2) + place.lane() / 4);
         const uint4* chunks = operand() + first / MMA_ROWS * CHUNKS * WARP + place.lane();
         uint4 held[HOLDS_OPERAND ? CHUNKS : 1][N];
@@ -309,17 +354,41 @@ class Products {
                 const int m = j % 2, n = j / 2;
                 const Part part = part_of(sums[m][n]);
                 Part* target = own + (i * destination(WARPS * 2 * MMA_UNITS) + destination(m * MMA_UNITS));
-                store_coherent_if(BLOCKS || row + n * MMA_ROWS < rows, target + n * (MMA_ROWS / 2) * (UNITS / 2), part);
+                target += n * (MMA_ROWS / 2) * (UNITS / 2);
+                if constexpr (CLUSTER) {
+                    in_cluster.send_if(true, (place.product_warp + i * WARPS) * 2 * MMA_UNITS / UNITS, target, part);
+                } else {
+                    store_coherent_if(BLOCKS || row + n * MMA_ROWS < rows, target, part);
+                }
             }
         });
     }
 
     __device__ __forceinline__ Part part_of(const Sums& sums) const {
+        using Sent = typename Format::Sent;
+        auto with_phase = [&](float low, float high) {
+            return CLUSTER ? Sent::pack(low, high) : Sent::pack_even(low, high) | exchange.phase;
+        };
         if constexpr (PER_WORD == 2) {
-            return {Bfloat16::pack_even(sums[0], sums[2]) | exchange.phase, Bfloat16::pack(sums[1], sums[3])};
+            return {with_phase(sums[0], sums[2]), Sent::pack(sums[1], sums[3])};
         } else {
-            auto with_phase = [&](float sum) { return Float32::pack_even(sum, 0) | exchange.phase; };
-            return {with_phase(sums[0]), Float32::pack(sums[2]), with_phase(sums[1]), Float32::pack(sums[3])};
+            return {with_phase(sums[0], 0), Sent::pack(sums[2]), with_phase(sums[1], 0), Sent::pack(sums[3])};
+        }
+    }
+
+    __device__ __forceinline__ void add_received_parts(float (&y)[ELEMENTS]) const {
+        const auto values = reinterpret_cast<const typename Format::Bits*>(received());
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            const unsigned row = place.row(e), unit = place.own_unit();
+            const int index = (row / 2 * (UNITS / 2) + unit / 2) * 4 + row % 2 * 2 + unit % 2;
+            float sums[2] = {};
+#pragma unroll
+            for (int sender = 0; sender < BLOCKS; ++sender) {
+                sums[sender % 2] +=
+                    __uint_as_float(uint32_t(values[sender * ROWS * UNITS + index]) << 16 * (PER_WORD - 1));
+            }
+            y[e] = sums[0] + sums[1];
         }
     }
 

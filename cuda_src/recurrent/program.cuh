@@ -33,6 +33,8 @@
 //   kernel.template multiply_transposed<p>(gradients, y)  y = Σ gradients[g] @ matrix gᵀ
 //   kernel.template sum_rows<first>(values)               each becomes its sum over the row; they are the row sums
 //                                                         first, first + 1, ...
+//   kernel.template moments<first>(x, results, width)     two row sums: that of all x in `width` units, and that of
+//                                                         their squared deviations from their mean
 #pragma once
 
 #include "recurrent/activations.cuh"

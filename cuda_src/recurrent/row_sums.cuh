@@ -2,82 +2,157 @@
 // and publish the result, and then each adds up all segments in the same order.
 #pragma once
 
-#include "recurrent/exchange.cuh"
+#include "recurrent/cluster_exchange.cuh"
 #include "recurrent/tiling.cuh"
 
-// Each of a step's COUNT sums has its own place, [sum][row][segment], so a whole step counts as one exchange.
+// Through L2, each of a step's COUNT sums has its own place, [sum][row][segment], so a whole step counts as one
+// exchange. In shared memory each call is an exchange, with two buffers that are laid out likewise.
 template <typename Tiling, int COUNT>
 class RowSums {
     static constexpr int ELEMENTS = Tiling::ELEMENTS, SEGMENT = smaller(Tiling::UNITS, WARP);
+    static constexpr int SEGMENTS = Tiling::BLOCKS * Tiling::UNITS / SEGMENT, SIZE = COUNT * Tiling::ROWS * SEGMENTS;
+    static constexpr bool THROUGH_L2 = !Tiling::SINGLE_BLOCK && !Tiling::CLUSTER;
+    // So many neighbouring lanes share out the segments, and each has PARTS of them.
+    static constexpr int READERS = !THROUGH_L2 ? 1 : SEGMENTS <= 8 ? 8 : SEGMENTS <= 16 ? 16 : SEGMENT;
+    static constexpr int PARTS = ceil_div(SEGMENTS, READERS);
+    static_assert(COUNT == 0 || Tiling::BLOCKS > 0, "sums over rows need a fixed number of blocks");
 
    public:
     __device__ RowSums(const Tiling& place, const Launch& launch)
-        : place(place), exchange(launch.row_sums, COUNT * Tiling::ROWS * segments()) {}
+        : place(place), launch(launch), through_l2(launch.row_sums, SIZE), in_cluster(launch.barriers + 1) {}
+
+    __device__ void set_up() const {
+        if (COUNT && Tiling::CLUSTER) in_cluster.set_up();
+    }
 
     __device__ void end_step() {
-        if (COUNT && !Tiling::SINGLE_BLOCK) exchange.advance();
+        if (COUNT && THROUGH_L2) through_l2.advance();
     }
 
     template <int FIRST, int N>
     __device__ __forceinline__ void sum(float (&values)[N][ELEMENTS], int rows) {
-        static_assert(FIRST + N <= COUNT, "the program declares fewer ROW_SUMS");
-        sum_segments(values);
-        if constexpr (Tiling::SINGLE_BLOCK && Tiling::UNITS == SEGMENT) return;
-        if constexpr (Tiling::SINGLE_BLOCK) {
-            // The barriers of the step's products come between these reads and the next writes.
-            constexpr int SEGMENTS = Tiling::UNITS / SEGMENT;
-            __shared__ float parts[N * ELEMENTS][Tiling::ROW_STRIDE][SEGMENTS];
-            for_each(values, [&](int i, int, float& value) {
-                if (place.lane() == 0) parts[i][place.row(0)][place.own_unit() / SEGMENT] = value;
-            });
-            __syncthreads();
-            for_each(values, [&](int i, int, float& value) {
-                value = 0;
-                for (float part : parts[i][place.row(0)]) value += part;
-            });
-        } else {
-            auto address = [&](int i, int row) {
-                return exchange.at(((FIRST + i / ELEMENTS) * Tiling::ROWS + row) * segments());
-            };
-            for_each(values, [&](int i, int row, float& value) {
-                uint32_t word = Float32::pack_even(value, 0) | exchange.phase;
-                store_coherent_if(place.lane() % SEGMENT == 0 && row < rows, address(i, row) + place.unit / SEGMENT,
-                                  word);
-                value = 0;
-            });
-            for (int segment = place.lane() % SEGMENT; segment < segments(); segment += SEGMENT) {
-                uint32_t words[N * ELEMENTS], stale = 1;
-                for (int polls = 0; stale & 1; ++polls) {
-                    if (polls == MAX_POLLS) __trap();
-                    for_each(values, [&](int i, int row, float&) {
-                        words[i] = row < rows ? load_coherent(address(i, row) + segment) : exchange.phase;
-                    });
-                    stale = 0;
-                    for (uint32_t& word : words) stale |= word ^= exchange.phase;
-                }
-                for_each(values, [&](int i, int, float& value) { value += __uint_as_float(words[i]); });
-            }
-            sum_segments(values);
+        float parts[PARTS][N][ELEMENTS];
+        add_over<SEGMENT>(values);
+        gather<FIRST>(values, parts, rows);
+        add_parts(parts, values);
+    }
+
+    // The sum of x over P pieces and the row, and that of its squared deviations from the mean, in one exchange.
+    //
+    // A segment of n values sends its sum s and its squared deviations from its own mean. Those from the row's mean m
+    // are more by (s - n m)² / n (Chan, Golub and LeVeque, 1979), which loses no digits to cancellation.
+    template <int FIRST, int P>
+    __device__ __forceinline__ void moments(const float (&x)[P][ELEMENTS], float (&results)[2][ELEMENTS], int rows,
+                                            int width) {
+        auto count_of = [&](int segment) { return float(P * smaller(width - segment * SEGMENT, SEGMENT)); };
+        auto per_value = [&](float count) { return count > 0 ? approximate_reciprocal(count) : 0; };
+        const float own_share = per_value(count_of(place.unit / SEGMENT));
+        float sums[1][ELEMENTS] = {}, squares[1][ELEMENTS] = {}, parts[PARTS][2][ELEMENTS];
+        for (int i = 0; i < P * ELEMENTS; ++i) sums[0][i / P] += place.unit < width ? x[i % P][i / P] : 0;
+        add_over<SEGMENT>(sums);
+        for (int i = 0; i < P * ELEMENTS; ++i) {
+            const float deviation = place.unit < width ? x[i % P][i / P] - own_share * sums[0][i / P] : 0;
+            squares[0][i / P] += deviation * deviation;
         }
+        add_over<SEGMENT>(squares);
+        for (int e = 0; e < ELEMENTS; ++e) results[0][e] = sums[0][e], results[1][e] = squares[0][e];
+        gather<FIRST>(results, parts, rows);
+        add_parts(parts, results);
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            const float mean = results[0][e] * (1.0f / (P * width));
+            squares[0][e] = 0;
+#pragma unroll
+            for (int p = 0; p < PARTS; ++p) {
+                const float count = count_of(segment(p)), excess = parts[p][0][e] - count * mean;
+                squares[0][e] += count > 0 ? excess * (excess * per_value(count)) : 0;
+            }
+        }
+        add_over<READERS>(squares);
+        for (int e = 0; e < ELEMENTS; ++e) results[1][e] += squares[0][e];
     }
 
    private:
     const Tiling place;
-    Exchange<uint32_t> exchange;
+    const Launch& launch;
+    Exchange<uint32_t> through_l2;
+    ClusterExchange in_cluster;  // A single block uses it to count.
 
-    static __device__ int segments() { return Tiling::blocks() * (Tiling::UNITS / SEGMENT); }
+    __device__ int segment(int part) const { return part * READERS + place.lane() % READERS; }
 
     template <int N, typename Body>
-    __device__ __forceinline__ void for_each(float (&values)[N][ELEMENTS], Body body) const {
+    __device__ __forceinline__ void for_each(const float (&)[N][ELEMENTS], Body body) const {
 #pragma unroll
-        for (int i = 0; i < N * ELEMENTS; ++i) body(i, place.row(i % ELEMENTS), values[i / ELEMENTS][i % ELEMENTS]);
+        for (int i = 0; i < N * ELEMENTS; ++i) body(i / ELEMENTS, i % ELEMENTS);
+    }
+
+    template <int LANES, int N>
+    __device__ __forceinline__ void add_over(float (&values)[N][ELEMENTS]) const {
+#pragma unroll
+        for (int distance = LANES / 2; distance; distance /= 2) {
+            for_each(values,
+                     [&](int n, int e) { values[n][e] += __shfl_xor_sync(0xffffffff, values[n][e], distance); });
+        }
     }
 
     template <int N>
-    __device__ __forceinline__ void sum_segments(float (&values)[N][ELEMENTS]) const {
+    __device__ __forceinline__ void add_parts(const float (&parts)[PARTS][N][ELEMENTS],
+                                              float (&totals)[N][ELEMENTS]) const {
+        for_each(totals, [&](int n, int e) {
+            totals[n][e] = parts[0][n][e];
 #pragma unroll
-        for (int distance = SEGMENT / 2; distance; distance /= 2) {
-            for_each(values, [&](int, int, float& value) { value += __shfl_xor_sync(0xffffffff, value, distance); });
+            for (int p = 1; p < PARTS; ++p) totals[n][e] += parts[p][n][e];
+        });
+        add_over<READERS>(totals);
+    }
+
+    // Publishes the segment's `values`, and reads those of this lane's share of all segments.
+    template <int FIRST, int N>
+    __device__ __forceinline__ void gather(const float (&values)[N][ELEMENTS], float (&parts)[PARTS][N][ELEMENTS],
+                                           int rows) {
+        static_assert(FIRST + N <= COUNT, "the program declares fewer ROW_SUMS");
+        auto index = [&](int n, int e) { return ((FIRST + n) * Tiling::ROWS + place.row(e)) * SEGMENTS; };
+        const int own = place.unit / SEGMENT, lane = place.lane() % SEGMENT;
+        if constexpr (THROUGH_L2) {
+            for_each(values, [&](int n, int e) {
+                store_coherent_if(lane == 0 && place.row(e) < rows, through_l2.at(index(n, e) + own),
+                                  Float32::pack_even(values[n][e], 0) | through_l2.phase);
+            });
+            uint32_t words[PARTS][N][ELEMENTS], stale = 1;
+            for (int polls = 0; stale & 1; ++polls) {
+                if (polls == MAX_POLLS) __trap();
+                for_each_part(values, [&](int p, int n, int e) {
+                    const bool exists = place.row(e) < rows && segment(p) < SEGMENTS;
+                    words[p][n][e] = exists ? load_coherent(through_l2.at(index(n, e) + segment(p))) : through_l2.phase;
+                });
+                stale = 0;
+                for_each_part(values, [&](int p, int n, int e) { stale |= words[p][n][e] ^= through_l2.phase; });
+            }
+            for_each_part(values, [&](int p, int n, int e) { parts[p][n][e] = __uint_as_float(words[p][n][e]); });
+        } else if constexpr (SEGMENTS == 1) {
+            for_each(values, [&](int n, int e) { parts[0][n][e] = values[n][e]; });
+        } else {
+            float* buffer = reinterpret_cast<float*>(dynamic_shared_memory() + launch.barriers + 2);
+            buffer += in_cluster.buffer() * SIZE;
+            if constexpr (Tiling::CLUSTER) {
+                for_each(values, [&](int n, int e) {
+                    in_cluster.send_if(lane < Tiling::BLOCKS, lane, buffer + index(n, e) + own, values[n][e]);
+                });
+                in_cluster.receive(place.thread, N * Tiling::ROWS * SEGMENTS * sizeof(float), [] {});
+            } else {
+                for_each(values, [&](int n, int e) {
+                    if (lane == 0) buffer[index(n, e) + own] = values[n][e];
+                });
+                __syncthreads();
+            }
+            for_each_part(values, [&](int p, int n, int e) { parts[p][n][e] = buffer[index(n, e) + p]; });
+            in_cluster.advance();
         }
+    }
+
+    template <int N, typename Body>
+    __device__ __forceinline__ void for_each_part(const float (&values)[N][ELEMENTS], Body body) const {
+#pragma unroll
+        for (int p = 0; p < PARTS; ++p) for_each(values, [&](int n, int e) { body(p, n, e); });
     }
 };

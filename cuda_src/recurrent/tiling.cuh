@@ -2,7 +2,7 @@
 //
 // The batch is cut into tiles of rows, which never interact. A group of blocks, one to an SM, holds a copy of the
 // weights and takes a batch tile through all steps, and then its next. A block owns UNITS units, and a thread one of
-// them in ELEMENTS rows. A group of a single block needs no exchange.
+// them in ELEMENTS rows. A group of a single block needs no exchange, and one that is a CLUSTER has a faster one.
 //
 // BLOCKS is the size of a group, or 0 for any. Knowing it takes the loops and branches out of a step, a tenth of its
 // time.
@@ -11,12 +11,13 @@
 #include "recurrent/formats.cuh"
 #include "recurrent/launch.h"
 
-template <int UNITS_, int ELEMENTS_, int BLOCKS_, int REGISTER_TILES_>
+template <int UNITS_, int ELEMENTS_, int BLOCKS_, bool CLUSTER_, int REGISTER_TILES_>
 struct Tiling {
     static constexpr int UNITS = UNITS_, ELEMENTS = ELEMENTS_, BLOCKS = BLOCKS_, REGISTER_TILES = REGISTER_TILES_;
-    static constexpr bool SINGLE_BLOCK = BLOCKS == 1;
+    static constexpr bool SINGLE_BLOCK = BLOCKS == 1, CLUSTER = CLUSTER_;
     static constexpr int ROW_STRIDE = THREADS / UNITS;  // from one element of a thread to the next
     static constexpr int ROWS = round_up(ELEMENTS * ROW_STRIDE, MMA_ROWS);
+    static_assert(!CLUSTER || (BLOCKS > 1 && UNITS >= WARP && ROWS == ELEMENTS * ROW_STRIDE));
 
     static __device__ int blocks() { return BLOCKS ? BLOCKS : gridDim.x; }
 

@@ -8,7 +8,7 @@ from pyquagga._compiler import graph
 from pyquagga._compiler.cuda import FUNCTIONS, Signature, Writer, formula
 from pyquagga._compiler.graph import Buffer, Extent, Node
 from pyquagga._compiler.steps import Store
-from pyquagga._compiler.units import UnitProduct, Units
+from pyquagga._compiler.units import Moments, RowSums, UnitProduct, Units
 
 SCAN_THREADS = 128
 CHUNKS, CHUNK_LANES = 32, 16  # 16 lanes of bfloat16 fill a sector of the cache.
@@ -33,8 +33,10 @@ def persistent_source(units: Units, signature: Signature, number_format: str, ti
     """`number_format` and the values of `tiling` are the kernel's other template arguments."""
     out = _ProgramWriter(units, signature, "recurrent/persistent.cuh")
     kernel = f"PersistentKernel<Program, {number_format}, Tiling<{', '.join(str(int(n)) for n in tiling)}>>"
+    _, _, blocks, is_cluster, _ = tiling
     out.add(
         'extern "C" __global__ void __launch_bounds__(THREADS, 1)',
+        *[f"__cluster_dims__({blocks}, 1, 1)"] * is_cluster,
         "run(const __grid_constant__ Launch launch, const __grid_constant__ Arrays a) {",
         f"{kernel}(launch, a).run();",
         "}",
@@ -57,7 +59,7 @@ def _outputs_precede_product(units: Units) -> bool:
     if not units.products:
         return False
     later = units.collectives[units.collectives.index(units.products[0]) :]
-    results = {node for each in later for node in (each.results if isinstance(each, UnitProduct) else each)}
+    results = {node for each in later for node in each.results}
     return results.isdisjoint(graph.in_order(store.value for store in units.outputs))
 
 
@@ -135,13 +137,12 @@ class _ProgramWriter(Writer):
         outputs = [(f"outputs[e].o{i}", store.value) for i, store in enumerate(units.outputs)]
         sums = 0
         for number, collective in enumerate(units.collectives):
+            x, y = f"x{number}", f"y{number}"
             if not isinstance(collective, UnitProduct):
-                self._gather(f"sums{number}", [node.args[0] for node in collective])
-                self.add(f"kernel.template sum_rows<{sums}>(sums{number});")
-                self._names |= {node: f"sums{number}[{i}][e]" for i, node in enumerate(collective)}
-                sums += len(collective)
+                self._write_sums(collective, x, y, sums)
+                sums += len(collective.results)
                 continue
-            index, x, y = units.products.index(collective), f"x{number}", f"y{number}"
+            index = units.products.index(collective)
             if index == 0 and _outputs_precede_product(units):
                 self._assign(outputs)
                 outputs = []
@@ -161,6 +162,15 @@ class _ProgramWriter(Writer):
             f"{self._names[node]} = carried[{i}][e];" for i, node in enumerate(units.carried)
         )
         self.add("}")
+
+    def _write_sums(self, collective: RowSums | Moments, x: str, y: str, first: int) -> None:
+        self._gather(x, collective.operands)
+        if isinstance(collective, Moments):
+            width = collective.operands[0].width
+            self.add(f"Real {y}[2][E];", f"kernel.template moments<{first}>({x}, {y}, {width});")
+        else:
+            self.add(f"kernel.template sum_rows<{first}>({x});", f"const auto& {y} = {x};")
+        self._names |= {node: f"{y}[{i}][e]" for i, node in enumerate(collective.results)}
 
     def _write_linear_step(self) -> None:
         units = self._units

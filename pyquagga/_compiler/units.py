@@ -26,6 +26,18 @@ class UnitProduct(NamedTuple):
         return [(node.start, node.width) for node in self.results]
 
 
+class RowSums(NamedTuple):
+    operands: tuple[Node, ...]
+    results: list[Node]  # the sum of each
+
+
+class Moments(NamedTuple):
+    """The two sums of a mean and a variance, which then need only one exchange."""
+
+    operands: tuple[Node, ...]  # the pieces of the value, all of one width
+    results: list[Node]  # their sum, and that of their squared deviations from their mean
+
+
 class Units:
     """Unit j computes column j of each node that has one. `obstacle` says why it cannot, or is empty.
 
@@ -80,7 +92,7 @@ def units_of(loop: Loop) -> Units:
     return _known[loop]
 
 
-def _collectives(loop: Loop) -> list[UnitProduct | list[Node]]:
+def _collectives(loop: Loop) -> list[UnitProduct | RowSums | Moments]:
     """Sums that do not wait for each other are taken at once, and as late as a product allows."""
     products: dict[Product, UnitProduct] = {}
     for node in loop.nodes:
@@ -88,7 +100,8 @@ def _collectives(loop: Loop) -> list[UnitProduct | list[Node]]:
             products.setdefault(node.source, UnitProduct(loop.multiplies[node.source], node.args, []))
             products[node.source].results.append(node)
     waiting = [node for node in loop.nodes if node.op in ("product", "sum")]
-    ordered: list[UnitProduct | list[Node]] = []
+    moments = {each.results[0]: each for each in map(_moments_ending_in, waiting) if each is not None}
+    ordered: list[UnitProduct | RowSums | Moments] = []
     while waiting:
         blocked: set[Node] = set()
         for node in loop.nodes:
@@ -96,6 +109,25 @@ def _collectives(loop: Loop) -> list[UnitProduct | list[Node]]:
                 blocked.add(node)
         ready = [node for node in waiting if node not in blocked]
         product = next((products[node.source] for node in ready if node.op == "product"), None)
-        ordered.append(product or ready)
-        waiting = [node for node in waiting if node not in (product.results if product else ready)]
+        of_variance = moments.get(ready[0]) if len(ready) == 1 else None
+        ordered.append(product or of_variance or RowSums(tuple(node.args[0] for node in ready), ready))
+        waiting = [node for node in waiting if node not in ordered[-1].results]
     return ordered
+
+
+def _moments_ending_in(total: Node) -> Moments | None:
+    """If it is ``sum((x - mean(x)) ** 2)``. Equal expressions are one object, so it is built and compared."""
+    if total.op != "sum":
+        return None
+    terms = [total.args[0]]
+    while terms[0].op == "add":
+        terms[:1] = terms[0].args
+    if not all(term.op == "multiply" and term.args[0].op == "subtract" for term in terms):
+        return None
+    pieces = tuple(term.args[0].args[0] for term in terms)
+    if any(piece.width != total.args[0].width for piece in pieces):
+        return None
+    of_pieces = graph.row_sum(pieces)
+    deviations = [piece - of_pieces * (1 / graph.width_of(pieces)) for piece in pieces]
+    is_variance = total is graph.row_sum(each * each for each in deviations)
+    return Moments(pieces, [of_pieces, total]) if is_variance else None

@@ -10,6 +10,7 @@ from pyquagga._native import libraries
 from pyquagga._native.ffi import Pointer, StatusError
 
 _MAX_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_LARGE_CLUSTERS_ALLOWED = 14  # CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
 # The function, three sizes each of the grid and the block, shared bytes, the stream and the parameters.
 _LAUNCH: list[Any] = [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p)]
 _PROTOTYPES: dict[str, list[Any]] = {
@@ -48,11 +49,17 @@ def launch(
     *parameters: Any,
     shared_bytes: int = 0,
     cooperative: bool = False,
+    in_clusters: bool = False,
 ) -> None:
-    """Each of `parameters` is a ctypes object with the bytes of one of the kernel's."""
+    """Each of `parameters` is a ctypes object with the bytes of one of the kernel's.
+
+    One that runs `in_clusters` was compiled with their size.
+    """
     addresses = (c_void_p * len(parameters))(*map(ctypes.addressof, parameters))
     if shared_bytes:
         _check(_api.cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
+    if in_clusters:
+        _check(_api.cuFuncSetAttribute(function, _LARGE_CLUSTERS_ALLOWED, 1))
     arguments = (function, *grid, 1, threads, 1, 1, shared_bytes, stream, addresses)
     _check(
         _api.cuLaunchCooperativeKernel(*arguments) if cooperative else _api.cuLaunchKernel(*arguments, None)

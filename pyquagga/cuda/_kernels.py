@@ -185,13 +185,13 @@ class Beams(Structure):
 
 class Plan(Structure):
     _fields_ = _integers(
-        "forward", "format", "units", "elements", "fixed_blocks", "register_tiles", "blocks", "groups",
-        "shared_bytes", "shared_limit",
+        "forward", "format", "units", "elements", "fixed_blocks", "cluster", "register_tiles", "blocks",
+        "groups", "shared_bytes", "shared_limit",
     )  # fmt: skip
 
 
 class Launch(Structure):
-    _fields_ = _integers("steps", "batch", "width", "rows", "partial_sums") + _fields(
+    _fields_ = _integers("steps", "batch", "width", "rows", "partial_sums", "barriers") + _fields(
         tiles=c_int32 * MAX_PRODUCTS,
         shared_weights=c_int32 * MAX_PRODUCTS,
         weights=c_void_p * MAX_PRODUCTS,
@@ -259,6 +259,8 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_step_forward": [_stream, _layer, c_int32, _view],
     "quagga_step_backward": [_stream, _layer, _gradients, c_int32, _view],
     "quagga_pack_weights": [_stream, POINTER(Plan), c_int32, _view, c_int32, _address, _address, c_int64],
+    "quagga_add_accumulated": [_stream, _view, POINTER(c_double), _view, c_int32],
+    "quagga_resident_clusters": [c_int32, c_int32, POINTER(c_int32)],
     "quagga_persistent": [_stream, POINTER(Plan), POINTER(Launch), _layer, _gradients],
 }
 # fmt: on

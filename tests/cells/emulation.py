@@ -19,7 +19,7 @@ from pyquagga.context._cpu import HostStream
 from pyquagga.cuda import _jit
 from tests.emulator import running
 
-H100, T4 = Gpu(132, 227 << 10, 90), Gpu(40, 64 << 10, 75)
+H100, T4 = running.H100, Gpu(40, 64 << 10, 75)
 _PERSISTENT = """
 #include "common/common.cuh"
 {}
@@ -43,9 +43,9 @@ def host_kernel(source, gpu):
         return ctypes.CDLL(str(library)).start
 
 
-def launch(kernel, grid, threads, stream, *parameters, shared_bytes=0, cooperative=False):
+def launch(kernel, grid, threads, stream, *parameters, shared_bytes=0, cooperative=False, in_clusters=False):
     addresses = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, parameters))
-    assert kernel(*grid, threads, addresses, shared_bytes, cooperative) == 0
+    assert kernel(*grid, threads, addresses, shared_bytes, cooperative or in_clusters) == 0
 
 
 def on_host(primitive):

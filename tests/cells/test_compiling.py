@@ -44,7 +44,9 @@ def sources_of(monkeypatch, rig):
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 @pytest.mark.parametrize("seed", range(3))
 def test_random_cells_compile_for_each_architecture(monkeypatch, architecture, seed):
-    emulate(monkeypatch, H100._replace(architecture=architecture))
+    emulate(
+        monkeypatch, H100._replace(architecture=architecture, clusters=H100.clusters * (architecture >= 90))
+    )
     pyquagga.precision = ["mixed", "fp32", "tf32"][(seed + architecture // 5) % 3]
     dtype = "float64" if (seed, architecture) == (2, 75) else "float"
     cell = random_cell(architecture + seed, list(FAMILIES)[seed], 5, 40)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import pyquagga
+from pyquagga._compiler.units import units_of
 from pyquagga.backends.gpu import compiled
 from pyquagga.backends.gpu.persistent import planner
+from pyquagga.backends.gpu.persistent.tilings import Tiling
 from pyquagga.cuda import _jit
 from tests.cells.checking import Rig
 from tests.cells.emulation import H100, emulate
@@ -156,6 +158,42 @@ def test_persistent_programs_in_the_emulator(monkeypatch, name, chosen, width):
     rig = Rig(cell, (3, 3, 5, width), options, "float", reverse=width % 2)
     assert paths_of(rig) == ["persistent"] * 2
     rig.check(chosen)
+
+
+@pytest.mark.parametrize(
+    ("tiling", "width"),
+    [
+        (Tiling(64, 1, 1), 50),
+        (Tiling(16, 1), 70),
+        (Tiling(32, 2), 270),
+        (Tiling(32, 2, 8, cluster=True), 140),
+    ],
+    ids=str,
+)
+def test_a_variance_takes_one_exchange_and_keeps_its_digits_under_a_large_mean(
+    backend, monkeypatch, tiling, width
+):
+    class Offset(pyquagga.Cell):
+        W, R = pyquagga.Parameter(5, 2 * width), pyquagga.Parameter(width, 2 * width)
+        h = pyquagga.State()
+
+        def step(self, x, h):
+            a, b = pyquagga.split(pyquagga.layer_norm(x @ self.W + h @ self.R + 300), 2)
+            return pyquagga.tanh(a) * pyquagga.sigmoid(b)
+
+    if backend == "cpu":
+        emulate(monkeypatch, H100)
+    monkeypatch.setattr(planner, "choose", planner.choose.__wrapped__)
+    monkeypatch.setattr(planner, "repays", lambda *_: True)
+    monkeypatch.setattr(planner, "TILINGS", dict.fromkeys(planner.TILINGS, (tiling,)))
+    if tiling.cluster and not planner.describe(0).clusters:
+        pytest.skip("this GPU has no clusters")
+    pyquagga.precision = "fp32"
+    rig = Rig(Offset, (3, 11, 5, width), dtype="float")
+    assert paths_of(rig) == ["persistent"] * 2
+    assert [len(units_of(loop).collectives) for loop in rig.block._plan.loops] == [2, 2]
+    # Adding 300 alone costs 2^-16 of a deviation. The mean of squares less the squared mean would cost 2^-8.
+    rig.check("tf32")
 
 
 @pytest.mark.gpu

@@ -35,6 +35,7 @@ _FLAGS = [
 ]
 _FILES = ["pack", "builtin", "builtin_float16", "builtin_bfloat16", "builtin_tf32", "builtin_float32"]
 _GUARD = 4096
+H100 = planner.Gpu(132, 227 << 10, 90, (132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7))
 
 
 @functools.cache
@@ -130,12 +131,7 @@ def emulate_gpu(monkeypatch, gpu, files):
 
 def emulate(monkeypatch, gpu):
     """Make the CPU backend run recurrent layers as that GPU would. They must take the persistent path."""
-
-    def reduce_sum(_, out, x, beta):
-        cpu.reduce_sum(None, as_host(out), as_host(x), beta)
-
     emulate_gpu(monkeypatch, gpu, _FILES)
-    monkeypatch.setattr(recurrence, "reduce_sum", reduce_sum)
     for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))
 

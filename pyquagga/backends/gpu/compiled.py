@@ -16,14 +16,14 @@ from pyquagga._compiler import cuda, program
 from pyquagga._compiler.graph import Buffer, Extent
 from pyquagga._compiler.steps import Loop, Map
 from pyquagga._compiler.units import UnitProduct, Units, units_of
-from pyquagga._native import driver
+from pyquagga._native import driver, nvrtc
 from pyquagga._native.ffi import check_ints
 from pyquagga.backends._arguments import Path
 from pyquagga.backends._compiled import CompiledCall
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.memory import DeviceArray, temporary
 from pyquagga.backends.gpu.persistent import planner, tilings
-from pyquagga.backends.gpu.persistent.launching import prepare
+from pyquagga.backends.gpu.persistent.launching import Prepared, Subcall, pack, prepare, run_in_order
 from pyquagga.backends.gpu.unfused import run_gemm, run_unfused
 from pyquagga.cuda import _jit
 from pyquagga.cuda._kernels import Format
@@ -41,6 +41,7 @@ _FORMATS = {
 }
 _REGISTERS_OF_AN_LSTM = 12  # for an element, as `live_registers` counts
 _COST_OF_A_GENERATED_STEP = 1.5  # The planner's per-step path has two launches a step, and this one three.
+_FIRST_NVRTC_WITH_CLUSTERS = (12, 1)
 _sources: weakref.WeakKeyDictionary[Map, dict[object, str]] = weakref.WeakKeyDictionary()
 
 
@@ -91,7 +92,7 @@ def run_compiled(stream: Stream, call: CompiledCall) -> None:
     elif call.path == "scan":
         _run_scan(stream, call)
     elif call.path == "persistent":
-        _run_persistent(stream, call)
+        run_in_order(stream, compiled_subcalls(stream, call))
     else:
         work: list[Callable[[int], None]] = []
         for stage, gemms in zip(call.stages, call.gemms, strict=True):
@@ -100,6 +101,20 @@ def run_compiled(stream: Stream, call: CompiledCall) -> None:
         for t in call.times:
             for launch in work:
                 launch(t)
+
+
+def compiled_subcalls(stream: Stream, call: CompiledCall) -> list[Subcall]:
+    """Those of a persistent loop. Any other call has none."""
+    if call.path != "persistent":
+        return []
+    assert isinstance(call.step, Loop)
+    units, arrays = units_of(call.step), call.by_buffer()
+    prepared = prepare(stream, _plan_of(stream, call), call.steps, call.rows)
+    weights = [[arrays[each] for each in product.multiply.weights] for product in units.products]
+    return [
+        Subcall(_pack, (prepared, units, weights), auxiliary=True),
+        Subcall(_run_persistent, (prepared, call)),
+    ]
 
 
 def _map_launcher(stream: Stream, call: CompiledCall, step: Map, steps: int) -> Callable[[int], None]:
@@ -136,7 +151,12 @@ def _runs_in_chunks(stream: Stream, units: Units, steps: int, rows: int) -> bool
     return is_simple and is_small and steps >= _MIN_CHUNKED_STEPS
 
 
-def _run_persistent(stream: Stream, call: CompiledCall) -> None:
+def _pack(stream: Stream, prepared: Prepared, units: Units, weights: Sequence[Sequence[DeviceArray]]) -> None:
+    products = enumerate(zip(units.products, weights, strict=True))
+    pack(stream, prepared, [_gate_matrices(stream, *each, units.width, i) for i, each in products])
+
+
+def _run_persistent(stream: Stream, prepared: Prepared, call: CompiledCall) -> None:
     assert isinstance(call.step, Loop)
     units, plan = units_of(call.step), _plan_of(stream, call)
     layout = plan.layout
@@ -146,17 +166,23 @@ def _run_persistent(stream: Stream, call: CompiledCall) -> None:
     tiling = layout.tiling._replace(fixed_blocks=layout.blocks)
     arguments = (_FORMATS[call.precision][1], (*tiling, register_tiles))
     function = _kernel(stream, call, call.step, buffers, program.persistent_source, units, *arguments)
-    gates = [_gate_matrices(stream, call, each, units.width, i) for i, each in enumerate(units.products)]
     driver.launch(
         function,
         (layout.blocks, plan.groups),
         tilings.THREADS,
         stream.target,
-        prepare(stream, plan, call.steps, call.rows, gates).launch,
+        prepared.launch,
         _program_arrays(call, buffers),
         shared_bytes=layout.shared_bytes,
-        cooperative=not layout.tiling.single_block,  # Blocks wait for each other, so all must be resident.
+        cooperative=tiling.through_l2,
+        in_clusters=tiling.cluster,
     )
+
+
+def _gpu(stream: Stream) -> planner.Gpu:
+    """As NVRTC can use it."""
+    gpu = planner.describe(stream.gpu)
+    return gpu._replace(clusters=()) if gpu.clusters and nvrtc.version() < _FIRST_NVRTC_WITH_CLUSTERS else gpu
 
 
 def _plan(stream: Stream, loop: Loop, precision: str, steps: int, rows: int) -> planner.Plan | str:
@@ -166,9 +192,10 @@ def _plan(stream: Stream, loop: Loop, precision: str, steps: int, rows: int) -> 
         format=_FORMATS[precision][0],
         gates=tuple(len(each.gates) for each in units.products),
         row_sums=units.sums,
+        row_exchanges=len(units.collectives) - len(units.products),
         spare_registers=max(program.live_registers(units) - _REGISTERS_OF_AN_LSTM, 0),
     )
-    return planner.choose(planner.describe(stream.gpu), outline, steps, rows, units.width)
+    return planner.choose(_gpu(stream), outline, steps, rows, units.width)
 
 
 def _plan_of(stream: Stream, call: CompiledCall) -> planner.Plan:
@@ -179,10 +206,9 @@ def _plan_of(stream: Stream, call: CompiledCall) -> planner.Plan:
 
 
 def _gate_matrices(
-    stream: Stream, call: CompiledCall, product: UnitProduct, units: int, number: int
+    stream: Stream, product: UnitProduct, parts: Sequence[DeviceArray], units: int, number: int
 ) -> list[DeviceArray]:
     """A result of width 1 must reach every unit, so its column or row of the weights is repeated."""
-    parts = [call.by_buffer()[each] for each in product.multiply.weights]
     matrix = parts[0] if product.multiply.heads == 1 else _dense(stream, parts, f"dense weights {number}")
     (rows, _), (pitch, _) = matrix.shape[-2:], matrix.strides[-2:]
     gates = []

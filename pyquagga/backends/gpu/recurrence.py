@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu import steps
-from pyquagga.backends.gpu.memory import DeviceArray, as_c
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, as_c_list
 from pyquagga.backends.gpu.persistent import planner
-from pyquagga.backends.gpu.persistent.launching import Prepared, prepare
+from pyquagga.backends.gpu.persistent.launching import Prepared, Subcall, pack, prepare, run_in_order
 from pyquagga.backends.gpu.persistent.planner import Plan
 from pyquagga.backends.gpu.persistent.tilings import Program
-from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._kernels import CellKind, Format
 from pyquagga.cuda._stream import Stream
@@ -63,25 +63,34 @@ def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
 
 def recurrence_forward(stream: Stream, layer: Recurrence) -> None:
     if layer.persistent:
-        _run_persistent(stream, layer, None)
+        run_in_order(stream, recurrence_subcalls(stream, layer))
     else:
         steps.forward(stream, layer, _layer_as_c(layer))
 
 
 def recurrence_backward(stream: Stream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
-    views = _views(gradients, _kernels.RecurrenceGradients._fields_[1:])
-    c_gradients = _kernels.RecurrenceGradients(gradients.clip, **views)
+    if layer.persistent:
+        run_in_order(stream, recurrence_subcalls(stream, layer, gradients))
+    else:
+        steps.backward(stream, layer, gradients, _layer_as_c(layer), _gradients_as_c(gradients))
+
+
+def recurrence_subcalls(
+    stream: Stream, layer: Recurrence, gradients: RecurrenceGradients | None = None
+) -> list[Subcall]:
+    """Those of a persistent pass. Any other has none."""
     if not layer.persistent:
-        steps.backward(stream, layer, gradients, _layer_as_c(layer), c_gradients)
-        return
-    accumulated = _run_persistent(stream, layer, c_gradients).accumulated
-    parts = _column_blocks(accumulated, layer.R.shape[1])
-    for wanted, part in zip((gradients.bias, gradients.recurrent_bias), parts, strict=False):
-        if wanted is not None:
-            out, beta = wanted
-            reduce_sum(
-                stream, out._replace(shape=(1, out.size), strides=(out.size, *out.strides)), part, beta
-            )
+        return []
+    length, batch, hidden = layer.h.shape
+    prepared, gates = prepare(stream, _plan(stream, layer), length, batch), _column_blocks(layer.R, hidden)
+    subcalls = [
+        Subcall(pack, (prepared, [[gates[i] for i in _places(layer)]]), auxiliary=True),
+        Subcall(_run_persistent, (prepared, layer, gradients)),
+    ]
+    if gradients is not None and (gradients.bias or gradients.recurrent_bias):
+        biases = gradients.bias, gradients.recurrent_bias
+        subcalls.append(Subcall(_add_up_biases, (prepared, biases, layer.R.shape[1]), auxiliary=True))
+    return subcalls
 
 
 def _plan(stream: Stream, layer: Recurrence) -> Plan:
@@ -94,13 +103,18 @@ def _plan(stream: Stream, layer: Recurrence) -> Plan:
 
 
 def _run_persistent(
-    stream: Stream, layer: Recurrence, gradients: _kernels.RecurrenceGradients | None
-) -> Prepared:
-    length, batch, hidden = layer.h.shape
-    gates = _column_blocks(layer.R, hidden)
-    prepared = prepare(stream, _plan(stream, layer), length, batch, [[gates[i] for i in _places(layer)]])
-    _kernels.call("persistent", stream.target, prepared.plan, prepared.launch, _layer_as_c(layer), gradients)
-    return prepared
+    stream: Stream, prepared: Prepared, layer: Recurrence, gradients: RecurrenceGradients | None
+) -> None:
+    arrays = _layer_as_c(layer), gradients and _gradients_as_c(gradients)
+    _kernels.call("persistent", stream.target, prepared.plan, prepared.launch, *arrays)
+
+
+def _add_up_biases(
+    stream: Stream, prepared: Prepared, biases: Sequence[tuple[DeviceArray, float] | None], width: int
+) -> None:
+    totals, betas = zip(*(each or (None, 0.0) for each in biases), strict=True)
+    arguments = as_c_list(totals), (ctypes.c_double * 2)(*betas), as_c(prepared.accumulated)
+    _kernels.call("add_accumulated", stream.target, *arguments, width)
 
 
 def _column_blocks(matrix: DeviceArray, width: int) -> list[DeviceArray]:
@@ -117,6 +131,11 @@ def _layer_as_c(layer: Recurrence) -> _kernels.Recurrence:
     return _kernels.Recurrence(
         kind, layer.reverse, _places(layer), **_views(layer, _kernels.Recurrence._fields_[3:])
     )
+
+
+def _gradients_as_c(gradients: RecurrenceGradients) -> _kernels.RecurrenceGradients:
+    views = _views(gradients, _kernels.RecurrenceGradients._fields_[1:])
+    return _kernels.RecurrenceGradients(gradients.clip, **views)
 
 
 def _views(arguments: Recurrence | RecurrenceGradients, fields: Sequence[Any]) -> dict[str, _kernels.View]:

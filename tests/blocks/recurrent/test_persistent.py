@@ -8,14 +8,13 @@ from pyquagga.backends.gpu.persistent import planner
 from pyquagga.backends.gpu.persistent.planner import Gpu
 from pyquagga.backends.gpu.persistent.tilings import TILINGS, Tiling
 from pyquagga.backends.gpu.recurrence import programs
-from tests.emulator.running import emulate
+from tests.emulator.running import H100, emulate
 from tests.support import block_cases as cases
 from tests.support.helpers import Rig, assert_same
 
-H100 = Gpu(132, 227 << 10, 90)
 PRECISIONS = ["mixed", "tf32", "fp32"]
 KERNELS = [
-    pytest.param(precision, tiling, id="-".join(map(str, (precision, *tiling))))
+    pytest.param(precision, tiling, id="-".join(map(str, (precision, *map(int, tiling)))))
     for precision in PRECISIONS
     for tiling in TILINGS[programs(LSTM, precision)[0].format]
 ]
@@ -36,6 +35,8 @@ def limit_to(request, monkeypatch, _settings):
         )
         monkeypatch.setattr(planner, "choose", planner.choose.__wrapped__)
         monkeypatch.setattr(planner, "repays", lambda *_: True)
+        if tiling is not None and tiling.cluster and not any(gpu.clusters[tiling.fixed_blocks - 1 :]):
+            pytest.skip("this GPU has no clusters of that size")
         if tiling is not None:
             monkeypatch.setattr(planner, "TILINGS", dict.fromkeys(TILINGS, (tiling,)))
 

@@ -8,10 +8,10 @@ from pyquagga.backends.gpu.persistent import planner
 from pyquagga.backends.gpu.persistent.planner import Gpu
 from pyquagga.backends.gpu.persistent.tilings import TILINGS
 from pyquagga.backends.gpu.recurrence import path_on, programs
-from tests.emulator.running import ROOT
+from tests.emulator.running import H100, ROOT
 
 GPUS = {
-    "H100": Gpu(132, 227 << 10, 90),
+    "H100": H100,
     "A100": Gpu(108, 163 << 10, 80),
     "RTX 3090": Gpu(82, 99 << 10, 80),
     "L4": Gpu(58, 99 << 10, 80),

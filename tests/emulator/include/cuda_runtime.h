@@ -22,7 +22,8 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __shared__ static  // Only kernels whose groups are single blocks have any.
+#define __cluster_dims__(...)
+#define __shared__ static  // Only kernels whose blocks never meet have any.
 
 struct dim3 {
     unsigned x, y, z = 1;
@@ -52,6 +53,7 @@ struct Block {
     Barrier barrier;
     std::vector<Warp> warps;
     std::vector<uint4> shared;
+    Barrier of_cluster;  // The first block's serves all.
 };
 
 struct Thread {
@@ -166,7 +168,8 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
 }
 
 enum { cudaSuccess, cudaErrorInvalidValue, cudaErrorIllegalAddress = 700 };
-enum { cudaLaunchAttributeCooperative, cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum { cudaLaunchAttributeCooperative, cudaLaunchAttributeClusterDimension };
+enum { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaFuncAttributeNonPortableClusterSizeAllowed };
 
 using cudaStream_t = void*;
 
@@ -174,6 +177,9 @@ struct cudaLaunchAttribute {
     int id;
     struct {
         int cooperative;
+        struct {
+            unsigned x, y, z;
+        } clusterDim;
     } val;
 };
 

@@ -19,6 +19,8 @@ PERSISTENT = {
     "partial_sectors": 0.118,
     "barriers": 0.243,
     "exchanges": 0.369,
+    "cluster_exchanges": 0.1,
+    "cluster_kib": 0.03,
     "elements": 0.181,
     "live_rows": 0.142,
     "mmas": 0.00707,
@@ -48,7 +50,7 @@ def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, f
     passes_over_weights = math.ceil(row_tiles / 2)
     tiles = sum(product.tiles for product in layout.products)
     kib = len(layout.products) * layout.received_bytes * rows_moved / tiling.rows / 1024
-    stages = len(layout.products) + math.ceil(program.row_sums / 2)
+    stages = len(layout.products) + program.row_exchanges
     terms: dict[str, float] = dict.fromkeys(PERSISTENT, 0.0)
     terms |= {
         "barriers": stages,
@@ -56,10 +58,11 @@ def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, f
         "live_rows": rows * tiling.units / THREADS,
         "mmas": tiles * row_tiles,
         "shared_tiles": sum(layout.shared_tiles) * passes_over_weights,
-        "gathered_kib" if program.forward else "scattered_kib": kib,
     }
-    if not tiling.single_block:
-        terms["exchanges"] = stages
+    if tiling.cluster:
+        terms |= {"cluster_exchanges": stages, "cluster_kib": kib}
+    if tiling.through_l2:
+        terms |= {"exchanges": stages, "gathered_kib" if program.forward else "scattered_kib": kib}
         megabytes = groups * layout.exchange_bytes * rows_moved / tiling.rows / 1e6
         terms["uncached_mb"] = max(megabytes - _CACHED_MB, 0)
     if not tiling.fixed_blocks:

@@ -1,11 +1,11 @@
-"""What comes before any persistent kernel: its workspace, its packed weights, and its arguments."""
+"""What comes before and after any persistent kernel: its workspace, its packed weights and its arguments."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from pyquagga._base.layout import Layout, round_up
+from pyquagga._base.layout import round_up
 from pyquagga.backends.gpu.memory import DeviceArray, as_c_list
 from pyquagga.backends.gpu.persistent.planner import Plan
 from pyquagga.backends.gpu.persistent.tilings import THREADS, TILE_VECTORS, VECTOR_BYTES
@@ -15,23 +15,35 @@ from pyquagga.cuda._stream import Stream
 _ALIGNMENT = 256
 
 
+class Subcall(NamedTuple):
+    """A part of a primitive. A graph runs one that is `auxiliary` beside the calls before and after it."""
+
+    primitive: Callable[..., None]
+    arguments: tuple[Any, ...]
+    auxiliary: bool = False
+
+
+def run_in_order(stream: Stream, subcalls: Iterable[Subcall]) -> None:
+    for each in subcalls:
+        each.primitive(stream, *each.arguments)
+
+
 class Prepared(NamedTuple):
     plan: _kernels.Plan
     launch: _kernels.Launch
     # (parts, accumulators * width): once the kernel has run, its columns' sums are the accumulators' totals.
+    # Its memory is the whole workspace, so that calls with this argument stay in order.
     accumulated: DeviceArray
+    exchange_bytes: int
 
 
-def prepare(
-    stream: Stream, plan: Plan, steps: int, batch: int, products: Sequence[Sequence[DeviceArray]]
-) -> Prepared:
-    """Queue the packing of each product's float32 matrices, which are (in, out) or (heads, in, out)."""
+def prepare(stream: Stream, plan: Plan, steps: int, batch: int) -> Prepared:
     layout, program, tiling = plan.layout, plan.layout.program, plan.layout.tiling
-    accumulated = Layout.packed((plan.groups * THREADS // tiling.units, program.accumulators * layout.width))
+    parts, columns = plan.groups * THREADS // tiling.units, program.accumulators * layout.width
     sizes = [
         plan.groups * layout.exchange_bytes,
         plan.groups * layout.row_sums_bytes,
-        4 * accumulated.shape[0] * accumulated.shape[1],
+        4 * parts * columns,
         *(layout.blocks * product.tiles * TILE_VECTORS * VECTOR_BYTES for product in layout.products),
     ]
     offsets = [0]
@@ -46,33 +58,20 @@ def prepare(
         units=tiling.units,
         elements=tiling.elements,
         fixed_blocks=tiling.fixed_blocks,
+        cluster=tiling.cluster,
         register_tiles=layout.register_tiles,
         blocks=layout.blocks,
         groups=plan.groups,
         shared_bytes=layout.shared_bytes,
         shared_limit=plan.shared_limit,
     )
-    to_reset = sums - exchange
-    for product, matrices, packed in zip(layout.products, products, weights, strict=True):
-        gates = as_c_list(matrices)
-        _kernels.call(
-            "pack_weights",
-            stream.target,
-            c_plan,
-            product.tiles,
-            gates,
-            len(gates),
-            packed,
-            exchange,
-            to_reset,
-        )
-        to_reset = 0
     launch = _kernels.Launch(
         steps=steps,
         batch=batch,
         width=layout.width,
         rows=plan.rows,
         partial_sums=layout.partial_sums,
+        barriers=layout.barriers,
         tiles=tuple(product.tiles for product in layout.products),
         shared_weights=tuple(layout.shared_weights),
         weights=tuple(weights),
@@ -80,6 +79,14 @@ def prepare(
         row_sums=row_sums,
         accumulated=sums,
     )
-    return Prepared(
-        c_plan, launch, DeviceArray(sums, "float", accumulated.shape, accumulated.strides, workspace)
-    )
+    accumulated = DeviceArray(sums, "float", (parts, columns), (columns, 1), workspace)
+    return Prepared(c_plan, launch, accumulated, sums - exchange)
+
+
+def pack(stream: Stream, prepared: Prepared, products: Sequence[Sequence[DeviceArray]]) -> None:
+    """Pack each product's float32 matrices, (in, out) or (heads, in, out), and reset the exchange."""
+    launch = prepared.launch
+    for number, matrices in enumerate(products):
+        arguments = launch.tiles[number], as_c_list(matrices), len(matrices), launch.weights[number]
+        to_reset = 0 if number else prepared.exchange_bytes
+        _kernels.call("pack_weights", stream.target, prepared.plan, *arguments, launch.exchange, to_reset)

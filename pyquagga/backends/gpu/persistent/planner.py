@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -10,20 +11,28 @@ from typing import NamedTuple
 from pyquagga import cudart
 from pyquagga.backends.gpu.persistent import estimates
 from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, TILINGS, BlockLayout, Program
-from pyquagga.cuda import _library
+from pyquagga.cuda import _kernels, _library
 from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS
 
 _MIN_ARCHITECTURE = 80
 _MIN_STEPS = 3
 # On half of the SMs, a layer can run beside its other direction and, going back, beside weight gradients.
 _COST_OF_MOST_SMS = {True: 1.05, False: 1.2}  # by whether the pass is the forward one
-_ROW_SUMS_SHARED_BYTES = 1024  # A single block's sums over rows lie outside its layout.
+_MAX_CLUSTER = 16
 
 
 class Gpu(NamedTuple):
     processors: int
     shared_bytes: int  # for one block
     architecture: int  # of the kernels that it runs, such as 90
+    clusters: tuple[int, ...] = ()  # how many it holds at once, of 1, 2, ... blocks that fill an SM each
+
+    def groups_of(self, layout: BlockLayout) -> int:
+        """How many it holds at once."""
+        groups = self.processors // layout.blocks
+        if not layout.tiling.cluster:
+            return groups
+        return min(groups, self.clusters[layout.blocks - 1]) if layout.blocks <= len(self.clusters) else 0
 
 
 class Plan(NamedTuple):
@@ -35,6 +44,8 @@ class Plan(NamedTuple):
 
     def share_of(self, gpu: Gpu) -> float:
         """The fraction of the SMs on which blocks wait for each other."""
+        if self.layout.tiling.cluster:
+            return self.groups / gpu.groups_of(self.layout)
         return 0.0 if self.layout.blocks == 1 else self.layout.blocks * self.groups / gpu.processors
 
 
@@ -46,9 +57,15 @@ def describe(gpu_number: int) -> Gpu:
     capability = 10 * attribute("compute_capability_major") + attribute("compute_capability_minor")
     # A newer GPU can run kernels that were built for an older one, but those lack the instructions.
     architecture = max((built for built in _library.architectures() if built <= capability), default=0)
-    return Gpu(
-        attribute("multiprocessor_count"), attribute("max_shared_memory_per_block_optin"), architecture
-    )
+    shared_bytes = attribute("max_shared_memory_per_block_optin")
+
+    def resident(blocks: int) -> int:
+        _kernels.call("resident_clusters", blocks, shared_bytes, count := ctypes.c_int32())
+        return count.value
+
+    with cudart.device(gpu_number):
+        clusters = tuple(map(resident, range(1, _MAX_CLUSTER + 1))) if architecture >= 90 else ()
+    return Gpu(attribute("multiprocessor_count"), shared_bytes, architecture, clusters)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,19 +90,18 @@ def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Pl
 
 
 def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[Plan]:
-    limit = gpu.shared_bytes - (_ROW_SUMS_SHARED_BYTES if program.row_sums else 0)
     for tiling in TILINGS[program.format]:
         layout = BlockLayout(program, tiling, width)
-        if not layout.suits_width or layout.blocks > gpu.processors or layout.shared_bytes > limit:
+        groups = gpu.groups_of(layout)
+        if not layout.suits_width or not groups or layout.shared_bytes > gpu.shared_bytes:
             continue
-        groups = gpu.processors // layout.blocks
         rounds = math.ceil(batch / (groups * tiling.rows))
         rows = math.ceil(batch / (groups * rounds))
         if not tiling.single_block:  # Fewer rows than an MMA's save little, and spare SMs can do other work.
             rows = min(MMA_ROWS * math.ceil(rows / MMA_ROWS), batch)
         groups = math.ceil(math.ceil(batch / rows) / rounds)
         microseconds = estimates.total(estimates.persistent_terms(layout, rows, groups), estimates.PERSISTENT)
-        yield Plan(layout, groups, rows, limit, rounds * microseconds)
+        yield Plan(layout, groups, rows, gpu.shared_bytes, rounds * microseconds)
 
 
 def repays(gpu: Gpu, plans: Sequence[Plan], batch: int) -> bool:

@@ -23,6 +23,7 @@ class Program(NamedTuple):
     format: Format
     gates: tuple[int, ...]  # the number of matrices in each product
     row_sums: int = 0
+    row_exchanges: int = 0  # that those sums take
     accumulators: int = 0
     spare_registers: int = 0  # for each element, beyond those that an LSTM needs
 
@@ -35,6 +36,7 @@ class Tiling(NamedTuple):
     units: int  # of a block
     elements: int  # of a thread
     fixed_blocks: int = 0  # of a group, if the kernel is compiled for one number of them
+    cluster: bool = False  # Whether a group is one. A narrower layer then leaves some of its blocks idle.
 
     @property
     def rows(self) -> int:
@@ -43,6 +45,11 @@ class Tiling(NamedTuple):
     @property
     def single_block(self) -> bool:
         return self.fixed_blocks == 1
+
+    @property
+    def through_l2(self) -> bool:
+        """Whether its blocks exchange that way, and so need a cooperative launch."""
+        return not (self.single_block or self.cluster)
 
 
 # ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
@@ -53,13 +60,15 @@ _16_BITS = [
     *[(128, 1, 1), (128, 4, 1), (32, 4), (64, 2), (64, 4)],
     *[(32, 1, 8), (32, 1, 16), (32, 2, 12), (32, 2, 32), (64, 2, 4), (64, 4, 4)],
 ]
+_CLUSTERS = [(32, 1, 8), (32, 2, 8)]
+_16_BIT_CLUSTERS = [*_CLUSTERS, (32, 1, 16), (32, 2, 12), (64, 2, 4), (64, 4, 4), (64, 2, 8)]
 TILINGS = {
-    number_format: tuple(Tiling(*each) for each in tilings)
-    for number_format, tilings in [
-        (Format.FORMAT_FLOAT16, _16_BITS),
-        (Format.FORMAT_BFLOAT16, _16_BITS),
-        (Format.FORMAT_TF32, _TF32),
-        (Format.FORMAT_FLOAT32, _COMMON),  # With a fixed number of blocks, its kernels spill.
+    number_format: (*(Tiling(*each) for each in tilings), *(Tiling(*each, cluster=True) for each in clusters))
+    for number_format, tilings, clusters in [
+        (Format.FORMAT_FLOAT16, _16_BITS, _16_BIT_CLUSTERS),
+        (Format.FORMAT_BFLOAT16, _16_BITS, _16_BIT_CLUSTERS),
+        (Format.FORMAT_TF32, _TF32, [*_CLUSTERS, (32, 1, 4), (32, 1, 16)]),
+        (Format.FORMAT_FLOAT32, _COMMON, [*_CLUSTERS, (32, 1, 4)]),
     ]
 }
 
@@ -75,13 +84,16 @@ class BlockLayout:
 
     def __init__(self, program: Program, tiling: Tiling, width: int) -> None:
         self.program, self.tiling, self.width = program, tiling, width
-        self.blocks = 1 if tiling.single_block else round_up(width, max(tiling.units, 32)) // tiling.units
+        self._needed_blocks = round_up(width, max(tiling.units, 32)) // tiling.units
+        self.blocks = self._needed_blocks if tiling.through_l2 else tiling.fixed_blocks
         self.products = [self._product(gates) for gates in program.gates]
         self.register_tiles = self._register_tiles()
         in_registers = self.register_tiles // len(self.products)
         self.shared_tiles = [max(0, product.tiles - in_registers) for product in self.products]
-        self.partial_sums = max(product.operand for product in self.products)
-        end = self.partial_sums + max(product.partial_sums for product in self.products)
+        self.partial_sums = max(product.operand for product in self.products) * (2 if tiling.cluster else 1)
+        self.barriers = end = self.partial_sums + max(product.partial_sums for product in self.products)
+        if not tiling.through_l2:
+            end += 2 + _ceil_div(self._row_sums_bytes, VECTOR_BYTES)
         self.shared_weights = []
         for tiles in self.shared_tiles:
             self.shared_weights.append(end)
@@ -92,6 +104,8 @@ class BlockLayout:
     def suits_width(self) -> bool:
         if self.tiling.single_block:
             return self.width <= self.tiling.units
+        if self.tiling.cluster:
+            return 1 < self._needed_blocks <= self.blocks
         return self.blocks > 1 and self.tiling.fixed_blocks in (0, self.blocks)
 
     @property
@@ -103,13 +117,20 @@ class BlockLayout:
 
     @property
     def exchange_bytes(self) -> int:
-        """A group's two buffers. Going backward, each block receives other data."""
+        """A group's two buffers in L2. Going backward, each block receives other data."""
+        if not self.tiling.through_l2:
+            return 0
         return 2 * self.received_bytes * (1 if self.program.forward else self.blocks)
 
     @property
     def row_sums_bytes(self) -> int:
+        """Likewise."""
+        return self._row_sums_bytes if self.tiling.through_l2 else 0
+
+    @property
+    def _row_sums_bytes(self) -> int:
         segments = self.blocks * max(1, self.tiling.units // 32)
-        return 2 * self.program.row_sums * self.tiling.rows * segments * 4
+        return 2 * self.program.row_sums * round_up(self.tiling.rows, MMA_ROWS) * segments * 4
 
     def _register_tiles(self) -> int:
         """Weights get the registers that the rest of a step leaves unspilled, 8 to a tile."""
@@ -134,7 +155,10 @@ class BlockLayout:
             parts = 4 * per_word // self.tiling.elements
         sums_bytes = 4 * (results if results <= 2 else round_up(results, 4))
         pitch = parts * units * sums_bytes // VECTOR_BYTES + 1
-        return Product(tiles, chunks * 4 * round_up(self.tiling.rows, MMA_ROWS), self.tiling.rows * pitch)
+        sums = self.tiling.rows * pitch
+        if self.tiling.cluster and not self.program.forward:
+            sums = 2 * self.received_bytes // VECTOR_BYTES
+        return Product(tiles, chunks * 4 * round_up(self.tiling.rows, MMA_ROWS), sums)
 
 
 def _ceil_div(n: int, d: int) -> int:
