@@ -281,6 +281,18 @@ QUAGGA_API int quagga_attention_softmax(void* stream, const View* weights, const
 QUAGGA_API int quagga_attention_softmax_backward(void* stream, const View* d_scores, const View* weights,
                                                  const View* d_weights);
 
+// fused_attention.cu
+
+QUAGGA_API int quagga_fused_attention(void* stream, const View* y, const View* log_sums, const View* q,
+                                      const View* queries, const View* k, const View* v, const View* mask,
+                                      int32_t causal);
+// `rounded_dy`, of bfloat16, and `deltas`, shaped as `log_sums`, are working memory that only dk and dv need.
+QUAGGA_API int quagga_fused_attention_backward(void* stream, const View* dq, const View* dk, const View* dv,
+                                               const View* rounded_dy, const View* deltas, const View* dy,
+                                               const View* y, const View* log_sums, const View* q, const View* k,
+                                               const View* v, const View* mask, int32_t causal, double dq_beta,
+                                               double dk_beta, double dv_beta);
+
 // beam.cu
 
 // As in pyquagga/backends/_arguments.py.

@@ -53,14 +53,21 @@ __device__ inline float approximate_reciprocal(float x) {
     return x;
 }
 
-__device__ inline float approximate_sigmoid(float x) {
-    x *= -1.44269504f;  // -log2(e)
+// Within two units in the last place, and exact for 0 and -inf.
+__device__ inline float approximate_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return approximate_reciprocal(1 + x);
+    return x;
+}
+
+__device__ inline float approximate_sigmoid(float x) {
+    return approximate_reciprocal(1 + approximate_exp2(x * -1.44269504f));  // -log2(e)
 }
 
 // Makes the value seem new, so that nothing computed from it is moved out of a loop. It costs no instruction.
 __device__ inline void hide_from_compiler(uint4& v) { asm volatile("" : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)); }
+
+// The same for an address, whose sum is then not taken apart and added up again at every use.
+__device__ inline void hide_from_compiler(char*& address) { asm volatile("" : "+l"(address)); }
 
 // so_far | (a ^ b), in one instruction even where only one bit of it is then tested.
 __device__ inline uint32_t or_difference(uint32_t so_far, uint32_t a, uint32_t b) {
@@ -122,6 +129,17 @@ __device__ inline uint32_t shared_address(const void* pointer) { return uint32_t
 // Starts copying to shared memory through L1, or zeroes the target if the source does not exist.
 __device__ inline void copy_async(uint4* target, const uint4* source, bool exists) {
     SINCE_AMPERE(asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" : : "r"(shared_address(target)),
+                              "l"(source), "r"(exists ? 16 : 0) : "memory");)
+}
+
+__device__ inline void copy_async(float* target, const float* source, bool exists) {
+    SINCE_AMPERE(asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" : : "r"(shared_address(target)),
+                              "l"(source), "r"(exists ? 4 : 0) : "memory");)
+}
+
+// The same straight from L2, for what a block reads only once.
+__device__ inline void copy_async_past_l1(uint4* target, const uint4* source, bool exists) {
+    SINCE_AMPERE(asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(shared_address(target)),
                               "l"(source), "r"(exists ? 16 : 0) : "memory");)
 }
 

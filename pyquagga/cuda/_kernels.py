@@ -243,6 +243,8 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_ctc_backward": [_stream, _scratch, *[_view] * 8, _address, c_double, _report],
     "quagga_attention_softmax": [_stream, *[_view] * 3, c_int32],
     "quagga_attention_softmax_backward": [_stream, *[_view] * 3],
+    "quagga_fused_attention": [_stream, *[_view] * 7, c_int32],
+    "quagga_fused_attention_backward": [_stream, *[_view] * 12, c_int32, *[c_double] * 3],
     "quagga_beam_step": [_stream, POINTER(Beams)],
     "quagga_pointwise": [_stream, c_int32, c_int32, *[_view] * 4, *[c_double] * 4, c_uint64, _address],
     "quagga_pointwise_sum": [_stream, _scratch, c_int32, *[_view] * 4, *[c_double] * 3],

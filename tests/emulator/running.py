@@ -120,12 +120,17 @@ def emulate_softmax_ce(monkeypatch):
         monkeypatch.setattr(cpu, primitive.__name__, emulated(primitive))
 
 
-def emulate_gpu(monkeypatch, gpu, files):
-    """Give the CPU backend that GPU's operands and plans, and the kernels of these `files`."""
-    use_kernels(monkeypatch, "".join(f'#include "recurrent/{name}.cu"\n' for name in files))
+def emulate_operands(monkeypatch):
+    """Make the CPU backend want the operands of tensor cores."""
     forms = {("float", "mixed"): ("bfloat16", 8), ("float", "tf32"): ("float", 4)}
     monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(ml_dtypes.bfloat16))
     monkeypatch.setattr(cpu, "operand_format", lambda _, *wanted: forms.get(wanted, (wanted[0], 1)))
+
+
+def emulate_gpu(monkeypatch, gpu, files):
+    """Give the CPU backend that GPU's operands and plans, and the kernels of these `files`."""
+    use_kernels(monkeypatch, "".join(f'#include "recurrent/{name}.cu"\n' for name in files))
+    emulate_operands(monkeypatch)
     monkeypatch.setattr(planner, "describe", lambda _: gpu)
 
 

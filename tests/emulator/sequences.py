@@ -16,6 +16,8 @@ _FILES = {
     "beam_step": "sequences/beam.cu",
     "ctc_forward": "losses/ctc.cu",
     "ctc_backward": "losses/ctc.cu",
+    "fused_attention": "sequences/fused_attention.cu",
+    "fused_attention_backward": "sequences/fused_attention.cu",
     "sample_rows": "elementwise/random.cu",
 }
 

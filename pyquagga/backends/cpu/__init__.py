@@ -8,6 +8,7 @@ from pyquagga.backends.cpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.cpu.ctc import ctc_backward, ctc_forward
 from pyquagga.backends.cpu.distance import distance
 from pyquagga.backends.cpu.elementwise import elementwise
+from pyquagga.backends.cpu.fused_attention import fused_attention, fused_attention_backward
 from pyquagga.backends.cpu.gemm import gemm, operand_format
 from pyquagga.backends.cpu.graph import make_graph
 from pyquagga.backends.cpu.indexing import (
@@ -63,6 +64,8 @@ __all__ = [
     "elementwise",
     "filter_gradient",
     "fold",
+    "fused_attention",
+    "fused_attention_backward",
     "gather_rows",
     "gemm",
     "make_graph",

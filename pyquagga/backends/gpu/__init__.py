@@ -8,6 +8,7 @@ from pyquagga.backends.gpu.crf import crf_backward, crf_forward, crf_viterbi
 from pyquagga.backends.gpu.ctc import ctc_backward, ctc_forward
 from pyquagga.backends.gpu.distance import distance
 from pyquagga.backends.gpu.elementwise import elementwise
+from pyquagga.backends.gpu.fused_attention import fused_attention, fused_attention_backward
 from pyquagga.backends.gpu.gemm import gemm, operand_format
 from pyquagga.backends.gpu.graph import make_graph
 from pyquagga.backends.gpu.indexing import (
@@ -63,6 +64,8 @@ __all__ = [
     "elementwise",
     "filter_gradient",
     "fold",
+    "fused_attention",
+    "fused_attention_backward",
     "gather_rows",
     "gemm",
     "make_graph",

@@ -32,6 +32,9 @@ struct dim3 {
 struct alignas(8) uint2 {
     uint32_t x, y;
 };
+struct alignas(8) float2 {
+    float x, y;
+};
 struct alignas(16) uint4 {
     uint32_t x, y, z, w;
 };
@@ -56,12 +59,21 @@ struct Block {
     Barrier of_cluster;  // The first block's serves all.
 };
 
+// An asynchronous copy that has been started, in the thread's group of that number. No source means zeros.
+struct Copy {
+    void* target;
+    const void* source;
+    int bytes, group;
+};
+
 struct Thread {
     jmp_buf resume;
     Block* block;
     const Barrier* awaited = nullptr;
     int generation = 0;
     bool started = false, finished = false;
+    std::vector<Copy> copies;
+    int committed_groups = 0;
 };
 
 inline Thread* current;
@@ -165,6 +177,14 @@ T __shfl_sync(unsigned, T value, int lane) {
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
+}
+
+inline uint32_t __ballot_sync(unsigned, bool vote) {
+    const float own = vote;
+    const auto votes = emulator::offer(&own, 1);
+    uint32_t bits = 0;
+    for (int lane = 0; lane < 32; ++lane) bits |= uint32_t(votes[lane][0]) << lane;
+    return bits;
 }
 
 enum { cudaSuccess, cudaErrorInvalidValue, cudaErrorIllegalAddress = 700 };

@@ -47,8 +47,10 @@ inline uint32_t round_to_bfloat16_pair(float low, float high) {
 
 inline float approximate_tanh(float x) { return tanhf(x); }
 inline float approximate_reciprocal(float x) { return 1 / x; }
+inline float approximate_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 inline float approximate_sigmoid(float x) { return 1 / (1 + expf(-x)); }
 inline void hide_from_compiler(uint4&) {}
+inline void hide_from_compiler(char*&) {}
 inline uint32_t or_difference(uint32_t so_far, uint32_t a, uint32_t b) { return so_far | (a ^ b); }
 inline uint32_t keep_and_set(uint32_t bits, uint32_t kept, uint32_t set) { return (bits & kept) | set; }
 inline void prefetch_to_l2(const void*) {}
@@ -64,3 +66,41 @@ template <typename T>
 void store_coherent_if(bool condition, T* address, const T& value) {
     if (condition) *address = value;
 }
+
+// A copy may land at any time until it is awaited. So its target holds NaN from the start, and the data only at the
+// end.
+template <typename T>
+void copy_async(T* target, const T* source, bool exists) {
+    if ((uintptr_t(target) | uintptr_t(source)) % sizeof(T)) __trap();
+    memset(target, 0xff, sizeof(T));
+    emulator::current->copies.push_back(
+        {target, exists ? source : nullptr, sizeof(T), emulator::current->committed_groups});
+}
+
+inline void copy_async_past_l1(uint4* target, const uint4* source, bool exists) { copy_async(target, source, exists); }
+inline void commit_copies() { ++emulator::current->committed_groups; }
+
+template <int LEFT>
+void await_copies() {
+    auto& copies = emulator::current->copies;
+    auto copy = copies.begin();
+    for (; copy != copies.end() && copy->group < emulator::current->committed_groups - LEFT; ++copy) {
+        copy->source ? memcpy(copy->target, copy->source, copy->bytes) : memset(copy->target, 0, copy->bytes);
+    }
+    copies.erase(copies.begin(), copy);
+}
+
+// Lane 8m + r names row r of matrix m, and lane 4g + t gets that matrix's elements (g, 2t) and (g, 2t + 1), or
+// (2t, g) and (2t + 1, g) if it is transposed, the first in the lower half of word m.
+inline uint4 emulate_ldmatrix(const uint4* row, bool transposed) {
+    const auto rows = emulator::offer(reinterpret_cast<const float*>(row), 4);
+    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    auto word = [&](int m) {
+        auto at = [&](int i, int j) { return uint32_t(reinterpret_cast<const uint16_t*>(rows[8 * m + i])[j]); };
+        return transposed ? at(2 * t, g) | at(2 * t + 1, g) << 16 : at(g, 2 * t) | at(g, 2 * t + 1) << 16;
+    };
+    return {word(0), word(1), word(2), word(3)};
+}
+
+inline uint4 load_matrices(const uint4* row) { return emulate_ldmatrix(row, false); }
+inline uint4 load_matrices_transposed(const uint4* row) { return emulate_ldmatrix(row, true); }
