@@ -4,11 +4,13 @@
 // through its frames in one direction, so α and β are found side by side. Both are logarithms that fall with every
 // frame, and are kept in float64. Only differences between them go through exp and log, in the scores' own type.
 #include "common/indexed.cuh"
+#include "common/ptx.cuh"
 
 namespace {
 
 constexpr int MAX_THREADS = 1024;
 constexpr int MAX_SHARED_STATES = 2048;
+constexpr int PREFETCHED_FRAMES = 4;  // Every frame ends in a barrier, so one miss in L2 would stall the whole block.
 
 // A label that is not masked. Equal ones form a chain, along which their gradients are summed in a fixed order.
 struct Label {
@@ -77,9 +79,11 @@ __global__ void __launch_bounds__(MAX_THREADS, 1)
     for (int64_t done = 0; done < args.frames; ++done) {
         const int64_t t = reverse ? args.frames - 1 - done : done;
         if (!is_kept(args.mask, t, row)) continue;
+        const int64_t ahead = smaller<int64_t>(PREFETCHED_FRAMES, args.frames - 1 - done);
         for (int s = threadIdx.x; s < states; s += blockDim.x) {
             const int id = id_of(s);
             const T emission = at<T>(args.log_probs, t, row, id);
+            prefetch_to_l2(&at<T>(args.log_probs, reverse ? t - ahead : t + ahead, row, id));
             const bool may_skip_blank = s > 1 && id != id_of(s - 2);
             double sum =
                 log_add<T>(column[s], s ? column[s - 1] : -INFINITY, may_skip_blank ? column[s - 2] : -INFINITY);
