@@ -103,9 +103,11 @@ class SequentialConvolutionBlock(ReadsSteps):
             return
         context, dy = self.x._context_for(self.context), self._result._dense_gradient
         if self.dL_dx is not None:
-            self._dL_dpadded.fill(context, 0.0)
-            for tap, kernel in zip(self._dL_dtaps, self._kernels, strict=True):
-                tap._product(context, dy, kernel, "NT", self._precision, beta=1.0)
+            # Without a stride the first tap covers the first T steps, so it can assign them.
+            assigned = self.x.shape[0] if self._stride == 1 else 0
+            self._dL_dpadded[assigned:].fill(context, 0.0)
+            for k, (tap, kernel) in enumerate(zip(self._dL_dtaps, self._kernels, strict=True)):
+                tap._product(context, dy, kernel, "NT", self._precision, beta=float(k > 0 or not assigned))
             self._copy_real_steps(context, self.dL_dx, self._dL_dpadded[self._before : self._end], 1.0)
             call_each(self._stacks, "bprop")
         with tracing.side_stream(self.dL_dx is not None):
