@@ -21,6 +21,17 @@ class Regularised(pq.Cell):
         return h + (1 - self.p) * pq.dropout(new - h, self.p)
 
 
+class Offset(pq.Cell):
+    """It normalises values whose mean is far larger than their spread."""
+
+    W, R = pq.Parameter(D, 2 * H), pq.Parameter(H, 2 * H)
+    h = pq.State()
+
+    def step(self, x, h):
+        a, b = pq.split(pq.layer_norm(x @ self.W + h @ self.R + 300), 2)
+        return pq.tanh(a) * pq.sigmoid(b)
+
+
 class Leaky(pq.Cell):
     """One learnt rate for all units, and values far beyond ±1."""
 

@@ -11,7 +11,7 @@ from pyquagga.backends.gpu.persistent.tilings import Tiling
 from pyquagga.cuda import _jit
 from tests.cells.checking import Rig
 from tests.cells.emulation import H100, emulate
-from tests.cells.examples import FAMILIES, NAMED, random_cell
+from tests.cells.examples import FAMILIES, NAMED, Offset, random_cell
 from tests.support.helpers import assert_same
 
 # Inputs and units. A cell of one unit is all broadcasting, and 35 is more than a warp.
@@ -173,14 +173,6 @@ def test_persistent_programs_in_the_emulator(monkeypatch, name, chosen, width):
 def test_a_variance_takes_one_exchange_and_keeps_its_digits_under_a_large_mean(
     backend, monkeypatch, tiling, width
 ):
-    class Offset(pyquagga.Cell):
-        W, R = pyquagga.Parameter(5, 2 * width), pyquagga.Parameter(width, 2 * width)
-        h = pyquagga.State()
-
-        def step(self, x, h):
-            a, b = pyquagga.split(pyquagga.layer_norm(x @ self.W + h @ self.R + 300), 2)
-            return pyquagga.tanh(a) * pyquagga.sigmoid(b)
-
     if backend == "cpu":
         emulate(monkeypatch, H100)
     monkeypatch.setattr(planner, "choose", planner.choose.__wrapped__)
