@@ -11,6 +11,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from pyquagga import cublas, cudart
@@ -27,6 +28,7 @@ __all__ = [
     "describe",
     "gpu_of",
     "gpu_present",
+    "made_current",
     "may_overlap_gemms",
     "problem",
 ]
@@ -39,6 +41,7 @@ _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _FAILURES = (LibraryError, cudart.CudaError, cublas.CublasError, ValueError)
+_ALREADY_CURRENT = nullcontext()
 
 
 def problem() -> str | None:
@@ -75,6 +78,13 @@ def current() -> int:
     return gpus.index(active) if active in gpus else 0
 
 
+def made_current(gpu: int) -> AbstractContextManager[None]:
+    """Like ``cudart.device(gpu)``, but with only one GPU it need not ask CUDA which is current."""
+    if libraries.forked() or not _sees_one_gpu():  # In a forked child, asking raises the error that says why.
+        return cudart.device(gpu)
+    return _ALREADY_CURRENT
+
+
 @functools.cache
 def capability(device_id: int) -> tuple[int, int]:
     """Return a logical device's compute capability, such as ``(9, 0)``."""
@@ -109,6 +119,11 @@ def describe() -> dict[str, str]:
     lines["cuBLAS"] = _or_why_not(_describe_cublas)
     lines["Kernels"] = _or_why_not(_describe_kernels)
     return lines
+
+
+@functools.cache
+def _sees_one_gpu() -> bool:
+    return cudart.cuda_get_device_count() == 1
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import TypeVar
 
 from pyquagga import cudart
+from pyquagga.cuda import _devices
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Mark:
 
     def __init__(self, gpu: int, stream: cudart.ct_cuda_stream) -> None:
         spare = _spare[gpu]
-        with cudart.device(gpu):
+        with _devices.made_current(gpu):
             self.event = take(spare) or _new_event()
             cudart.cuda_event_record(self.event, stream)
         self._spare = spare

@@ -50,7 +50,7 @@ class Stream:
         self._cublas_setting: tuple[object, object] | None = None
 
     def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        with cudart.device(self.gpu):
+        with _devices.made_current(self.gpu):
             return primitive(self, *arguments)
 
     def mark(self) -> Mark:
@@ -193,7 +193,7 @@ class _Graph:
         _release_with(self, cudart.cuda_graph_exec_destroy, executable)
 
     def __call__(self) -> None:
-        with cudart.device(self._stream.gpu):
+        with _devices.made_current(self._stream.gpu):
             cudart.cuda_graph_launch(self._executable, self._stream.handle)
 
 

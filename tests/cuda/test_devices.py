@@ -12,6 +12,7 @@ from tests.support.cuda_helpers import require_library, require_no_driver, run_p
 def forget_answers():
     for cached in (_devices._diagnosis, _devices._gpus, _devices.capability, _devices.may_overlap_gemms):
         cached.cache_clear()
+    _devices._sees_one_gpu.cache_clear()
 
 
 @pytest.fixture
@@ -215,3 +216,20 @@ def test_real_gpu_is_described():
 def test_real_gpu_can_be_hidden():
     code = "from pyquagga.cuda import _devices; print(_devices.problem())"
     assert "no CUDA device is visible" in run_python(code, CUDA_VISIBLE_DEVICES="")
+
+
+def test_a_lone_gpu_is_taken_to_be_current_except_in_a_forked_child(machine, monkeypatch):
+    asked = []
+    monkeypatch.setattr(cudart, "cuda_get_device", lambda: asked.append(0) or 0)
+    with _devices.made_current(0):
+        assert not asked
+    monkeypatch.setattr(libraries, "forked", lambda: True)
+    with _devices.made_current(0):
+        assert asked
+
+
+def test_one_of_several_gpus_is_made_current(machine):
+    machine.gpus = 2 * machine.gpus
+    with _devices.made_current(1):
+        assert machine.active == 1
+    assert machine.active == 0
