@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from pyquagga._base import settings, tracing
 from pyquagga._base.tracing import Trace
@@ -52,6 +53,7 @@ class _Recording:
         self._reads, self._writes = list(trace.reads - trace.writes), list(trace.writes)
         self._guards, self._effects = list(trace.guards.items()), list(trace.effects.items())
         self._launch: Callable[[], None] | None = None
+        self._ordered_at: object = None
 
     def applies(self) -> bool:
         guards = self._guards
@@ -73,8 +75,15 @@ class _Recording:
         for variable, value in self._effects:
             variable._value = value
         if self._launch is not None:
-            for storage in self._reads:
-                storage.order_read(context)
-            for storage in self._writes:
-                storage.order_write(context)
+            if self._ordered_at is not tracing.ordering:
+                self._order(context)
             self._launch()
+
+    def _order(self, context: Any) -> None:
+        """Once this has changed nothing, it need not be repeated until something else does."""
+        before = tracing.ordering
+        for storage in self._reads:
+            storage.order_read(context)
+        for storage in self._writes:
+            storage.order_write(context)
+        self._ordered_at = before

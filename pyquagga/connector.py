@@ -177,7 +177,7 @@ class Connector:
             for source in derivation.sources:
                 # A matrix with a gradient of its own is a parameter, which may start from any values.
                 if derivation not in source.dependents and (source.makers or not storage.is_variable):
-                    source.dependents += (derivation,)
+                    source.add_dependent(derivation)
 
     def _view(self) -> Matrix:
         """The matrix, such that a block which is given a view of it can find this gradient."""

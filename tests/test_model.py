@@ -327,3 +327,21 @@ def test_a_deep_copy_that_would_lose_its_wiring_is_refused(backend):
 def test_a_block_in_place_of_its_output_is_named(backend):
     with pytest.raises(TypeError, match=r"not NonlinearityBlock: pass the block's result, such as \.output"):
         NonlinearityBlock(NonlinearityBlock(variable([[1]]), "tanh"), "tanh")
+
+
+def test_a_replay_orders_its_storages_again_only_after_another_context_has_used_one(backend, monkeypatch):
+    x = variable(np.ones((2, 3)))
+    block, other = NonlinearityBlock(x, "relu"), Context()
+    model = Model([block])
+    for _ in range(4):
+        model.fprop()
+    orderings = count_calls(monkeypatch, _replay._Recording, "_order")
+    model.fprop()
+    assert not orderings
+    for value in (2.0, 3.0):
+        x.fill(other, value)
+        model.fprop()
+        assert x.last_usage_context is block.output.last_modif_context is Context.default()
+        seen = block.output.to_host(other)
+        other.synchronize()
+        assert_close(seen, np.full((2, 3), value))

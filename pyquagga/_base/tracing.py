@@ -52,6 +52,15 @@ def rewire() -> None:
     wiring = object()
 
 
+# Replaced whenever a storage changes hands between contexts, or comes to need a check when it is accessed.
+ordering = object()
+
+
+def reorder() -> None:
+    global ordering
+    ordering = object()
+
+
 def forbid_replay() -> None:
     """The open trace, if any, includes work on the host that a replay would skip."""
     if thread.trace is not None:

@@ -60,7 +60,7 @@ class _Accesses:
     def note_launch(self) -> None:
         for storage in self.writes:
             if self.reads and not storage.makers:  # A block computes its own results again at every pass.
-                storage.derivation = Derivation(self.reads, storage)
+                storage.derive_from(Derivation(self.reads, storage))
         self.reads, self.writes = [], []
 
 
@@ -97,7 +97,7 @@ def array_function(function: Callable[P, R]) -> Callable[P, R]:
         for result in _storages(results if isinstance(results, tuple) else [results]):
             # Outside wiring, whoever writes into a matrix of their own means to do so again.
             if result not in own or is_wiring():
-                result.derivation = Derivation(sources, result)
+                result.derive_from(Derivation(sources, result))
         return results
 
     return compute_and_remember

@@ -50,7 +50,10 @@ class Storage:
         if stream not in self._users:
             stream.follow(self.writer._stream)
             self._users.add(stream)
-        self.last_user = context
+            tracing.reorder()
+        if self.last_user is not context:
+            self.last_user = context
+            tracing.reorder()
 
     def order_write(self, context: Context) -> None:
         """Make `context` wait for the last write and for every read since."""
@@ -62,7 +65,10 @@ class Storage:
                 stream.follow(user)
             users.clear()
             users.add(stream)
-        self.writer = self.last_user = context
+            tracing.reorder()
+        if self.writer is not context or self.last_user is not context:
+            self.writer = self.last_user = context
+            tracing.reorder()
 
     def will_read(self, context: Context) -> None:
         self.order_read(context)
@@ -89,6 +95,15 @@ class Storage:
         for dependent in self.dependents:
             dependent.is_outdated = True
         self.derivation, self.dependents = None, ()
+        tracing.reorder()
+
+    def derive_from(self, derivation: Derivation) -> None:
+        self.derivation = derivation
+        tracing.reorder()
+
+    def add_dependent(self, derivation: Derivation) -> None:
+        self.dependents += (derivation,)
+        tracing.reorder()
 
     def expose(self) -> None:
         self.derivation = None  # It may be kept up to date through the address.
