@@ -97,3 +97,19 @@ def test_only_whole_numbers_are_assigned_and_only_by_a_full_slice():
         s[:] = 1.5
     with pytest.raises(IndexError, match=r"s\[:\] = value"):
         s[0] = 1
+
+
+def test_elements_that_are_derived_or_dropped_between_changes():
+    s, other = ShapeElement(1), ShapeElement(1)
+    dropped, doubled = s + 5, s * 2
+    s[:] = 2
+    late = doubled + 1
+    del dropped
+    s[:] = 3
+    assert late == 7
+    other[:] = late
+    s[:] = 4
+    assert other == 9
+    other[:] = ShapeElement(0)
+    s[:] = 5
+    assert (late, other) == (11, 0)

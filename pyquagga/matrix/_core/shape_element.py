@@ -51,6 +51,8 @@ class ShapeElement(tracing.Tracked[int]):
         # Operands are held strongly and dependents weakly: `(n - 1) * 2` keeps `n - 1` alive.
         self._operands: tuple[ShapeElement, ...] = ()
         self._dependents: weakref.WeakValueDictionary[int, ShapeElement] = weakref.WeakValueDictionary()
+        self._update_order: list[weakref.ref[ShapeElement]] | None = None  # of all that derive from it
+        self._is_in_an_order = False  # its own, or that of an element which it derives from
         self._handlers: list[Callable[[], object]] = []
 
     @property
@@ -104,9 +106,17 @@ class ShapeElement(tracing.Tracked[int]):
     def _attach(self, formula: Callable[..., int], operands: tuple[ShapeElement, ...]) -> None:
         for operand in self._operands:
             operand._dependents.pop(id(self), None)
+            operand._forget_update_order()
         self._formula, self._operands = formula, operands
         for operand in operands:
             operand._dependents[id(self)] = self
+            operand._forget_update_order()
+
+    def _forget_update_order(self) -> None:
+        if self._is_in_an_order:
+            self._update_order, self._is_in_an_order = None, False
+            for operand in self._operands:
+                operand._forget_update_order()
 
     def _move_to(self, value: int) -> None:
         """Change this element and all that derive from it, or, if one has no room, none of them."""
@@ -131,9 +141,12 @@ class ShapeElement(tracing.Tracked[int]):
     def _spread(self, value: int, before: dict[ShapeElement, int]) -> None:
         """Operands go first, so that no formula sees a mixture of old and new values."""
         before[self], self._value = self._value, value
-        for element in reversed(self._downstream({})):
-            if element is not self and any(operand in before for operand in element._operands):
-                new = element._formula(*(operand._value for operand in element._operands))
+        if self._update_order is None:
+            self._update_order = [weakref.ref(each) for each in reversed(self._downstream({}))][1:]
+        for reference in self._update_order:
+            element = reference()
+            if element is not None and not before.keys().isdisjoint(element._operands):
+                new = element._formula(*[operand._value for operand in element._operands])
                 if new != element._value:
                     before[element], element._value = element._value, new
 
@@ -142,7 +155,7 @@ class ShapeElement(tracing.Tracked[int]):
         for dependent in list(self._dependents.values()):
             if dependent not in found:
                 dependent._downstream(found)
-        found[self] = None
+        found[self], self._is_in_an_order = None, True
         return found
 
     __add__, __radd__ = _arithmetic(operator.add)
@@ -206,5 +219,6 @@ def derive(formula: Callable[..., int], *operands: SupportsIndex) -> ShapeElemen
         return formula(*arguments)
 
     element = ShapeElement(formula(*values))
-    element._attach(of_live_values, tuple(as_element(operands[position]) for position in live))
+    live_operands = tuple(as_element(operands[position]) for position in live)
+    element._attach(formula if len(live) == len(operands) else of_live_values, live_operands)
     return element

@@ -128,7 +128,7 @@ class View:
 
     @property
     def _capacities(self) -> tuple[int, ...]:
-        return tuple(size.capacity for size in self._sizes)
+        return tuple([size.capacity for size in self._sizes])
 
     def _layout(self) -> Layout:
         for index, bound in self._live_indexes:
@@ -147,7 +147,8 @@ class View:
             )
         try:
             for size, value in zip(self._sizes, shape, strict=True):
-                size[:] = value
+                if size._value != value:
+                    size[:] = value
             if self.shape != tuple(shape):
                 raise ValueError(f"shape {tuple(shape)} does not fit a matrix whose axes share their sizes")
         except ValueError:
