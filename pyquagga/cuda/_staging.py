@@ -16,6 +16,7 @@ from pyquagga.cuda._events import Mark
 
 RING_BYTES = 8 << 20
 LARGEST_SLOT = 1 << 20
+ALIGNMENT = 256
 _MAX_SLOTS = 256  # Also bounds how far the host can run ahead of the device.
 
 
@@ -48,7 +49,7 @@ class Ring:
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Slot:
         """A free slot for an array of at most LARGEST_SLOT bytes."""
-        size = round_up(math.prod(shape) * dtype.itemsize, 256)
+        size = round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT)
         start = self._head
         if start % RING_BYTES + size > RING_BYTES:
             start += -start % RING_BYTES

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pyquagga._base import dtypes, settings
+from pyquagga._base import settings
 from pyquagga.blocks._core.block import Block, call_each, is_loss
 from pyquagga.blocks._core.collecting import collecting
 from pyquagga.blocks._core.order import with_inner_blocks
@@ -20,6 +21,7 @@ from pyquagga.connector import Connector, as_connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, ShapeElement
 from pyquagga.matrix._core.derivation import wiring
+from pyquagga.matrix._uploader import Uploader
 from pyquagga.model import Model
 from pyquagga.network._core import timelines
 from pyquagga.network._core.builder import Builder, Value
@@ -72,6 +74,7 @@ class Graph:
         self._masks: dict[str, Connector] = {}
         self._inner_rows: dict[str, ShapeElement] = {}  # T * B, by the name of a NestedTokens
         self._values: dict[Target, Value | None] = {}
+        self._uploaders: dict[tuple[Connector, ...], Uploader] = {}
         with settings.using(**state.settings), collecting(), wiring():
             self.results = [self.value(*target) for target in targets]
         self.model = Model(self.blocks)
@@ -156,9 +159,8 @@ class Graph:
             self._steps_of(name)[:], self._rows[:] = arrays[name].shape[:2]
             steps = inner_steps(arrays[name])
             arrays[name], batch.masks[timelines.inner(name)] = np.maximum(steps - 1, 0), steps > 0
-        self._upload(self.inputs, arrays)
-        padded = (each for each in self._masks if timelines.root_of(each) in batch.masks)
-        self._upload(self._masks, {each: inputs.mask(batch, each) for each in padded})
+        padded = [each for each in self._masks if timelines.root_of(each) in batch.masks]
+        self._upload(arrays, {each: inputs.mask(batch, each) for each in padded})
 
     def set_rows(self, rows: int) -> None:
         self._rows[:] = rows
@@ -246,8 +248,14 @@ class Graph:
         matrix._storage.is_variable = True
         return Connector(matrix)
 
-    def _upload(self, connectors: Mapping[str, Connector], arrays: Mapping[str, Any]) -> None:
-        for name, connector in connectors.items():
-            if name in arrays:
-                connector.assign_npa(self.context, np.asarray(arrays[name], dtypes.NUMPY[connector.dtype]))
-                connector.fprop()
+    def _upload(self, inputs: Mapping[str, NDArray[Any]], masks: Mapping[str, NDArray[Any]]) -> None:
+        """Inputs that the graph does not use are left out."""
+        arrays = {each: inputs[name] for name, each in self.inputs.items() if name in inputs}
+        arrays |= {self._masks[timeline]: mask for timeline, mask in masks.items()}
+        if not (connectors := tuple(arrays)):
+            return
+        if connectors not in self._uploaders:
+            self._uploaders[connectors] = Uploader([each._matrix for each in connectors])
+        self._uploaders[connectors](self.context, list(arrays.values()))
+        for connector in connectors:
+            connector.fprop()

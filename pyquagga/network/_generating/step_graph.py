@@ -49,7 +49,7 @@ class StepGraph(Graph):
             value.output.fprop()
         padded = self._masks.keys() - {self._decoder.timeline}
         masks = {each: np.repeat(self.state.inputs.mask(batch, each), copies, 1) for each in padded}
-        self._upload(self._masks, masks)
+        self._upload({}, masks)
 
     def mask_of(self, value: Value, *, even_if_full: bool = False) -> Any:
         if value.timeline and self._steps_of(value.timeline) is self._steps_of(self._decoder.timeline):
