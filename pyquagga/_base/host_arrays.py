@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,5 +32,10 @@ def has_masked(values: Any) -> bool:
     if not isinstance(values, (list, tuple)):
         return False
     # Going by the types first spares a call for every number of a long list.
-    is_nested = any(issubclass(kind, (list, tuple, np.ndarray)) for kind in set(map(type, values)))
+    kinds = set(map(type, values))
+    if kinds == {np.ndarray} and not any(each.dtype.hasobject for each in values):
+        return False
+    if kinds <= {list, tuple}:
+        kinds = set(map(type, chain.from_iterable(values)))
+    is_nested = any(issubclass(kind, (list, tuple, np.ndarray)) for kind in kinds)
     return is_nested and any(map(has_masked, values))

@@ -21,6 +21,9 @@ IDENTITY = Function("identity")
 
 def loss_and_count(totals: NDArray[Any]) -> tuple[Any, Any]:
     """From a row of a total and a count, or from one such row for each step."""
+    if totals.size == 2 and totals.ndim <= 2:  # The usual case, at a tenth of the cost.
+        total, count = totals.ravel().tolist()
+        return total / count if count else 0.0, count
     total, count = np.moveaxis(np.atleast_2d(totals)[..., 0, :].astype(np.float64), -1, 0)
     return np.divide(total, count, out=np.zeros_like(total), where=count != 0).tolist(), count.tolist()
 

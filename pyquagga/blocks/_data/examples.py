@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,9 @@ class Column:
         refuse_masked(values, repr(name))
         try:
             if ragged:
-                self.lengths = np.array([len(each) for each in values], np.intp)
+                self.lengths = np.array(list(map(len, values)), np.intp)
                 self._starts = np.cumsum(self.lengths) - self.lengths
-                steps = [np.asarray(each) for each in values if len(each)]
-                values = np.concatenate(steps) if steps else np.zeros(0, np.int32)
+                values = _joined(values) if self.lengths.any() else np.zeros(0, np.int32)
             rows = np.asarray(values)
         except (TypeError, ValueError):
             rows = np.array(None)
@@ -44,13 +44,26 @@ class Column:
         assert self.lengths is not None
         times = np.arange(start, start + steps)[:, None]
         mask = times < self.lengths[examples]
-        batch = np.zeros((*mask.shape, self.rows.shape[1]), self.rows.dtype)
-        batch[mask] = self._rows_at((self._starts[examples] + times)[mask])
+        if not mask.any():
+            return np.zeros((*mask.shape, self.rows.shape[1]), self.rows.dtype), mask[..., None]
+        # Reading the first row for the padding, and then clearing that, is faster than to leave it out.
+        batch = self._rows_at((self._starts[examples] + times) * mask)
+        batch[~mask] = 0
         return batch, mask[..., None]
 
     def _rows_at(self, places: NDArray[Any]) -> NDArray[Any]:
-        rows: NDArray[Any] = self.rows[places]
-        return rows
+        if self.rows.flags.c_contiguous and self.rows.flags.aligned:  # Otherwise `take` copies them all.
+            return np.asarray(self.rows.take(places, 0))
+        return np.asarray(self.rows[places])
+
+
+def _joined(sequences: Any) -> NDArray[Any]:
+    """All their steps. An empty one has no say in the dtype, or in the shape of a step."""
+    kinds = set(map(type, sequences))
+    if kinds <= {list, tuple}:  # One array for each would take several times as long.
+        return np.asarray(list(chain.from_iterable(sequences)))
+    with_steps = filter(len, sequences)
+    return np.concatenate(list(with_steps if kinds == {np.ndarray} else map(np.asarray, with_steps)))
 
 
 class SpanColumn(Column):

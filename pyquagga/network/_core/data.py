@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._base import dtypes
-from pyquagga._base.host_arrays import refuse_masked
+from pyquagga._base.host_arrays import has_masked, refuse_masked
 from pyquagga._base.layout import round_up
 from pyquagga.blocks._data.examples import Column, Examples
 from pyquagga.network._core.missing import Targets, masked_as_nan, with_missing_ids
@@ -267,8 +268,9 @@ def _listed(name: str, values: Any, may_be_missing: bool) -> Any:
     if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
         raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
     listed = values if hasattr(values, "__len__") else list(values)
-    listed = masked_as_nan(listed) if may_be_missing else listed
-    refuse_masked(listed, name)
+    if has_masked(listed):
+        listed = masked_as_nan(listed) if may_be_missing else listed
+        refuse_masked(listed, name)
     return listed
 
 
@@ -343,6 +345,7 @@ def _refuse_any(name: str, wanted: str, column: Column, rows: NDArray[Any], wron
         raise ValueError(f"{name} takes {wanted}, but example {example} has {rows[row][wrong[row]][0]}")
 
 
+@functools.lru_cache(maxsize=1024)  # Every batch asks.
 def padded_length(length: int) -> int:
     """Each length is recorded separately. Four for each doubling keep those few, for a tenth more work."""
     length = max(length, 1)

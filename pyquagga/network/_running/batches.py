@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
 
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.data import Batch, Indexes, Inputs, padded_length
+
+_BYTES_AHEAD, _MAX_STEPS_AHEAD = 4 << 20, 128  # Bounds on the batches that are made at once.
 
 
 class Batches(Protocol):
@@ -43,9 +47,19 @@ class ShuffledBatches:
         self.rows, self.length = self._size + self._folded, padded_length(int(examples.lengths.max()))
         self._epoch = -1
         self._batches: list[Indexes] = []
+        columns = examples.columns.values()
+        self._lengths = [column.lengths for column in columns if column.lengths is not None]
+        row_bytes = sum(column.rows[:1].nbytes for column in columns)
+        room = _BYTES_AHEAD // max(self.rows * self.length * row_bytes, 1)
+        self._steps_ahead = min(room, _MAX_STEPS_AHEAD) if self._lengths else 0
+        self._ready: dict[int, Batch] = {}  # by step
 
     def __getitem__(self, step: int) -> Batch:
-        return self._inputs.batch(self._examples, self.chosen(step))
+        if self._steps_ahead < 2:
+            return self._inputs.batch(self._examples, self.chosen(step))
+        if step not in self._ready:
+            self._ready = dict(self._padded_from(step))
+        return self._ready.pop(step)
 
     def starts_anew(self, step: int) -> bool:
         return step % self.steps_per_epoch == 0  # Only a hand-written block would notice.
@@ -55,6 +69,26 @@ class ShuffledBatches:
         if epoch != self._epoch:
             self._epoch, self._batches = epoch, self._batches_of(epoch)
         return self._batches[position]
+
+    def _padded_from(self, first: int) -> Iterator[tuple[int, Batch]]:
+        """The next steps of the epoch, with their batches.
+
+        For a small batch, numpy's calls cost more than its work, so those of one length are padded as one.
+        """
+        count = min(self._steps_ahead, self.steps_per_epoch - first % self.steps_per_epoch)
+        chosen = {step: self.chosen(step) for step in range(first, first + count)}
+        everyone = np.concatenate(list(chosen.values()))
+        starts = np.cumsum([0, *map(len, chosen.values())])[:-1]
+        longest = [np.maximum.reduceat(lengths[everyone], starts).tolist() for lengths in self._lengths]
+        alike = defaultdict(list)
+        for step, *lengths in zip(chosen, *longest, strict=True):
+            alike[tuple(map(padded_length, lengths))].append(step)
+        for steps in alike.values():
+            whole = self._inputs.batch(self._examples, np.concatenate([chosen[step] for step in steps]))
+            stop = 0
+            for step in steps:
+                start, stop = stop, stop + len(chosen[step])
+                yield step, take_rows(self._inputs, whole, slice(start, stop))
 
     def _batches_of(self, epoch: int) -> list[Indexes]:
         rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])

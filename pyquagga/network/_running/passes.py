@@ -107,8 +107,11 @@ def _no_rows(target: Target) -> ValueError:
 def total_and_count(block: Any, rows: int) -> tuple[float, float]:
     """What a loss block has found: a mean, or one for each step. Without a `count`, each is over `rows`."""
     count: Any = getattr(block, "count", None)
+    loss = block.loss
+    if type(loss) is float and type(count) is float:  # The usual case, at a tenth of the cost.
+        return loss * count if count else 0.0, count
     counts = np.array(rows if None in np.ravel(count).tolist() else count, float)
-    losses, counts = np.broadcast_arrays(np.array(block.loss, float), counts)
+    losses, counts = np.broadcast_arrays(np.array(loss, float), counts)
     return float(losses[counts != 0] @ counts[counts != 0]), float(counts.sum())
 
 
