@@ -14,6 +14,8 @@
     Every way to run a recurrence, and the planner's estimates fitted to that.
 ``python -m benchmarks.end_to_end TEXT``
     The command line's training beside its bare step.
+``python -m benchmarks.fitting``
+    `Network.fit` on sentences of different lengths, beside its bare step.
 ``python -m benchmarks.start_up``
     The time from the start of a process to its first step.
 ``python -m benchmarks.blocks``
