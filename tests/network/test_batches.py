@@ -3,6 +3,7 @@
 import pytest
 
 import pyquagga as pq
+from pyquagga.blocks._data.examples import CodedColumn
 from pyquagga.network._running import batches as module
 from pyquagga.network._running.batches import ShuffledBatches
 from tests.support.helpers import assert_same
@@ -31,3 +32,11 @@ def test_batches_that_are_padded_together_equal_those_that_are_padded_alone(rng,
             for name, array in ours.items():
                 assert_same(array, theirs[name], name)
                 array[...] = 0  # as word dropout may
+
+
+def test_padding_reads_nothing_outside_the_spans():
+    codes = np.array([99, 1, 0, 99, 1, 99])  # The rows are only those that the spans need.
+    column = CodedColumn(np.array([[5], [6]]), codes, np.array([0, 1, 4]), np.array([0, 2, 1]))
+    batch, mask = column.padded(np.arange(3), 3)
+    assert batch[..., 0].tolist() == [[0, 6, 6], [0, 5, 0], [0, 0, 0]]
+    assert (mask == (batch > 0)).all()

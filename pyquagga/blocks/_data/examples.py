@@ -46,8 +46,9 @@ class Column:
         mask = times < self.lengths[examples]
         if not mask.any():
             return np.zeros((*mask.shape, self.rows.shape[1]), self.rows.dtype), mask[..., None]
-        # Reading the first row for the padding, and then clearing that, is faster than to leave it out.
-        batch = self._rows_at((self._starts[examples] + times) * mask)
+        # Reading one of their own steps for the padding, and clearing that, is faster than to leave it out.
+        places = self._starts[examples] + times
+        batch = self._rows_at(np.where(mask, places, places.flat[mask.argmax()]))
         batch[~mask] = 0
         return batch, mask[..., None]
 
