@@ -1,5 +1,6 @@
 """The batches of a training run."""
 
+import numpy as np
 import pytest
 
 import pyquagga as pq

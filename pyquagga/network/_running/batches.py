@@ -49,7 +49,8 @@ class ShuffledBatches:
         self._batches: list[Indexes] = []
         columns = examples.columns.values()
         self._lengths = [column.lengths for column in columns if column.lengths is not None]
-        row_bytes = sum(column.rows[:1].nbytes for column in columns)
+        # A column's rows may be no array, but something that takes an array of indexes.
+        row_bytes = sum(column.rows[np.arange(min(len(column.rows), 1))].nbytes for column in columns)
         room = _BYTES_AHEAD // max(self.rows * self.length * row_bytes, 1)
         self._steps_ahead = min(room, _MAX_STEPS_AHEAD) if self._lengths else 0
         self._ready: dict[int, Batch] = {}  # by step
