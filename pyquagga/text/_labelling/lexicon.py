@@ -16,8 +16,7 @@ from pyquagga.text._labelling.features import FEATURES_PER_WORD, FeatureIndex, c
 from pyquagga.text._labelling.subwords import SubwordSplitter
 from pyquagga.text._labelling.texts import Texts, numbered
 from pyquagga.text._labelling.words import VERSION, Splitter, is_by_character
-
-UNKNOWN = "<unk>"  # Both tables have it as id 0. No folded word or feature is spelt like it by accident.
+from pyquagga.text._tokens import UNKNOWN
 
 _TABLES = ("words", "features", "labels")
 _DOTLESS_I = "\u0131"

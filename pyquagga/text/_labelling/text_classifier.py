@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -34,6 +34,7 @@ from pyquagga.text._labelling.words import Splitter
 from pyquagga.text._model import File
 from pyquagga.text._scripts import warn_if_unspaced
 from pyquagga.text._settings import Kind, Settings
+from pyquagga.text._tokens import split_plainly
 
 _SAMPLED_TEXTS = 100
 
@@ -151,14 +152,7 @@ def _is_multi_label(data: Dataset) -> bool:
 
 def _tokenizer(kind: Kind, word_rules: int) -> Callable[[str], list[str]]:
     """Its words do not depend on the vocabulary, which is made of them. For subwords it gives words."""
+    if kind != "word":
+        return partial(split_plainly, kind)
     split_words = Splitter(word_rules)
-
-    def split(text: str) -> list[str]:
-        if kind == "word":
-            return split_words(composed(text))
-        if kind == "bpe":
-            return composed(text).split()
-        text = " ".join(composed(text).split())
-        return list(text if kind == "char" else text.encode(errors="replace").decode("latin-1"))
-
-    return split
+    return lambda text: split_words(composed(text))

@@ -10,9 +10,10 @@ from pyquagga._readers.errors import InputError
 from pyquagga._readers.files import name_of
 from pyquagga.text._lm.subwords import Subwords
 from pyquagga.text._lm.tokens import END_OF_LINE, Ids, read_tokens
-from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
+from pyquagga.text._lm.vocabulary import Vocabulary
 from pyquagga.text._scripts import warn_if_unspaced
 from pyquagga.text._settings import Kind, Reading
+from pyquagga.text._tokens import NOUNS
 
 # One token to read and one to predict.
 _MIN_TOKENS = 2

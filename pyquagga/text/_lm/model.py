@@ -28,10 +28,11 @@ from pyquagga.text._lm.scoring import Scorer, score_lines
 from pyquagga.text._lm.settings import CorpusReading, Sampling
 from pyquagga.text._lm.subwords import Subwords
 from pyquagga.text._lm.tokens import Ids, TokenizedText, read_tokens, split_prompt
-from pyquagga.text._lm.vocabulary import NOUNS, Vocabulary
+from pyquagga.text._lm.vocabulary import Vocabulary
 from pyquagga.text._model import File, TextModel, TrainingData
 from pyquagga.text._results import Report
 from pyquagga.text._settings import Reading, Settings
+from pyquagga.text._tokens import NOUNS
 
 _MAX_VALIDATIONS = 8
 _MIN_STEPS_BETWEEN_VALIDATIONS = 100

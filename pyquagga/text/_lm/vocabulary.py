@@ -10,11 +10,7 @@ import numpy as np
 
 from pyquagga.text._lm.tokens import BYTES, END_OF_LINE, Ids, TokenizedText, id_dtype
 from pyquagga.text._settings import Kind
-
-UNKNOWN = "<unk>"
-NOUNS: dict[Kind, str] = {"char": "characters", "byte": "bytes", "word": "words", "bpe": "subwords"}
-
-_EXAMPLES_NAMED = 5
+from pyquagga.text._tokens import NOUNS, UNKNOWN, UNKNOWN_NAMED, describe_unknown
 
 
 @dataclass(frozen=True)
@@ -88,12 +84,9 @@ class Vocabulary:
             after = token
 
     def _describe_unknown(self, tokens: TokenizedText, unknown: Ids) -> str:
-        commonest = unknown[np.argsort(-tokens.counts[unknown], kind="stable")[:_EXAMPLES_NAMED]]
-        examples = ", ".join(repr(tokens.types[index][:30]) for index in commonest)
-        if len(unknown) > len(commonest):
-            examples += f" and {len(unknown) - len(commonest):,} others"
-        fate = f"read as {UNKNOWN}" if self.kind == "word" else "left out"
-        return (
-            f"{tokens.counts[unknown].sum():,} of {len(tokens.ids):,} {NOUNS[self.kind]} are not in the "
-            f"model's vocabulary and are {fate}: {examples}"
+        commonest = unknown[np.argsort(-tokens.counts[unknown], kind="stable")[:UNKNOWN_NAMED]]
+        named = [repr(tokens.types[index][:30]) for index in commonest]
+        count, total = int(tokens.counts[unknown].sum()), len(tokens.ids)
+        return describe_unknown(
+            count, total, NOUNS[self.kind], named, len(unknown), are_left_out=self.kind != "word"
         )

@@ -22,13 +22,13 @@ from pyquagga.blocks._data.examples import Examples, SpanColumn
 from pyquagga.text._held_out import held_out
 from pyquagga.text._scripts import warn_if_unspaced
 from pyquagga.text._seq2seq.settings import PairReading
-from pyquagga.text._seq2seq.vocabulary import NOUNS, UNKNOWN, Side, Vocabularies
+from pyquagga.text._seq2seq.vocabulary import Side, Vocabularies
+from pyquagga.text._tokens import NOUNS, UNKNOWN_NAMED, describe_unknown
 
 SIDES = ("source", "target")
 
 _MAX_VALID_PAIRS = 5000  # Each validation decodes them all.
 _SAMPLED_PAIRS = 100
-_TOKENS_NAMED = 5
 _BYTES_A_PAIR = 200  # besides its text
 _COPIES_OF_TEXT = 10  # It may have a token for each byte, whose id is held twice for a moment.
 
@@ -127,12 +127,9 @@ def complete_pairs(name: str, pairs: Iterable[Pair], warn: Warn) -> Iterator[Pai
 def warn_of_unknown(name: str, noun: str, side: Side, unknown: Counter[str], total: int, warn: Warn) -> None:
     if not unknown:
         return
-    named = ", ".join(quoted(token) for token, _ in unknown.most_common(_TOKENS_NAMED))
-    more = f" and {len(unknown) - _TOKENS_NAMED:,} others" if len(unknown) > _TOKENS_NAMED else ""
-    warn(
-        f"{name}: {unknown.total():,} of {total:,} {noun} {NOUNS[side.kind]} are not in the model's "
-        f"vocabulary and are read as {UNKNOWN}: {named}{more}"
-    )
+    named = [quoted(token) for token, _ in unknown.most_common(UNKNOWN_NAMED)]
+    report = describe_unknown(unknown.total(), total, f"{noun} {NOUNS[side.kind]}", named, len(unknown))
+    warn(f"{name}: {report}")
 
 
 def _read(path: Path, targets: str | None, reading: PairReading, warn: Warn) -> tuple[str, list[Pair]]:

@@ -33,8 +33,9 @@ from pyquagga.text._seq2seq.dataset import Dataset, complete_pairs, read_dataset
 from pyquagga.text._seq2seq.decoding import Output, Translation
 from pyquagga.text._seq2seq.network import EncoderDecoder
 from pyquagga.text._seq2seq.settings import Decoding, PairReading
-from pyquagga.text._seq2seq.vocabulary import NOUNS, Vocabularies
+from pyquagga.text._seq2seq.vocabulary import Vocabularies
 from pyquagga.text._settings import Settings
+from pyquagga.text._tokens import NOUNS
 
 _MAX_VALIDATIONS = 8
 _MIN_STEPS_BETWEEN_VALIDATIONS = 50

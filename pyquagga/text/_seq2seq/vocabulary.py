@@ -11,12 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyquagga._readers.lines import composed
 from pyquagga.blocks._data.examples import SpanColumn
 from pyquagga.text._bpe import Bpe
-
-UNKNOWN = "<unk>"
-NOUNS = {"char": "characters", "byte": "bytes", "word": "words", "bpe": "subwords"}
+from pyquagga.text._tokens import UNKNOWN, single_spaced, split_plainly
 
 # Beyond so many types, those that occur once are left out. Their places teach the model the unknown token.
 _FEW_TYPES = 2000
@@ -79,11 +76,11 @@ class Side:
             text = (" " if self.kind == "word" else "").join(self.types[each] for each in ids)
         if self.kind == "byte":
             text = text.encode("latin-1").decode(errors="replace")
-        return _plain(text)
+        return single_spaced(text)
 
     def units(self, text: str) -> list[str]:
         """What errors are counted in: words, or else characters as they are seen."""
-        return _plain(text).split() if self.kind in ("word", "bpe") else list(_plain(text))
+        return single_spaced(text).split() if self.kind in ("word", "bpe") else list(single_spaced(text))
 
     def _rows(self, texts: Sequence[str], unknown: Counter[str]) -> list[list[int]]:
         if self._bpe is not None:
@@ -120,17 +117,11 @@ class Vocabularies(NamedTuple):
 
 def split(kind: str, text: str) -> list[str]:
     """Characters are decomposed, so that an accent or a Hangul letter is one token wherever it occurs."""
-    if kind == "word":
-        return composed(text).split()
     if kind == "char":
-        return list(unicodedata.normalize("NFD", _plain(text)))
-    return list(_plain(text).encode(errors="replace").decode("latin-1"))
-
-
-def _plain(text: str) -> str:
-    return " ".join(composed(text).split())
+        return list(unicodedata.normalize("NFD", single_spaced(text)))
+    return split_plainly(kind, text)
 
 
 def _for_subwords(text: str) -> str:
     """A space goes with the word after it, so the first word needs one to be the token that it is later."""
-    return f" {_plain(text)}".rstrip()
+    return f" {single_spaced(text)}".rstrip()
