@@ -420,3 +420,27 @@ def test_a_part_with_an_option_named_width_still_shows_its_own():
         after = pq.Dense(part, part.width)
 
     assert Deep().after.width == Deep().part.width == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("encoded", "encoded is no longer a recurrent layer, so it has no final states"),
+        ("attended", "attended is no longer an Attention, so it has no weights"),
+        ("forced", "forced is no longer a TeacherForcing, so it has no next"),
+    ],
+)
+def test_a_part_of_a_field_that_a_subclass_has_replaced_is_refused(name, message):
+    class Base(pq.Network):
+        words = pq.Tokens(9)
+        vectors = pq.Embedding(words, 4)
+        encoded, attended, forced = (
+            pq.Lstm(vectors, 4),
+            pq.Attention(vectors, vectors),
+            pq.TeacherForcing(words),
+        )
+        final, weights, following = encoded.final, attended.weights, forced.next
+
+    Base()
+    with pytest.raises(ValueError, match=message):
+        type("Changed", (Base,), {name: pq.Dense(Base.vectors, 4)})()

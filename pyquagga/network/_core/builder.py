@@ -195,6 +195,15 @@ class Builder:
             raise TypeError(f"it takes fields, such as those declared above it, not {field!r}")
         return self._node._scope.node(field, self._node)
 
+    def _owner(self, fits: Callable[[Node], bool], kind: str, part: str) -> Node:
+        """For a field that is a `part` of its input, which a subclass may have replaced by another kind."""
+        owner = self._node._field._inputs[0]
+        self.value(owner)
+        node = self._node_of(owner)._source
+        if not fits(node):
+            raise ValueError(f"{node.name} is no longer {kind}, so it has no {part}")
+        return node
+
     def _floats(self, field: Field) -> Value:
         """Floats of any shape."""
         value = self.value(field)

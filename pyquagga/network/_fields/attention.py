@@ -162,8 +162,4 @@ class Weights(Field):
         return onnx._graph.tensor(self._attention(onnx._builder), "weights")
 
     def _attention(self, builder: Builder) -> Node:
-        builder.value(self._inputs[0])
-        node = builder._node_of(self._inputs[0])._source
-        if not isinstance(node._field, Attention):
-            raise ValueError(f"{node.name} is no longer an Attention, so it has no weights")
-        return node
+        return builder._owner(lambda node: isinstance(node._field, Attention), "an Attention", "weights")

@@ -55,11 +55,7 @@ class Final(Field):
         return onnx.op("Concat", *parts, axis=-1)
 
     def _layers(self, builder: Builder) -> Node:
-        builder.value(self._inputs[0])
-        node = builder._node_of(self._inputs[0])._source
-        if not node._states:
-            raise ValueError(f"{node.name} is no longer a recurrent layer, so it has no final states")
-        return node
+        return builder._owner(lambda node: bool(node._states), "a recurrent layer", "final states")
 
     def _parts(self, node: Node) -> list[tuple[str, str]]:
         *_, (last, names) = node._states.items()

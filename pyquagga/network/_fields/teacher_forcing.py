@@ -63,10 +63,9 @@ class Next(Field):
     """What ``forcing.next`` gives."""
 
     def build(self, builder: Builder) -> Value:
-        builder.value(self._inputs[0])
-        node = builder._node_of(self._inputs[0])._source
-        if not isinstance(node._field, TeacherForcing):
-            raise ValueError(f"{node.name} is no longer a TeacherForcing, so it has no next")
+        node = builder._owner(
+            lambda node: isinstance(node._field, TeacherForcing), "a TeacherForcing", "next"
+        )
         shifted = builder._graph.value(node, "block")
         return Value(shifted.output.next, shifted.timeline, shifted.classes)
 
