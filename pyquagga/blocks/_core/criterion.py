@@ -28,15 +28,28 @@ def loss_and_count(totals: NDArray[Any]) -> tuple[Any, Any]:
     return np.divide(total, count, out=np.zeros_like(total), where=count != 0).tolist(), count.tolist()
 
 
-class Criterion(Block):
+class LossBlock(Block):
+    """A block that keeps the `_totals` of `loss_and_count` on its device."""
+
+    loss: Any = None
+    count: Any = None
+    _totals: Matrix
+
+    def calculate_loss(self, context: Context) -> None:
+        """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
+        context.add_callback(self._report, self._totals.to_host(context))
+
+    def _report(self, totals: NDArray[Any]) -> None:
+        self.loss, self.count = loss_and_count(totals)
+
+
+class Criterion(LossBlock):
     """``loss = total / count``, or 0 where the count is.
 
     The count is the weight of the rows, or 1 under 'sum'. Under 'mean' the total takes the mean of each row.
     """
 
     _reductions: ClassVar[tuple[str, ...]] = ("mean", "sum")
-
-    count: Any = None
 
     def __init__(self, x: Input, mask: Input | None, reduction: str, device_id: SupportsIndex | None) -> None:
         super().__init__(x, device_id)
@@ -64,13 +77,6 @@ class Criterion(Block):
     @loss.setter
     def loss(self, value: Any) -> None:
         self._reported = value
-
-    def calculate_loss(self, context: Context) -> None:
-        """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
-        context.add_callback(self._report, self._totals.to_host(context))
-
-    def _report(self, totals: NDArray[Any]) -> None:
-        self.loss, self.count = loss_and_count(totals)
 
     def _add_up(self, function: Function, x: Matrix, y: Matrix | None, weights: Matrix | None) -> None:
         """The total is that of ``weights * function(x, y)``, with a weight for each row."""

@@ -12,11 +12,9 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
-from numpy.typing import NDArray
-
 from pyquagga._base import dtypes, tracing
 from pyquagga.blocks._core.block import Input, call_each
-from pyquagga.blocks._core.criterion import loss_and_count
+from pyquagga.blocks._core.criterion import LossBlock
 from pyquagga.blocks._sequences.over_steps import ReadsSteps, Steps
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
@@ -49,7 +47,7 @@ class _Chain(ReadsSteps):
         self._expect("transitions, with the start and the end,", self.transitions, (K + 1, K + 1))
 
 
-class CrfBlock(_Chain):
+class CrfBlock(_Chain, LossBlock):
     """The loss of a linear-chain conditional random field: the labels' negative log-likelihood.
 
     `calculate_loss` sets `count` to the number of unmasked tokens, and `loss` to the sum over rows divided by
@@ -66,8 +64,6 @@ class CrfBlock(_Chain):
     """
 
     capturable = True
-    loss: Any = None
-    count: Any = None
 
     def __init__(
         self,
@@ -105,13 +101,6 @@ class CrfBlock(_Chain):
         )
         context._launch(self.x._backend.crf_backward, dL_dx, dL_dtransitions, *inputs, beta, transitions_beta)
         call_each(self._stacks, "bprop")
-
-    def calculate_loss(self, context: Context) -> None:
-        """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
-        context.add_callback(self._set_loss, self._totals.to_host(context))
-
-    def _set_loss(self, totals: NDArray[Any]) -> None:
-        self.loss, self.count = loss_and_count(totals)
 
     def _check_labels(self) -> None:
         self._expect("true_labels", self.true_labels, self.x._shape_across(-1))

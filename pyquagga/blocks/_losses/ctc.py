@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
-from numpy.typing import NDArray
-
 from pyquagga._base import dtypes
 from pyquagga.blocks._core.block import call_each
-from pyquagga.blocks._core.criterion import loss_and_count
+from pyquagga.blocks._core.criterion import LossBlock
 from pyquagga.blocks._sequences.over_steps import ReadsSteps, Steps
 from pyquagga.context import Context
 from pyquagga.matrix._core.access import read_each
 
 
-class CtcBlock(ReadsSteps):
+class CtcBlock(ReadsSteps, LossBlock):
     """-ln p, where p sums over all paths through the frames that give the labels.
 
     A path gives what is left once its repeats are merged and then its blanks removed. `calculate_loss` sets
@@ -31,8 +29,6 @@ class CtcBlock(ReadsSteps):
 
     capturable = True
     aligned_arguments = ()
-    loss: Any = None
-    count: Any = None
 
     def __init__(
         self,
@@ -80,13 +76,6 @@ class CtcBlock(ReadsSteps):
         dL_dx, beta = self.dL_dx._blend(context, 1.0)
         context._launch(self.x._backend.ctc_backward, dL_dx, *inputs, beta)
         call_each(self._stacks, "bprop")
-
-    def calculate_loss(self, context: Context) -> None:
-        """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
-        context.add_callback(self._set_loss, self._totals.to_host(context))
-
-    def _set_loss(self, totals: NDArray[Any]) -> None:
-        self.loss, self.count = loss_and_count(totals)
 
     def _read_inputs(self, context: Context) -> list[Any]:
         return read_each(context, self._log_probs, self._labels, self._mask, self._labels_mask)

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any, SupportsIndex
-
-from numpy.typing import NDArray
+from typing import SupportsIndex
 
 from pyquagga._base import dtypes, settings, tracing
 from pyquagga.backends._arguments import RowField
-from pyquagga.blocks._core.block import Block, Input
-from pyquagga.blocks._core.criterion import loss_and_count
+from pyquagga.blocks._core.block import Input
+from pyquagga.blocks._core.criterion import LossBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
 from pyquagga.matrix._core.access import read_each
 
 
-class SoftmaxCeBlock(Block):
+class SoftmaxCeBlock(LossBlock):
     """The cross-entropy (CE) between ``probs = softmax(x)`` and the labels.
 
     `calculate_loss` sets `loss` to ``Σ m * CE / Σ m``, or 0 if all is masked, and `count` to ``Σ m``.
@@ -35,9 +33,6 @@ class SoftmaxCeBlock(Block):
 
     capturable = True
     _per_step_arguments = ("x", "true_labels", "mask")
-
-    loss: Any = None
-    count: Any = None
 
     def __init__(
         self,
@@ -97,14 +92,11 @@ class SoftmaxCeBlock(Block):
     def calculate_loss(self, context: Context) -> None:
         """Set `loss` and `count` for the latest fprop, once `context` has caught up with it."""
         self._totals._sum_of(context, self._losses_and_weights)
-        context.add_callback(self._report, self._totals.to_host(context))
+        super().calculate_loss(context)
 
     def _targets(self) -> tuple[Matrix, Matrix | None, float]:
         """What the primitives are given: the labels, the rows' weights and the smoothing."""
         return self.true_labels, self.mask, 0.0
-
-    def _report(self, totals: NDArray[Any]) -> None:
-        self.loss, self.count = loss_and_count(totals)
 
     def _gradient_scale(self) -> tuple[float, Matrix | None]:
         """What multiplies the gradient of a row's loss: a number, over any divisor on the device."""
