@@ -31,6 +31,7 @@ from tests.support import labelled
 
 # Unlike Adam, plain descent shows a gradient of the wrong scale. Some steps are clipped, and some not.
 DESCENT = {"lr": 0.3, "optimizer": partial(SgdStep, clip_norm=0.7), "verbose": False}
+SUBWORDS = "--tokens=bpe", "--vocabulary=270"
 
 
 def sentences(count, seed=0):
@@ -289,6 +290,19 @@ def classifier(folder):
 
 def seq2seq(folder):
     return train("seq2seq", folder, "seq2seq")
+
+
+def lm_of_subwords(folder):
+    train("lm", folder, "lm_of_subwords", *SUBWORDS, interrupt=(signal.SIGINT, 5))
+    return train("lm", folder, "lm_of_subwords", *SUBWORDS, "--resume")
+
+
+def classifier_of_subwords(folder):
+    return train("classifier", folder, "classifier_of_subwords", *SUBWORDS)
+
+
+def seq2seq_of_subwords(folder):
+    return train("seq2seq", folder, "seq2seq_of_subwords", *SUBWORDS)
 
 
 def resuming(folder):

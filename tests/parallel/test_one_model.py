@@ -13,6 +13,7 @@ LIKE_ONE_PROCESS = [
     *("ragged_tokens", "adam_in_many_buckets", "several_losses", "skipped_targets", "sums", "early_stopping"),
     *("running_statistics", "wired_by_hand", "tokens_wired_by_hand"),
     *("lm", "lm_of_fewer_rows_than_ranks", "tagger", "classifier", "seq2seq"),
+    *("lm_of_subwords", "classifier_of_subwords", "seq2seq_of_subwords"),
 ]
 OTHERS = [
     *("resuming", "left_halfway", "interrupted_fit", "dropout_mask"),
