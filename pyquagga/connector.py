@@ -11,11 +11,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex, cast, overload
 
 from pyquagga._base import dtypes, tracing
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix, SparseMatrix
+from pyquagga.matrix._core.deferred import DeferredStorage
 
 __all__ = ["Connector"]
 
@@ -172,7 +173,7 @@ class Connector:
                 f"a NonlinearityBlock with inplace=True overwrites {self._matrix!r}, so no other block can "
                 "use it; leave inplace out"
             )
-        storage.has_consumers = True
+        storage.has_consumers = storage.has_exact_consumers = True
         if (derivation := storage.derivation) is not None:
             for source in derivation.sources:
                 # A matrix with a gradient of its own is a parameter, which may start from any values.
@@ -216,7 +217,13 @@ class Connector:
 
     def _gradient_on(self, device_id: int) -> Matrix:
         if device_id not in self._gradients:
-            self._gradients[device_id] = gradient = Matrix.empty_like(self._matrix, device_id)
+            values = self._matrix
+            if isinstance(values._storage, DeferredStorage) and values._storage.wide is values:
+                gradient = values._allocate(values._sizes, values.dtype, device_id, deferred=True)
+                cast(DeferredStorage, gradient._storage).source = values._storage
+            else:
+                gradient = Matrix.empty_like(values, device_id)
+            self._gradients[device_id] = gradient
             gradient._storage.pending_zero = tracing.Tracked(True)
             tracing.rewire()
         return self._gradients[device_id]

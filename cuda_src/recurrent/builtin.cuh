@@ -43,6 +43,33 @@ Steps<T> steps_of(const View& view, int64_t first, int direction) {
             int(direction * view.strides[0] / PER_ITEM), int(view.strides[1] / PER_ITEM)};
 }
 
+// An array of float32 that, where operands have 16 bits, may be one of them instead. Both are loaded by whole words,
+// since two loads under opposite conditions would wait for each other.
+template <typename Operand>
+struct EitherSteps {
+    Steps<float> words = {};
+    int is_narrow = 0;
+
+    EitherSteps() = default;
+
+    EitherSteps(const View& view, int64_t first, int direction) : is_narrow(view.dtype == BFLOAT16) {
+        words = (is_narrow ? steps_of<float, bfloat16> : steps_of<float>)(view, first, direction);
+    }
+
+    __device__ int narrow() const { return sizeof(Operand) == 2 ? is_narrow : 0; }
+    __device__ float* at(int step, int row, int unit) const { return words.at(step, row, unit >> narrow()); }
+
+    __device__ float value_in(float word, int unit) const {
+        return __uint_as_float(__float_as_uint(word) << 16 * (narrow() & ~unit) & ~0u << 16 * narrow());
+    }
+
+    __device__ void store(int step, int row, int unit, float value) const {
+        float* word = at(step, row, unit);
+        if (narrow()) reinterpret_cast<Operand*>(word)[unit & 1] = Operand(value);
+        if (!narrow()) *word = value;
+    }
+};
+
 inline StridedMatrix matrix_of(const View& view) {
     return {static_cast<float*>(view.data), view.strides[0], view.strides[view.rank == 2]};
 }
@@ -53,7 +80,7 @@ struct Common {
     bool has_flags;  // a mask, or resets
 
     explicit Common(const Recurrence& r) : has_flags(r.mask.data || r.reset.data) {
-        for (int k = 0; k < 4; ++k) of_gate[k] = r.places[k] * int(r.h.shape[2]);
+        for (int k = 0; k < 4; ++k) of_gate[k] = r.places[k] * int(r.history.shape[2]);
     }
 };
 
@@ -78,17 +105,18 @@ struct Forward : Program<Cell> {
     struct Arguments : Common {
         Steps<Operand> inputs, history;
         Steps<Kept<Cell, Operand>> kept;
-        Steps<float> mask, reset, h, c;
+        Steps<float> mask, reset, h;
+        EitherSteps<Operand> c;
         StridedMatrix bias, recurrent_bias, initial_h, initial_c, restart_h, restart_c;
 
         Arguments(const Recurrence& r, const RecurrenceGradients*) : Common(r) {
-            int64_t first = r.reverse ? r.h.shape[0] - 1 : 0;
+            int64_t first = r.reverse ? r.history.shape[0] - 2 : 0;
             int direction = r.reverse ? -1 : 1;
             inputs = steps_of<Operand>(r.inputs, first, direction);
             history = steps_of<Operand>(r.history, first + !r.reverse, direction);  // The initial h is its step -1.
             kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
             mask = steps_of<float>(r.mask, first, direction), reset = steps_of<float>(r.reset, first, direction);
-            h = steps_of<float>(r.h, first, direction), c = steps_of<float>(r.c, first, direction);
+            h = steps_of<float>(r.h, first, direction), c = {r.c, first, direction};
             bias = matrix_of(r.bias), recurrent_bias = matrix_of(r.recurrent_bias);
             initial_h = matrix_of(r.initial_h), initial_c = matrix_of(r.initial_c);
             restart_h = matrix_of(r.restart_h), restart_c = matrix_of(r.restart_c);
@@ -170,9 +198,8 @@ struct Forward : Program<Cell> {
     static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs, float*) {
         if (a.kept.data) *a.kept.at(step, row, unit) = outputs.kept;
         *a.history.at(step, row, unit) = Operand(outputs.state.h);
-        const int index = a.h.index(step, row, unit);
-        a.h.data[index] = outputs.h;
-        if (Cell::HAS_C) a.c.data[index] = outputs.state.c;
+        if (a.h.data) *a.h.at(step, row, unit) = outputs.h;
+        if (Cell::HAS_C) a.c.store(step, row, unit, outputs.state.c);
     }
 
     static __device__ void end(const Arguments&, int, int, const State&) {}
@@ -188,21 +215,22 @@ struct Backward : Program<Cell> {
         int last_step;
         float clip;
         Steps<Kept<Cell, Operand>> kept;
-        Steps<float> mask, reset, previous_h, previous_c, dh, dc;
-        Steps<Operand> d_inputs, d_products;
-        StridedMatrix initial_h, initial_c, d_initial_h, d_initial_c, d_restart_h, d_restart_c;
+        Steps<float> mask, reset, dc;
+        EitherSteps<Operand> previous_c, dh;
+        Steps<Operand> previous_h, d_inputs, d_products;
+        StridedMatrix initial_c, d_initial_h, d_initial_c, d_restart_h, d_restart_c;
 
         Arguments(const Recurrence& r, const RecurrenceGradients* d)
-            : Common(r), last_step(int(r.h.shape[0] - 1)), clip(float(d->clip)) {
+            : Common(r), last_step(int(r.history.shape[0] - 2)), clip(float(d->clip)) {
             int first = r.reverse ? 0 : last_step, direction = r.reverse ? 1 : -1;
             kept = steps_of<Kept<Cell, Operand>, Operand>(r.kept, first, direction);
             mask = steps_of<float>(r.mask, first, direction), reset = steps_of<float>(r.reset, first, direction);
-            previous_h = steps_of<float>(r.h, first + direction, direction);
-            previous_c = steps_of<float>(r.c, first + direction, direction);
-            dh = steps_of<float>(d->h, first, direction), dc = steps_of<float>(d->c, first, direction);
+            previous_h = steps_of<Operand>(r.history, first + r.reverse, direction);
+            previous_c = {r.c, first + direction, direction};
+            dh = {d->h, first, direction}, dc = steps_of<float>(d->c, first, direction);
             d_inputs = steps_of<Operand>(d->inputs, first, direction);
             d_products = steps_of<Operand>(d->products, first, direction);
-            initial_h = matrix_of(r.initial_h), initial_c = matrix_of(r.initial_c);
+            initial_c = matrix_of(r.initial_c);
             d_initial_h = matrix_of(d->initial_h), d_initial_c = matrix_of(d->initial_c);
             d_restart_h = matrix_of(d->restart_h), d_restart_c = matrix_of(d->restart_c);
         }
@@ -213,7 +241,8 @@ struct Backward : Program<Cell> {
     };
     struct Inputs {
         Kept<Cell, Operand> kept;
-        float mask, reset, previous_h, previous_c, dh, dc;
+        Operand previous_h;
+        float mask, reset, previous_c, dh, dc;
     };
     struct Outputs {
         float d_input[GATES], d_product[GATES];
@@ -224,34 +253,33 @@ struct Backward : Program<Cell> {
 
     static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
         inputs.kept = *a.kept.at(step, row, unit);
-        const int index = a.previous_h.index(step, row, unit);  // All states and their gradients are laid out as h.
-        if (step < a.last_step) {
-            if (Cell::USES_PREVIOUS_H) inputs.previous_h = a.previous_h.data[index];
-            if (Cell::HAS_C) inputs.previous_c = a.previous_c.data[index];
-        } else {
-            if (Cell::USES_PREVIOUS_H) inputs.previous_h = a.initial_h(row, unit);
-            if (Cell::HAS_C) inputs.previous_c = a.initial_c(row, unit);
-        }
-        if (a.dh.data) inputs.dh = a.dh.data[index];
-        if (Cell::HAS_C && a.dc.data) inputs.dc = a.dc.data[index];
+        if (Cell::USES_PREVIOUS_H) inputs.previous_h = *a.previous_h.at(step, row, unit);
+        if (Cell::HAS_C)
+            inputs.previous_c = *(step < a.last_step ? a.previous_c.at(step, row, unit) : &a.initial_c(row, unit));
+        if (a.dh.words.data) inputs.dh = *a.dh.at(step, row, unit);
+        if (Cell::HAS_C && a.dc.data) inputs.dc = *a.dc.at(step, row, unit);
         load_flags(a, step, row, inputs);
     }
 
     template <typename Each>
     static __device__ void prefetch(const Arguments& a, Each each) {
-        each(a.kept), each(a.mask), each(a.reset), each(a.dh);
+        each(a.kept), each(a.mask), each(a.reset), each(a.dh.words);
         if (Cell::USES_PREVIOUS_H) each(a.previous_h);
-        if (Cell::HAS_C) each(a.previous_c);
+        if (Cell::HAS_C) each(a.previous_c.words);
     }
 
     template <typename Kernel, int E>
     static __device__ __forceinline__ void step(Kernel& kernel, const Arguments& a, const Parameters&,
                                                 const Inputs (&inputs)[E], State (&states)[E], Outputs (&outputs)[E]) {
-        auto add_given = [&](int e) { states[e].dh += inputs[e].dh, states[e].dc += inputs[e].dc; };
+        auto add_given = [&](int e) {
+            states[e].dh += a.dh.value_in(inputs[e].dh, kernel.unit), states[e].dc += inputs[e].dc;
+        };
         auto through_cell = [&](int e) {
             float kept[Cell::KEPT];
             inputs[e].kept.read(kept);
-            Cell::template backward<typename Kernel::Math>(kept, inputs[e].previous_h, inputs[e].previous_c, a.clip,
+            const float word = inputs[e].previous_c;
+            const float previous_c = kernel.step < a.last_step ? a.previous_c.value_in(word, kernel.unit) : word;
+            Cell::template backward<typename Kernel::Math>(kept, float(inputs[e].previous_h), previous_c, a.clip,
                                                            states[e].dh, states[e].dc, outputs[e].d_input,
                                                            outputs[e].d_product);
         };

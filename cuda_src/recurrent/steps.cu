@@ -15,12 +15,14 @@ constexpr int UNITS_PER_THREAD = 4, STEP_THREADS = 128;
 struct Matrix {
     char* data = nullptr;
     int64_t row_bytes = 0, column_bytes = 0;
+    bool has_16_bits = false;
 
     Matrix() = default;
 
     Matrix(const View& view, int64_t index = 0) {
         if (!view.data) return;
         int size = view.dtype == FLOAT64 ? 8 : view.dtype == FLOAT32 ? 4 : 2;
+        has_16_bits = size == 2;
         data = static_cast<char*>(view.data) + index * view.strides[0] * size;
         row_bytes = view.rank > 1 ? view.strides[view.rank - 2] * size : 0;
         column_bytes = view.strides[view.rank - 1] * size;
@@ -44,6 +46,26 @@ struct Matrix {
     template <typename T, int N>
     __device__ void store(int row, int column, const Pack<T, N>& pack) const {
         if (data) store_pack(at<T, N>(row, column), pack);
+    }
+
+    // These two are for a matrix that holds either T or Operand.
+
+    template <typename Operand, typename T, int N>
+    __device__ Pack<T, N> load_either(int row, int column) const {
+        if (sizeof(Operand) > 2 || !has_16_bits) return load_or_zeros<T, N>(row, column);
+        return converted<T>(load<Operand, N>(row, column));
+    }
+
+    template <typename Operand, typename T, int N>
+    __device__ void store_either(int row, int column, const Pack<T, N>& pack) const {
+        sizeof(Operand) > 2 || !has_16_bits ? store(row, column, pack) : store(row, column, converted<Operand>(pack));
+    }
+
+    template <typename To, typename From, int N>
+    static __device__ Pack<To, N> converted(const Pack<From, N>& pack) {
+        Pack<To, N> result;
+        for (int i = 0; i < N; ++i) result.at[i] = To(pack.at[i]);
+        return result;
     }
 };
 
@@ -89,7 +111,7 @@ struct Step {
 };
 
 struct ForwardStep : Step {
-    Matrix inputs, bias, recurrent_bias, h, c, history, previous_reset, restart_h, restart_c;
+    Matrix inputs, bias, recurrent_bias, h, c, carried_c, history, previous_reset, restart_h, restart_c;
 };
 
 struct BackwardStep : Step {
@@ -148,7 +170,7 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_forward(const __grid_con
     }
     step.history.store(row, unit, history);
     step.h.store(row, unit, h);
-    if (Cell::HAS_C) step.c.store(row, unit, c);
+    if (Cell::HAS_C) step.c.store_either<Operand>(row, unit, c), step.carried_c.store(row, unit, c);
     step.kept.store(row, unit * KEPT, all_kept);
 }
 
@@ -159,7 +181,7 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_backward(const __grid_co
     await_previous_kernel();
     if (unit >= step.hidden) return;
     auto load = [&](const Matrix& matrix, bool is_used) {
-        return is_used ? matrix.load_or_zeros<T, N>(row, unit) : Pack<T, N>{};
+        return is_used ? matrix.load_either<Operand, T, N>(row, unit) : Pack<T, N>{};
     };
     auto all_kept = step.kept.load<KeptType<Operand>, N * KEPT>(row, unit * KEPT);
     Pack<T, N> h = load(step.previous_h, Cell::USES_PREVIOUS_H), c = load(step.previous_c, Cell::HAS_C);
@@ -200,11 +222,18 @@ __global__ void __launch_bounds__(STEP_THREADS, 8) step_backward(const __grid_co
     if (Cell::HAS_C) step.dc.store(row, unit, dc);
 }
 
+int64_t length_of(const Recurrence& layer) { return layer.history.shape[0] - 1; }
+
 // The step of an array that runs after `count` others in the forward pass, or nothing if there is no such step.
 Matrix at_step(const Recurrence& layer, const View& array, int64_t count) {
-    int64_t steps = layer.h.shape[0];
+    int64_t steps = length_of(layer);
     if (count < 0 || count >= steps) return {};
     return {array, layer.reverse ? steps - 1 - count : count};
+}
+
+// h after so many steps.
+Matrix history_after(const Recurrence& layer, int64_t count) {
+    return {layer.history, layer.reverse ? length_of(layer) - count : count};
 }
 
 // Whether the old h reaches the new one other than through the product.
@@ -215,12 +244,9 @@ bool passes_h_on(const Recurrence& layer) {
 Step common_part(const Recurrence& layer, int count, const View& product) {
     Matrix h = count ? at_step(layer, layer.h, count - 1) : Matrix(layer.initial_h);
     Matrix c = count ? at_step(layer, layer.c, count - 1) : Matrix(layer.initial_c);
-    return {int(layer.h.shape[2]),
-            product,
-            at_step(layer, layer.mask, count),
-            at_step(layer, layer.reset, count),
-            passes_h_on(layer) ? h : Matrix(),
-            c,
+    return {int(layer.history.shape[2]),       product,
+            at_step(layer, layer.mask, count), at_step(layer, layer.reset, count),
+            passes_h_on(layer) ? h : Matrix(), c,
             at_step(layer, layer.kept, count)};
 }
 
@@ -243,10 +269,10 @@ int dispatch(void* stream, const Recurrence& layer, const AnyStep& step, std::in
                 layer.c,    layer.history,        layer.restart_h, layer.restart_c};
     bool aligned = step.hidden % UNITS_PER_THREAD == 0 && std::all_of(own.begin(), own.end(), is_aligned) &&
                    std::all_of(others.begin(), others.end(), is_aligned);
-    int64_t batch = layer.h.shape[1];
+    int64_t batch = layer.history.shape[1];
     return with_cell(layer.cell, [&](auto cell) {
         using Cell = decltype(cell);
-        if (layer.h.dtype == FLOAT64) return launch_step<Cell, double, double, 1>(stream, batch, step);
+        if (layer.history.dtype == FLOAT64) return launch_step<Cell, double, double, 1>(stream, batch, step);
         if (layer.history.dtype == BFLOAT16) {
             return aligned ? launch_step<Cell, float, bfloat16, UNITS_PER_THREAD>(stream, batch, step)
                            : launch_step<Cell, float, bfloat16, 1>(stream, batch, step);
@@ -268,17 +294,18 @@ int quagga_step_forward(void* stream, const Recurrence* layer, int32_t count, co
     step.recurrent_bias = layer->recurrent_bias;
     step.h = at_step(*layer, layer->h, count);
     step.c = at_step(*layer, layer->c, count);
-    // The history has the initial h beside the step that runs first.
-    step.history = {layer->history, layer->reverse ? layer->h.shape[0] - 1 - count : count + 1};
+    if (step.c.has_16_bits) step.previous_c = step.carried_c = layer->initial_c;
+    step.history = history_after(*layer, count + 1);
     return dispatch(stream, *layer, step, {*product});
 }
 
 int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* d, int32_t count,
                          const View* product) {
     BackwardStep step = {common_part(*layer, count, *product), d->clip};
+    step.previous_h = history_after(*layer, count);
     step.given_dh = at_step(*layer, d->h, count);
     step.given_dc = at_step(*layer, d->c, count);
-    if (count < layer->h.shape[0] - 1) {
+    if (count < length_of(*layer) - 1) {
         if (passes_h_on(*layer)) step.later_dh = d->initial_h;
         step.later_dc = d->initial_c;
     }

@@ -69,13 +69,20 @@ def forbid_replay() -> None:
 
 def pre_replay_hook(work: Callable[[], None]) -> None:
     """Do `work` now, untraced, and again before every replay: it takes a host value to the device."""
+    with untraced():
+        work()
+    if thread.trace is not None:
+        thread.trace.pre_replay_hooks.append(work)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Marks work that a replay must not do again."""
     trace, thread.trace = thread.trace, None
     try:
-        work()
+        yield
     finally:
         thread.trace = trace
-    if trace is not None:
-        trace.pre_replay_hooks.append(work)
 
 
 @contextmanager

@@ -92,20 +92,30 @@ class Recurrence(NamedTuple):
     # What the forward pass writes, and the backward pass reads:
     # (T, B, kept * H), packed, in an order of the backend's own. A persistent pass can do without.
     kept: BackendArray
-    h: BackendArray  # (T, B, H), with adjacent columns and equally spaced rows
-    c: BackendArray | None  # laid out as h
+    # (T, B, H), with adjacent columns and equally spaced rows. The backward pass does without, and so can the
+    # forward one if it is persistent, or has neither a mask nor a cell that `uses_previous_h`.
+    h: BackendArray | None
+    c: (
+        BackendArray | None
+    )  # Likewise. It may have an operand's dtype, and is then rounded only as it is stored.
     history: BackendArray  # (T + 1, B, H), an operand: h, with initial_h beside the step that runs first
     # (T, B, 1). After a step where it is not 0, a row goes on from the restart states. `c` and `history` get
-    # those, and `h` the step's own. If the cell `uses_previous_h`, its backward pass needs them in `h` too.
+    # those, and `h` the step's own.
     reset: BackendArray | None = None
     restart_h: BackendArray | None = None  # (B, H), or None for zeros
     restart_c: BackendArray | None = None
     order: str = ""  # Of the gates, if not the cell's own. Only a persistent pass takes another.
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """T, B and H."""
+        steps, rows, hidden = self.history.shape
+        return steps - 1, rows, hidden
+
 
 class RecurrenceGradients(NamedTuple):
     clip: float  # The bound on each pre-activation's gradient; inf for none.
-    h: BackendArray | None  # given, and laid out as h
+    h: BackendArray | None  # Given, with adjacent columns. That of h may have an operand's dtype.
     c: BackendArray | None
     inputs: BackendArray  # (T, B, gates * H), an operand: the gradient of x @ W
     products: BackendArray  # The same for h @ R. It is another array only with a recurrent bias.

@@ -61,8 +61,6 @@ class _Layer:
 
     def backward(self, results: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
         device, cell, (*states, kept, history) = self._device, self._cell, results
-        if self._reset is not None and cell.uses_previous_h:
-            states[0] = torch.where(self._reset != 0, self._initial[0], states[0])
         gates = [
             _columns(self._new_operand(self._steps, self._columns), self._columns)
             for _ in range(1 + cell.has_recurrent_bias)

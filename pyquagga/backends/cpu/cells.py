@@ -20,8 +20,8 @@ class _Cell:
     def __init__(self, layer: Recurrence) -> None:
         self.layer = layer
         self.c: Any = layer.c
-        self.hidden = layer.h.shape[-1]
-        self.work = np.empty((3, *layer.h.shape[1:]), layer.h.dtype)
+        self.hidden = layer.shape[-1]
+        self.work = np.empty((3, *layer.shape[1:]), layer.initial_h.dtype)
 
     def previous_c(self, t: int) -> Any:
         before = t + 1 if self.layer.reverse else t - 1
@@ -71,8 +71,8 @@ class Lstm(_Cell):
     def __init__(self, layer: Recurrence) -> None:
         super().__init__(layer)
         if layer.inputs is None:  # Only the backward pass needs these.
-            self.slopes = np.empty(layer.kept.shape[1:], layer.h.dtype)
-            self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.h.dtype), self.hidden)
+            self.slopes = np.empty(layer.kept.shape[1:], layer.initial_h.dtype)
+            self.is_z = np.repeat(np.array([1, 0, 0, 0], layer.initial_h.dtype), self.hidden)
 
     def forward(self, t: int, product: HostArray, previous_h: HostArray, h: HostArray) -> None:
         gates = self.start(t)

@@ -24,14 +24,15 @@ def recurrence_forward(stream: HostStream, layer: Recurrence) -> None:
     order = _order(layer)
     layer.history[-1 if layer.reverse else 0] = layer.initial_h
     R = _weights(layer)
-    product = np.empty((layer.h.shape[1], R.shape[1]), layer.h.dtype)
+    product = np.empty((layer.shape[1], R.shape[1]), layer.initial_h.dtype)
     for t in order:
         cell.forward(t, np.matmul(previous_h[t], R, out=product), previous_h[t], h[t])
         if layer.mask is not None:
             _mask(h[t], previous_h[t], layer.mask[t, :, 0])
             if layer.initial_c is not None:
                 _mask(cell.c[t], cell.previous_c(t), layer.mask[t, :, 0])
-        layer.h[t] = h[t]
+        if layer.h is not None:
+            layer.h[t] = h[t]
         if layer.reset is not None:
             h[t] = _after_reset(layer.reset[t], h[t], layer.restart_h)
             if layer.initial_c is not None:
@@ -77,13 +78,13 @@ def _after_reset(flags: HostArray, state: HostArray, restart: HostArray | None) 
 
 def _weights(layer: Recurrence) -> HostArray:
     """R without its margins."""
-    hidden = layer.h.shape[-1]
+    hidden = layer.shape[-1]
     R: HostArray = layer.R[:hidden, : layer.cell.gates * hidden]
     return R
 
 
 def _order(layer: Recurrence) -> range:
-    return range(len(layer.h))[:: -1 if layer.reverse else 1]
+    return range(layer.shape[0])[:: -1 if layer.reverse else 1]
 
 
 def _history(layer: Recurrence) -> tuple[HostArray, HostArray]:

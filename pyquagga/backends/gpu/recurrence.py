@@ -81,7 +81,7 @@ def recurrence_subcalls(
     """Those of a persistent pass. Any other has none."""
     if not layer.persistent:
         return []
-    length, batch, hidden = layer.h.shape
+    length, batch, hidden = layer.shape
     prepared, gates = prepare(stream, _plan(stream, layer), length, batch), _column_blocks(layer.R, hidden)
     subcalls = [
         Subcall(pack, (prepared, [[gates[i] for i in _places(layer)]]), auxiliary=True),
@@ -96,7 +96,7 @@ def recurrence_subcalls(
 def _plan(stream: Stream, layer: Recurrence) -> Plan:
     forward, backward = programs(layer.cell, layer.precision)
     plan = planner.choose(
-        planner.describe(stream.gpu), backward if layer.inputs is None else forward, *layer.h.shape
+        planner.describe(stream.gpu), backward if layer.inputs is None else forward, *layer.shape
     )
     assert isinstance(plan, Plan)
     return plan

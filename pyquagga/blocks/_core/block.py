@@ -112,6 +112,13 @@ class Block(BlockBase, Stateful):
         self._has_gradients = True
         return self._connector(x).register_usage(self.device_id, self.device_id)
 
+    def _factor(self, name: str, x: Input, dtype: str) -> tuple[Matrix, Matrix | None]:
+        """Like `_variable`, for an input that only products read. In 'mixed' they round it anyway."""
+        storage = self._connector(x)._matrix._storage
+        was_exact, found = storage.has_exact_consumers, self._variable(name, x, dtype)
+        storage.has_exact_consumers = was_exact or self._precision != "mixed"
+        return found
+
     def _variable_or_constant(self, name: str, x: Input) -> tuple[Matrix, Matrix | None]:
         """Like `_variable`, but an input without a gradient may have any dtype."""
         return self._variable(name, x) if self._connector(x).bpropagable else (self._constant(x), None)
@@ -119,8 +126,11 @@ class Block(BlockBase, Stateful):
     def _optional(self, name: str, x: Input | None, dtype: str) -> tuple[Matrix | None, Matrix | None]:
         return (None, None) if x is None else self._variable(name, x, dtype)
 
-    def _new_matrix(self, sizes: Sequence[SupportsIndex], dtype: str) -> Matrix:
-        matrix = self._matrix_kind._zeros(sizes, dtype, self.device_id)
+    def _new_matrix(self, sizes: Sequence[SupportsIndex], dtype: str, *, deferred: bool = False) -> Matrix:
+        if deferred:
+            matrix = self._matrix_kind._allocate(sizes, dtype, self.device_id, deferred=True)
+        else:
+            matrix = self._matrix_kind._zeros(sizes, dtype, self.device_id)
         self._results.append(matrix._storage)
         matrix._storage.makers += (weakref.ref(self),)
         return matrix
@@ -133,9 +143,9 @@ class Block(BlockBase, Stateful):
         self._generators = [*self._generators, self._matrix_kind.get_random_generator(seed, self.device_id)]
         return self._generators[-1]
 
-    def _new_output(self, sizes: Sequence[SupportsIndex], dtype: str) -> Connector:
+    def _new_output(self, sizes: Sequence[SupportsIndex], dtype: str, *, deferred: bool = False) -> Connector:
         """An output; make it after registering the inputs, which decide whether it has a gradient."""
-        matrix = self._new_matrix(sizes, dtype)
+        matrix = self._new_matrix(sizes, dtype, deferred=deferred)
         matrix._storage.expendable = "_forgets_output" in vars(type(self))
         return Connector(matrix, self.device_id if self._has_gradients else None)
 

@@ -17,6 +17,7 @@ from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradi
 from pyquagga.blocks._core.block import Block, Input
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
+from pyquagga.matrix._core.deferred import DeferredStorage
 from pyquagga.matrix._core.shape_element import ONE, ShapeElement, as_element
 
 # Larger layers share one buffer for their gates. A smaller one keeps its own, so that its weight gradients
@@ -30,7 +31,6 @@ class _Resets(NamedTuple):
     states: dict[str, Matrix]  # that they restart from
     gradients: dict[str, Matrix | None]
     starts: dict[str, Matrix]  # the states that the first step gets
-    previous: Matrix | None  # For the backward pass: h as the next step got it, if the cell needs that.
 
 
 class RecurrentBlock(Block):
@@ -64,7 +64,7 @@ class RecurrentBlock(Block):
         self.W, self.dL_dW = self._optional("W", W, dtype)
         self.b, self.dL_db = self._optional("b", b, dtype)
         self.recurrent_bias, self.dL_drecurrent_bias = self._optional("recurrent_bias", recurrent_bias, dtype)
-        self.x, self.dL_dx = self._optional("x", x, dtype)
+        self.x, self.dL_dx = (None, None) if x is None else self._factor("x", x, dtype)
         self.mask = None if mask is None else self._constant(mask)
         self._check_weights()
         self._leading = self._leading_sizes(steps, prev_h, prev_c, mask)  # (B,) or (T, B)
@@ -78,7 +78,10 @@ class RecurrentBlock(Block):
         self._check_shapes()
 
         self._operand_dtype, self._alignment = self.R._operand_format(self._precision)
-        self._states = {name: self._new_output((*self._leading, hidden), dtype) for name in self._cell.states}
+        # Training keeps every step's states, so that is where 16 bits save memory.
+        sizes = (*self._leading, hidden)
+        deferred = self._operand_dtype == "bfloat16" and self._has_gradients and len(sizes) == 3
+        self._states = {name: self._new_output(sizes, dtype, deferred=deferred) for name in self._cell.states}
         self.h = self._states["h"]
         self._kept = self._packed(self._steps, self._cell.kept * hidden) if self._has_gradients else None
         self._history = self._packed(self._steps + 1, hidden)
@@ -86,6 +89,8 @@ class RecurrentBlock(Block):
         self._previous_h, self._h_copy = (late, early) if reverse else (early, late)
         if self.h.ndim == 3:  # The next layer's product can read the history instead of casting h.
             self.h._matrix._owners_cast = (self._operand_dtype, self._alignment, False), self._h_copy
+        if isinstance(storage := self.h._matrix._storage, DeferredStorage):
+            storage.narrow = self._h_copy
         self._own_gates: dict[str, Matrix] = {}
         if self._steps.capacity * self._batch.capacity * self.R.ncols.capacity <= _MAX_OWN_GATES:
             slots = (
@@ -142,8 +147,6 @@ class RecurrentBlock(Block):
             if self._cell.has_recurrent_bias:
                 d_products = self._gates("products")
                 d_products._clear_margin(context, self._alignment)
-            if (resets := self._resets) is not None and resets.previous is not None:
-                resets.previous._apply(context, "mix", resets.after, resets.states["h"], self.h)
             layer = self._layer(context, None)
             gradients = self._gradients(context, d_inputs, d_products, with_biases=layer.persistent)
             context._launch(self.R._backend.recurrence_backward, layer, gradients)
@@ -174,11 +177,8 @@ class RecurrentBlock(Block):
         first = None if all(restarts[name] is starts[name] for name in starts) or self._reverse else before[0]
         if first is not None:
             starts = {name: self._packed(ONE, self.R.nrows, dtype)[0] for name in self._states}
-        previous = (
-            Matrix.empty_like(self.h._matrix) if self._has_gradients and self._cell.uses_previous_h else None
-        )
         gradients = {name: gradient for name, (_, gradient) in given.items()}
-        self._resets = _Resets(first, self._constant(after), restarts, gradients, starts, previous)
+        self._resets = _Resets(first, self._constant(after), restarts, gradients, starts)
 
     def _prev(self, name: str) -> Any:
         return self.prev_c if name == "c" else self.prev_h
@@ -212,12 +212,10 @@ class RecurrentBlock(Block):
         if kept is None and not persistent:
             kept = self._scratch("kept", self._cell.kept * self.R.nrows)
         rows, columns = (round_up(size, self._alignment) for size in self.R.shape)
-        states = {name: state._matrix for name, state in self._states.items()}
-        starts, restarts = {name: self._prev(name) for name in states}, {}
+        states = self._states_to_read() if inputs is None else self._states_to_write(context, persistent)
+        starts, restarts = {name: self._prev(name) for name in self._states}, {}
         if (resets := self._resets) is not None:
             starts, restarts = resets.starts, resets.states
-            if inputs is None and resets.previous is not None:
-                states["h"] = resets.previous
         return Recurrence(
             self._cell,
             self._reverse,
@@ -231,7 +229,7 @@ class RecurrentBlock(Block):
             initial_c=read(starts.get("c")),
             inputs=read(inputs),
             kept=None if kept is None else result(kept),
-            h=result(states["h"]),
+            h=result(states["h"]) if "h" in states else None,
             c=result(states["c"]) if "c" in states else None,
             history=result(self._history),
             reset=None if resets is None else read(resets.after),
@@ -239,11 +237,26 @@ class RecurrentBlock(Block):
             restart_c=read(restarts.get("c")),
         )
 
+    def _states_to_write(self, context: Context, persistent: bool) -> dict[str, Matrix]:
+        """Without h if the history can stand for it. Step by step, a mask or a GRU reads it back."""
+        states = {name: state._matrix for name, state in self._states.items()}
+        if "c" in states:
+            states["c"], _ = states["c"]._target(context)
+        reads_h = not persistent and (self.mask is not None or self._cell.uses_previous_h)
+        if self._resets is None and not reads_h and states["h"]._target(context)[0] is self._h_copy:
+            del states["h"]
+        return states
+
+    def _states_to_read(self) -> dict[str, Matrix]:
+        return {name: state._matrix._in_16_bits() for name, state in self._states.items() if name != "h"}
+
     def _gradients(
         self, context: Context, d_inputs: Matrix, d_products: Matrix, with_biases: bool
     ) -> RecurrenceGradients:
         def given(name: str) -> Any:
             gradient = self._states[name]._gradient_if_any() if name in self._states else None
+            if gradient is not None and name == "h":
+                gradient = gradient._in_16_bits()
             return None if gradient is None else _with_time(gradient)._read(context)
 
         def summed(gradient: Matrix | None) -> Any:
@@ -282,7 +295,7 @@ class RecurrentBlock(Block):
         """Their gate gradients are 0, but 0 times a NaN there is not."""
         if self.mask is None:
             return x
-        self._unmasked_x._apply(context, "select", self.mask, x, options=(0, 0))
+        self._unmasked_x._apply(context, "select", self.mask, x._in_16_bits(), options=(0, 0))
         return self._unmasked_x
 
     def _packed(self, steps: SupportsIndex, width: SupportsIndex, dtype: str | None = None) -> Matrix:

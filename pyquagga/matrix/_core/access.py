@@ -17,6 +17,7 @@ from pyquagga._base import dtypes as _dtypes
 from pyquagga._base import tracing
 from pyquagga._base.layout import Layout, round_up
 from pyquagga.context import Context
+from pyquagga.matrix._core.deferred import DeferredStorage
 from pyquagga.matrix._core.shape_element import ShapeElement, as_element
 from pyquagga.matrix._core.storage import NO_COPIES, Storage
 from pyquagga.matrix._core.view import MAX_AXES, Live, Operand, View, matrix_of
@@ -78,11 +79,13 @@ class Access(View):
         *,
         packed_to: int | None = None,
         scratch_slot: str | None = None,
+        deferred: bool = False,
     ) -> Self:
         """A matrix with undefined contents, on memory of its own or on the default context's scratch.
 
         A packed one keeps its live rows adjacent, each padded to a multiple of `packed_to` elements, so
-        that it is always one GEMM operand. Its contents do not survive a change of size.
+        that it is always one GEMM operand. Its contents do not survive a change of size. A `deferred` one
+        starts as zeros, on a DeferredStorage.
         """
         if len(sizes) > MAX_AXES or any(operator.index(size) < 0 for size in sizes):
             raise ValueError(
@@ -103,11 +106,12 @@ class Access(View):
             pitch = int(strides[-2])
             room = round_up(room, _ROW_MULTIPLE * pitch) if pitch else 0
         context, nbytes = cls._context_kind._default(device_id), room * _dtypes.ITEMSIZE[dtype]
-        if scratch_slot is None:
-            memory = cls._backend.allocate(context._stream, nbytes)
+        if deferred:
+            matrix._storage = DeferredStorage(matrix._matrix, room, context)
+        elif scratch_slot is None:
+            matrix._storage = Storage(cls._backend.allocate(context._stream, nbytes), room, context)
         else:
-            memory = context._stream.scratch(scratch_slot, nbytes)
-        matrix._storage = Storage(memory, room, context)
+            matrix._storage = Storage(context._stream.scratch(scratch_slot, nbytes), room, context)
         matrix._offset, matrix._strides = 0, tuple(strides)
         matrix._whole, matrix._live_indexes, matrix._copies = True, (), {}
         matrix._storage.packed = packed_to is not None
@@ -188,6 +192,14 @@ class Access(View):
                 self._zero_storage(context)
         self._storage.will_write(context)
         return self._array(layout), beta
+
+    def _in_16_bits(self) -> Matrix:
+        """For a reader that takes either dtype: what holds the values."""
+        return self._storage.in_16_bits(self._matrix)
+
+    def _target(self, context: Context | None, beta: float = 0.0) -> tuple[Matrix, float]:
+        """For a writer whose ``self = ... + beta * self`` may have 16 bits: what to write, and the beta."""
+        return self._storage.target_for(self._matrix, self._context_for(context), beta)
 
     def _zero_storage(self, context: Context) -> None:
         self._storage.will_write(context)

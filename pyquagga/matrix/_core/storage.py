@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import weakref
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyquagga._base import tracing
 from pyquagga._base.layout import Layout
 from pyquagga._base.tracing import Tracked
 from pyquagga.context import Context
 from pyquagga.matrix._core.derivation import Derivation, outdated_input
+
+if TYPE_CHECKING:
+    from pyquagga.matrix._matrix import Matrix
 
 NO_COPIES: frozenset[tuple[weakref.ref[Any], Layout]] = frozenset()
 
@@ -21,14 +24,19 @@ class Storage:
     is_variable = False  # Whether it is known to change, even without a maker: it is trained, or fed.
     derivation: Derivation | None = None  # If an array function was the last to write it.
     dependents: tuple[Derivation, ...] = ()  # Those of blocks' inputs, which a write here outdates.
+    has_exact_consumers = False  # Whether a block reads it that would notice a rounding to bfloat16.
+    copied_into: tuple[Storage, ...] = ()  # The outputs of the blocks that only copy it.
 
     def __init__(self, memory: Any, size: int, context: Context) -> None:
         self.memory = memory
+        self._start(size, context, memory.users)
+
+    def _start(self, size: int, context: Context, users: set[Any]) -> None:
         self.size = size  # in elements
         self.writer = self.last_user = context
         # The streams that have touched the memory since the last write, the writer's included. The
         # memory owns the set, so that the allocator can order the next owner's work after them.
-        self._users: set[Any] = memory.users
+        self._users = users
         # Gradients only: true while the contents are to be taken as zeros that nobody has written.
         self.pending_zero: Tracked[bool] | None = None
         # Which GEMM-ready copies of views of this memory are up to date.
@@ -84,6 +92,17 @@ class Storage:
             tracing.thread.trace.writes.add(self)
         if tracing.thread.accesses is not None:
             tracing.thread.accesses.writes.append(self)
+
+    def in_16_bits(self, matrix: Matrix) -> Matrix:
+        """What holds the values of this view: itself, or the bfloat16 matrix of a DeferredStorage."""
+        return matrix
+
+    def target_for(self, matrix: Matrix, context: Context, beta: float) -> tuple[Matrix, float]:
+        """Likewise, what to write for ``matrix = ... + beta * matrix`` if 16 bits will do, and the beta."""
+        return matrix, beta
+
+    def may_have_16_bits(self) -> bool:
+        return False
 
     def was_computed_from_a_variable(self) -> bool:
         """Whether an array function made it in the course of wiring, from something known to change."""

@@ -109,15 +109,16 @@ class Products(Access):
         # In x @ W, any copy of the weights can be made long before x is there.
         with tracing.side_stream(tracing.thread.on_side_stream or operations == "NN"):
             factors = left, b._as_operand(context, precision, (n, k) if operations[1] == "T" else (k, n))
-        rows = self._rows(alignment, (m, n))
+        target, beta = self._target(context, beta) if precision == "mixed" else (self._matrix, beta)
+        rows = target._rows(alignment, (m, n))
         if rows is not None and not any(self._storage.may_share_with(x._storage) for x in (a, b)):
-            out, beta = self._blend(context, beta, rows)
+            out, beta = target._blend(context, beta, rows)
             context._launch(self._backend.gemm, out, *factors, operations, alpha, beta, precision)
             return
         staged = self._scratch(context, "product", Layout.packed((m, n)))
         context._launch(self._backend.gemm, staged, *factors, operations, 1.0, 0.0, precision)
         staged = self._scratch(context, "product", Layout.packed(self.shape, alignment))
-        out, beta = self._blend(context, beta)
+        out, beta = target._blend(context, beta)
         context._launch(self._backend.elementwise, "copy", out, (staged,), alpha, beta)
 
     def _as_rows(self) -> tuple[int, int]:
@@ -153,6 +154,8 @@ class Products(Access):
     def _as_operand(self, context: Context, precision: str, extent: tuple[int, ...]) -> Any:
         """This matrix as a 2-D backend array for a product to read, with zeros out to `extent`."""
         dtype, alignment = self._operand_format(precision)
+        if dtype == "bfloat16" and (narrow := self._in_16_bits()) is not self:
+            return narrow._as_operand(context, precision, extent)
         taller = extent[0] > self._as_rows()[0]
         if self.dtype == dtype and not taller and (rows := self._rows(alignment, extent)):
             return self._read(context, rows)  # A packed matrix's owner keeps its margin clear.

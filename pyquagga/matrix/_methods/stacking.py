@@ -134,7 +134,8 @@ class Stacking(Access):
         """Where each part lies in this matrix. Unlike views, layouts add nothing for a replay to check."""
         whole, shapes = self._layout(), [part.shape for part in parts]
         for part in parts:
-            part._require("each matrix of a stack", self.dtype)
+            if "bfloat16" not in (self.dtype, part.dtype):  # which only holds a float32 matrix's values
+                part._require("each matrix of a stack", self.dtype)
         if slices is None:
             if stacked_shape(shapes, axis) != whole.shape:
                 raise ValueError(f"shapes {shapes} do not stack to shape {whole.shape}")
