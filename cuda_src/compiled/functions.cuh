@@ -12,8 +12,6 @@ struct Array {
     T* data;
     int step_stride, row_stride;
 
-    // Programs index with 32 bits, since every instruction shows in them.
-    __device__ int index(int step, int row, int unit) const { return row * row_stride + (step * step_stride + unit); }
     __device__ T* at(long long step, long long row, int column) const {
         return data + (step * step_stride + row * row_stride + column);
     }

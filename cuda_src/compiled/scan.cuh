@@ -2,6 +2,8 @@
 // if they call no collectives, with one element for each thread.
 #pragma once
 
+#include "recurrent/series.cuh"
+
 struct NoCollectives {};
 
 // Calls body(step, inputs) for the steps from `begin` to before `end`. Memory bounds a scan, and a layer may have too
@@ -14,7 +16,7 @@ __device__ __forceinline__ void for_each_step(const typename Program::Arguments&
     auto load_from = [&](int first) {
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i) {
-            if (first + i < end) Program::load(arguments, first + i, row, unit, next[i]);
+            if (first + i < end) Program::template load<false>(arguments, {arguments, row, unit}, first + i, next[i]);
         }
     };
     load_from(begin);
@@ -38,7 +40,7 @@ __device__ __forceinline__ void run_steps(const typename Program::Arguments& arg
         NoCollectives kernel;
         typename Program::Outputs outputs[1];
         Program::step(kernel, arguments, parameters, inputs, state, outputs);
-        Program::store(arguments, step, row, unit, outputs[0], nullptr);
+        Program::template store<false>(arguments, {arguments, row, unit}, step, outputs[0], nullptr);
     });
 }
 

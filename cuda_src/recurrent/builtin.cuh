@@ -57,16 +57,19 @@ struct EitherSteps {
     }
 
     __device__ int narrow() const { return sizeof(Operand) == 2 ? is_narrow : 0; }
-    __device__ float* at(int step, int row, int unit) const { return words.at(step, row, unit >> narrow()); }
+
+    template <bool HELD>
+    __device__ Series<float, HELD> series(int row, int unit) const {
+        return {words, row, unit >> narrow()};
+    }
 
     __device__ float value_in(float word, int unit) const {
         return __uint_as_float(__float_as_uint(word) << 16 * (narrow() & ~unit) & ~0u << 16 * narrow());
     }
 
-    __device__ void store(int step, int row, int unit, float value) const {
-        float* word = at(step, row, unit);
-        if (narrow()) reinterpret_cast<Operand*>(word)[unit & 1] = Operand(value);
-        if (!narrow()) *word = value;
+    __device__ void store_in(float& word, int unit, float value) const {
+        if (narrow()) reinterpret_cast<Operand*>(&word)[unit & 1] = Operand(value);
+        if (!narrow()) word = value;
     }
 };
 
@@ -84,12 +87,26 @@ struct Common {
     }
 };
 
-template <typename Arguments, typename Inputs>
-__device__ void load_flags(const Arguments& a, int step, int row, Inputs& inputs) {
-    if (!a.has_flags) return;
-    inputs.mask = a.mask.data ? *a.mask.at(step, row, 0) : 1;
-    if (a.reset.data) inputs.reset = *a.reset.at(step, row, 0);
-}
+// And their Places.
+template <typename Cell, typename Operand, bool HELD>
+struct CommonPlaces {
+    int row, unit;
+    Series<Kept<Cell, Operand>, HELD> kept;
+    Series<float, HELD> mask;
+
+    CommonPlaces() = default;
+
+    template <typename Arguments>
+    __device__ CommonPlaces(const Arguments& a, int row, int unit)
+        : row(row), unit(unit), kept(a.kept, row, unit), mask(a.mask, row, 0) {}
+
+    template <typename Arguments, typename Inputs>
+    __device__ void load_flags(const Arguments& a, int step, Inputs& inputs) const {
+        if (!a.has_flags) return;
+        inputs.mask = a.mask.data ? mask(step) : 1;
+        if (a.reset.data) inputs.reset = Series<float, false>(a.reset, row, 0)(step);
+    }
+};
 
 template <typename Cell>
 struct Program {
@@ -122,6 +139,20 @@ struct Forward : Program<Cell> {
             restart_h = matrix_of(r.restart_h), restart_c = matrix_of(r.restart_c);
         }
     };
+    template <bool HELD>
+    struct Places : CommonPlaces<Cell, Operand, HELD> {
+        Series<Operand, HELD> inputs, history;
+        Series<float, HELD> h, c;
+
+        Places() = default;
+
+        __device__ Places(const Arguments& a, int row, int unit)
+            : Places::CommonPlaces(a, row, unit),
+              inputs(a.inputs, row, unit),
+              history(a.history, row, unit),
+              h(a.h, row, unit),
+              c(a.c.template series<HELD>(row, unit)) {}
+    };
     struct Parameters {
         float bias[GATES], recurrent_bias[GATES];
     };
@@ -147,13 +178,13 @@ struct Forward : Program<Cell> {
 
     static __device__ void begin(const Arguments& a, int row, int unit, State& state) {
         state = {a.initial_h(row, unit), a.initial_c.or_zero(row, unit)};
-        *a.history.at(-1, row, unit) = Operand(state.h);
+        Series<Operand, false>(a.history, row, unit)(-1) = Operand(state.h);
     }
 
-    static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
-        const Operand* gates = a.inputs.at(step, row, unit);
-        for (int k = 0; k < GATES; ++k) inputs.gates[k] = gates[a.of_gate[k]];
-        load_flags(a, step, row, inputs);
+    template <bool HELD>
+    static __device__ void load(const Arguments& a, const Places<HELD>& at, int step, Inputs& inputs) {
+        for (int k = 0; k < GATES; ++k) inputs.gates[k] = at.inputs(step, a.of_gate[k]);
+        at.load_flags(a, step, inputs);
     }
 
     template <typename Each>
@@ -195,11 +226,12 @@ struct Forward : Program<Cell> {
         for (int e = 0; e < E; ++e) states[e] = outputs[e].state;
     }
 
-    static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs, float*) {
-        if (a.kept.data) *a.kept.at(step, row, unit) = outputs.kept;
-        *a.history.at(step, row, unit) = Operand(outputs.state.h);
-        if (a.h.data) *a.h.at(step, row, unit) = outputs.h;
-        if (Cell::HAS_C) a.c.store(step, row, unit, outputs.state.c);
+    template <bool HELD>
+    static __device__ void store(const Arguments& a, const Places<HELD>& at, int step, const Outputs& outputs, float*) {
+        if (a.kept.data) at.kept(step) = outputs.kept;
+        at.history(step) = Operand(outputs.state.h);
+        if (a.h.data) at.h(step) = outputs.h;
+        if (Cell::HAS_C) a.c.store_in(at.c(step), at.unit, outputs.state.c);
     }
 
     static __device__ void end(const Arguments&, int, int, const State&) {}
@@ -235,6 +267,21 @@ struct Backward : Program<Cell> {
             d_restart_h = matrix_of(d->restart_h), d_restart_c = matrix_of(d->restart_c);
         }
     };
+    template <bool HELD>
+    struct Places : CommonPlaces<Cell, Operand, HELD> {
+        Series<Operand, HELD> previous_h, d_inputs, d_products;
+        Series<float, HELD> previous_c, dh;
+
+        Places() = default;
+
+        __device__ Places(const Arguments& a, int row, int unit)
+            : Places::CommonPlaces(a, row, unit),
+              previous_h(a.previous_h, row, unit),
+              d_inputs(a.d_inputs, row, unit),
+              d_products(a.d_products.data, a.d_inputs, row, unit),
+              previous_c(a.previous_c.template series<HELD>(row, unit)),
+              dh(a.dh.template series<HELD>(row, unit)) {}
+    };
     struct Parameters {};
     struct State {
         float dh, dc;
@@ -251,14 +298,15 @@ struct Backward : Program<Cell> {
     static __device__ void load_parameters(const Arguments&, int, Parameters&) {}
     static __device__ void begin(const Arguments&, int, int, State&) {}
 
-    static __device__ void load(const Arguments& a, int step, int row, int unit, Inputs& inputs) {
-        inputs.kept = *a.kept.at(step, row, unit);
-        if (Cell::USES_PREVIOUS_H) inputs.previous_h = *a.previous_h.at(step, row, unit);
+    template <bool HELD>
+    static __device__ void load(const Arguments& a, const Places<HELD>& at, int step, Inputs& inputs) {
+        inputs.kept = at.kept(step);
+        if (Cell::USES_PREVIOUS_H) inputs.previous_h = at.previous_h(step);
         if (Cell::HAS_C)
-            inputs.previous_c = *(step < a.last_step ? a.previous_c.at(step, row, unit) : &a.initial_c(row, unit));
-        if (a.dh.words.data) inputs.dh = *a.dh.at(step, row, unit);
-        if (Cell::HAS_C && a.dc.data) inputs.dc = *a.dc.at(step, row, unit);
-        load_flags(a, step, row, inputs);
+            inputs.previous_c = __ldg(step < a.last_step ? &at.previous_c(step) : &a.initial_c(at.row, at.unit));
+        if (a.dh.words.data) inputs.dh = at.dh(step);
+        if (Cell::HAS_C && a.dc.data) inputs.dc = Series<float, false>(a.dc, at.row, at.unit)(step);
+        at.load_flags(a, step, inputs);
     }
 
     template <typename Each>
@@ -310,15 +358,14 @@ struct Backward : Program<Cell> {
         for (int e = 0; e < E; ++e) states[e].dh += through_product[e];
     }
 
-    static __device__ void store(const Arguments& a, int step, int row, int unit, const Outputs& outputs,
+    template <bool HELD>
+    static __device__ void store(const Arguments& a, const Places<HELD>& at, int step, const Outputs& outputs,
                                  float* accumulators) {
-        const int index = a.d_inputs.index(step, row, unit);
-        Operand *d_inputs = a.d_inputs.data + index, *d_products = a.d_products.data + index;
         for (int k = 0; k < GATES; ++k) {
-            d_inputs[a.of_gate[k]] = Operand(outputs.d_input[k]);
+            at.d_inputs(step, a.of_gate[k]) = Operand(outputs.d_input[k]);
             accumulators[k] += outputs.d_input[k];
             if constexpr (Cell::HAS_RECURRENT_BIAS) {
-                d_products[a.of_gate[k]] = Operand(outputs.d_product[k]);
+                at.d_products(step, a.of_gate[k]) = Operand(outputs.d_product[k]);
                 accumulators[GATES + k] += outputs.d_product[k];
             }
         }

@@ -13,6 +13,7 @@ class PersistentKernel {
     static constexpr int PREFETCH_STEPS = Tiling::SINGLE_BLOCK ? 8 : 4;  // Enough to cover a trip to device memory.
     // Accumulators move to memory this often, since a float32 sum of thousands of terms in a row would lose digits.
     static constexpr int FLUSH_STEPS = 128;
+    static constexpr int MAX_REGISTERS = 255;
 
     const Tiling place;
 
@@ -71,10 +72,11 @@ class PersistentKernel {
                 unit < launch.width ? (rows + Tiling::ROW_STRIDE - 1 - place.row(0)) / Tiling::ROW_STRIDE : 0;
             products.begin_tile(rows);
             choose_line_to_prefetch();
-            for (int early = 1; early < PREFETCH_STEPS; ++early) prefetch(early);
+            for (int early = 1; early < PREFETCH_STEPS; ++early) prefetch();
             typename Program::State states[ELEMENTS] = {};
             for (int e = 0; e < ELEMENTS; ++e) latest_inputs[e] = {}, outputs[e] = {};
             for_each_live([&](int e) { Program::begin(arguments, row(e), unit, states[e]); });
+            for (int e = 0; HOLDS_PLACES && e < ELEMENTS; ++e) held_places[e] = {arguments, row(e), unit};
             if (LOADS_AHEAD) load(0);
 #pragma unroll 1
             for (step = 0; step < launch.steps; ++step) {
@@ -95,6 +97,17 @@ class PersistentKernel {
     // loads.
     static constexpr bool LOADS_AHEAD = Tiling::SINGLE_BLOCK || Tiling::CLUSTER || !Program::INPUTS_FOLLOW_PRODUCT;
 
+    // Roughly how many registers a step needs with its Places: for weights, for each element, and for the rest.
+    static __host__ __device__ constexpr int registers_with_places() {
+        int tiles = 0;
+        for (int p = 0; p < Program::PRODUCTS; ++p) tiles += GroupProducts::tiles(Program::gates(p), MAX_REGISTERS);
+        constexpr int BYTES = 2 * sizeof(typename Program::Inputs) + sizeof(typename Program::Outputs) +
+                              sizeof(typename Program::State) + sizeof(typename Program::template Places<true>) / 2;
+        return 8 * tiles + ELEMENTS * BYTES / 4 + (Format::MAX_HELD_CHUNKS < 8 ? 120 : 80);
+    }
+    static constexpr bool HOLDS_PLACES = registers_with_places() <= MAX_REGISTERS;
+    using Places = typename Program::template Places<HOLDS_PLACES>;
+
     const Launch& launch;
     const Arguments& arguments;
     GroupProducts products;
@@ -102,12 +115,17 @@ class PersistentKernel {
     Weights<Tiling::REGISTER_TILES / Program::PRODUCTS> weights[Program::PRODUCTS];
     int first_row = 0, rows = 0;  // of the batch tile
     int live_elements = 0;
+    Places held_places[ELEMENTS];
     typename Program::Inputs latest_inputs[ELEMENTS] = {};
     typename Program::Outputs outputs[ELEMENTS] = {}, previous_outputs[ELEMENTS] = {};
     float accumulators[Program::ACCUMULATORS ? Program::ACCUMULATORS : 1] = {};
     bool has_flushed = false;
-    const char* line = nullptr;  // to prefetch, at step 0
-    int line_stride = 0;
+    const char* line = nullptr;  // that was last prefetched
+    int line_stride = 0, lines_left = 0;
+
+    __device__ __forceinline__ Places places(int e) const {
+        return HOLDS_PLACES ? held_places[e] : Places(arguments, row(e), unit);
+    }
 
     template <typename Body>
     __device__ __forceinline__ void for_each_live(Body body) const {
@@ -131,11 +149,11 @@ class PersistentKernel {
     }
 
     __device__ __forceinline__ void load(int of_step) {
-        for_each_live([&](int e) { Program::load(arguments, of_step, row(e), unit, latest_inputs[e]); });
+        for_each_live([&](int e) { Program::load(arguments, places(e), of_step, latest_inputs[e]); });
     }
 
     __device__ __forceinline__ void store(int of_step, const typename Program::Outputs (&finished)[ELEMENTS]) {
-        for_each_live([&](int e) { Program::store(arguments, of_step, row(e), unit, finished[e], accumulators); });
+        for_each_live([&](int e) { Program::store(arguments, places(e), of_step, finished[e], accumulators); });
     }
 
     // Product 0 calls this while it waits for other things.
@@ -144,32 +162,33 @@ class PersistentKernel {
         const int to_load = LOADS_AHEAD ? smaller(step + 1, launch.steps - 1) : step;
         const int to_store = Program::OUTPUTS_PRECEDE_PRODUCT || step == 0 ? step : step - 1;
         for_each_live([&](int e) {
-            Program::load(arguments, to_load, row(e), unit, latest_inputs[e]);
+            Program::load(arguments, places(e), to_load, latest_inputs[e]);
             const auto& finished = Program::OUTPUTS_PRECEDE_PRODUCT ? outputs[e] : previous_outputs[e];
-            Program::store(arguments, to_store, row(e), unit, finished, accumulators);
+            Program::store(arguments, places(e), to_store, finished, accumulators);
         });
-        prefetch(step + PREFETCH_STEPS);
+        prefetch();
     }
 
     // In each array the rows of a batch tile lie together. The group's threads take one of those cache lines each.
     __device__ __forceinline__ void choose_line_to_prefetch() {
         constexpr int LINE_BYTES = 128;
         int index = threadIdx.x * Tiling::blocks() + blockIdx.x;
-        line = nullptr;
+        lines_left = 0;
         Program::prefetch(arguments, [&](const auto& array) {
             constexpr int BYTES = sizeof(*array.data);
             int bytes = rows * array.row_stride * BYTES, lines = (bytes + LINE_BYTES - 1) / LINE_BYTES;
             if (index >= 0 && index < lines) {
-                line = reinterpret_cast<const char*>(array.at(0, first_row, 0)) + index * LINE_BYTES;
+                line = reinterpret_cast<const char*>(array.data + first_row * array.row_stride) + index * LINE_BYTES;
                 line_stride = array.step_stride * BYTES;
+                lines_left = launch.steps - 2;  // Not the last step's, which an array of previous states lacks.
             }
             index -= lines;
         });
     }
 
-    // The last step is left out, since an array of previous states does not have it.
-    __device__ __forceinline__ void prefetch(int of_step) const {
-        if (line && of_step + 1 < launch.steps) prefetch_to_l2(line + int64_t(of_step) * line_stride);
+    __device__ __forceinline__ void prefetch() {
+        line += line_stride;
+        if (lines_left-- > 0) prefetch_to_l2(line);
     }
 
     __device__ __forceinline__ void flush() {

@@ -50,7 +50,7 @@ class Products {
 
    public:
     // For each warp. They are known when the kernel is compiled if the number of blocks is.
-    static __device__ int tiles(int gates, int planned) {
+    static __host__ __device__ constexpr int tiles(int gates, int planned) {
         return BLOCKS ? min_runs(gates) * run_length(gates) : planned;
     }
 

@@ -10,6 +10,7 @@
 //   INPUTS_FOLLOW_PRODUCT    whether `step` reads no Inputs before it calls product 0, which saves registers
 //   OUTPUTS_PRECEDE_PRODUCT  whether it has set all Outputs by then, likewise
 //   Arguments                the arrays
+//   Places<HELD>             the Series that an element loads and stores, made from (arguments, row, unit)
 //   Parameters               a unit's own parameters
 //   State                    what an element carries from step to step
 //   Inputs, Outputs          what it loads and stores at each step. Leave Inputs in the types that memory has: a
@@ -17,10 +18,10 @@
 //
 //   load_parameters(arguments, unit, parameters)
 //   begin(arguments, row, unit, state)
-//   load(arguments, step, row, unit, inputs)
+//   load(arguments, places, step, inputs)
 //   prefetch(arguments, each)                         calls each(array) for the Steps that `load` reads
 //   step(kernel, arguments, parameters, inputs, states, outputs)      with arrays of Kernel::ELEMENTS
-//   store(arguments, step, row, unit, outputs, accumulators)
+//   store(arguments, places, step, outputs, accumulators)
 //   end(arguments, row, unit, state)
 //
 // Unless the Outputs precede the product, step 0 is stored twice, the first time as zeros.
@@ -38,21 +39,14 @@
 #pragma once
 
 #include "recurrent/activations.cuh"
+#include "recurrent/series.cuh"
 
 // A (T, B, columns) array with adjacent columns, indexed by the steps of the pass: where time runs backward, `data` is
 // the last step and the stride is negative. One that is absent has no data and no strides.
-//
-// These kernels wait on latency with few warps, so every instruction shows. Hence an index has 32 bits, and arrays that
-// are laid out alike can share one.
 template <typename T>
 struct Steps {
     T* data;
     int step_stride, row_stride;
-
-    __device__ int index(int step, int row, int column) const {
-        return row * row_stride + (step * step_stride + column);
-    }
-    __device__ T* at(int step, int row, int column) const { return data + index(step, row, column); }
 };
 
 // A matrix with any strides, or a vector, whose row is then 0.

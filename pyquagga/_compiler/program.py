@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pyquagga._compiler import graph
 from pyquagga._compiler.cuda import FUNCTIONS, Signature, Writer, formula
@@ -79,12 +79,24 @@ class _ProgramWriter(Writer):
             "static constexpr int ACCUMULATORS = 0;",  # A parameter's gradient is carried as a state is.
             f"static __device__ constexpr int gates(int p) {{ return {gates}0; }}",
         )
+        self._write_places()
         self._write_loads()
         self._write_stores()
         self._write_step()
         if linear:
             self._write_linear_step()
         self.add("};")
+
+    def _write_places(self) -> None:
+        units = self._units
+        used = [(node.source, node.width) for node in units.inputs]
+        used += [(store.buffer, store.value.width) for store in units.outputs]
+        self._places = {each: f"s{i}" for i, each in enumerate(dict.fromkeys(used))}
+        self.add("template <bool HELD>", "struct Places {", "int unit;")
+        self.add(*(f"Series<{self.type_of(each)}, HELD> {name};" for (each, _), name in self._places.items()))
+        series = "".join(f", {name}({self._series(*each)})" for each, name in self._places.items())
+        self.add("Places() = default;")
+        self.add(f"__device__ Places(const Arrays& a, int row, int unit) : unit(unit){series} {{}}", "};")
 
     def _write_loads(self) -> None:
         units, carried = self._units, f"Real carried[{len(self._units.carried)}];"
@@ -97,15 +109,19 @@ class _ProgramWriter(Writer):
         for function, nodes in (
             ("load_parameters(const Arrays& a, int unit, Parameters& own)", units.parameters),
             ("begin(const Arrays& a, int row, int unit, State& own)", [*units.carried, *units.fixed]),
-            ("load(const Arrays& a, int step, int row, int unit, Inputs& own)", units.inputs),
         ):
             self.add(f"static __device__ void {function} {{")
             for node in nodes:
-                step = "step" if nodes is units.inputs else "0"
-                self.add(
-                    f"own.{self._member(node)} = {self._element(node.source, node.start, node.width, step)};"
-                )
+                self.add(f"own.{self._member(node)} = {self._first(node.source, node.start, node.width)};")
             self.add("}")
+        self.add("template <bool HELD>")
+        self.add(
+            "static __device__ void load(const Arrays&, const Places<HELD>& at, int step, Inputs& own) {"
+        )
+        self.add(
+            *(f"own.{self.name(n)} = {self._current(n.source, n.start, n.width)};" for n in units.inputs)
+        )
+        self.add("}")
         arrays = dict.fromkeys(self.array(node.source) for node in units.inputs)
         self.add("template <typename Each>", "static __device__ void prefetch(const Arrays& a, Each each) {")
         self.add(*(f"each(a.{array});" for array in arrays), "}")
@@ -114,14 +130,18 @@ class _ProgramWriter(Writer):
         outputs = self._units.outputs
         self.add("struct Outputs {", *(f"Real o{i};" for i in range(len(outputs))), "};")
         self.add(
+            "template <bool HELD>",
             "static __device__ void",
-            "store(const Arrays& a, int step, int row, int unit, const Outputs& own, float*) {",
+            "store(const Arrays&, const Places<HELD>& at, int step, const Outputs& own, float*) {",
+            "const int unit = at.unit;",
         )
-        self.add(*(self._assignment(store, "step", f"own.o{i}") for i, store in enumerate(outputs)), "}")
+        self.add(
+            *(self._assignment(store, self._current, f"own.o{i}") for i, store in enumerate(outputs)), "}"
+        )
         self.add("static __device__ void end(const Arrays& a, int row, int unit, const State& own) {")
         for node, store in self._units.carried.items():
             if store.buffer.extent is not Extent.STEPS:
-                self.add(self._assignment(store, "0", f"own.{self._member(node)}"))
+                self.add(self._assignment(store, self._first, f"own.{self._member(node)}"))
         self.add("}")
 
     def _write_step(self) -> None:
@@ -226,18 +246,22 @@ class _ProgramWriter(Writer):
         if body := list(statements):
             self.add("#pragma unroll", "for (int e = 0; e < E; ++e) {", *body, "}")
 
-    def _assignment(self, store: Store, step: str, value: str) -> str:
+    def _assignment(self, store: Store, element: Callable[[Buffer, int, int], str], value: str) -> str:
         width = store.value.width
         guard = f"if (unit < {width}) " if width < self._units.width else ""
-        element = self._element(store.buffer, store.start, width, step)
-        return f"{guard}{element} = {self.type_of(store.buffer)}({value});"
+        return f"{guard}{element(store.buffer, store.start, width)} = {self.type_of(store.buffer)}({value});"
 
-    def _element(self, buffer: Buffer, start: int, width: int, step: str) -> str:
-        """A unit past the last of `width` columns gets the first."""
+    def _current(self, buffer: Buffer, start: int, width: int) -> str:
+        return f"(&at.{self._places[buffer, width]}(step))[{start}]"
+
+    def _first(self, buffer: Buffer, start: int, width: int) -> str:
+        return f"Series<{self.type_of(buffer)}, false>({self._series(buffer, width)})(0, {start})"
+
+    def _series(self, buffer: Buffer, width: int) -> str:
+        """The arguments that make one. A unit past the last of `width` columns gets the first."""
         column = "0" if width == 1 else "unit" if width == self._units.width else f"unit < {width} ? unit : 0"
         row = "0" if buffer.extent == () else "row"
-        index = f"a.{self.array(self._laid_out_as(buffer))}.index({step}, {row}, {column})"
-        return f"(a.{self.array(buffer)}.data + {index})[{start}]"
+        return f"a.{self.array(buffer)}.data, a.{self.array(self._laid_out_as(buffer))}, {row}, {column}"
 
     def _laid_out_as(self, buffer: Buffer) -> Buffer:
         """The histories of states that are equally wide have the same strides, and can share an index."""

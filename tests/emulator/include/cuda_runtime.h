@@ -163,6 +163,7 @@ To reinterpret_bits(From from) {
 
 inline float __uint_as_float(uint32_t bits) { return reinterpret_bits<float>(bits); }
 inline uint32_t __float_as_uint(float x) { return reinterpret_bits<uint32_t>(x); }
+inline float __ldg(const float* address) { return *address; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fsub_rn(float a, float b) { return a - b; }
 
