@@ -43,7 +43,8 @@ int launch_tiling(const PersistentCall& call) {
 // Weights get the registers that the rest of a step leaves unspilled. This and the lists of tilings are those of
 // pyquagga/backends/gpu/persistent/tilings.py.
 template <typename Format>
-constexpr int register_tiles(bool forward, int elements) {
+constexpr int register_tiles(bool forward, int units, int elements, int blocks) {
+    if (forward && units == MMA_UNITS && blocks) return std::is_same_v<Format, Float32> ? 12 : 16 - elements / 2 * 2;
     if (std::is_same_v<Format, Float32>) return (forward ? 16 : 12) - elements / 2 * 4;
     return forward ? 20 - elements / 2 * 2 : 16 - elements / 4 * 2;
 }
@@ -51,7 +52,8 @@ constexpr int register_tiles(bool forward, int elements) {
 template <int UNITS, int ELEMENTS, int BLOCKS = 0, bool CLUSTER = false>
 struct Choice {
     template <typename Program, typename Format>
-    using For = Tiling<UNITS, ELEMENTS, BLOCKS, CLUSTER, register_tiles<Format>(Program::FORWARD, ELEMENTS)>;
+    using For =
+        Tiling<UNITS, ELEMENTS, BLOCKS, CLUSTER, register_tiles<Format>(Program::FORWARD, UNITS, ELEMENTS, BLOCKS)>;
 };
 
 template <int UNITS, int ELEMENTS, int BLOCKS>
@@ -80,9 +82,10 @@ int launch_pass(const PersistentCall& call) {
                                  Cluster<64, 2, 8>>(call);
         } else if constexpr (std::is_same_v<Format, Tf32>) {
             return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 4>, Choice<32, 1, 8>,
-                                 Choice<32, 1, 16>, Choice<16, 1, 64>, Cluster<32, 1, 4>, Cluster<32, 1, 16>>(call);
+                                 Choice<32, 1, 16>, Choice<16, 1, 64>, Choice<16, 2, 64>, Cluster<32, 1, 4>,
+                                 Cluster<32, 1, 16>>(call);
         } else {
-            return launch_choice<Pass<decltype(cell), float>, Format, Cluster<32, 1, 4>>(call);
+            return launch_choice<Pass<decltype(cell), float>, Format, Choice<16, 2, 64>, Cluster<32, 1, 4>>(call);
         }
     });
 }

@@ -28,8 +28,27 @@ struct Exchange {
     }
 };
 
+// Every word of a vector has a phase bit if EVERY_WORD, or else every other.
+
+template <bool EVERY_WORD, int COUNT>
+__device__ __forceinline__ bool is_stale(const uint4 (&vectors)[COUNT], uint32_t phase) {
+    uint32_t stale = 0;
+#pragma unroll
+    for (const uint4& v : vectors) {
+        stale = or_difference(or_difference(stale, v.x, phase), v.z, phase);
+        if (EVERY_WORD) stale = or_difference(or_difference(stale, v.y, phase), v.w, phase);
+    }
+    return stale & 1;
+}
+
+template <bool EVERY_WORD>
+__device__ __forceinline__ uint4 without_phase(const uint4& v) {
+    constexpr uint32_t EVEN = ~1u, OTHERS = EVERY_WORD ? EVEN : ~0u;
+    return {v.x & EVEN, v.y & OTHERS, v.z & EVEN, v.w & OTHERS};
+}
+
 // Waits for COUNT vectors, THREADS apart but for the last, and hands each on in order, as consume(i, vector), with its
-// phase bits cleared. Every word has one if EVERY_WORD, or else every other.
+// phase bits cleared.
 template <int COUNT, bool EVERY_WORD, typename Consume>
 __device__ __forceinline__ void receive_batch(const uint4* first, const uint4* last, uint32_t phase, Consume consume) {
     uint4 vectors[COUNT];
@@ -37,26 +56,14 @@ __device__ __forceinline__ void receive_batch(const uint4* first, const uint4* l
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) vectors[i] = load_coherent(i < COUNT - 1 ? first + i * THREADS : last);
     };
-    auto is_stale = [&] {
-        uint32_t stale = 0;
-#pragma unroll
-        for (const uint4& v : vectors) {
-            stale = or_difference(or_difference(stale, v.x, phase), v.z, phase);
-            if (EVERY_WORD) stale = or_difference(or_difference(stale, v.y, phase), v.w, phase);
-        }
-        return stale & 1;
-    };
     request();
 #pragma unroll 1
-    for (int polls = 0; is_stale(); ++polls) {
+    for (int polls = 0; is_stale<EVERY_WORD>(vectors, phase); ++polls) {
         if (polls == MAX_POLLS) __trap();
         request();
     }
-    constexpr uint32_t EVEN = ~1u, OTHERS = EVERY_WORD ? EVEN : ~0u;
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-        consume(i, uint4{vectors[i].x & EVEN, vectors[i].y & OTHERS, vectors[i].z & EVEN, vectors[i].w & OTHERS});
-    }
+    for (int i = 0; i < COUNT; ++i) consume(i, without_phase<EVERY_WORD>(vectors[i]));
 }
 
 // The same for between LOW and HIGH vectors. Each count has its own code: loads under conditions would be made to wait

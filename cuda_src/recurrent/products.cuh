@@ -7,12 +7,16 @@
 // Backward, it multiplies its own gradients by the same columns, and sends every block that one's part of the result.
 // This moves a quarter of the bytes that gathering an LSTM's gate gradients would.
 //
+// Where a block has 16 units, only one warp needs each chunk of x, and takes it from L2 without shared memory.
+// That needs the loop over chunks unrolled, and so a known number of blocks.
+//
 // In a cluster, blocks write the operand or those parts straight into each other's shared memory, and the wait for them
 // stands in for one of the barriers. The operand then has two buffers, as the exchange has.
 //
 // `meanwhile` is called once, at the moment that best hides its loads and stores.
 #pragma once
 
+#include "recurrent/chunks.cuh"
 #include "recurrent/cluster_exchange.cuh"
 #include "recurrent/tiling.cuh"
 
@@ -30,6 +34,7 @@ class Products {
 
     // Warps share the block's units among them, and what is left of their number splits the sum.
     static constexpr int UNIT_TILES = UNITS / MMA_UNITS, SPLITS = WARPS / UNIT_TILES;
+    static constexpr bool WARPS_GATHER = FORWARD && UNIT_TILES == 1 && BLOCKS > 0;
     // The vectors that one block sends another going backward, and how many senders the threads read at once.
     static constexpr int PER_SENDER = 2 * WARP * ELEMENTS / PER_WORD, SENDERS = THREADS / PER_SENDER;
     static constexpr int BATCH = ROWS == MMA_ROWS && PER_WORD == 2 ? 4 : 8;  // vectors that a thread polls at once
@@ -68,7 +73,7 @@ class Products {
     __device__ void set_up() const { in_cluster.set_up(); }
 
     __device__ void begin_tile(int live_rows) {
-        rows = BLOCKS ? ROWS : live_rows;
+        rows = BLOCKS && !WARPS_GATHER ? ROWS : live_rows;
         // Going forward, a thread gathers the same row of every 8.
         int row = FORWARD ? place.lane() / 4 : received_row();
         int vectors = FORWARD ? (rows + MMA_ROWS - 1) / MMA_ROWS * gathered_chunks() * WARP : parts_size();
@@ -85,6 +90,10 @@ class Products {
         } else if constexpr (CLUSTER) {
             send_to_all(x);
             in_cluster.receive(place.thread, parts_size() * sizeof(uint4), meanwhile);
+        } else if constexpr (WARPS_GATHER) {
+            publish(x);
+            meanwhile();
+            __syncthreads();  // All have read the last product's partial sums.
         } else {
             publish(x);
             uint4* own = operand() + place.thread;
@@ -95,6 +104,7 @@ class Products {
         multiply_for_own_units<SINGLE_BLOCK ? smaller(SPLITS, own_chunks(1)) : SPLITS, min_runs(GATES)>(
             weights, gathered_chunks(), results);
         if (CLUSTER) in_cluster.advance();
+        if (WARPS_GATHER) exchange.advance();
     }
 
     template <int GATES, typename Weights, typename Meanwhile>
@@ -264,6 +274,17 @@ class Products {
         exchange.advance();
     }
 
+    template <int N>
+    __device__ __forceinline__ auto chunks_of(int first_row, int part, int chunks) const {
+        const int tile = first_row / MMA_ROWS * chunks * WARP;
+        if constexpr (WARPS_GATHER) {
+            return PolledChunks<N, SPLITS, BLOCKS * UNITS / CHUNK>(exchange.at(tile), place.lane(), rows - first_row,
+                                                                   part, exchange.phase);
+        } else {
+            return SharedChunks<N, SPLITS>(operand() + tile + place.lane(), part, chunks);
+        }
+    }
+
     // A warp takes 16 of the block's units, and the chunks part, part + SPLITS, ... Only PARTS of them may have any.
     template <int PARTS, int RUNS, int GATES, typename Weights>
     __device__ __forceinline__ void multiply_for_own_units(const Weights& weights, int chunks,
@@ -276,17 +297,10 @@ class Products {
                 // An MMA waits for the last one with the same sums, so a lone tile alternates between two.
                 constexpr int CHAINS = GATES * N == 1 && SINGLE_BLOCK ? 2 : 1;
                 Sums sums[CHAINS][GATES][N] = {};
-                const uint4* first_chunk = operand() + first / MMA_ROWS * chunks * WARP + place.lane();
-                uint4 next[N];
-                auto read_chunk = [&](int i) {  // Weights beyond the last chunk are zeros.
-                    int chunk = smaller(part + i * SPLITS, chunks - 1);
-                    for (int n = 0; n < N; ++n) next[n] = first_chunk[(n * chunks + chunk) * WARP];
-                };
-                read_chunk(0);
+                auto source = chunks_of<N>(first, part, chunks);
                 weights.template for_each<GATES, RUNS>([&](int i, auto tile) {
                     uint4 x[N];
-                    for (int n = 0; n < N; ++n) x[n] = next[n];
-                    read_chunk(i + 1);
+                    source.take(i, x);
 #pragma unroll
                     for (int g = 0; g < GATES; ++g) {
                         const Tile own = tile(g);

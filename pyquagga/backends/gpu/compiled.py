@@ -159,11 +159,10 @@ def _pack(stream: Stream, prepared: Prepared, units: Units, weights: Sequence[Se
 def _run_persistent(stream: Stream, prepared: Prepared, call: CompiledCall) -> None:
     assert isinstance(call.step, Loop)
     units, plan = units_of(call.step), _plan_of(stream, call)
-    layout = plan.layout
+    layout, tiling = plan.layout, plan.layout.tiling
     buffers = [each for each in call.buffers if isinstance(each.extent, Extent) or each in call.step.buffers]
     # The kernel is compiled for this width alone, so it needs no registers for weights that are not there.
     register_tiles = min(layout.register_tiles, len(layout.products) * max(p.tiles for p in layout.products))
-    tiling = layout.tiling._replace(fixed_blocks=layout.blocks)
     arguments = (_FORMATS[call.precision][1], (*tiling, register_tiles))
     function = _kernel(stream, call, call.step, buffers, program.persistent_source, units, *arguments)
     driver.launch(
@@ -194,6 +193,7 @@ def _plan(stream: Stream, loop: Loop, precision: str, steps: int, rows: int) -> 
         row_sums=units.sums,
         row_exchanges=len(units.collectives) - len(units.products),
         spare_registers=max(program.live_registers(units) - _REGISTERS_OF_AN_LSTM, 0),
+        is_generated=True,
     )
     return planner.choose(_gpu(stream), outline, steps, rows, units.width)
 

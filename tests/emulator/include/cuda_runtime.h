@@ -151,6 +151,7 @@ inline bool run_blocks(int first, int count, size_t shared_bytes) {
 }  // namespace emulator
 
 inline void __syncthreads() { emulator::wait(emulator::current->block->barrier, blockDim.x); }
+inline void __syncwarp() {}  // Every instruction of a whole warp waits for it anyway.
 inline void __threadfence_system() {}
 inline void __trap() { abort(); }
 

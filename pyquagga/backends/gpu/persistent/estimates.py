@@ -28,6 +28,7 @@ PERSISTENT = {
     "splits": 0.0116,
     "shared_tiles": 0.0262,
     "gathered_kib": 0.0323,
+    "polled_kib": 0.022,
     "scattered_kib": 0.0373,
 }
 PER_STEP = {
@@ -45,8 +46,9 @@ PER_STEP = {
 def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, float]:
     """For one batch tile."""
     program, tiling = layout.program, layout.tiling
-    rows_moved = tiling.rows if tiling.fixed_blocks else rows  # Such a kernel does not skip missing rows.
-    row_tiles = math.ceil(rows_moved / MMA_ROWS)
+    rows_multiplied = tiling.rows if tiling.fixed_blocks else rows  # Such a kernel skips no missing rows.
+    rows_moved = rows if layout.warps_gather else rows_multiplied
+    row_tiles = math.ceil(rows_multiplied / MMA_ROWS)
     passes_over_weights = math.ceil(row_tiles / 2)
     tiles = sum(product.tiles for product in layout.products)
     kib = len(layout.products) * layout.received_bytes * rows_moved / tiling.rows / 1024
@@ -62,7 +64,8 @@ def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, f
     if tiling.cluster:
         terms |= {"cluster_exchanges": stages, "cluster_kib": kib}
     if tiling.through_l2:
-        terms |= {"exchanges": stages, "gathered_kib" if program.forward else "scattered_kib": kib}
+        way = "polled_kib" if layout.warps_gather else "gathered_kib" if program.forward else "scattered_kib"
+        terms |= {"exchanges": stages, way: kib}
         megabytes = groups * layout.exchange_bytes * rows_moved / tiling.rows / 1e6
         terms["uncached_mb"] = max(megabytes - _CACHED_MB, 0)
     if not tiling.fixed_blocks:

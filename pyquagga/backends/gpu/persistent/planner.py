@@ -97,7 +97,8 @@ def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[P
             continue
         rounds = math.ceil(batch / (groups * tiling.rows))
         rows = math.ceil(batch / (groups * rounds))
-        if not tiling.single_block:  # Fewer rows than an MMA's save little, and spare SMs can do other work.
+        # In one round, fewer rows than an MMA's save little, and spare SMs can do other work.
+        if rounds == 1 and not tiling.single_block:
             rows = min(MMA_ROWS * math.ceil(rows / MMA_ROWS), batch)
         groups = math.ceil(math.ceil(batch / rows) / rounds)
         microseconds = estimates.total(estimates.persistent_terms(layout, rows, groups), estimates.PERSISTENT)

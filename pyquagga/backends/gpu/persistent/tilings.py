@@ -26,6 +26,7 @@ class Program(NamedTuple):
     row_exchanges: int = 0  # that those sums take
     accumulators: int = 0
     spare_registers: int = 0  # for each element, beyond those that an LSTM needs
+    is_generated: bool = False  # Its kernel is then compiled for one number of blocks, whatever the tiling.
 
     @property
     def per_word(self) -> int:
@@ -54,7 +55,7 @@ class Tiling(NamedTuple):
 
 # ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
 _COMMON: list[tuple[int, ...]] = [(32, 1, 1), (64, 1, 1), (16, 1), (16, 2), (32, 1), (32, 2)]
-_TF32 = [*_COMMON, (32, 1, 4), (32, 1, 8), (32, 1, 16), (16, 1, 64)]
+_TF32 = [*_COMMON, (32, 1, 4), (32, 1, 8), (32, 1, 16), (16, 1, 64), (16, 2, 64)]
 _16_BITS = [
     *_COMMON,
     *[(128, 1, 1), (128, 4, 1), (32, 4), (64, 2), (64, 4)],
@@ -68,7 +69,7 @@ TILINGS = {
         (Format.FORMAT_FLOAT16, _16_BITS, _16_BIT_CLUSTERS),
         (Format.FORMAT_BFLOAT16, _16_BITS, _16_BIT_CLUSTERS),
         (Format.FORMAT_TF32, _TF32, [*_CLUSTERS, (32, 1, 4), (32, 1, 16)]),
-        (Format.FORMAT_FLOAT32, _COMMON, [*_CLUSTERS, (32, 1, 4)]),
+        (Format.FORMAT_FLOAT32, [*_COMMON, (16, 2, 64)], [*_CLUSTERS, (32, 1, 4)]),
     ]
 }
 
@@ -83,8 +84,10 @@ class BlockLayout:
     """A block's part in running a program of `width` units. Offsets and sizes count vectors."""
 
     def __init__(self, program: Program, tiling: Tiling, width: int) -> None:
-        self.program, self.tiling, self.width = program, tiling, width
         self._needed_blocks = round_up(width, max(tiling.units, 32)) // tiling.units
+        if program.is_generated and not tiling.fixed_blocks and self._needed_blocks > 1:
+            tiling = tiling._replace(fixed_blocks=self._needed_blocks)
+        self.program, self.tiling, self.width = program, tiling, width
         self.blocks = self._needed_blocks if tiling.through_l2 else tiling.fixed_blocks
         self.products = [self._product(gates) for gates in program.gates]
         self.register_tiles = self._register_tiles()
@@ -107,6 +110,11 @@ class BlockLayout:
         if self.tiling.cluster:
             return 1 < self._needed_blocks <= self.blocks
         return self.blocks > 1 and self.tiling.fixed_blocks in (0, self.blocks)
+
+    @property
+    def warps_gather(self) -> bool:
+        """Whether each takes its part of the operand straight from L2."""
+        return self.program.forward and self.tiling.units == MMA_UNITS and self.tiling.fixed_blocks > 0
 
     @property
     def received_bytes(self) -> int:
@@ -135,7 +143,9 @@ class BlockLayout:
     def _register_tiles(self) -> int:
         """Weights get the registers that the rest of a step leaves unspilled, 8 to a tile."""
         forward, elements = self.program.forward, self.tiling.elements
-        if self.program.format is Format.FORMAT_FLOAT32:
+        if self.warps_gather:
+            tiles = 12 if self.program.format is Format.FORMAT_FLOAT32 else 16 - elements // 2 * 2
+        elif self.program.format is Format.FORMAT_FLOAT32:
             tiles = (16 if forward else 12) - elements // 2 * 4
         else:
             tiles = 20 - elements // 2 * 2 if forward else 16 - elements // 4 * 2
@@ -158,7 +168,8 @@ class BlockLayout:
         sums = self.tiling.rows * pitch
         if self.tiling.cluster and not self.program.forward:
             sums = 2 * self.received_bytes // VECTOR_BYTES
-        return Product(tiles, chunks * 4 * round_up(self.tiling.rows, MMA_ROWS), sums)
+        operand = 0 if self.warps_gather else chunks * 4 * round_up(self.tiling.rows, MMA_ROWS)
+        return Product(tiles, operand, sums)
 
 
 def _ceil_div(n: int, d: int) -> int:
