@@ -38,6 +38,8 @@ class Connector:
             ``Connector(m, context, b_context)`` has one.
     """
 
+    _defers_gradient = False  # Whether the block that makes it can read a gradient of 16 bits.
+
     def __init__(
         self, f_matrix: Matrix, bu_device_id: _Device | None = None, b_context: Context | None = None
     ):
@@ -218,7 +220,7 @@ class Connector:
     def _gradient_on(self, device_id: int) -> Matrix:
         if device_id not in self._gradients:
             values = self._matrix
-            if isinstance(values._storage, DeferredStorage) and values._storage.wide is values:
+            if self._defers_gradient:
                 gradient = values._allocate(values._sizes, values.dtype, device_id, deferred=True)
                 cast(DeferredStorage, gradient._storage).source = values._storage
             else:

@@ -37,6 +37,7 @@ class Buffer:
     is_operand: bool = False  # Whether it has the dtype of products' factors, which may be 16 bits.
     is_state: bool = False
     rows_of: tuple[Buffer, int] | None = None  # If it is a view: the matrix, and the first row.
+    in_place_of: Buffer | None = None  # One whose memory it may have, since it outlasts that one's last use.
 
 
 @dataclass(eq=False)

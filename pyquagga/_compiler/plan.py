@@ -7,12 +7,13 @@ the operands of products and every gradient.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from pyquagga._compiler import graph
 from pyquagga._compiler.derivative import Term, assemble, differentiate
 from pyquagga._compiler.graph import Buffer, Extent, Node, Pieces, Product
 from pyquagga._compiler.operations import where
+from pyquagga._compiler.sharing import share_memory
 from pyquagga._compiler.split import Split
 from pyquagga._compiler.steps import Carry, Loop, Map, Multiply, Step, Store, Sum, WeightGradient, store_all
 from pyquagga._compiler.trace import Trace
@@ -43,7 +44,7 @@ class Plan:
         }
         self.state_gradients: dict[str, Carry] = {}
         self.totals: list[Buffer] = []  # What the backward loop adds up, from zero.
-        self.shares: dict[Buffer, Buffer] = {}  # Gradients that can lie in the memory of their values.
+        self.overwritten: list[Map] = []  # Forward steps to repeat before a second backward pass.
         self.loops: list[Loop] = []
 
         split = Split(trace, copies_operands=masked and bool(variables))
@@ -59,7 +60,7 @@ class Plan:
         if variables:
             for step in reversed(definitions):
                 self._add_backward(step)
-            self._share_memory(definitions)
+            self.overwritten = share_memory(self.forward, self.backward, self.gradients)
 
     def _add_forward(self, step: Map | Multiply) -> None:
         if isinstance(step, Multiply):
@@ -222,13 +223,6 @@ class Plan:
         return (
             new if self.mask is None or extent is not Extent.STEPS else where(graph.read(self.mask), new, old)
         )
-
-    def _share_memory(self, definitions: Iterable[Map | Multiply]) -> None:
-        needed = {buffer for step in self.backward if isinstance(step, Map) for buffer in step.read}
-        needed |= {step.forward.operand for step in self.backward if isinstance(step, WeightGradient)}
-        for step in definitions:
-            if isinstance(step, Multiply) and step.result in self.gradients.keys() - needed:
-                self.shares[self.gradients[step.result]] = step.result
 
 
 def _worth_keeping(nodes: Sequence[Node]) -> list[Node]:

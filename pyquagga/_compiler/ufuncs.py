@@ -28,12 +28,15 @@ class Schedule:
                 self.actions.append(stage)
                 continue
             values, _ = expanded(stage, lambda operation: True)
+            last: list[Store] = []  # They may overwrite what other values are computed from.
             for store in stage.stores:
                 for node in graph.in_order([values[store.value]], graph.down_to(seen)):
                     if node not in seen:
                         (self.actions if node.args else self.leaves).append(node)
                         seen.add(node)
-                self.actions.append(store._replace(value=values[store.value]))
+                waits = store.buffer.in_place_of in stage.read
+                (last if waits else self.actions).append(store._replace(value=values[store.value]))
+            self.actions += last
         self.places = self._assign_places()
 
     def _assign_places(self) -> dict[Node, Node]:

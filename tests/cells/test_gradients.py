@@ -10,9 +10,9 @@ from pyquagga.backends.gpu.persistent import planner
 from pyquagga.backends.gpu.persistent.tilings import Tiling
 from pyquagga.cuda import _jit
 from tests.cells.checking import Rig
-from tests.cells.emulation import H100, emulate
+from tests.cells.emulation import H100, T4, emulate
 from tests.cells.examples import FAMILIES, NAMED, Offset, random_cell
-from tests.support.helpers import assert_same
+from tests.support.helpers import add_gradient, assert_close, assert_same, gradient_of, host
 
 # Inputs and units. A cell of one unit is all broadcasting, and 35 is more than a warp.
 WIDTHS = [(5, 6), (1, 4), (3, 1), (7, 35), (4, 4)]
@@ -99,6 +99,39 @@ def test_bits_repeat_with_and_without_replay(precision, name):
     for _ in range(4):
         for key, values in rig.run().items():
             assert_same(values, first[key], key)
+
+
+@pytest.mark.parametrize("kernels", ["own", "per-step", "persistent"])
+def test_gradients_that_overwrite_a_normalised_product_survive_a_second_pass(backend, monkeypatch, kernels):
+    if backend == "cpu" and kernels != "own":
+        emulate(monkeypatch, H100 if kernels == "persistent" else T4)
+    pyquagga.precision, rig = "fp32", Rig(NAMED["layer-norm"][0], (3, 3, 5, 70), dtype="float", reverse=False)
+    assert sum(each.in_place_of is not None for each in rig.block._plan.gradients.values()) == 2
+    for _ in range(3):
+        rig.feed()
+        once = rig.run()
+        rig.model.bprop()
+        for name, each in rig.variables.items():
+            assert_close(gradient_of(each), 2 * once[f"d {name}"], name)
+    rig.compare(once, "fp32")
+
+
+@pytest.mark.parametrize("precision", ["mixed"], indirect=True)
+@pytest.mark.parametrize("name", ["peephole", "min-gru"])
+def test_a_dense_layer_passes_its_gradient_back_in_16_bits(precision, name):
+    rig = Rig(NAMED[name][0], (5, 6, 7, 16), dtype="float")
+    W = rig._variable(rig._normal((16, 9)))
+    dense = pyquagga.blocks.DotBlock(W, None, rig.block.output)
+    rig.feed()
+    rig.seeds = {key: 0 * seed for key, seed in rig.seeds.items()}
+    rig.seeds["output"] = (upstream := rig._normal((5, 6, 9))) @ host(W).T
+    model = pyquagga.Model([rig.block, dense])
+    model.fprop()
+    add_gradient(dense.output, upstream)
+    model.bprop()
+    assert rig.block.output.backward_matrix._in_16_bits().dtype == "bfloat16"
+    for key, each in rig.variables.items():
+        assert_close(gradient_of(each), rig.expected()[f"d {key}"], key, "mixed")
 
 
 def test_dropout_draws_afresh_and_rests_outside_training(backend):

@@ -93,6 +93,7 @@ class CellBlock(ReadsSteps, Modes):
             self._firsts[name], last = reversed(ends) if reverse else ends
             self.final[name] = self._result(last)
         self.output = self._result(matrices[plan.output])
+        self.output._defers_gradient = self.x._operand_format(self._precision)[0] == "bfloat16"
         self._runner = Runner(plan, matrices, (self._length, self._batch), self._precision, self._reverse)
         self._generator = self._new_generator(seed) if trace.noises else None
         self.set_training_mode()
@@ -137,7 +138,7 @@ class CellBlock(ReadsSteps, Modes):
                     pair[first].fill(context, 0.0)
                 else:
                     pair[first]._apply(context, "copy", gradient)
-            matrices[self._plan.gradients[self._plan.output]] = self.output._dense_gradient
+            matrices[self._plan.gradients[self._plan.output]] = self.output._dense_gradient._in_16_bits()
             self._runner.backward(context)
             for name, (_, gradient) in self._initial.items():
                 if gradient is not None:

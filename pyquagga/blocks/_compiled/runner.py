@@ -48,6 +48,7 @@ class Runner:
             if matrix.dtype != self._like.dtype or (buffer.width > 1 and matrix._strides[-1] != 1)
         }
         self.matrices |= {buffer: copy for copy, (buffer, _) in self._copies.items()}
+        self._has_run_backward = tracing.Tracked(False)
         self._casts: dict[Buffer, Matrix] = {}
         self._one = self._zeros((1,), self._like.dtype)
         self._one.fill(self._one._context_for(None), 1.0)
@@ -78,8 +79,12 @@ class Runner:
         for copy, (_, matrix) in self._copies.items():
             copy._apply(context, "copy", matrix)
         self._run(context, self.plan.forward)
+        self._has_run_backward._set(False)
 
     def backward(self, context: Context) -> None:
+        if self.plan.overwritten and self._has_run_backward._get():
+            self._run(context, self.plan.overwritten)
+        self._has_run_backward._set(True)
         for total in self.plan.totals:
             self.matrices[total].fill(context, 0.0)
         self._run(context, self.plan.backward)
@@ -147,8 +152,8 @@ class Runner:
     def _new_matrix(self, buffer: Buffer) -> Matrix:
         """Rows are padded with zeros, which are never written, so that any of them can be an operand."""
         dtype = self._operand_dtype if buffer.is_operand else self._like.dtype
-        if buffer in self.plan.shares:
-            return self._matrix(self.plan.shares[buffer])
+        if buffer.in_place_of is not None:
+            return self._matrix(buffer.in_place_of)
         if isinstance(buffer.extent, tuple):
             if buffer.rows_of is None:
                 return self._zeros((*buffer.extent, buffer.width), dtype)

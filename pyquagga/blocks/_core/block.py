@@ -147,7 +147,9 @@ class Block(BlockBase, Stateful):
         """An output; make it after registering the inputs, which decide whether it has a gradient."""
         matrix = self._new_matrix(sizes, dtype, deferred=deferred)
         matrix._storage.expendable = "_forgets_output" in vars(type(self))
-        return Connector(matrix, self.device_id if self._has_gradients else None)
+        output = Connector(matrix, self.device_id if self._has_gradients else None)
+        output._defers_gradient = deferred
+        return output
 
     def _output_over(self, x: Matrix) -> Connector:
         """An output in the memory of the input x."""

@@ -72,9 +72,6 @@ class DeferredStorage(Storage):
         self._held._set(_Held(self.wide._layout(), self.narrow._layout()))
         return self.narrow, beta
 
-    def may_have_16_bits(self) -> bool:
-        return not self.has_exact_consumers and all(each.may_have_16_bits() for each in self.copied_into)
-
     def will_read(self, context: Context) -> None:
         self._widen(context)
         super().will_read(context)

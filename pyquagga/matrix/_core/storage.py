@@ -102,7 +102,8 @@ class Storage:
         return matrix, beta
 
     def may_have_16_bits(self) -> bool:
-        return False
+        """Whether products in 'mixed' are all that read it, directly or through copies."""
+        return not self.has_exact_consumers and all(each.may_have_16_bits() for each in self.copied_into)
 
     def was_computed_from_a_variable(self) -> bool:
         """Whether an array function made it in the course of wiring, from something known to change."""
