@@ -388,6 +388,15 @@ QUAGGA_API int quagga_split_gemm_blocks(int32_t* blocks);
 QUAGGA_API int quagga_split_gemm(void* stream, const View* out, const View* a, const View* b, int32_t transpose_a,
                                  int32_t transpose_b, double alpha, double beta, int32_t blocks);
 
+// scaled_float16.cu: float32 matrices with contiguous rows, as the factors of a float16 product
+
+// `largest` gets 4 bytes for each row, or else for each column, and `out` a scaled copy with rows `pitch` apart.
+QUAGGA_API int quagga_scale_to_float16(void* stream, void* out, int64_t pitch, void* largest, const View* x,
+                                       int32_t by_rows);
+// out = alpha * product + beta * out, with the scales of the product's two factors undone. The two may be one matrix.
+QUAGGA_API int quagga_unscale(void* stream, const View* out, const View* product, const void* of_rows,
+                              const void* of_columns, double alpha, double beta);
+
 // steps.cu. pyquagga/backends/_arguments.py gives each buffer's shape and role.
 
 enum CellKind { LSTM, GRU, RNN };
@@ -433,7 +442,7 @@ QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const
 
 // pack.cu and builtin.cu: all steps of a pass in one launch, for float32 states.
 
-enum Format { FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32 };
+enum Format { FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32, FORMAT_SCALED_FLOAT16 };
 
 // The kernel to launch, and its grid. recurrent/tiling.cuh has the terms.
 typedef struct {

@@ -19,7 +19,17 @@
                          "r"(b1));)                                                                            \
     }
 
+#if __CUDA_ARCH__ >= 800
 DEFINE_MMA(mma_float16, "m16n8k16", "f16")
+#else
+// Turing takes half as many terms at once.
+__device__ inline void mma_float16(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+#endif
 DEFINE_MMA(mma_bfloat16, "m16n8k16", "bf16")
 DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
 
@@ -31,13 +41,27 @@ __device__ inline uint32_t round_to_tf32(float x) {
 
 __device__ inline uint32_t round_to_float16_pair(float low, float high) {
     uint32_t bits = 0;
-    SINCE_AMPERE(asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));)
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+    asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %2; cvt.rn.f16.f32 b, %1; mov.b32 %0, {a, b}; }"
+        : "=r"(bits)
+        : "f"(high), "f"(low));
+#endif
     return bits;
 }
 
 __device__ inline uint32_t round_to_bfloat16_pair(float low, float high) {
     uint32_t bits = 0;
-    SINCE_AMPERE(asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));)
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+    auto rounded = [](float x) {
+        const uint32_t wide = __float_as_uint(x);
+        return x != x ? 0x7fffu : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    };
+    bits = rounded(low) | rounded(high) << 16;
+#endif
     return bits;
 }
 

@@ -108,14 +108,15 @@ struct CommonPlaces {
     }
 };
 
-template <typename Cell>
+template <typename Cell, typename Operand>
 struct Program {
+    using Element = Operand;
     static constexpr int PRODUCTS = 1, ROW_SUMS = 0, GATES = Cell::GATES;
     static __host__ __device__ constexpr int gates(int) { return GATES; }
 };
 
 template <typename Cell, typename Operand>
-struct Forward : Program<Cell> {
+struct Forward : Program<Cell, Operand> {
     static constexpr bool FORWARD = true, INPUTS_FOLLOW_PRODUCT = true, OUTPUTS_PRECEDE_PRODUCT = false;
     static constexpr int ACCUMULATORS = 0, GATES = Cell::GATES;
 
@@ -239,7 +240,7 @@ struct Forward : Program<Cell> {
 
 // The accumulators are the gradient of the bias, and then that of any recurrent bias.
 template <typename Cell, typename Operand>
-struct Backward : Program<Cell> {
+struct Backward : Program<Cell, Operand> {
     static constexpr bool FORWARD = false, INPUTS_FOLLOW_PRODUCT = false, OUTPUTS_PRECEDE_PRODUCT = true;
     static constexpr int GATES = Cell::GATES, ACCUMULATORS = Cell::HAS_RECURRENT_BIAS ? 2 * GATES : GATES;
 

@@ -16,6 +16,7 @@ int launch_float16(const PersistentCall& call);
 int launch_bfloat16(const PersistentCall& call);
 int launch_tf32(const PersistentCall& call);
 int launch_float32(const PersistentCall& call);
+int launch_scaled_float16(const PersistentCall& call);
 
 template <typename Program, typename Format, typename Tiling, typename... Others>
 int launch_tiling(const PersistentCall& call) {
@@ -25,7 +26,8 @@ int launch_tiling(const PersistentCall& call) {
         if constexpr (sizeof...(Others) > 0) return launch_tiling<Program, Format, Others...>(call);
         return cudaErrorInvalidValue;
     }
-    auto kernel = persistent<Program, Format, Tiling>;
+    constexpr bool ON_TURING = Format::PER_WORD == 2 && std::is_same_v<typename Program::Element, float>;
+    auto kernel = persistent<Program, Format, Tiling, ON_TURING>;
     RETURN_IF_FAILED(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.shared_limit));
     cudaLaunchAttribute together = {
         cudaLaunchAttributeCooperative};  // Blocks that wait for each other must be resident.
@@ -66,9 +68,15 @@ int launch_among(const PersistentCall& call) {
 
 // Among those that every format has, and `More`.
 template <typename Program, typename Format, typename... More>
+int launch_narrow(const PersistentCall& call) {
+    return launch_among<Program, Format, Choice<32, 1, 1>, Choice<16, 1>, Choice<16, 2>, Choice<32, 1>, Choice<32, 2>,
+                        More...>(call);
+}
+
+// Among those that every format from sm_80 on has, and `More`.
+template <typename Program, typename Format, typename... More>
 int launch_choice(const PersistentCall& call) {
-    return launch_among<Program, Format, Choice<32, 1, 1>, Choice<64, 1, 1>, Choice<16, 1>, Choice<16, 2>,
-                        Choice<32, 1>, Choice<32, 2>, Cluster<32, 1, 8>, Cluster<32, 2, 8>, More...>(call);
+    return launch_narrow<Program, Format, Choice<64, 1, 1>, Cluster<32, 1, 8>, Cluster<32, 2, 8>, More...>(call);
 }
 
 template <template <typename, typename> typename Pass, typename Format>

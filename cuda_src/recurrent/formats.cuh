@@ -44,6 +44,16 @@ struct Float16 {
     }
 };
 
+// For gradients, where there is no bfloat16. A block scales each row of its own to float16's range.
+struct ScaledFloat16 : Float16 {
+    static __device__ float saturate(float x) { return x; }
+};
+
+template <typename Format>
+constexpr bool IS_SCALED = false;
+template <>
+inline constexpr bool IS_SCALED<ScaledFloat16> = true;
+
 struct Bfloat16 {
     using Bits = uint16_t;
     using Math = FastMath;

@@ -114,10 +114,10 @@ int quagga_pack_weights(void* stream, const Plan* plan, int32_t tiles, const Vie
                                   int(view.shape[axis]),
                                   int(view.shape[axis + 1])};
     }
-    auto kernel = plan->format == FORMAT_FLOAT16    ? pack<Float16>
+    auto kernel = plan->format == FORMAT_FLOAT32    ? pack<Float32>
                   : plan->format == FORMAT_BFLOAT16 ? pack<Bfloat16>
                   : plan->format == FORMAT_TF32     ? pack<Tf32>
-                                                    : pack<Float32>;
+                                                    : pack<Float16>;
     return launch(kernel, dim3(plan->blocks, 2 * tiles), THREADS, stream, *plan, matrices, static_cast<uint4*>(packed),
                   static_cast<uint4*>(exchange), exchange_bytes / int64_t(sizeof(uint4)));
 }

@@ -203,10 +203,11 @@ class PersistentKernel {
     }
 };
 
-template <typename Program, typename Format, typename Tiling>
+// One that is not ON_TURING is empty there.
+template <typename Program, typename Format, typename Tiling, bool ON_TURING>
 __global__ __launch_bounds__(THREADS, 1) void persistent(const __grid_constant__ Launch launch, const __grid_constant__
                                                          typename Program::Arguments arguments) {
-    if constexpr (HAS_CLUSTERS || !Tiling::CLUSTER) {
-        SINCE_AMPERE(PersistentKernel<Program, Format, Tiling>(launch, arguments).run();)
+    if constexpr ((ON_TURING SINCE_AMPERE(|| true)) && (HAS_CLUSTERS || !Tiling::CLUSTER)) {
+        PersistentKernel<Program, Format, Tiling>(launch, arguments).run();
     }
 }

@@ -16,6 +16,7 @@
 // `meanwhile` is called once, at the moment that best hides its loads and stores.
 #pragma once
 
+#include "common/scaling.cuh"
 #include "recurrent/chunks.cuh"
 #include "recurrent/cluster_exchange.cuh"
 #include "recurrent/tiling.cuh"
@@ -62,6 +63,7 @@ class Products {
     __device__ Products(const Tiling& place, const Launch& launch)
         : place(place),
           partial_sums(launch.partial_sums),
+          barriers(launch.barriers),
           exchange(launch.exchange,
                    FORWARD ? ROWS / MMA_ROWS * gathered_chunks() * WARP : Tiling::blocks() * parts_size()),
           in_cluster(launch.barriers) {
@@ -109,9 +111,10 @@ class Products {
 
     template <int GATES, typename Weights, typename Meanwhile>
     __device__ __forceinline__ void multiply_transposed(const Weights& weights, Meanwhile meanwhile,
-                                                        const float (&gradients)[GATES][ELEMENTS],
-                                                        float (&y)[ELEMENTS]) {
+                                                        float (&gradients)[GATES][ELEMENTS], float (&y)[ELEMENTS]) {
         constexpr int CHUNKS = own_chunks(GATES);
+        float inverses[ELEMENTS];
+        if constexpr (IS_SCALED<Format>) scale_rows(gradients, inverses);
 #pragma unroll
         for (int g = 0; g < GATES; ++g) write_operand(CHUNKS, g * UNITS + place.own_unit(), gradients[g]);
         if constexpr (GATES * UNITS % CHUNK != 0) write_operand(CHUNKS, GATES * UNITS + place.own_unit(), {});
@@ -135,12 +138,13 @@ class Products {
             }
         }
 #pragma unroll
-        for (int e = 0; e < ELEMENTS; ++e) y[e] = result[0][e];
+        for (int e = 0; e < ELEMENTS; ++e)
+            y[e] = IS_SCALED<Format> && SINGLE_BLOCK ? inverses[e] * result[0][e] : result[0][e];
     }
 
    private:
     const Tiling place;
-    const int partial_sums;
+    const int partial_sums, barriers;
     Exchange<uint4> exchange;
     ClusterExchange in_cluster;
     int rows = 0;        // that are exchanged and multiplied
@@ -219,6 +223,26 @@ class Products {
         for (int e = 0; e < ELEMENTS; ++e) {
             reinterpret_cast<Bits*>(operand())[operand_index(chunks, column, place.row(e))] =
                 Bits(Format::pack(Format::saturate(x[e])));
+        }
+    }
+
+    // One for each row. Blocks that scale have no cluster, and so no other use for the barriers' place.
+    __device__ float* inverse_scales() const { return reinterpret_cast<float*>(dynamic_shared_memory() + barriers); }
+
+    template <int GATES>
+    __device__ __forceinline__ void scale_rows(float (&x)[GATES][ELEMENTS], float (&inverses)[ELEMENTS]) const {
+        static_assert(UNITS <= WARP && !CLUSTER, "a row's units must lie in one warp");
+#pragma unroll
+        for (int e = 0; e < ELEMENTS; ++e) {
+            float largest = 0;
+            for (int g = 0; g < GATES; ++g) largest = fmaxf(largest, fabsf(x[g][e]));
+            for (int distance = UNITS / 2; distance; distance /= 2) {
+                largest = fmaxf(largest, __shfl_xor_sync(0xffffffff, largest, distance));
+            }
+            const Scale scale(Scale::magnitude_of(largest));
+            for (int g = 0; g < GATES; ++g) x[g][e] *= scale.factor();
+            inverses[e] = scale.inverse();
+            if (!SINGLE_BLOCK && place.own_unit() == 0) inverse_scales()[place.row(e)] = inverses[e];
         }
     }
 
@@ -366,6 +390,8 @@ class Products {
 #pragma unroll
             for (int j = 0; j < 2 * N; ++j) {
                 const int m = j % 2, n = j / 2;
+                for (int k = 0; IS_SCALED<Format> && k < 4; ++k)
+                    sums[m][n][k] *= inverse_scales()[row + n * MMA_ROWS + k % 2];
                 const Part part = part_of(sums[m][n]);
                 Part* target = own + (i * destination(WARPS * 2 * MMA_UNITS) + destination(m * MMA_UNITS));
                 target += n * (MMA_ROWS / 2) * (UNITS / 2);

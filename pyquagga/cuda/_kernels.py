@@ -79,7 +79,7 @@ class CellKind(IntEnum):
 
 
 class Format(IntEnum):
-    FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32 = range(4)
+    FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32, FORMAT_SCALED_FLOAT16 = range(5)
 
 
 def _fields(**groups: Any) -> list[tuple[str, Any]]:
@@ -258,6 +258,8 @@ PROTOTYPES: dict[str, list[Any]] = {
     ],
     "quagga_split_gemm_blocks": [POINTER(c_int32)],
     "quagga_split_gemm": [_stream, *[_view] * 3, c_int32, c_int32, c_double, c_double, c_int32],
+    "quagga_scale_to_float16": [_stream, _address, c_int64, _address, _view, c_int32],
+    "quagga_unscale": [_stream, _view, _view, _address, _address, c_double, c_double],
     "quagga_step_forward": [_stream, _layer, c_int32, _view],
     "quagga_step_backward": [_stream, _layer, _gradients, c_int32, _view],
     "quagga_pack_weights": [_stream, POINTER(Plan), c_int32, _view, c_int32, _address, _address, c_int64],

@@ -34,6 +34,7 @@ _FLAGS = [
     "-shared",
 ]
 _FILES = ["pack", "builtin", "builtin_float16", "builtin_bfloat16", "builtin_tf32", "builtin_float32"]
+_FILES += ["builtin_scaled_float16"]
 _GUARD = 4096
 H100 = planner.Gpu(132, 227 << 10, 90, (132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7))
 
@@ -120,23 +121,23 @@ def emulate_softmax_ce(monkeypatch):
         monkeypatch.setattr(cpu, primitive.__name__, emulated(primitive))
 
 
-def emulate_operands(monkeypatch):
+def emulate_operands(monkeypatch, has_bfloat16=True):
     """Make the CPU backend want the operands of tensor cores."""
-    forms = {("float", "mixed"): ("bfloat16", 8), ("float", "tf32"): ("float", 4)}
+    forms = {("float", "mixed"): ("bfloat16", 8), ("float", "tf32"): ("float", 4)} if has_bfloat16 else {}
     monkeypatch.setitem(dtypes.NUMPY, "bfloat16", np.dtype(ml_dtypes.bfloat16))
     monkeypatch.setattr(cpu, "operand_format", lambda _, *wanted: forms.get(wanted, (wanted[0], 1)))
 
 
-def emulate_gpu(monkeypatch, gpu, files):
+def emulate_gpu(monkeypatch, gpu, files, *, has_bfloat16=True):
     """Give the CPU backend that GPU's operands and plans, and the kernels of these `files`."""
     use_kernels(monkeypatch, "".join(f'#include "recurrent/{name}.cu"\n' for name in files))
-    emulate_operands(monkeypatch)
+    emulate_operands(monkeypatch, has_bfloat16)
     monkeypatch.setattr(planner, "describe", lambda _: gpu)
 
 
 def emulate(monkeypatch, gpu):
     """Make the CPU backend run recurrent layers as that GPU would. They must take the persistent path."""
-    emulate_gpu(monkeypatch, gpu, _FILES)
+    emulate_gpu(monkeypatch, gpu, _FILES, has_bfloat16=gpu.architecture >= 80)
     for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))
 
@@ -154,7 +155,7 @@ def emulate_per_step(monkeypatch):
         gemm(stream, out.step(0), a, b, operations, 1.0, 0.0, precision)
         return out
 
-    emulate_gpu(monkeypatch, planner.Gpu(40, 64 << 10, 75), ["steps"])
+    emulate_gpu(monkeypatch, planner.Gpu(0, 0, 80), ["steps"])
     monkeypatch.setattr(steps, "gemm", gemm)
     monkeypatch.setattr(steps, "sliced_gemm", sliced_gemm)
     monkeypatch.setattr(steps, "copy", lambda _, out, x: np.copyto(as_host(out), as_host(x)))

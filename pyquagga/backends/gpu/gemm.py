@@ -1,4 +1,4 @@
-"""Matrix products: by cuBLAS, or by our own kernel where that is faster at float32's accuracy."""
+"""Matrix products: by cuBLAS, or with kernels of our own where those bring in tensor cores."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 
 from pyquagga import cublas, cudart
-from pyquagga.backends.gpu import split_gemm
+from pyquagga.backends.gpu import scaled_gemm, split_gemm
 from pyquagga.backends.gpu.memory import DeviceArray, temporary
+from pyquagga.backends.gpu.persistent import planner
 from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.cuda import _devices, _library
 from pyquagga.cuda._stream import Stream
@@ -35,7 +36,9 @@ def gemm(
     precision: str,
 ) -> None:
     slices = _slices_for(stream, a, b, operations, precision)
-    if slices is None:
+    if precision == "mixed" and _suits_float16(stream, a, b, operations):
+        scaled_gemm.multiply(stream, out, a, b, operations, alpha, beta)
+    elif slices is None:
         _by_cublas(stream, out, a, b, operations, alpha, beta, precision)
     elif slices == 1:
         split_gemm.multiply(stream, _as_one_slice(out), a, b, operations, alpha, beta)
@@ -90,6 +93,12 @@ def _slices_for(
     if precision != "fp32" or a.dtype != "float" or len(a.shape) != 2:
         return None
     return split_gemm.slices_for(stream.gpu, *_sizes(a, b, operations))
+
+
+def _suits_float16(stream: Stream, a: DeviceArray, b: DeviceArray, operations: str) -> bool:
+    if a.dtype != "float" or len(a.shape) != 2 or not scaled_gemm.repays(*_sizes(a, b, operations)):
+        return False
+    return planner.describe(stream.gpu).architecture < _FIRST_WITH_TF32_AND_BF16
 
 
 def _sizes(a: DeviceArray, b: DeviceArray, operations: str) -> tuple[int, int, int]:

@@ -36,7 +36,7 @@ def recurrence_path(
 
 def path_on(gpu: planner.Gpu, cell: Cell, precision: str, shape: tuple[int, ...]) -> Path:
     plans = []
-    for program in programs(cell, precision):
+    for program in programs(cell, precision, gpu.architecture):
         plan = planner.choose(gpu, program, *shape)
         if isinstance(plan, str):
             return Path("per-step", plan)
@@ -47,9 +47,11 @@ def path_on(gpu: planner.Gpu, cell: Cell, precision: str, shape: tuple[int, ...]
 
 
 @functools.cache
-def programs(cell: Cell, precision: str) -> tuple[Program, Program]:
+def programs(cell: Cell, precision: str, architecture: int = 90) -> tuple[Program, Program]:
     """The forward pass and the backward one."""
     forward, backward = _FORMATS[precision]
+    if precision == "mixed" and architecture < planner.FIRST_WITH_EVERY_FORMAT:
+        forward = backward = Format.FORMAT_SCALED_FLOAT16
     biases = 2 if cell.has_recurrent_bias else 1
     return Program(True, forward, (cell.gates,)), Program(
         False, backward, (cell.gates,), accumulators=biases * cell.gates
@@ -94,10 +96,9 @@ def recurrence_subcalls(
 
 
 def _plan(stream: Stream, layer: Recurrence) -> Plan:
-    forward, backward = programs(layer.cell, layer.precision)
-    plan = planner.choose(
-        planner.describe(stream.gpu), backward if layer.inputs is None else forward, *layer.shape
-    )
+    gpu = planner.describe(stream.gpu)
+    forward, backward = programs(layer.cell, layer.precision, gpu.architecture)
+    plan = planner.choose(gpu, backward if layer.inputs is None else forward, *layer.shape)
     assert isinstance(plan, Plan)
     return plan
 

@@ -1,5 +1,6 @@
 """Every persistent kernel against the float64 reference, on a GPU and in the emulator."""
 
+import numpy as np
 import pytest
 
 import pyquagga
@@ -8,10 +9,13 @@ from pyquagga.backends.gpu.persistent import planner
 from pyquagga.backends.gpu.persistent.planner import Gpu
 from pyquagga.backends.gpu.persistent.tilings import TILINGS, Tiling
 from pyquagga.backends.gpu.recurrence import programs
+from pyquagga.cuda._kernels import Format
+from pyquagga.matrix import Matrix
 from tests.emulator.running import H100, emulate
 from tests.support import block_cases as cases
-from tests.support.helpers import Rig, assert_same
+from tests.support.helpers import Rig, add_gradient, assert_close, assert_same, gradient_of
 
+T4 = Gpu(40, 64 << 10, 75)
 PRECISIONS = ["mixed", "tf32", "fp32"]
 KERNELS = [
     pytest.param(precision, tiling, id="-".join(map(str, (precision, *map(int, tiling)))))
@@ -29,10 +33,11 @@ def limit_to(request, monkeypatch, _settings):
     else:
         emulate(monkeypatch, gpu)
 
-    def limit(processors, tiling=None):
-        monkeypatch.setattr(
-            planner, "describe", lambda _: gpu._replace(processors=min(processors, gpu.processors))
-        )
+    def limit(processors, tiling=None, like=gpu):
+        if like.architecture < 80:
+            monkeypatch.setattr(Matrix._kind()._backend, "operand_format", lambda _, dtype, __: (dtype, 1))
+        limited = like._replace(processors=min(processors, gpu.processors))
+        monkeypatch.setattr(planner, "describe", lambda _: limited)
         monkeypatch.setattr(planner, "choose", planner.choose.__wrapped__)
         monkeypatch.setattr(planner, "repays", lambda *_: True)
         if tiling is not None and tiling.cluster and not any(gpu.clusters[tiling.fixed_blocks - 1 :]):
@@ -68,6 +73,26 @@ def test_every_kernel(limit_to, precision, tiling, cell):
     options = {"mask": "binary", "reverse": True, "clip": 1.5} if cell != "rnn" else {}
     B = 3 if H > 500 and pyquagga.processor_type == "cpu" else 2 * tiling.rows + 3  # The emulator is slow.
     layer(precision, cell, 3, B, H, **options).check(cases.spoil_masked_rows if options else None)
+
+
+@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize("tiling", TILINGS[Format.FORMAT_SCALED_FLOAT16], ids=str)
+def test_every_kernel_without_bfloat16(limit_to, tiling, cell):
+    limit_to(2 if tiling.single_block else 192 // tiling.units, tiling, T4)
+    H, options = 29 if tiling.single_block else 91, {"mask": "binary", "reverse": True, "clip": 1.5}
+    layer("mixed", cell, 3, 2 * tiling.rows + 3, H, **options).check(cases.spoil_masked_rows)
+
+
+@pytest.mark.parametrize("H", [20, 70])
+def test_without_bfloat16_gradients_keep_their_range_row_by_row(limit_to, H):
+    limit_to(40, like=T4)
+    rig = layer("mixed", "lstm", 4, 5, H, consumed="h")
+    expected, sizes = rig.check(seed=0)["dx"], 2.0 ** np.array([[-90], [-30], [0], [30], [90]])
+    rig._rng = np.random.default_rng(0)
+    rig.forward()
+    add_gradient(rig.outputs["h"], (rig.upstream["h"] * sizes).astype(np.float32))
+    rig.model.bprop()
+    assert_close(gradient_of(rig.inputs["x"]) / sizes, expected, bound="fp32")
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

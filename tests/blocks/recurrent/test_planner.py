@@ -17,12 +17,14 @@ GPUS = {
     "L4": Gpu(58, 99 << 10, 80),
     "RTX 4060": Gpu(24, 99 << 10, 80),
 }
+T4 = Gpu(40, 64 << 10, 75)
 PRECISIONS = ["mixed", "tf32", "fp32"]
 
 
 def fits(gpu, precision, hidden):
     return not any(
-        isinstance(planner.choose(gpu, each, 50, 8, hidden), str) for each in programs(LSTM, precision)
+        isinstance(planner.choose(gpu, each, 50, 8, hidden), str)
+        for each in programs(LSTM, precision, gpu.architecture)
     )
 
 
@@ -64,8 +66,10 @@ def test_usual_sizes_are_persistent_on_every_gpu(name, cell):
         assert path_on(GPUS[name], cell, precision, (50, batch, hidden)).name == "persistent"
 
 
-def test_a_gpu_before_ampere_runs_step_by_step():
-    path = path_on(Gpu(40, 64 << 10, 75), LSTM, "mixed", (50, 32, 128))
+def test_a_gpu_before_ampere_runs_step_by_step_but_in_mixed():
+    for hidden in (32, 128, 256, 512):
+        assert path_on(T4, LSTM, "mixed", (50, 32, hidden)).name == "persistent"
+    path = path_on(T4, LSTM, "fp32", (50, 32, 128))
     assert (path.name, "sm_80" in path.reason) == ("per-step", True)
 
 

@@ -153,6 +153,7 @@ inline bool run_blocks(int first, int count, size_t shared_bytes) {
 inline void __syncthreads() { emulator::wait(emulator::current->block->barrier, blockDim.x); }
 inline void __syncwarp() {}  // Every instruction of a whole warp waits for it anyway.
 inline void __threadfence_system() {}
+inline void atomicMax(uint32_t* address, uint32_t x) { *address = std::max(*address, x); }
 inline void __trap() { abort(); }
 
 template <typename To, typename From>
@@ -212,6 +213,11 @@ struct cudaLaunchConfig_t {
     cudaLaunchAttribute* attributes;
     unsigned attribute_count;
 };
+
+inline int cudaMemsetAsync(void* address, int byte, size_t count, cudaStream_t) {
+    memset(address, byte, count);
+    return cudaSuccess;
+}
 
 template <typename Kernel>
 int cudaFuncSetAttribute(Kernel, int, int) {

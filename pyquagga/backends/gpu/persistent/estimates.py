@@ -19,8 +19,8 @@ PERSISTENT = {
     "partial_sectors": 0.118,
     "barriers": 0.243,
     "exchanges": 0.369,
-    "cluster_exchanges": 0.1,
-    "cluster_kib": 0.03,
+    "cluster_exchanges": 0.0,
+    "cluster_kib": 0.063,
     "elements": 0.181,
     "live_rows": 0.142,
     "mmas": 0.00707,
@@ -79,6 +79,8 @@ def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, f
 
 def per_step_terms(program: Program, batch: int, width: int, processors: int) -> dict[str, float]:
     """For a cuBLAS product and a cell's kernel, whose work is shared by however many SMs there are."""
+    if program.format is Format.FORMAT_SCALED_FLOAT16:  # A step's product is too small to repay scaling.
+        program = program._replace(format=Format.FORMAT_FLOAT32)
     weights, slowness = sum(program.gates) * width * width, _H100_PROCESSORS / processors
     megabytes = slowness * weights * 4 / program.per_word / 1e6
     gigaflops = slowness * 2 * batch * weights / 1e9

@@ -12,9 +12,9 @@ from pyquagga import cudart
 from pyquagga.backends.gpu.persistent import estimates
 from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, TILINGS, BlockLayout, Program
 from pyquagga.cuda import _kernels, _library
-from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS
+from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS, Format
 
-_MIN_ARCHITECTURE = 80
+FIRST_WITH_EVERY_FORMAT = 80
 _MIN_STEPS = 3
 # On half of the SMs, a layer can run beside its other direction and, going back, beside weight gradients.
 _COST_OF_MOST_SMS = {True: 1.05, False: 1.2}  # by whether the pass is the forward one
@@ -71,8 +71,8 @@ def describe(gpu_number: int) -> Gpu:
 @functools.lru_cache(maxsize=4096)
 def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Plan | str:
     """The fastest plan, or the reason to run step by step."""
-    if gpu.architecture < _MIN_ARCHITECTURE:
-        return "the persistent kernels need a GPU and a build of sm_80 or later"
+    if gpu.architecture < FIRST_WITH_EVERY_FORMAT and program.format is not Format.FORMAT_SCALED_FLOAT16:
+        return "but for built-in cells in 'mixed', the persistent kernels need a GPU and a build from sm_80"
     if steps < _MIN_STEPS or not batch:
         return "so little work would not repay loading the weights on chip"
     if len(program.gates) > MAX_PRODUCTS or max(program.gates) > MAX_GATES:

@@ -30,7 +30,7 @@ class Program(NamedTuple):
 
     @property
     def per_word(self) -> int:
-        return 2 if self.format in (Format.FORMAT_FLOAT16, Format.FORMAT_BFLOAT16) else 1
+        return 1 if self.format in (Format.FORMAT_TF32, Format.FORMAT_FLOAT32) else 2
 
 
 class Tiling(NamedTuple):
@@ -54,7 +54,8 @@ class Tiling(NamedTuple):
 
 
 # ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
-_COMMON: list[tuple[int, ...]] = [(32, 1, 1), (64, 1, 1), (16, 1), (16, 2), (32, 1), (32, 2)]
+_NARROW: list[tuple[int, ...]] = [(32, 1, 1), (16, 1), (16, 2), (32, 1), (32, 2)]
+_COMMON = [*_NARROW, (64, 1, 1)]
 _TF32 = [*_COMMON, (32, 1, 4), (32, 1, 8), (32, 1, 16), (16, 1, 64), (16, 2, 64)]
 _16_BITS = [
     *_COMMON,
@@ -70,6 +71,7 @@ TILINGS = {
         (Format.FORMAT_BFLOAT16, _16_BITS, _16_BIT_CLUSTERS),
         (Format.FORMAT_TF32, _TF32, [*_CLUSTERS, (32, 1, 4), (32, 1, 16)]),
         (Format.FORMAT_FLOAT32, [*_COMMON, (16, 2, 64)], [*_CLUSTERS, (32, 1, 4)]),
+        (Format.FORMAT_SCALED_FLOAT16, _NARROW, []),
     ]
 }
 
@@ -97,6 +99,8 @@ class BlockLayout:
         self.barriers = end = self.partial_sums + max(product.partial_sums for product in self.products)
         if not tiling.through_l2:
             end += 2 + _ceil_div(self._row_sums_bytes, VECTOR_BYTES)
+        elif program.format is Format.FORMAT_SCALED_FLOAT16:
+            end += 4 * tiling.rows // VECTOR_BYTES
         self.shared_weights = []
         for tiles in self.shared_tiles:
             self.shared_weights.append(end)
