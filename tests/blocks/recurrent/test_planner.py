@@ -34,11 +34,11 @@ def documented_limits(name):
     return [int(cell.replace(",", "")) for cell in row.split("|")[-4:-1]]
 
 
-@pytest.mark.parametrize("name", GPUS)
-def test_the_documented_limits_are_the_planners(name):
+@pytest.mark.parametrize(("name", "gpu"), [*GPUS.items(), ("T4", T4)], ids=[*GPUS, "T4"])
+def test_the_documented_limits_are_the_planners(name, gpu):
     for precision, limit in zip(PRECISIONS, documented_limits(name), strict=True):
-        assert all(fits(GPUS[name], precision, hidden) for hidden in [*range(1, limit, 7), limit])
-        assert not any(fits(GPUS[name], precision, hidden) for hidden in range(limit + 1, 2 * limit, 7))
+        assert all(fits(gpu, precision, hidden) for hidden in range(limit, 0, -7))
+        assert not any(fits(gpu, precision, hidden) for hidden in range(limit + 1, 2 * limit + 64, 7))
 
 
 @pytest.mark.parametrize("name", RECURRENT)
@@ -78,14 +78,23 @@ def test_both_directions_of_speech_have_room_to_run_at_once():
         assert planner.choose(GPUS["H100"], program, 400, 32, 512).share_of(GPUS["H100"]) <= 0.5
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_every_tiling_is_chosen_at_some_size(precision):
+@pytest.mark.parametrize(
+    ("gpus", "precision"), [*(([H100, GPUS["A100"]], each) for each in PRECISIONS), ([T4], "mixed")]
+)
+def test_every_tiling_is_chosen_at_some_size(gpus, precision):
+    passes = programs(LSTM, precision, gpus[0].architecture)
     chosen = {
-        plan.layout.tiling
+        planner.choose(gpu, program, 50, batch, hidden).layout.tiling
+        for gpu in gpus
         for hidden in range(32, 1537, 32)
         for batch in (8, 20, 64, 96, 256, 2048)
-        for program in programs(LSTM, precision)
-        if path_on(GPUS["H100"], LSTM, precision, (50, batch, hidden)).name == "persistent"
-        for plan in [planner.choose(GPUS["H100"], program, 50, batch, hidden)]
+        for program in passes
+        if path_on(gpu, LSTM, precision, (50, batch, hidden)).name == "persistent"
     }
-    assert chosen == set(TILINGS[programs(LSTM, precision)[0].format])
+    assert chosen == set(TILINGS[passes[0].format])
+
+
+def test_a_small_layer_exchanges_within_clusters_where_there_are_any():
+    for program in programs(LSTM, "mixed"):
+        assert planner.choose(H100, program, 64, 32, 256).layout.tiling.cluster
+        assert not planner.choose(GPUS["A100"], program, 64, 32, 256).layout.tiling.cluster

@@ -19,7 +19,7 @@ PERSISTENT = {
     "partial_sectors": 0.118,
     "barriers": 0.243,
     "exchanges": 0.369,
-    "cluster_exchanges": 0.0,
+    "cluster_exchanges": 0.0,  # These two are not fitted, but from timings of the bare exchange.
     "cluster_kib": 0.063,
     "elements": 0.181,
     "live_rows": 0.142,
@@ -28,7 +28,7 @@ PERSISTENT = {
     "splits": 0.0116,
     "shared_tiles": 0.0262,
     "gathered_kib": 0.0323,
-    "polled_kib": 0.022,
+    "polled_kib": 0.022,  # Nor is this, which is from the bandwidth of L2.
     "scattered_kib": 0.0373,
 }
 PER_STEP = {

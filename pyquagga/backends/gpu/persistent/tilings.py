@@ -62,15 +62,15 @@ _16_BITS = [
     *[(128, 1, 1), (128, 4, 1), (32, 4), (64, 2), (64, 4)],
     *[(32, 1, 8), (32, 1, 16), (32, 2, 12), (32, 2, 32), (64, 2, 4), (64, 4, 4)],
 ]
-_CLUSTERS = [(32, 1, 8), (32, 2, 8)]
-_16_BIT_CLUSTERS = [*_CLUSTERS, (32, 1, 16), (32, 2, 12), (64, 2, 4), (64, 4, 4), (64, 2, 8)]
+_16_BIT_CLUSTERS = [(32, 1, 8), (32, 2, 12), (64, 2, 8)]
+_32_BIT_CLUSTERS = [(32, 1, 8), (32, 1, 4)]
 TILINGS = {
     number_format: (*(Tiling(*each) for each in tilings), *(Tiling(*each, cluster=True) for each in clusters))
     for number_format, tilings, clusters in [
         (Format.FORMAT_FLOAT16, _16_BITS, _16_BIT_CLUSTERS),
         (Format.FORMAT_BFLOAT16, _16_BITS, _16_BIT_CLUSTERS),
-        (Format.FORMAT_TF32, _TF32, [*_CLUSTERS, (32, 1, 4), (32, 1, 16)]),
-        (Format.FORMAT_FLOAT32, [*_COMMON, (16, 2, 64)], [*_CLUSTERS, (32, 1, 4)]),
+        (Format.FORMAT_TF32, _TF32, _32_BIT_CLUSTERS),
+        (Format.FORMAT_FLOAT32, [*_COMMON, (16, 2, 64)], _32_BIT_CLUSTERS),
         (Format.FORMAT_SCALED_FLOAT16, _NARROW, []),
     ]
 }
