@@ -15,7 +15,7 @@ def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence) -> 
         return
     steps = layer.shape[0]
     copy(stream, layer.history.step(steps if layer.reverse else 0), layer.initial_h)
-    if layer.c is not None and layer.c.dtype == "bfloat16":
+    if layer.c is not None and layer.initial_c is not None and layer.c.dtype == "bfloat16":
         carried = temporary(stream, "carried c", layer.shape[1:], "float")
         copy(stream, carried, layer.initial_c)
         c_layer.initial_c = as_c(carried)

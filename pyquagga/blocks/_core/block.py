@@ -112,7 +112,7 @@ class Block(BlockBase, Stateful):
         self._has_gradients = True
         return self._connector(x).register_usage(self.device_id, self.device_id)
 
-    def _factor(self, name: str, x: Input, dtype: str) -> tuple[Matrix, Matrix | None]:
+    def _product_input(self, name: str, x: Input, dtype: str) -> tuple[Matrix, Matrix | None]:
         """Like `_variable`, for an input that only products read. In 'mixed' they round it anyway."""
         storage = self._connector(x)._matrix._storage
         was_exact, found = storage.has_exact_consumers, self._variable(name, x, dtype)

@@ -28,7 +28,7 @@ class DotBlock(Block):
         self._arguments = W, b, x
         self.W, self.dL_dW = self._variable("W", W)
         self.b, self.dL_db = self._optional("b", b, self.W.dtype)
-        self.x, self.dL_dx = self._factor("x", x, self.W.dtype)
+        self.x, self.dL_dx = self._product_input("x", x, self.W.dtype)
         self._check_shapes()
         self.output = self._new_output((*self.x._sizes[:-1], self.W.ncols), self.W.dtype)
 

@@ -64,7 +64,10 @@ class RecurrentBlock(Block):
         self.W, self.dL_dW = self._optional("W", W, dtype)
         self.b, self.dL_db = self._optional("b", b, dtype)
         self.recurrent_bias, self.dL_drecurrent_bias = self._optional("recurrent_bias", recurrent_bias, dtype)
-        self.x, self.dL_dx = (None, None) if x is None else self._factor("x", x, dtype)
+        self.x: Matrix | None = None
+        self.dL_dx: Matrix | None = None
+        if x is not None:
+            self.x, self.dL_dx = self._product_input("x", x, dtype)
         self.mask = None if mask is None else self._constant(mask)
         self._check_weights()
         self._leading = self._leading_sizes(steps, prev_h, prev_c, mask)  # (B,) or (T, B)

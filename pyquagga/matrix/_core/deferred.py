@@ -44,7 +44,7 @@ class DeferredStorage(Storage):
             return self.wide._zeros(self.wide._sizes, "bfloat16", self.wide.device_id, alignment)
 
     @cached_property
-    def memory(self) -> Any:  # type: ignore[override]
+    def memory(self) -> Any:
         backend, context = self.wide._backend, self.wide._context_for(None)
         memory = backend.allocate(context._stream, self.size * dtypes.ITEMSIZE["float"])
         memory.users = self._users

@@ -75,6 +75,16 @@ def test_every_kernel(limit_to, precision, tiling, cell):
     layer(precision, cell, 3, B, H, **options).check(cases.spoil_masked_rows if options else None)
 
 
+@pytest.mark.parametrize(
+    ("precision", "tiling"),
+    [("mixed", Tiling(32, 1, 8)), ("mixed", Tiling(32, 1, 8, cluster=True)), ("tf32", Tiling(16, 2, 64))],
+    ids=str,
+)
+def test_a_narrower_layer_leaves_blocks_idle(limit_to, precision, tiling):
+    limit_to(tiling.fixed_blocks, tiling)
+    layer(precision, "lstm", 3, 5, 70, mask="binary").check(cases.spoil_masked_rows)
+
+
 @pytest.mark.parametrize("cell", cases.CELLS)
 @pytest.mark.parametrize("tiling", TILINGS[Format.FORMAT_SCALED_FLOAT16], ids=str)
 def test_every_kernel_without_bfloat16(limit_to, tiling, cell):

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyquagga._base.layout import round_up
 from pyquagga.cuda._kernels import Format
@@ -36,8 +36,10 @@ class Program(NamedTuple):
 class Tiling(NamedTuple):
     units: int  # of a block
     elements: int  # of a thread
-    fixed_blocks: int = 0  # of a group, if the kernel is compiled for one number of them
-    cluster: bool = False  # Whether a group is one. A narrower layer then leaves some of its blocks idle.
+    fixed_blocks: int = (
+        0  # of a group, if the kernel is compiled for one number. A layer may leave some idle.
+    )
+    cluster: bool = False  # Whether a group is one.
 
     @property
     def rows(self) -> int:
@@ -54,7 +56,7 @@ class Tiling(NamedTuple):
 
 
 # ``cuda_src/recurrent/builtin_launch.cuh`` compiles the built-in cells for these.
-_NARROW: list[tuple[int, ...]] = [(32, 1, 1), (16, 1), (16, 2), (32, 1), (32, 2)]
+_NARROW: list[tuple[Any, ...]] = [(32, 1, 1), (16, 1), (16, 2), (32, 1), (32, 2)]
 _COMMON = [*_NARROW, (64, 1, 1)]
 _TF32 = [*_COMMON, (32, 1, 4), (32, 1, 8), (32, 1, 16), (16, 1, 64), (16, 2, 64)]
 _16_BITS = [
@@ -90,7 +92,7 @@ class BlockLayout:
         if program.is_generated and not tiling.fixed_blocks and self._needed_blocks > 1:
             tiling = tiling._replace(fixed_blocks=self._needed_blocks)
         self.program, self.tiling, self.width = program, tiling, width
-        self.blocks = self._needed_blocks if tiling.through_l2 else tiling.fixed_blocks
+        self.blocks = tiling.fixed_blocks or self._needed_blocks
         self.products = [self._product(gates) for gates in program.gates]
         self.register_tiles = self._register_tiles()
         in_registers = self.register_tiles // len(self.products)
@@ -111,9 +113,7 @@ class BlockLayout:
     def suits_width(self) -> bool:
         if self.tiling.single_block:
             return self.width <= self.tiling.units
-        if self.tiling.cluster:
-            return 1 < self._needed_blocks <= self.blocks
-        return self.blocks > 1 and self.tiling.fixed_blocks in (0, self.blocks)
+        return 1 < self._needed_blocks <= self.blocks
 
     @property
     def warps_gather(self) -> bool:
