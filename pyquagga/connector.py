@@ -175,7 +175,8 @@ class Connector:
                 f"a NonlinearityBlock with inplace=True overwrites {self._matrix!r}, so no other block can "
                 "use it; leave inplace out"
             )
-        storage.has_consumers = storage.has_exact_consumers = True
+        storage.has_consumers = True
+        storage.note_exact_consumer()
         if (derivation := storage.derivation) is not None:
             for source in derivation.sources:
                 # A matrix with a gradient of its own is a parameter, which may start from any values.
@@ -220,7 +221,7 @@ class Connector:
     def _gradient_on(self, device_id: int) -> Matrix:
         if device_id not in self._gradients:
             values = self._matrix
-            if self._defers_gradient:
+            if self._defers_gradient and device_id == values.device_id:
                 gradient = values._allocate(values._sizes, values.dtype, device_id, deferred=True)
                 cast(DeferredStorage, gradient._storage).source = values._storage
             else:

@@ -125,7 +125,7 @@ class SequencerBlock(Block):
             self._results += own_outputs(member, output_names)
         for state, name in zip(self._carried, prev_names, strict=False):
             state.check(first := getattr(self.blocks[0], name))
-            first._matrix._storage.has_exact_consumers = True
+            first._matrix._storage.note_exact_consumer()
         for name in output_names:
             if not hasattr(self._form.members[0], name):
                 raise self._error(f"{type(self._form.members[0]).__name__} has no output named {name!r}")

@@ -26,6 +26,7 @@ class Storage:
     dependents: tuple[Derivation, ...] = ()  # Those of blocks' inputs, which a write here outdates.
     has_exact_consumers = False  # Whether a block reads it that would notice a rounding to bfloat16.
     copied_into: tuple[Storage, ...] = ()  # The outputs of the blocks that only copy it.
+    _was_asked = False  # Whether a recording may rest on those two.
 
     def __init__(self, memory: Any, size: int, context: Context) -> None:
         self.memory = memory
@@ -103,7 +104,13 @@ class Storage:
 
     def may_have_16_bits(self) -> bool:
         """Whether products in 'mixed' are all that read it, directly or through copies."""
+        self._was_asked = True
         return not self.has_exact_consumers and all(each.may_have_16_bits() for each in self.copied_into)
+
+    def note_exact_consumer(self) -> None:
+        if self._was_asked and not self.has_exact_consumers:
+            tracing.rewire()
+        self.has_exact_consumers = True
 
     def was_computed_from_a_variable(self) -> bool:
         """Whether an array function made it in the course of wiring, from something known to change."""

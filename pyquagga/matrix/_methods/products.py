@@ -109,7 +109,8 @@ class Products(Access):
         # In x @ W, any copy of the weights can be made long before x is there.
         with tracing.side_stream(tracing.thread.on_side_stream or operations == "NN"):
             factors = left, b._as_operand(context, precision, (n, k) if operations[1] == "T" else (k, n))
-        target, beta = self._target(context, beta) if precision == "mixed" else (self._matrix, beta)
+        may_round = precision == "mixed" and self._storage.pending_zero is not None  # as a gradient has
+        target, beta = self._target(context, beta) if may_round else (self._matrix, beta)
         rows = target._rows(alignment, (m, n))
         if rows is not None and not any(self._storage.may_share_with(x._storage) for x in (a, b)):
             out, beta = target._blend(context, beta, rows)

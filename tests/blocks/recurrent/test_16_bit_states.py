@@ -108,3 +108,20 @@ def test_whatever_would_notice_gets_float32(precision, reader):
     rig.forward()
     state = rig.top.c if reader in ("a carried state", "another library") else rig.top.h
     assert state._matrix._in_16_bits() is state._matrix
+
+
+def test_a_consumer_that_comes_after_a_recording_gets_float32(precision):
+    rig = stack("lstm")
+    for _ in range(3):
+        rig.forward()
+    c = rig.top.c.register_usage(0)
+    rig.forward()
+    assert c._in_16_bits() is c
+
+
+def test_a_product_into_h_leaves_the_history_alone(precision):
+    rig = stack("lstm")
+    rig.forward()
+    before = host(rig.top._history)
+    rig.top.h.assign_dot(Context.default(), rig.sequences[0], rig.inputs["aR"][:, :6], precision="mixed")
+    assert_same(host(rig.top._history), before)
