@@ -9,13 +9,15 @@ int quagga_resident_clusters(int32_t blocks, int32_t shared_bytes, int32_t* coun
     cudaFuncAttributes compiled;
     cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
     cluster.val.clusterDim = {unsigned(blocks), 1, 1};
-    cudaLaunchConfig_t config = {dim3(blocks), THREADS, size_t(shared_bytes), nullptr, &cluster, 0};
-    int largest = *count = 0;
+    cudaLaunchConfig_t config = {dim3(blocks), THREADS, size_t(shared_bytes), nullptr, &cluster, 1};
+    *count = 0;
     RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, occupy));
     if (compiled.maxThreadsPerBlock < THREADS) return cudaSuccess;
     RETURN_IF_FAILED(cudaFuncSetAttribute(occupy, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-    RETURN_IF_FAILED(cudaFuncSetAttribute(occupy, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-    RETURN_IF_FAILED(cudaOccupancyMaxPotentialClusterSize(&largest, occupy, &config));
-    config.numAttrs = 1;
-    return blocks > largest ? cudaSuccess : cudaOccupancyMaxActiveClusters(count, occupy, &config);
+    // A GPU refuses a size that it does not have.
+    if (cudaFuncSetAttribute(occupy, cudaFuncAttributeNonPortableClusterSizeAllowed, blocks > 8) ||
+        cudaOccupancyMaxActiveClusters(count, occupy, &config)) {
+        *count = 0, cudaGetLastError();
+    }
+    return cudaSuccess;
 }
