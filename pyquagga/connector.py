@@ -38,7 +38,7 @@ class Connector:
             ``Connector(m, context, b_context)`` has one.
     """
 
-    _defers_gradient = False  # Whether the block that makes it can read a gradient of 16 bits.
+    _defers_gradient = _gradient_follows_values = False
 
     def __init__(
         self, f_matrix: Matrix, bu_device_id: _Device | None = None, b_context: Context | None = None
@@ -161,6 +161,10 @@ class Connector:
                 (total if t is None else total._selected(0, t)).add(context, sparse)
         return total
 
+    def _defer_gradient(self, *, follows_values: bool = False) -> None:
+        """Its maker can read a gradient of 16 bits: always, or when the values may have them."""
+        self._defers_gradient, self._gradient_follows_values = True, follows_values
+
     def _gradient_if_any(self) -> Matrix | None:
         """The gradient, or None where no consumer could have added anything."""
         return self._dense_gradient if self._has_gradient_buffer() else None
@@ -223,7 +227,8 @@ class Connector:
             values = self._matrix
             if self._defers_gradient and device_id == values.device_id:
                 gradient = values._allocate(values._sizes, values.dtype, device_id, deferred=True)
-                cast(DeferredStorage, gradient._storage).source = values._storage
+                if self._gradient_follows_values:
+                    cast(DeferredStorage, gradient._storage).source = values._storage
             else:
                 gradient = Matrix.empty_like(values, device_id)
             self._gradients[device_id] = gradient

@@ -135,15 +135,15 @@ class HeldRow {
         return combine_group(total, [](T a, T b) { return a + b; });
     }
 
-    // operand k = term(column, a, b) + beta * operand k
-    template <typename Term>
+    // operand k = term(column, a, b) + beta * operand k, which may have any dtype and layout unless IS_PLAIN.
+    template <bool IS_PLAIN = Form::PLAIN, typename Term>
     __device__ void write(int k, T beta, Term term) const {
         for_tiles([&](const auto& tile) {
             tile.for_quads([&](int64_t column, const Quad<T>* own) {
                 Quad<T> result;
 #pragma unroll
                 for (int i = 0; i < 4; ++i) result.at[i] = term(column + i, own[0].at[i], own[N - 1].at[i]);
-                if constexpr (Form::PLAIN) {
+                if constexpr (IS_PLAIN) {
                     Quad<T>* out = quad_at(args, row, k, column);
                     if (beta != 0) {
                         Quad<T> old = *out;

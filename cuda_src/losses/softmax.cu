@@ -94,7 +94,7 @@ __global__ void cross_entropy(const __grid_constant__ Arguments args, T smoothin
 }
 
 // dx = scale / divisor * weight * (p - y) + beta * dx, where y = confidence * labels + uniform
-template <typename Form, bool SOFT, typename T = typename Form::T>
+template <typename Form, bool SOFT, bool PLAIN_OUT, typename T = typename Form::T>
 __global__ void cross_entropy_backward(const __grid_constant__ Arguments args, T scale, const T* divisor, T beta,
                                        T confidence, T uniform) {
     for_rows<Form>(args, [&](const Place& place) {
@@ -104,7 +104,7 @@ __global__ void cross_entropy_backward(const __grid_constant__ Arguments args, T
         bool masked = saved.at[WEIGHT] == 0;
         T factor = masked ? 0 : scale * saved.at[WEIGHT] / (divisor ? *divisor : 1);
         if (!masked) check_index(label, args.width, args.report);
-        row.write(OUT, beta, [&](int64_t column, T x, T given) {
+        row.template write<PLAIN_OUT>(OUT, beta, [&](int64_t column, T x, T given) {
             T y = SOFT ? confidence * given + uniform : column == label ? confidence + uniform : uniform;
             return weigh(factor, exp(x - saved.at[PEAK] - saved.at[LOG_SUM]) - y);
         });
@@ -113,12 +113,13 @@ __global__ void cross_entropy_backward(const __grid_constant__ Arguments args, T
 
 bool has_classes(const Arguments& args) { return args.elements[ROWS].data && args.elements[LABELS].dtype >= INT32; }
 
-// Calls body(form, blocks).
+// Calls body(form, blocks). A cross-entropy's gradient is often bfloat16, so its kernel takes any OUT.
 template <int GROUP, typename Body>
 int in_groups(const Arguments& args, Body body) {
     unsigned blocks = blocks_for(args.walk.size, THREADS / GROUP);
     if constexpr (GROUP > 1) {
-        bool plain = args.is_plain(X) && args.is_plain(OUT) && (args.is_plain(LABELS) || has_classes(args));
+        bool plain = args.is_plain(X) && (args.is_plain(OUT) || args.elements[ROWS].data) &&
+                     (args.is_plain(LABELS) || has_classes(args));
         if (plain) return body(RowForm<float, GROUP, true>(), blocks);
     }
     return with_real_type(args.elements[X].dtype,
@@ -173,7 +174,12 @@ int quagga_softmax_ce_backward(void* stream, const View* dx, const View* rows, c
     return dispatch(args, [&](auto form, unsigned blocks) {
         using Form = decltype(form);
         using T = typename Form::T;
-        auto kernel = has_classes(args) ? cross_entropy_backward<Form, false> : cross_entropy_backward<Form, true>;
+        constexpr bool PLAIN = Form::PLAIN;
+        auto plain =
+            has_classes(args) ? cross_entropy_backward<Form, false, PLAIN> : cross_entropy_backward<Form, true, PLAIN>;
+        auto any =
+            has_classes(args) ? cross_entropy_backward<Form, false, false> : cross_entropy_backward<Form, true, false>;
+        auto kernel = args.is_plain(OUT) ? plain : any;
         return launch(kernel, blocks, THREADS, stream, args, T(scale), static_cast<const T*>(divisor), T(beta),
                       T(1 - smoothing), T(smoothing / args.width));
     });

@@ -82,7 +82,8 @@ def softmax_ce_backward(
         return
     kept = _fields(rows)
     peak, log_sum, weight = kept[RowField.PEAK], kept[RowField.LOG_SUM], kept[RowField.WEIGHT]
-    gradient = dx if beta == 0 else temporary(stream, "softmax", x.shape, x.dtype)
+    is_direct = beta == 0 and dx.dtype == x.dtype
+    gradient = dx if is_direct else temporary(stream, "softmax", x.shape, x.dtype)
     np.exp(np.subtract(x, peak, out=gradient), out=gradient)
     factor = weight * scale if divisor is None else weight * scale / divisor
     gradient *= factor * np.exp(-log_sum)
@@ -95,7 +96,7 @@ def softmax_ce_backward(
         classes = _classes(labels, weight, x.shape[-1])
         np.put_along_axis(gradient, classes, np.take_along_axis(gradient, classes, -1) - factor, -1)
     gradient[weight[..., 0] == 0] = 0
-    if beta != 0:
+    if not is_direct:
         blend(dx, gradient, 1.0, beta)
 
 

@@ -93,7 +93,8 @@ class CellBlock(ReadsSteps, Modes):
             self._firsts[name], last = reversed(ends) if reverse else ends
             self.final[name] = self._result(last)
         self.output = self._result(matrices[plan.output])
-        self.output._defers_gradient = self.x._operand_format(self._precision)[0] == "bfloat16"
+        if self.x._operand_format(self._precision)[0] == "bfloat16":
+            self.output._defer_gradient(follows_values=True)
         self._runner = Runner(plan, matrices, (self._length, self._batch), self._precision, self._reverse)
         self._generator = self._new_generator(seed) if trace.noises else None
         self.set_training_mode()

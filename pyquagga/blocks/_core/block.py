@@ -148,7 +148,8 @@ class Block(BlockBase, Stateful):
         matrix = self._new_matrix(sizes, dtype, deferred=deferred)
         matrix._storage.expendable = "_forgets_output" in vars(type(self))
         output = Connector(matrix, self.device_id if self._has_gradients else None)
-        output._defers_gradient = deferred
+        if deferred:
+            output._defer_gradient(follows_values=True)
         return output
 
     def _output_over(self, x: Matrix) -> Connector:

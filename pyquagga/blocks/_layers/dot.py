@@ -31,6 +31,8 @@ class DotBlock(Block):
         self.x, self.dL_dx = self._product_input("x", x, self.W.dtype)
         self._check_shapes()
         self.output = self._new_output((*self.x._sizes[:-1], self.W.ncols), self.W.dtype)
+        if self.x.ndim == 3 and self.W._operand_format(self._precision)[0] == "bfloat16":
+            self.output._defer_gradient()
 
     def fprop(self) -> None:
         self._check_shapes()
@@ -74,7 +76,7 @@ class DotBlock(Block):
 
     def _add_to_b(self, dL_dy: Matrix) -> None:
         if self.dL_db is not None:
-            self.dL_db._sum_of(self.context, dL_dy, beta=1.0)
+            self.dL_db._sum_of(self.context, dL_dy._in_16_bits(), beta=1.0)
 
     def _check_shapes(self) -> None:
         if self.W.ndim != 2 or self.x.ndim < 2 or self.x.shape[-1] != self.W.shape[0]:

@@ -86,7 +86,8 @@ class SoftmaxCeBlock(LossBlock):
         divisor = total and total._read(context)
         labels, _, smoothing = self._targets()
         inputs = read_each(context, self._rows, self.x, labels)
-        dL_dx, beta = self.dL_dx._blend(context, 1.0)
+        target, beta = self.dL_dx._target(context, 1.0)
+        dL_dx, beta = target._blend(context, beta)
         context._launch(self.x._backend.softmax_ce_backward, dL_dx, *inputs, scale, divisor, beta, smoothing)
 
     def calculate_loss(self, context: Context) -> None:

@@ -6,7 +6,7 @@ import pytest
 import pyquagga
 from pyquagga import blocks
 from pyquagga.context import Context
-from tests.emulator.running import H100, emulate, emulate_per_step
+from tests.emulator.running import H100, emulate, emulate_operands, emulate_per_step, emulate_softmax_ce
 from tests.support import block_cases as cases
 from tests.support import reference
 from tests.support.helpers import Rig, assert_close, assert_same, host
@@ -125,3 +125,29 @@ def test_a_product_into_h_leaves_the_history_alone(precision):
     before = host(rig.top._history)
     rig.top.h.assign_dot(Context.default(), rig.sequences[0], rig.inputs["aR"][:, :6], precision="mixed")
     assert_same(host(rig.top._history), before)
+
+
+@pytest.mark.parametrize("kernels", ["own", "emulated"])
+@pytest.mark.parametrize("classes", [7, 24])
+def test_the_gradient_of_scores_needs_no_float32(precision, backend, monkeypatch, kernels, classes):
+    if (kernels, backend) == ("emulated", "cpu"):
+        emulate_operands(monkeypatch)
+        emulate_softmax_ce(monkeypatch)
+    rig = Rig(T=5, B=7)
+    dense = blocks.DotBlock(
+        rig.weights("W", 9, classes), rig.matrix("b", 1, classes), rig.matrix("x", rig.T, rig.B, 9)
+    )
+    labels = rig.matrix(
+        "labels", rig.T, rig.B, 1, dtype="int", draw=lambda rng, shape: rng.integers(classes, size=shape)
+    )
+    loss = blocks.SoftmaxCeBlock(dense.output, labels, reduction="mean")
+
+    def formula(v):
+        scores, truth = v["x"] @ v["W"] + v["b"], np.eye(classes)[host(labels)[..., 0]]
+        terms = (reference.log_softmax(scores) * truth).sum()
+        return {"objective": terms * (-classes / truth.size)}
+
+    rig.expect([dense, loss], formula)
+    for T, B in [(5, 7), (3, 4), (5, 7), (3, 4), (5, 7)]:
+        rig.check(T=T, B=B)
+    assert not has_float32(dense.output.backward_matrix)
