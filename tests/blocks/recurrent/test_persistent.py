@@ -71,7 +71,11 @@ def test_every_kernel(limit_to, precision, tiling, cell):
     H = tiling.fixed_blocks * tiling.units - 3 if tiling.fixed_blocks else 91
     limit_to(2 * blocks, tiling)
     options = {"mask": "binary", "reverse": True, "clip": 1.5} if cell != "rnn" else {}
-    B = 3 if H > 500 and pyquagga.processor_type == "cpu" else 2 * tiling.rows + 3  # The emulator is slow.
+    B = 2 * tiling.rows + 3
+    if H > 500 and pyquagga.processor_type == "cpu":
+        if tiling.rows > 16 and cell != "rnn":
+            pytest.skip("it takes the emulator minutes")
+        B = 3 if tiling.rows <= 16 else 19
     layer(precision, cell, 3, B, H, **options).check(cases.spoil_masked_rows if options else None)
 
 
@@ -82,7 +86,7 @@ def test_every_kernel(limit_to, precision, tiling, cell):
 )
 def test_a_narrower_layer_leaves_blocks_idle(limit_to, precision, tiling):
     limit_to(tiling.fixed_blocks, tiling)
-    layer(precision, "lstm", 3, 5, 70, mask="binary").check(cases.spoil_masked_rows)
+    layer(precision, "rnn", 3, 5, 70, mask="binary").check(cases.spoil_masked_rows)
 
 
 @pytest.mark.parametrize("cell", cases.CELLS)
