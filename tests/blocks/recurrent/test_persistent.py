@@ -57,6 +57,7 @@ def layer(precision, cell, T, B, H, path="persistent", **options):
 
 def check_shrinking_and_repeating(rig):
     T, B = rig.T.value, rig.B.value
+    rig.check()  # This registers the states' consumers, before which 'mixed' rounds them.
     first = rig.check(cases.spoil_masked_rows, seed=0)
     rig.check(T=3, B=(B + 1) // 2)
     for name, again in rig.check(cases.spoil_masked_rows, seed=0, T=T, B=B).items():
@@ -92,7 +93,8 @@ def test_a_narrower_layer_leaves_blocks_idle(limit_to, precision, tiling):
 @pytest.mark.parametrize("cell", cases.CELLS)
 @pytest.mark.parametrize("tiling", TILINGS[Format.FORMAT_SCALED_FLOAT16], ids=str)
 def test_every_kernel_without_bfloat16(limit_to, tiling, cell):
-    limit_to(2 if tiling.single_block else 192 // tiling.units, tiling, T4)
+    roomy = T4._replace(shared_bytes=99 << 10)  # On a T4, one of them fits only an LSTM's backward pass.
+    limit_to(2 if tiling.single_block else 192 // tiling.units, tiling, roomy)
     H, options = 29 if tiling.single_block else 91, {"mask": "binary", "reverse": True, "clip": 1.5}
     layer("mixed", cell, 3, 2 * tiling.rows + 3, H, **options).check(cases.spoil_masked_rows)
 
