@@ -199,7 +199,7 @@ def test_persistent_programs_in_the_emulator(monkeypatch, name, chosen, width):
         (Tiling(64, 1, 1), 50),
         (Tiling(16, 1), 70),
         (Tiling(32, 2), 270),
-        (Tiling(64, 2, 8, cluster=True), 140),
+        (Tiling(32, 2, 12, cluster=True), 140),
     ],
     ids=str,
 )

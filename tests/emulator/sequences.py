@@ -7,7 +7,6 @@ from tests.emulator.running import compiled, emulated
 _SOURCE = """
 #define THREADS_COOPERATE true
 #include <cuda_runtime.h>
-inline void __syncwarp() {{ __shfl_sync(~0u, 0, 0); }}
 #include "{}"
 """
 _FILES = {

@@ -247,3 +247,15 @@ def test_a_bad_place_too_many_weights_and_a_missing_package_are_explained(tmp_pa
     with pytest.raises(ImportError, match=r"pip install '\.\[onnx\]'"):
         Tagger().export_onnx(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_network_is_exported_under_its_own_settings(backend, tmp_path):
+    class Words(pq.Network):
+        words = pq.Tokens(5)
+        scores = pq.Dense(pq.Lstm(pq.Embedding(words, 3), 4), 2)
+
+    network = Words()
+    network.export_onnx(tmp_path / "own.onnx", "scores")
+    pq.processor_type = "gpu" if backend == "cpu" else "cpu"
+    network.export_onnx(tmp_path / "other.onnx", "scores")
+    assert (tmp_path / "other.onnx").read_bytes() == (tmp_path / "own.onnx").read_bytes()

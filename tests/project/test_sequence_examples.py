@@ -30,7 +30,7 @@ def test_strings_of_tones_are_recognised(backend, rng, tmp_path, capsys):
     with tarfile.open(tmp_path / "test.tar.gz", "w:gz") as archive:
         archive.add(write_clips(tmp_path / "test", rng, 40), "recordings")
     files = [write_clips(tmp_path / "train", rng, 60), str(tmp_path / "test.tar.gz")]
-    spoken_digits.main([*files, "--steps", "400", "--hidden", "32", "--device", backend])
+    spoken_digits.main([*files, "--steps", "600", "--hidden", "32", "--device", backend])
     assert float(re.search(r"digits wrong: (.*)%", capsys.readouterr().out)[1]) < 10
 
 

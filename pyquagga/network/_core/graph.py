@@ -106,7 +106,8 @@ class Graph:
             return known
         self._values[node, role] = None
         try:
-            value = self._values[node, role] = self._build(node, role)
+            with settings.using(**self.state.settings):  # An export asks for values after `__init__`.
+                value = self._values[node, role] = self._build(node, role)
         except FieldError:
             raise
         except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:

@@ -6,6 +6,7 @@ import pytest
 import pyquagga
 from pyquagga import blocks
 from pyquagga.context import Context
+from pyquagga.matrix import Matrix
 from tests.emulator.running import H100, emulate, emulate_operands, emulate_per_step, emulate_softmax_ce
 from tests.support import block_cases as cases
 from tests.support import reference
@@ -122,9 +123,17 @@ def test_a_consumer_that_comes_after_a_recording_gets_float32(precision):
 def test_a_product_into_h_leaves_the_history_alone(precision):
     rig = stack("lstm")
     rig.forward()
-    before = host(rig.top._history)
-    rig.top.h.assign_dot(Context.default(), rig.sequences[0], rig.inputs["aR"][:, :6], precision="mixed")
-    assert_same(host(rig.top._history), before)
+    context, history = Context.default(), rig.top._history
+    widened = Matrix._kind()._zeros(history.shape, "float", 0)
+
+    def read_history():
+        widened._apply(context, "copy", history)
+        return host(widened)
+
+    before = read_history()
+    assert before.any()
+    rig.top.h.assign_dot(context, rig.sequences[0], rig.inputs["aR"][:, :6], precision="mixed")
+    assert_same(read_history(), before)
 
 
 @pytest.mark.parametrize("kernels", ["own", "emulated"])

@@ -33,6 +33,7 @@ def test_matches_the_reference_and_repeats_its_bits(precision, cell, options, B,
     rig = cases.recurrent(Rig(T=4, B=B), cell, D=5, H=H, **options)
     assert rig.block.blocks[0].path.name == "per-step"
     spoil = cases.spoil_masked_rows if "mask" in options else None
+    rig.check()  # This registers the states' consumers, before which 'mixed' rounds them.
     first = rig.check(spoil, seed=0)
     rig.check(T=1, B=(B + 1) // 2)
     for name, again in rig.check(spoil, seed=0, T=4, B=B).items():

@@ -44,6 +44,7 @@ def test_outputs_and_gradients(cell, T, B, D, H, options):
 @pytest.mark.parametrize("reverse", [False, True])
 def test_shrinking_among_nans_and_regrowing_to_the_same_bits(cell, T, B, D, H, reverse):
     rig = cases.recurrent(Rig(T=T, B=B), cell, D=D, H=H, mask="binary", reverse=reverse)
+    rig.check()  # This registers the states' consumers, before which 'mixed' rounds them.
     first = rig.check(seed=0)
     rig.poison()
     rig.check(T=(T + 1) // 2, B=(B + 1) // 2)

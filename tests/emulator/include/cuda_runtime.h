@@ -151,7 +151,6 @@ inline bool run_blocks(int first, int count, size_t shared_bytes) {
 }  // namespace emulator
 
 inline void __syncthreads() { emulator::wait(emulator::current->block->barrier, blockDim.x); }
-inline void __syncwarp() {}  // Every instruction of a whole warp waits for it anyway.
 inline void __threadfence_system() {}
 inline void atomicMax(uint32_t* address, uint32_t x) { *address = std::max(*address, x); }
 inline void __trap() { abort(); }
@@ -176,6 +175,8 @@ T __shfl_sync(unsigned, T value, int lane) {
     memcpy(&value, emulator::offer(bits, sizeof(T) / sizeof(float))[lane], sizeof(T));
     return value;
 }
+
+inline void __syncwarp() { __shfl_sync(~0u, 0, 0); }
 
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
