@@ -462,10 +462,11 @@ typedef struct {
 // Packs the `count` matrices of one product, each (in, out) or (heads, in, out), and sets all bits of `exchange`.
 QUAGGA_API int quagga_pack_weights(void* stream, const Plan* plan, int32_t tiles, const View* gates, int32_t count,
                                    void* packed, void* exchange, int64_t exchange_bytes);
-// ``totals[i] = Σ accumulated[:, i * n : (i + 1) * n] + betas[i] * totals[i]`` for two vectors of n, or one that
-// exists.
+// ``totals[i] = Σ rows + betas[i] * totals[i]`` for those of two vectors of n = gates * width that exist. The first
+// takes the first n columns of `accumulated`, and the second the last n. Gate k goes to places[k], of which there
+// are 4.
 QUAGGA_API int quagga_add_accumulated(void* stream, const View* totals, const double* betas, const View* accumulated,
-                                      int32_t n);
+                                      const int32_t* places, int32_t gates, int32_t width);
 // How many clusters of that many blocks the current GPU runs at once, when each block has so much shared memory.
 QUAGGA_API int quagga_resident_clusters(int32_t blocks, int32_t shared_bytes, int32_t* count);
 // A built-in cell's forward pass or, given `gradients`, its backward pass.

@@ -70,6 +70,8 @@ __global__ void pack(const Plan plan, const __grid_constant__ Matrices matrices,
 struct Totals {
     StridedMatrix vectors[2];
     float betas[2];
+    int first_columns[2];  // of the accumulators
+    int places[4], width;  // of the gates
 };
 
 // The grid is (columns / WARP, vectors). The warps share out the rows.
@@ -80,22 +82,30 @@ __global__ void add_accumulated(const __grid_constant__ Totals totals, StridedMa
     const bool exists = total.data && column < n;
     float sum = 0;
 #pragma unroll 8
-    for (int row = warp; exists && row < rows; row += WARPS) sum += accumulated(row, blockIdx.y * n + column);
+    for (int row = warp; exists && row < rows; row += WARPS)
+        sum += accumulated(row, totals.first_columns[blockIdx.y] + column);
     parts[warp][lane] = sum;
     __syncthreads();
     if (warp || !exists) return;
     for (int other = 1; other < WARPS; ++other) sum += parts[other][lane];
-    total(0, column) = sum + weigh(totals.betas[blockIdx.y], total(0, column));
+    float& result = total(0, totals.places[column / totals.width] * totals.width + column % totals.width);
+    result = sum + weigh(totals.betas[blockIdx.y], result);
 }
 
 }  // namespace
 
-int quagga_add_accumulated(void* stream, const View* totals, const double* betas, const View* accumulated, int32_t n) {
+int quagga_add_accumulated(void* stream, const View* totals, const double* betas, const View* accumulated,
+                           const int32_t* places, int32_t gates, int32_t width) {
+    const int n = gates * width;
     auto vector = [&](int i) { return StridedMatrix{static_cast<float*>(totals[i].data), 0, totals[i].strides[0]}; };
     const StridedMatrix terms = {static_cast<float*>(accumulated->data), accumulated->strides[0], 1};
+    const Totals all = {{vector(0), vector(1)},
+                        {float(betas[0]), float(betas[1])},
+                        {0, int(accumulated->shape[1]) - n},
+                        {places[0], places[1], places[2], places[3]},
+                        width};
     return launch_with(nullptr, THREADS * sizeof(float), add_accumulated,
-                       dim3(blocks_for(n, WARP), totals[1].data ? 2 : 1), THREADS, stream,
-                       Totals{{vector(0), vector(1)}, {float(betas[0]), float(betas[1])}}, terms,
+                       dim3(blocks_for(n, WARP), totals[1].data ? 2 : 1), THREADS, stream, all, terms,
                        int(accumulated->shape[0]), n);
 }
 

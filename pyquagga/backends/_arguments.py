@@ -122,7 +122,7 @@ class RecurrenceGradients(NamedTuple):
     initial_h: BackendArray  # (B, H), assigned. If not persistent, it must have an operand's margin.
     initial_c: BackendArray | None
     # Each an array (gates * H,) and a beta, for ``out = gradient + beta * out``. Only a persistent pass gets
-    # these, and sums them on its way, in the cell's own order.
+    # these, and sums them on its way, in the layer's `order`. For a cell with one bias they are equal.
     bias: tuple[BackendArray, float] | None = None
     recurrent_bias: tuple[BackendArray, float] | None = None
     restart_h: BackendArray | None = None  # (B, H), added to

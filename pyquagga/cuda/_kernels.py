@@ -263,7 +263,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_step_forward": [_stream, _layer, c_int32, _view],
     "quagga_step_backward": [_stream, _layer, _gradients, c_int32, _view],
     "quagga_pack_weights": [_stream, POINTER(Plan), c_int32, _view, c_int32, _address, _address, c_int64],
-    "quagga_add_accumulated": [_stream, _view, POINTER(c_double), _view, c_int32],
+    "quagga_add_accumulated": [_stream, _view, POINTER(c_double), _view, POINTER(c_int32), c_int32, c_int32],
     "quagga_resident_clusters": [c_int32, c_int32, POINTER(c_int32)],
     "quagga_persistent": [_stream, POINTER(Plan), POINTER(Launch), _layer, _gradients],
 }

@@ -147,13 +147,13 @@ class _Layer:
                 )
             elif isinstance(step, Multiply):
                 for each in calls.gemms_by_head(self, step):
-                    device.run("gemm", *each[:4], 1.0, each.beta, self.precision)
+                    device.gemm(*each[:4], each.beta)
             elif isinstance(step, WeightGradient) and step.forward.heads == 1:
                 factors = tensor(step.forward.operand), tensor(step.d_result)
                 device.multiply(tensor(step.gradient), *factors, "TN", float(step.adds))
             elif isinstance(step, WeightGradient):
                 out, factors = device.array(tensor(step.gradient)), calls.factors_by_head(self, step)
-                device.run("gemm", out, *factors, "TN", 1.0, float(step.adds), self.precision)
+                device.gemm(out, factors[0], factors[1], "TN", float(step.adds))
             else:
                 total, terms = (
                     tensor(step.total)[..., step.start : step.start + step.width],

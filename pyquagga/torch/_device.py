@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from pyquagga.backends import cpu, gpu
 from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.backends.gpu.persistent import planner
 from pyquagga.context._cpu import HostStream
+from pyquagga.cuda import _devices
 
 DTYPES = {torch.float32: "float", torch.float64: "float64", torch.bfloat16: "bfloat16"}
 _CUBLAS_WORKSPACE_BYTES = 8 << 20
@@ -39,7 +40,7 @@ class TorchStream:
         self._scratch: dict[str, _Scratch] = {}
 
     def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        with cudart.device(self.gpu):
+        with _devices.made_current(self.gpu):
             return primitive(self, *arguments)
 
     def scratch(self, slot: str, nbytes: int) -> _Scratch:
@@ -48,7 +49,7 @@ class TorchStream:
             self._scratch[slot] = _Scratch(tensor.data_ptr(), nbytes, tensor)
         return self._scratch[slot]
 
-    @cached_property
+    @functools.cached_property
     def blas(self) -> cublas.ct_cublas_handle:
         """PyTorch's own handle may belong to another copy of cuBLAS."""
         handles: dict[int, cublas.ct_cublas_handle] = vars(_thread).setdefault("handles", {})
@@ -71,7 +72,7 @@ class Device:
         if self.on_gpu and (real, precision) == (torch.float32, "mixed"):
             self.operand = torch.bfloat16 if planner.describe(device.index).architecture >= 80 else real
 
-    @cached_property
+    @functools.cached_property
     def _stream(self) -> Any:
         return TorchStream(self.device) if self.on_gpu else HostStream()
 
@@ -95,17 +96,30 @@ class Device:
         array = np.frombuffer(first, f"f{size}")
         return np.lib.stride_tricks.as_strided(array, shape, [size * stride for stride in strides])
 
+    def item(self, tensor: Any, index: int, width: int) -> Any:
+        """``tensor[index, ..., :width]`` as an array."""
+        return self.array(tensor, _item_layout(tensor.shape, tensor.stride(), index, width))
+
+    def rows(self, tensor: Any) -> Any:
+        """The tensor as an array of two axes. All but its last must be one run of rows."""
+        return self.array(tensor, _rows_layout(tensor.shape, tensor.stride()))
+
+    def operand_rows(self, tensor: Any) -> Any:
+        """Any tensor as the factor of a product."""
+        return self.rows(cast(tensor, self.operand).contiguous())
+
     def pair(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
         """Up to two tensors as arrays, with None for what is missing."""
         first, second, *_ = *map(self.array, tensors), None, None
         return first, second
 
+    def gemm(self, out: Any, a: Any, b: Any, operations: str, beta: float = 0.0) -> None:
+        """``out = op(a) @ op(b) + beta * out``, on arrays."""
+        self.run("gemm", out, a, b, operations, 1.0, beta, self.precision)
+
     def multiply(self, out: Any, a: Any, b: Any, operations: str, beta: float = 0.0) -> Any:
-        """``out = op(a) @ op(b) + beta * out``. All but the last axis of each must be one run of rows."""
-        a, b = cast(a, self.operand), cast(b, self.operand)
-        self.run(
-            "gemm", *(self.array(x, _as_rows(x)) for x in (out, a, b)), operations, 1.0, beta, self.precision
-        )
+        """The same on tensors, which must suit `rows`."""
+        self.gemm(*map(self.rows, (out, cast(a, self.operand), cast(b, self.operand))), operations, beta)
         return out
 
 
@@ -114,17 +128,31 @@ def cast(tensor: Any, dtype: torch.dtype) -> Any:
 
 
 def layout_of(tensor: Any) -> Layout:
+    return _layout(tensor.shape, tensor.stride())
+
+
+@functools.lru_cache(maxsize=4096)
+def _layout(shape: tuple[int, ...], given_strides: tuple[int, ...]) -> Layout:
     """PyTorch leaves any stride on an axis of length 1, where the primitives expect that of packed memory."""
-    shape = tuple(tensor.shape)
-    if 1 not in shape:
-        return Layout(0, shape, tensor.stride())
-    strides = list(tensor.stride())
+    strides = list(given_strides)
     for axis in reversed(range(len(shape))):
         if shape[axis] == 1:
             strides[axis] = (
                 1 if axis == len(shape) - 1 else max(strides[axis], shape[axis + 1] * strides[axis + 1])
             )
-    return Layout(0, shape, tuple(strides))
+    return Layout(0, tuple(shape), tuple(strides))
+
+
+@functools.lru_cache(maxsize=4096)
+def _item_layout(whole: tuple[int, ...], given_strides: tuple[int, ...], index: int, width: int) -> Layout:
+    _, shape, strides = _layout(whole, given_strides)
+    return Layout(index * strides[0], (*shape[1:-1], width), strides[1:])
+
+
+@functools.lru_cache(maxsize=4096)
+def _rows_layout(shape: tuple[int, ...], given_strides: tuple[int, ...]) -> Layout:
+    _, (*leading, width), strides = _layout(shape, given_strides)
+    return Layout(0, (math.prod(leading), width), (strides[-2] if leading else width, 1))
 
 
 @torch.compiler.assume_constant_result
@@ -133,8 +161,3 @@ def precision_for(device_type: str, dtype: torch.dtype) -> str:
     if torch.is_autocast_enabled(device_type) or dtype in (torch.float16, torch.bfloat16):
         return "mixed"
     return "tf32" if torch.backends.cudnn.rnn.fp32_precision == "tf32" else "fp32"
-
-
-def _as_rows(tensor: Any) -> Layout:
-    _, (*leading, width), strides = layout_of(tensor)
-    return Layout(0, (math.prod(leading), width), (strides[-2] if leading else width, 1))

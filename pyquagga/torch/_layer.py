@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pyquagga.network._core.store import initial_values
 from pyquagga.network._fields.cell import Cell, SizedCell
 from pyquagga.torch import _cells
 from pyquagga.torch._device import Device, precision_for
-from pyquagga.torch._sequences import Sequences, data_of, real_dtype, result_dtype, sizes_of
+from pyquagga.torch._sequences import Sequences, data_of, joined, real_dtype, result_dtype, sizes_of
 
 _gpu_problem = torch.compiler.disable(_devices.problem)
 
@@ -114,7 +115,7 @@ class Layer(nn.Module):  # type: ignore[misc]
         sequences = Sequences(self, input, reset, real)
         initial = self._initial(hx, sequences, first)
 
-        def run_layer(
+        def run_direction(
             layer: int, reverse: bool, x: Tensor, states: list[Tensor]
         ) -> tuple[Tensor, list[Tensor]]:
             flags = [each for each in (sequences.resets(later=reverse), sequences.mask) if each is not None]
@@ -132,6 +133,14 @@ class Layer(nn.Module):  # type: ignore[misc]
                 self._path = _path_for(number, x.device, real, precision, *x.shape[:2])
             output = histories[0][:-1] if reverse else histories[0][1:]
             return output, [each[0 if reverse else -1] for each in histories[: len(states)]]
+
+        def run_layer(layer: int, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            passes = [
+                run_direction(layer, bool(direction), x, [each[direction] for each in states])
+                for direction in range(1 + self.bidirectional)
+            ]
+            outputs, finals = zip(*passes, strict=True)
+            return joined(outputs, -1), [torch.stack(each) for each in zip(*finals, strict=True)]
 
         output, final = sequences.run(
             [each.to(real) for each in initial], run_layer, result_dtype(data, first)

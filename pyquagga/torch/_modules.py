@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -73,17 +74,16 @@ class _Recurrent(nn.RNNBase):  # type: ignore[misc]
                 CELLS[self._cell].states
             )
 
-        def run_layer(
-            layer: int, reverse: bool, x: Tensor, states: list[Tensor]
-        ) -> tuple[Tensor, list[Tensor]]:
-            own = weights[(1 + self.bidirectional) * layer + reverse]
-            trains = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *states, *own))
-            flags = sequences.mask, sequences.resets(later=not reverse)
-            tensors = [x, *flags, *[*states, None][:2], *[*own, None, None][:4]]
-            results = recurrence(
-                settings_for(self._cell, precision, reverse=reverse, trains=trains), tensors
-            )[: len(states)]
-            return results[0], [each[0 if reverse else -1] for each in results]
+        def run_layer(layer: int, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            directions = 1 + self.bidirectional
+            tensors = [x, sequences.mask, sequences.gaps, *[*states, None][:2]]
+            for own in weights[layer * directions : (layer + 1) * directions]:
+                tensors += [*own, None, None][:4]
+            trains = torch.is_grad_enabled() and any(
+                each is not None and each.requires_grad for each in tensors
+            )
+            output, *others = recurrence(settings_for(self._cell, precision, trains=trains), tensors)
+            return output, others[: len(states)]
 
         output, final = sequences.run(
             [cast(each, real) for each in initial], run_layer, result_dtype(data, first)

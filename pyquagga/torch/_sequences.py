@@ -12,8 +12,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from pyquagga.torch._device import cast
 
-# From a layer's number, its direction, its input and its initial states: its output and its final states.
-RunLayer = Callable[[int, bool, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
+# From a layer's number, its input and its initial states: its output and its final states. A state is
+# (directions, B, width).
+RunLayer = Callable[[int, Tensor, Sequence[Tensor]], tuple[Tensor, list[Tensor]]]
 
 _last_packings: weakref.WeakKeyDictionary[Any, tuple[object, Tensor]] = weakref.WeakKeyDictionary()
 _captured: weakref.WeakKeyDictionary[Any, list[Tensor]] = weakref.WeakKeyDictionary()
@@ -30,14 +31,14 @@ class Sequences:
             self._places = _places_of(module, given)
             self.mask = self._time_major(given.data.new_ones((len(given.data), 1), dtype=real))
         self.x = self._time_major(data_of(given))
-        self._gaps = None  # Entry t is 1 if a segment ends between the steps t - 1 and t.
+        self.gaps = None  # Entry t is 1 if a segment ends between the steps t - 1 and t.
         if reset is not None:
-            self._gaps = self.x.new_zeros((len(self.x) + 1, self.x.shape[1], 1), dtype=real)
-            self._gaps[1:-1] = self._flags(reset)[1:]
+            self.gaps = self.x.new_zeros((len(self.x) + 1, self.x.shape[1], 1), dtype=real)
+            self.gaps[1:-1] = self._flags(reset)[1:]
 
     def resets(self, *, later: bool) -> Tensor | None:
         """Whether there is a reset between each step and the one before it, or else the `later` one."""
-        return None if self._gaps is None else self._gaps[1:] if later else self._gaps[:-1]
+        return None if self.gaps is None else self.gaps[1:] if later else self.gaps[:-1]
 
     def run(
         self, initial: Sequence[Tensor], run_layer: RunLayer, dtype: torch.dtype
@@ -47,16 +48,13 @@ class Sequences:
         initial = [each if self.is_batched else each[:, None] for each in initial]
         if isinstance(given, PackedSequence) and given.sorted_indices is not None:
             initial = [each.index_select(1, given.sorted_indices) for each in initial]
-        for layer in range(module.num_layers):
+        by_layer = [each.chunk(module.num_layers) if module.num_layers > 1 else [each] for each in initial]
+        for layer, own in enumerate(zip(*by_layer, strict=True)):
             if layer and module.dropout:
                 x = torch.nn.functional.dropout(x, module.dropout, module.training)
-            outputs = []
-            for reverse in (False, True)[: 1 + module.bidirectional]:
-                output, final = run_layer(layer, reverse, x, [each[len(finals)] for each in initial])
-                outputs.append(output)
-                finals.append(final)
-            x = torch.cat(outputs, -1) if module.bidirectional else outputs[0]
-        states = [cast(torch.stack(each), dtype) for each in zip(*finals, strict=True)]
+            x, final = run_layer(layer, x, own)
+            finals.append(final)
+        states = [cast(joined(each, 0), dtype) for each in zip(*finals, strict=True)]
         if isinstance(given, PackedSequence):
             if given.unsorted_indices is not None:
                 states = [each.index_select(1, given.unsorted_indices) for each in states]
@@ -93,6 +91,10 @@ class Sequences:
                 flags = flags if order is None else flags.index_select(1, order)
             flags = flags & (self.mask != 0)
         return flags
+
+
+def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return torch.cat(parts, axis) if len(parts) > 1 else parts[0]
 
 
 def data_of(given: Tensor | PackedSequence) -> Tensor:

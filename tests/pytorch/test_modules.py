@@ -208,9 +208,9 @@ def test_several_passes_checkpoints_compiling_and_no_grad(place):
 
 
 def test_the_operator_passes_pytorchs_checks(place):
-    shapes = [(5, 2, 3), (2, 8), (2, 8), (32, 3), (32, 8), 32, 32]
+    shapes = [(5, 2, 3), (2, 2, 8), (2, 2, 8), *[(32, 3), (32, 8), 32, 32] * 2]
     x, *others = (torch.randn(shape, device=place, requires_grad=True) for shape in shapes)
-    arguments = "lstm fp32 reverse train", [x, *others], [True, False, False, *[True] * 6]
+    arguments = "lstm fp32 train", [x, *others], [True, False, False, *[True] * 10]
     torch.library.opcheck(pqt._builtin.recurrence.operator, arguments)
 
 

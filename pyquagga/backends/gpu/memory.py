@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -53,7 +54,15 @@ class DeviceArray(NamedTuple):
 def as_c(array: DeviceArray | None) -> View:
     if array is None:
         return View()
-    return View(array.address, DTYPES[array.dtype], len(array.shape), array.shape, array.strides)
+    view = View.from_buffer_copy(_without_address(*array[1:4]))
+    view.data = array.address
+    return view
+
+
+@functools.lru_cache(maxsize=4096)
+def _without_address(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
+    """Copying a View takes a third of the time that filling one does."""
+    return bytes(View(None, DTYPES[dtype], len(shape), shape, strides))
 
 
 def as_c_list(arrays: Sequence[DeviceArray | None]) -> Any:

@@ -91,7 +91,7 @@ def recurrence_subcalls(
     ]
     if gradients is not None and (gradients.bias or gradients.recurrent_bias):
         biases = gradients.bias, gradients.recurrent_bias
-        subcalls.append(Subcall(_add_up_biases, (prepared, biases, layer.R.shape[1]), auxiliary=True))
+        subcalls.append(Subcall(_add_up_biases, (prepared, biases, _places(layer), hidden), auxiliary=True))
     return subcalls
 
 
@@ -111,11 +111,17 @@ def _run_persistent(
 
 
 def _add_up_biases(
-    stream: Stream, prepared: Prepared, biases: Sequence[tuple[DeviceArray, float] | None], width: int
+    stream: Stream,
+    prepared: Prepared,
+    biases: Sequence[tuple[DeviceArray, float] | None],
+    places: Sequence[int],
+    hidden: int,
 ) -> None:
     totals, betas = zip(*(each or (None, 0.0) for each in biases), strict=True)
     arguments = as_c_list(totals), (ctypes.c_double * 2)(*betas), as_c(prepared.accumulated)
-    _kernels.call("add_accumulated", stream.target, *arguments, width)
+    _kernels.call(
+        "add_accumulated", stream.target, *arguments, (ctypes.c_int32 * 4)(*places), len(places), hidden
+    )
 
 
 def _column_blocks(matrix: DeviceArray, width: int) -> list[DeviceArray]:

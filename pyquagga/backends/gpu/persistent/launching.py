@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -38,6 +39,18 @@ class Prepared(NamedTuple):
 
 
 def prepare(stream: Stream, plan: Plan, steps: int, batch: int) -> Prepared:
+    c_plan, template, shape, (*offsets, nbytes) = _without_addresses(plan)
+    workspace, launch = stream.scratch("persistent", nbytes), _kernels.Launch.from_buffer_copy(template)
+    exchange, row_sums, sums, *weights = (workspace.address + offset for offset in offsets)
+    launch.steps, launch.batch, launch.weights = steps, batch, tuple(weights)
+    launch.exchange, launch.row_sums, launch.accumulated = exchange, row_sums, sums
+    accumulated = DeviceArray(sums, "float", shape, (shape[1], 1), workspace)
+    return Prepared(c_plan, launch, accumulated, sums - exchange)
+
+
+@functools.lru_cache(maxsize=1024)
+def _without_addresses(plan: Plan) -> tuple[_kernels.Plan, _kernels.Launch, tuple[int, int], list[int]]:
+    """Also the shape of the accumulators, and the bounds of the workspace's parts."""
     layout, program, tiling = plan.layout, plan.layout.program, plan.layout.tiling
     parts, columns = plan.groups * THREADS // tiling.units, program.accumulators * layout.width
     sizes = [
@@ -49,9 +62,6 @@ def prepare(stream: Stream, plan: Plan, steps: int, batch: int) -> Prepared:
     offsets = [0]
     for size in sizes:
         offsets.append(offsets[-1] + round_up(size, _ALIGNMENT))
-    workspace = stream.scratch("persistent", offsets.pop())
-    exchange, row_sums, sums, *weights = (workspace.address + offset for offset in offsets)
-
     c_plan = _kernels.Plan(
         forward=program.forward,
         format=program.format,
@@ -66,21 +76,14 @@ def prepare(stream: Stream, plan: Plan, steps: int, batch: int) -> Prepared:
         shared_limit=plan.shared_limit,
     )
     launch = _kernels.Launch(
-        steps=steps,
-        batch=batch,
         width=layout.width,
         rows=plan.rows,
         partial_sums=layout.partial_sums,
         barriers=layout.barriers,
         tiles=tuple(product.tiles for product in layout.products),
         shared_weights=tuple(layout.shared_weights),
-        weights=tuple(weights),
-        exchange=exchange,
-        row_sums=row_sums,
-        accumulated=sums,
     )
-    accumulated = DeviceArray(sums, "float", (parts, columns), (columns, 1), workspace)
-    return Prepared(c_plan, launch, accumulated, sums - exchange)
+    return c_plan, launch, (parts, columns), offsets
 
 
 def pack(stream: Stream, prepared: Prepared, products: Sequence[Sequence[DeviceArray]]) -> None:
