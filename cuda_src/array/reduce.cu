@@ -86,10 +86,12 @@ template <typename T>
 auto kernel_for(const Arguments& args) {
     const auto& kept = args.kept;
     const auto& summed = args.summed;
-    bool plain = !args.weights.data && kept.rank == 1 && summed.rank == 1 && kept.strides[0][0] == 1;
+    bool plain =
+        !args.weights.data && summed.rank == 1 && (kept.size == 1 || (kept.rank == 1 && kept.strides[0][0] == 1));
     bool aligned = kept.size % 4 == 0 && summed.strides[0][0] % 4 == 0 && uintptr_t(args.x.data) % 16 == 0;
     if (plain && args.x.dtype == FLOAT32) return aligned ? sum<T, float, true> : sum<T, float>;
-    return plain && aligned && args.x.dtype == BFLOAT16 ? sum<T, bfloat16, true> : sum<T, void>;
+    if (plain && args.x.dtype == BFLOAT16) return aligned ? sum<T, bfloat16, true> : sum<T, bfloat16>;
+    return sum<T, void>;
 }
 
 template <typename T>

@@ -117,6 +117,12 @@ __device__ inline uint4 load_coherent(const uint4* address) {
     return v;
 }
 
+__device__ inline uint2 load_coherent(const uint2* address) {
+    uint64_t pair;
+    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(pair) : "l"(address) : "memory");
+    return {uint32_t(pair), uint32_t(pair >> 32)};
+}
+
 __device__ inline uint32_t load_coherent(const uint32_t* address) {
     uint32_t word;
     asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");

@@ -76,7 +76,7 @@ int launch_narrow(const PersistentCall& call) {
 // Among those that every format from sm_80 on has, and `More`.
 template <typename Program, typename Format, typename... More>
 int launch_choice(const PersistentCall& call) {
-    return launch_narrow<Program, Format, Choice<64, 1, 1>, Cluster<32, 1, 8>, More...>(call);
+    return launch_narrow<Program, Format, Choice<64, 1, 1>, Cluster<32, 1, 4>, Cluster<32, 1, 8>, More...>(call);
 }
 
 template <template <typename, typename> typename Pass, typename Format>
@@ -89,9 +89,9 @@ int launch_pass(const PersistentCall& call) {
                                  Cluster<32, 2, 12>, Cluster<64, 2, 8>>(call);
         } else if constexpr (std::is_same_v<Format, Tf32>) {
             return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 4>, Choice<32, 1, 8>,
-                                 Choice<32, 1, 16>, Choice<16, 1, 64>, Choice<16, 2, 64>, Cluster<32, 1, 4>>(call);
+                                 Choice<32, 1, 16>, Choice<16, 1, 64>, Choice<16, 2, 64>>(call);
         } else {
-            return launch_choice<Pass<decltype(cell), float>, Format, Choice<16, 2, 64>, Cluster<32, 1, 4>>(call);
+            return launch_choice<Pass<decltype(cell), float>, Format, Choice<16, 2, 64>>(call);
         }
     });
 }

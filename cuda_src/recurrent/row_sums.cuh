@@ -5,8 +5,21 @@
 #include "recurrent/cluster_exchange.cuh"
 #include "recurrent/tiling.cuh"
 
-// Through L2, each of a step's COUNT sums has its own place, [sum][row][segment], so a whole step counts as one
-// exchange. In shared memory each call is an exchange, with two buffers that are laid out likewise.
+template <int WORDS>
+struct VectorOf {
+    using Type = uint32_t;
+};
+template <>
+struct VectorOf<2> {
+    using Type = uint2;
+};
+template <>
+struct VectorOf<4> {
+    using Type = uint4;
+};
+
+// Through L2, each call in a step has its own place, so a whole step counts as one exchange. In shared memory each call
+// is an exchange, with two buffers of [sum][row][segment].
 template <typename Tiling, int COUNT>
 class RowSums {
     static constexpr int ELEMENTS = Tiling::ELEMENTS, SEGMENT = smaller(Tiling::UNITS, WARP);
@@ -111,27 +124,13 @@ class RowSums {
     __device__ __forceinline__ void gather(const float (&values)[N][ELEMENTS], float (&parts)[PARTS][N][ELEMENTS],
                                            int rows) {
         static_assert(FIRST + N <= COUNT, "the program declares fewer ROW_SUMS");
-        auto index = [&](int n, int e) { return ((FIRST + n) * Tiling::ROWS + place.row(e)) * SEGMENTS; };
-        const int own = place.unit / SEGMENT, lane = place.lane() % SEGMENT;
         if constexpr (THROUGH_L2) {
-            for_each(values, [&](int n, int e) {
-                store_coherent_if(lane == 0 && place.row(e) < rows, through_l2.at(index(n, e) + own),
-                                  Float32::pack_even(values[n][e], 0) | through_l2.phase);
-            });
-            uint32_t words[PARTS][N][ELEMENTS], stale = 1;
-            for (int polls = 0; stale & 1; ++polls) {
-                if (polls == MAX_POLLS) __trap();
-                for_each_part(values, [&](int p, int n, int e) {
-                    const bool exists = place.row(e) < rows && segment(p) < SEGMENTS;
-                    words[p][n][e] = exists ? load_coherent(through_l2.at(index(n, e) + segment(p))) : through_l2.phase;
-                });
-                stale = 0;
-                for_each_part(values, [&](int p, int n, int e) { stale |= words[p][n][e] ^= through_l2.phase; });
-            }
-            for_each_part(values, [&](int p, int n, int e) { parts[p][n][e] = __uint_as_float(words[p][n][e]); });
+            gather_through_l2<FIRST>(values, parts, rows);
         } else if constexpr (SEGMENTS == 1) {
             for_each(values, [&](int n, int e) { parts[0][n][e] = values[n][e]; });
         } else {
+            auto index = [&](int n, int e) { return ((FIRST + n) * Tiling::ROWS + place.row(e)) * SEGMENTS; };
+            const int own = place.unit / SEGMENT, lane = place.lane() % SEGMENT;
             float* buffer = reinterpret_cast<float*>(dynamic_shared_memory() + launch.barriers + 2);
             buffer += in_cluster.buffer() * SIZE;
             if constexpr (Tiling::CLUSTER) {
@@ -148,6 +147,46 @@ class RowSums {
             for_each_part(values, [&](int p, int n, int e) { parts[p][n][e] = buffer[index(n, e) + p]; });
             in_cluster.advance();
         }
+    }
+
+    // A thread's values travel as vectors, and a block's lie together: a cache line that several SMs write is slow.
+    template <int FIRST, int N>
+    __device__ __forceinline__ void gather_through_l2(const float (&values)[N][ELEMENTS],
+                                                      float (&parts)[PARTS][N][ELEMENTS], int rows) {
+        constexpr int WORDS = N * ELEMENTS, WIDTH = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
+        using Vector = typename VectorOf<WIDTH>::Type;
+        union Words {
+            uint32_t at[N][ELEMENTS];
+            Vector vectors[WORDS / WIDTH];
+        } own, received[PARTS];
+        auto place_of = [&](int segment) {
+#if BY_ROW
+            const int slot = place.row(0) * SEGMENTS + segment;
+#else
+            const int slot = segment * Tiling::ROW_STRIDE + place.row(0);
+#endif
+            return reinterpret_cast<Vector*>(through_l2.at(FIRST * Tiling::ROWS * SEGMENTS + slot * WORDS));
+        };
+        const bool is_live = place.row(0) < rows;
+        for_each(values, [&](int n, int e) { own.at[n][e] = Float32::pack_even(values[n][e], 0) | through_l2.phase; });
+#pragma unroll
+        for (int v = 0; v < WORDS / WIDTH; ++v) {
+            store_coherent_if(is_live && place.lane() % SEGMENT == 0, place_of(place.unit / SEGMENT) + v,
+                              own.vectors[v]);
+        }
+        uint32_t stale = 1;
+        for (int polls = 0; stale & 1; ++polls) {
+            if (polls == MAX_POLLS) __trap();
+            for_each_part(values, [&](int p, int n, int e) { received[p].at[n][e] = through_l2.phase; });
+#pragma unroll
+            for (int i = 0; i < PARTS * WORDS / WIDTH; ++i) {
+                const int p = i % PARTS, v = i / PARTS;
+                if (is_live && segment(p) < SEGMENTS) received[p].vectors[v] = load_coherent(place_of(segment(p)) + v);
+            }
+            stale = 0;
+            for_each_part(values, [&](int p, int n, int e) { stale |= received[p].at[n][e] ^= through_l2.phase; });
+        }
+        for_each_part(values, [&](int p, int n, int e) { parts[p][n][e] = __uint_as_float(received[p].at[n][e]); });
     }
 
     template <int N, typename Body>

@@ -19,11 +19,12 @@ PERSISTENT = {
     "partial_sectors": 0.118,
     "barriers": 0.243,
     "exchanges": 0.369,
-    "cluster_exchanges": 0.0,  # These two are not fitted, but from timings of the bare exchange.
-    "cluster_kib": 0.063,
+    "cluster_gathered_kib": 0.058,
+    "cluster_scattered_kib": 0.041,
     "elements": 0.181,
     "live_rows": 0.142,
     "mmas": 0.00707,
+    "chained_mmas": 0.014,
     "split_mmas": 0.0285,
     "splits": 0.0116,
     "shared_tiles": 0.0262,
@@ -62,7 +63,9 @@ def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, f
         "shared_tiles": sum(layout.shared_tiles) * passes_over_weights,
     }
     if tiling.cluster:
-        terms |= {"cluster_exchanges": stages, "cluster_kib": kib}
+        terms["cluster_gathered_kib" if program.forward else "cluster_scattered_kib"] = kib
+    if tiling.single_block and not program.forward:  # A warp has one tile of results, so they wait in turn.
+        terms["chained_mmas"] = tiles
     if tiling.through_l2:
         way = "polled_kib" if layout.warps_gather else "gathered_kib" if program.forward else "scattered_kib"
         terms |= {"exchanges": stages, way: kib}

@@ -64,8 +64,8 @@ _16_BITS = [
     *[(128, 1, 1), (128, 4, 1), (32, 4), (64, 2), (64, 4)],
     *[(32, 1, 8), (32, 1, 16), (32, 2, 12), (32, 2, 32), (64, 2, 4), (64, 4, 4)],
 ]
-_16_BIT_CLUSTERS = [(32, 1, 8), (32, 2, 12), (64, 2, 8)]
-_32_BIT_CLUSTERS = [(32, 1, 8), (32, 1, 4)]
+_32_BIT_CLUSTERS = [(32, 1, 4), (32, 1, 8)]
+_16_BIT_CLUSTERS = [*_32_BIT_CLUSTERS, (32, 2, 12), (64, 2, 8)]
 TILINGS = {
     number_format: (*(Tiling(*each) for each in tilings), *(Tiling(*each, cluster=True) for each in clusters))
     for number_format, tilings, clusters in [
@@ -153,7 +153,7 @@ class BlockLayout:
             tiles = (16 if forward else 12) - elements // 2 * 4
         else:
             tiles = 20 - elements // 2 * 2 if forward else 16 - elements // 4 * 2
-        tiles -= self.program.spare_registers * elements // 8
+        tiles -= self.program.spare_registers * elements // 10  # The compiler overlaps a fifth of them.
         return max(tiles, len(self.products))
 
     def _product(self, gates: int) -> Product:
