@@ -26,7 +26,6 @@ from pyquagga.backends.gpu.persistent import estimates, planner
 from pyquagga.blocks import LstmBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
-from pyquagga.cuda._stream import Node
 from pyquagga.matrix import Matrix
 
 _HIDDEN = [32, 64, 128, 256, 384, 512, 650, 800, 1024, 1150, 1500, 2048]
@@ -130,7 +129,7 @@ def _recurrence_calls(block: Any) -> list[tracing.Call]:
 def _time(call: tracing.Call) -> float:
     context: Any = Context.default()
     context._stream.run(call.primitive, call.arguments)
-    graph = context._stream.capture([Node(call)])
+    graph = context._stream.capture([call], [None])
     clock_once(graph, context.synchronize)
     return 1e3 * clock_once(graph, context.synchronize, 3)
 

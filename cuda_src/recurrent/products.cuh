@@ -401,6 +401,8 @@ class Products {
                     store_coherent_if(BLOCKS || row + n * MMA_ROWS < rows, target, part);
                 }
             }
+            // Otherwise the compiler holds these parts back until the last run is done, and all go in one burst.
+            if (PER_WORD == 1) __syncwarp();
         });
     }
 

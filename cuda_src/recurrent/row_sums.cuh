@@ -149,7 +149,7 @@ class RowSums {
         }
     }
 
-    // A thread's values travel as vectors, and a block's lie together: a cache line that several SMs write is slow.
+    // A thread's values travel as vectors, [row of its first element][segment], which spares L2 most of its requests.
     template <int FIRST, int N>
     __device__ __forceinline__ void gather_through_l2(const float (&values)[N][ELEMENTS],
                                                       float (&parts)[PARTS][N][ELEMENTS], int rows) {
@@ -160,11 +160,7 @@ class RowSums {
             Vector vectors[WORDS / WIDTH];
         } own, received[PARTS];
         auto place_of = [&](int segment) {
-#if BY_ROW
             const int slot = place.row(0) * SEGMENTS + segment;
-#else
-            const int slot = segment * Tiling::ROW_STRIDE + place.row(0);
-#endif
             return reinterpret_cast<Vector*>(through_l2.at(FIRST * Tiling::ROWS * SEGMENTS + slot * WORDS));
         };
         const bool is_live = place.row(0) < rows;

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyquagga import cublas, cudart
 from pyquagga._base import tracing
@@ -28,14 +28,6 @@ _CUBLAS_WORKSPACE_BYTES = 8 << 20  # Without a workspace, cuBLAS allocates durin
 _indexing_streams: set[weakref.ref[Stream]] = set()
 # Idle memory remembers the streams that last used it, so a stream is handed on and never destroyed.
 _retired_handles: defaultdict[int, list[cudart.ct_cuda_stream]] = defaultdict(list)
-
-
-class Node(NamedTuple):
-    """A call in a graph. It is on the trunk or the side stream, or on the `auxiliary` branch of either."""
-
-    call: Call
-    auxiliary: bool = False
-    waits: Sequence[int] = ()  # the positions of nodes on other branches that it must follow
 
 
 class Stream:
@@ -104,14 +96,18 @@ class Stream:
         _indexing_streams.add(weakref.ref(self, _indexing_streams.discard))
         return BadIndex.from_address(address)
 
-    def capture(self, nodes: Sequence[Node]) -> Callable[[], None]:
-        """Turn calls that have run once, and so allocate nothing, into one graph launch."""
+    def capture(self, calls: Sequence[Call], waits: Sequence[int | None]) -> Callable[[], None]:
+        """Turn calls that have run once, and so allocate nothing, into one graph launch.
+
+        Calls on the side stream form a second branch. `waits` gives, for each call, the position of one on
+        the other branch that it must follow.
+        """
         graph, executable = cudart.ct_cuda_graph(), cudart.ct_cuda_graph_exec()
-        trunk = self._branches[0]
+        trunk, _ = self._branches
         with cudart.device(self.gpu), capture_lock, _without_finalizers():
             try:
                 cudart.cuda_stream_begin_capture(trunk)
-                self._launch_on_branches(nodes)
+                self._launch_on_branches(calls, waits)
             except BaseException:
                 # Ending a capture that an error has spoilt fails too, which must not hide that error.
                 with suppress(cudart.CudaError):
@@ -125,42 +121,34 @@ class Stream:
                 cudart.cuda_graph_instantiate(executable, graph)
             finally:
                 cudart.cuda_graph_destroy(graph)
-        return _Graph(self, executable, keep=(nodes, list(self._scratch.values())))
+        return _Graph(self, executable, keep=(calls, list(self._scratch.values())))
 
-    def _launch_on_branches(self, nodes: Sequence[Node]) -> None:
-        targets = [self._branches[node.call.on_side_stream + 2 * node.auxiliary] for node in nodes]
-        trunk = self._branches[0]
-        forks = {id(each): each for each in targets if each is not trunk}.values()
-        awaited = {position for node in nodes for position in node.waits}
+    def _launch_on_branches(self, calls: Sequence[Call], waits: Sequence[int | None]) -> None:
+        trunk, side = self._branches
+        awaited = set(waits)
         marks: dict[int, Mark] = {}
+        follow(side, trunk, self.gpu)
         try:
-            for fork in forks:
-                follow(fork, trunk, self.gpu)
-            for position, (call, _, waits) in enumerate(nodes):
-                self.target = targets[position]
-                for wait in waits:
+            for position, (call, wait) in enumerate(zip(calls, waits, strict=True)):
+                self.target = side if call.on_side_stream else trunk
+                if wait is not None:
                     cudart.cuda_stream_wait_event(self.target, marks[wait].event)
                 with tracing.side_stream(call.on_side_stream):
                     call.primitive(self, *call.arguments)
                 if position in awaited:
                     marks[position] = Mark(self.gpu, self.target)
         except BaseException:
-            for fork in forks:
-                with suppress(cudart.CudaError):
-                    follow(trunk, fork, self.gpu)
+            with suppress(cudart.CudaError):
+                follow(trunk, side, self.gpu)
             raise
-        for fork in forks:
-            follow(trunk, fork, self.gpu)
+        follow(trunk, side, self.gpu)
 
     @cached_property
     def _branches(self) -> list[cudart.ct_cuda_stream]:
-        """The trunk, the side stream, and the auxiliary branch of each.
-
-        Captures have streams of their own, so that other threads can go on waiting for `handle`.
-        """
+        """Captures have streams of their own, so that other threads can go on waiting for `handle`."""
         trunk = self._new_capture_handle()
         side = self._new_capture_handle() if _devices.may_overlap_gemms(self.gpu) else trunk
-        return [trunk, side, self._new_capture_handle(), self._new_capture_handle()]
+        return [trunk, side]
 
     def _new_capture_handle(self) -> cudart.ct_cuda_stream:
         handle = self._new_handle()

@@ -272,4 +272,4 @@ def test_the_branches_of_a_graph_wait_for_each_other_on_memory_that_came_back(gp
         m += 1
         with tracing.side_stream():
             result[...] = alias
-    assert [node.waits for node in graph._nodes(context._stream, trace.calls)] == [[], [0]]
+    assert graph._waits(context._stream, trace.calls) == [None, 0]

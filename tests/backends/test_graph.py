@@ -94,4 +94,4 @@ def test_a_branch_waits_only_for_what_it_shares_and_only_once():
         (call("", "e", on_side_stream=True), 4),  # after the earlier write
     ]
     calls, waits = zip(*calls_and_waits, strict=True)
-    assert [node.waits for node in graph._nodes(None, calls)] == [[] if w is None else [w] for w in waits]
+    assert graph._waits(None, calls) == list(waits)

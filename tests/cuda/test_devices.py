@@ -189,7 +189,7 @@ def test_where_products_may_not_overlap_there_is_one_stream_and_the_same_bits():
         net = LanguageModel()
         net.train(range(4))
         stream = Context.default()._stream
-        print(len(set(map(id, stream._branches[:2]))), Context()._stream is stream)
+        print(len(set(map(id, stream._branches))), Context()._stream is stream)
         print(hashlib.sha256(b"".join(x.tobytes() for x in net.model.state_dict().values())).hexdigest())
     """
     overlapping, serial = (run_python(program.format(overlaps)).split() for overlaps in (True, False))

@@ -23,7 +23,7 @@ from pyquagga.backends._compiled import CompiledCall
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.memory import DeviceArray, temporary
 from pyquagga.backends.gpu.persistent import planner, tilings
-from pyquagga.backends.gpu.persistent.launching import Prepared, Subcall, pack, prepare, run_in_order
+from pyquagga.backends.gpu.persistent.launching import prepare
 from pyquagga.backends.gpu.unfused import run_gemm, run_unfused
 from pyquagga.cuda import _jit
 from pyquagga.cuda._kernels import Format
@@ -92,7 +92,7 @@ def run_compiled(stream: Stream, call: CompiledCall) -> None:
     elif call.path == "scan":
         _run_scan(stream, call)
     elif call.path == "persistent":
-        run_in_order(stream, compiled_subcalls(stream, call))
+        _run_persistent(stream, call)
     else:
         work: list[Callable[[int], None]] = []
         for stage, gemms in zip(call.stages, call.gemms, strict=True):
@@ -101,20 +101,6 @@ def run_compiled(stream: Stream, call: CompiledCall) -> None:
         for t in call.times:
             for launch in work:
                 launch(t)
-
-
-def compiled_subcalls(stream: Stream, call: CompiledCall) -> list[Subcall]:
-    """Those of a persistent loop. Any other call has none."""
-    if call.path != "persistent":
-        return []
-    assert isinstance(call.step, Loop)
-    units, arrays = units_of(call.step), call.by_buffer()
-    prepared = prepare(stream, _plan_of(stream, call), call.steps, call.rows)
-    weights = [[arrays[each] for each in product.multiply.weights] for product in units.products]
-    return [
-        Subcall(_pack, (prepared, units, weights), auxiliary=True),
-        Subcall(_run_persistent, (prepared, call)),
-    ]
 
 
 def _map_launcher(stream: Stream, call: CompiledCall, step: Map, steps: int) -> Callable[[int], None]:
@@ -151,15 +137,17 @@ def _runs_in_chunks(stream: Stream, units: Units, steps: int, rows: int) -> bool
     return is_simple and is_small and steps >= _MIN_CHUNKED_STEPS
 
 
-def _pack(stream: Stream, prepared: Prepared, units: Units, weights: Sequence[Sequence[DeviceArray]]) -> None:
-    products = enumerate(zip(units.products, weights, strict=True))
-    pack(stream, prepared, [_gate_matrices(stream, *each, units.width, i) for i, each in products])
-
-
-def _run_persistent(stream: Stream, prepared: Prepared, call: CompiledCall) -> None:
+def _run_persistent(stream: Stream, call: CompiledCall) -> None:
     assert isinstance(call.step, Loop)
     units, plan = units_of(call.step), _plan_of(stream, call)
-    layout, tiling = plan.layout, plan.layout.tiling
+    layout, tiling, arrays = plan.layout, plan.layout.tiling, call.by_buffer()
+    weights = [
+        _gate_matrices(
+            stream, product, [arrays[each] for each in product.multiply.weights], units.width, number
+        )
+        for number, product in enumerate(units.products)
+    ]
+    prepared = prepare(stream, plan, call.steps, call.rows, weights)
     buffers = [each for each in call.buffers if isinstance(each.extent, Extent) or each in call.step.buffers]
     # The kernel is compiled for this width alone, so it needs no registers for weights that are not there.
     register_tiles = min(layout.register_tiles, len(layout.products) * max(p.tiles for p in layout.products))

@@ -1,41 +1,28 @@
 """Turning recorded calls into a CUDA graph.
 
-Neighbouring elementwise calls are fused. Calls on the side stream form a second branch, and each of the two
-has another for the small kernels around its persistent ones. Branches join wherever they touch the same
-memory, so the graph computes the bits that the calls would in order.
+Neighbouring elementwise calls are fused. Calls on the side stream form a second branch, which joins the first
+wherever the two touch the same memory, so the graph computes the bits that the calls would in order.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pyquagga._base.tracing import Call, side_stream
+from pyquagga._base.tracing import Call
 from pyquagga.backends._arguments import Recurrence
 from pyquagga.backends._compiled import CompiledCall
-from pyquagga.backends.gpu.compiled import compiled_share_of_gpu, compiled_subcalls, run_compiled
+from pyquagga.backends.gpu.compiled import compiled_share_of_gpu
 from pyquagga.backends.gpu.elementwise import describe_elementwise, elementwise, run_fused
 from pyquagga.backends.gpu.memory import DeviceArray
-from pyquagga.backends.gpu.persistent.launching import Subcall
 from pyquagga.backends.gpu.random import describe_dropout, dropout
-from pyquagga.backends.gpu.recurrence import (
-    recurrence_backward,
-    recurrence_forward,
-    recurrence_subcalls,
-    share_of_gpu,
-)
+from pyquagga.backends.gpu.recurrence import share_of_gpu
 from pyquagga.cuda._kernels import Elementwise
-from pyquagga.cuda._stream import Node, Stream
+from pyquagga.cuda._stream import Stream
 
 _FUSABLE: dict[object, Callable[..., Elementwise]] = {
     elementwise: describe_elementwise,
     dropout: describe_dropout,
-}
-_DIVISIBLE: dict[object, Callable[..., list[Subcall]]] = {
-    recurrence_forward: recurrence_subcalls,
-    recurrence_backward: recurrence_subcalls,
-    run_compiled: compiled_subcalls,
 }
 _PROCESSORS = object()  # Stands for the GPU's SMs among the things that calls touch.
 _SHARED = object()  # All memory that other libraries have too, which can come back as a new array.
@@ -43,7 +30,7 @@ _SHARED = object()  # All memory that other libraries have too, which can come b
 
 def make_graph(stream: Stream, calls: Sequence[Call]) -> Callable[[], None]:
     fused = stream.run(_fuse, (calls,))
-    return stream.capture(stream.run(_nodes, (fused,)))
+    return stream.capture(fused, stream.run(_waits, (fused,)))
 
 
 class _Footprint:
@@ -96,30 +83,18 @@ def _run_as_one(stream: Stream, run: Sequence[Call]) -> None:
     run_fused(stream, [_FUSABLE[call.primitive](*call.arguments) for call in run])
 
 
-def _nodes(stream: Stream, calls: Sequence[Call]) -> list[Node]:
-    """Each waits for the latest one that it must on each other branch, unless its own branch already has."""
-    footprints = defaultdict[tuple[bool, bool], _Footprint](_Footprint)
-    awaited = defaultdict[object, int](lambda: -1)  # by the branch that waited, and the other
-    nodes: list[Node] = []
-    for call, auxiliary in _divided(stream, calls):
-        own, touches, waits = (call.on_side_stream, auxiliary), list(_touches(stream, call.arguments)), []
-        for other, footprint in footprints.items():
-            if other != own and (latest := footprint.last_conflict(touches)) > awaited[own, other]:
-                awaited[own, other] = latest
-                waits.append(latest)
-        footprints[own].add(touches, len(nodes))
-        nodes.append(Node(call, auxiliary, waits))
-    return nodes
-
-
-def _divided(stream: Stream, calls: Sequence[Call]) -> Iterator[tuple[Call, bool]]:
-    """The calls or their subcalls, each with whether it is auxiliary."""
-    for call in calls:
-        divide = _DIVISIBLE.get(call.primitive)
-        with side_stream(call.on_side_stream):  # whose scratch memory they use
-            subcalls = divide(stream, *call.arguments) if divide else []
-        for primitive, arguments, auxiliary in subcalls or [Subcall(call.primitive, call.arguments)]:
-            yield Call(primitive, arguments, call.on_side_stream), auxiliary
+def _waits(stream: Stream, calls: Sequence[Call]) -> list[int | None]:
+    """For each call, the latest one on the other branch that it has yet to wait for, if any."""
+    footprints = {False: _Footprint(), True: _Footprint()}  # by whether the branch is the side stream
+    awaited = {False: -1, True: -1}
+    waits: list[int | None] = []
+    for position, call in enumerate(calls):
+        touches = list(_touches(stream, call.arguments))
+        latest = footprints[not call.on_side_stream].last_conflict(touches)
+        footprints[call.on_side_stream].add(touches, position)
+        waits.append(latest if latest > awaited[call.on_side_stream] else None)
+        awaited[call.on_side_stream] = max(awaited[call.on_side_stream], latest)
+    return waits
 
 
 def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:

@@ -11,7 +11,7 @@ from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradi
 from pyquagga.backends.gpu import steps
 from pyquagga.backends.gpu.memory import DeviceArray, as_c, as_c_list
 from pyquagga.backends.gpu.persistent import planner
-from pyquagga.backends.gpu.persistent.launching import Prepared, Subcall, pack, prepare, run_in_order
+from pyquagga.backends.gpu.persistent.launching import prepare
 from pyquagga.backends.gpu.persistent.planner import Plan
 from pyquagga.backends.gpu.persistent.tilings import Program
 from pyquagga.cuda import _kernels
@@ -24,6 +24,7 @@ _FORMATS = {
     "tf32": (Format.FORMAT_TF32, Format.FORMAT_TF32),
     "fp32": (Format.FORMAT_FLOAT32, Format.FORMAT_FLOAT32),
 }
+_Betas, _Places = ctypes.c_double * 2, ctypes.c_int32 * 4
 
 
 def recurrence_path(
@@ -65,34 +66,16 @@ def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
 
 def recurrence_forward(stream: Stream, layer: Recurrence) -> None:
     if layer.persistent:
-        run_in_order(stream, recurrence_subcalls(stream, layer))
+        _run_persistent(stream, layer)
     else:
         steps.forward(stream, layer, _layer_as_c(layer))
 
 
 def recurrence_backward(stream: Stream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
     if layer.persistent:
-        run_in_order(stream, recurrence_subcalls(stream, layer, gradients))
+        _run_persistent(stream, layer, gradients)
     else:
         steps.backward(stream, layer, gradients, _layer_as_c(layer), _gradients_as_c(gradients))
-
-
-def recurrence_subcalls(
-    stream: Stream, layer: Recurrence, gradients: RecurrenceGradients | None = None
-) -> list[Subcall]:
-    """Those of a persistent pass. Any other has none."""
-    if not layer.persistent:
-        return []
-    length, batch, hidden = layer.shape
-    prepared, gates = prepare(stream, _plan(stream, layer), length, batch), _column_blocks(layer.R, hidden)
-    subcalls = [
-        Subcall(pack, (prepared, [[gates[i] for i in _places(layer)]]), auxiliary=True),
-        Subcall(_run_persistent, (prepared, layer, gradients)),
-    ]
-    if gradients is not None and (gradients.bias or gradients.recurrent_bias):
-        biases = gradients.bias, gradients.recurrent_bias
-        subcalls.append(Subcall(_add_up_biases, (prepared, biases, _places(layer), hidden), auxiliary=True))
-    return subcalls
 
 
 def _plan(stream: Stream, layer: Recurrence) -> Plan:
@@ -103,25 +86,20 @@ def _plan(stream: Stream, layer: Recurrence) -> Plan:
     return plan
 
 
-def _run_persistent(
-    stream: Stream, prepared: Prepared, layer: Recurrence, gradients: RecurrenceGradients | None
-) -> None:
-    arrays = _layer_as_c(layer), gradients and _gradients_as_c(gradients)
-    _kernels.call("persistent", stream.target, prepared.plan, prepared.launch, *arrays)
-
-
-def _add_up_biases(
-    stream: Stream,
-    prepared: Prepared,
-    biases: Sequence[tuple[DeviceArray, float] | None],
-    places: Sequence[int],
-    hidden: int,
-) -> None:
-    totals, betas = zip(*(each or (None, 0.0) for each in biases), strict=True)
-    arguments = as_c_list(totals), (ctypes.c_double * 2)(*betas), as_c(prepared.accumulated)
-    _kernels.call(
-        "add_accumulated", stream.target, *arguments, (ctypes.c_int32 * 4)(*places), len(places), hidden
+def _run_persistent(stream: Stream, layer: Recurrence, gradients: RecurrenceGradients | None = None) -> None:
+    (length, batch, hidden), places = layer.shape, _places(layer)
+    gates = _column_blocks(layer.R, hidden)
+    plan, launch, accumulated = prepare(
+        stream, _plan(stream, layer), length, batch, [[gates[i] for i in places]]
     )
+    arrays = _layer_as_c(layer), gradients and _gradients_as_c(gradients)
+    _kernels.call("persistent", stream.target, plan, launch, *arrays)
+    if gradients is not None and (gradients.bias or gradients.recurrent_bias):
+        totals, betas = zip(
+            *(each or (None, 0.0) for each in (gradients.bias, gradients.recurrent_bias)), strict=True
+        )
+        sums = as_c_list(totals), _Betas(*betas), as_c(accumulated)
+        _kernels.call("add_accumulated", stream.target, *sums, _Places(*places), len(places), hidden)
 
 
 def _column_blocks(matrix: DeviceArray, width: int) -> list[DeviceArray]:

@@ -1,10 +1,10 @@
-"""What comes before and after any persistent kernel: its workspace, its packed weights and its arguments."""
+"""What comes before any persistent kernel: its workspace, its packed weights and its arguments."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pyquagga._base.layout import round_up
 from pyquagga.backends.gpu.memory import DeviceArray, as_c_list
@@ -16,36 +16,28 @@ from pyquagga.cuda._stream import Stream
 _ALIGNMENT = 256
 
 
-class Subcall(NamedTuple):
-    """A part of a primitive. A graph runs one that is `auxiliary` beside the calls before and after it."""
-
-    primitive: Callable[..., None]
-    arguments: tuple[Any, ...]
-    auxiliary: bool = False
-
-
-def run_in_order(stream: Stream, subcalls: Iterable[Subcall]) -> None:
-    for each in subcalls:
-        each.primitive(stream, *each.arguments)
-
-
 class Prepared(NamedTuple):
     plan: _kernels.Plan
     launch: _kernels.Launch
     # (parts, accumulators * width): once the kernel has run, its columns' sums are the accumulators' totals.
-    # Its memory is the whole workspace, so that calls with this argument stay in order.
     accumulated: DeviceArray
-    exchange_bytes: int
 
 
-def prepare(stream: Stream, plan: Plan, steps: int, batch: int) -> Prepared:
+def prepare(
+    stream: Stream, plan: Plan, steps: int, batch: int, products: Sequence[Sequence[DeviceArray]]
+) -> Prepared:
+    """Pack each product's float32 matrices, (in, out) or (heads, in, out), and reset the exchange."""
     c_plan, template, shape, (*offsets, nbytes) = _without_addresses(plan)
     workspace, launch = stream.scratch("persistent", nbytes), _kernels.Launch.from_buffer_copy(template)
     exchange, row_sums, sums, *weights = (workspace.address + offset for offset in offsets)
     launch.steps, launch.batch, launch.weights = steps, batch, tuple(weights)
     launch.exchange, launch.row_sums, launch.accumulated = exchange, row_sums, sums
-    accumulated = DeviceArray(sums, "float", shape, (shape[1], 1), workspace)
-    return Prepared(c_plan, launch, accumulated, sums - exchange)
+    for number, matrices in enumerate(products):
+        packing = launch.tiles[number], as_c_list(matrices), len(matrices), weights[number]
+        _kernels.call(
+            "pack_weights", stream.target, c_plan, *packing, exchange, 0 if number else sums - exchange
+        )
+    return Prepared(c_plan, launch, DeviceArray(sums, "float", shape, (shape[1], 1), workspace))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -84,12 +76,3 @@ def _without_addresses(plan: Plan) -> tuple[_kernels.Plan, _kernels.Launch, tupl
         shared_weights=tuple(layout.shared_weights),
     )
     return c_plan, launch, (parts, columns), offsets
-
-
-def pack(stream: Stream, prepared: Prepared, products: Sequence[Sequence[DeviceArray]]) -> None:
-    """Pack each product's float32 matrices, (in, out) or (heads, in, out), and reset the exchange."""
-    launch = prepared.launch
-    for number, matrices in enumerate(products):
-        arguments = launch.tiles[number], as_c_list(matrices), len(matrices), launch.weights[number]
-        to_reset = 0 if number else prepared.exchange_bytes
-        _kernels.call("pack_weights", stream.target, prepared.plan, *arguments, launch.exchange, to_reset)
