@@ -86,10 +86,10 @@ int launch_pass(const PersistentCall& call) {
             return launch_choice<Pass<decltype(cell), bfloat16>, Format, Choice<128, 1, 1>, Choice<128, 4, 1>,
                                  Choice<32, 4>, Choice<64, 2>, Choice<64, 4>, Choice<32, 1, 8>, Choice<32, 1, 16>,
                                  Choice<32, 2, 12>, Choice<32, 2, 32>, Choice<64, 2, 4>, Choice<64, 4, 4>,
-                                 Choice<16, 1, 44>, Cluster<32, 2, 12>, Cluster<64, 2, 8>>(call);
+                                 Cluster<32, 2, 12>, Cluster<64, 2, 8>>(call);
         } else if constexpr (std::is_same_v<Format, Tf32>) {
             return launch_choice<Pass<decltype(cell), float>, Format, Choice<32, 1, 4>, Choice<32, 1, 8>,
-                                 Choice<32, 1, 16>, Choice<16, 1, 44>, Choice<16, 1, 64>, Choice<16, 2, 64>>(call);
+                                 Choice<32, 1, 16>, Choice<16, 1, 64>, Choice<16, 2, 64>>(call);
         } else {
             return launch_choice<Pass<decltype(cell), float>, Format, Choice<16, 2, 64>>(call);
         }

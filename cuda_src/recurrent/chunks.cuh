@@ -35,7 +35,7 @@ class SharedChunks {
 // Straight from an exchange through L2, with a few chunks on their way while it multiplies. Here i must be a constant.
 template <int N, int SPLITS, int CHUNKS>
 class PolledChunks {
-    static constexpr int RUNS = ceil_div(CHUNKS, SPLITS), AHEAD = N == 1 && RUNS <= 6 ? RUNS : smaller(RUNS, 4);
+    static constexpr int RUNS = ceil_div(CHUNKS, SPLITS), AHEAD = smaller(RUNS, 4);
 
    public:
     // Only the first `rows` are read: lanes for the others read the first again, which moves nothing more.

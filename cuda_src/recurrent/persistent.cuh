@@ -64,6 +64,7 @@ class PersistentKernel {
         for (int p = 0; p < Program::PRODUCTS; ++p) {
             int tiles = GroupProducts::tiles(Program::gates(p), launch.tiles[p]);
             weights[p].load(place, launch.weights[p], tiles, launch.shared_weights[p]);
+            weights[p].count = products.own_tiles(Program::gates(p), tiles);
         }
         if (Tiling::CLUSTER) products.set_up(), row_sums.set_up(), synchronize_cluster();
         for (first_row = blockIdx.y * launch.rows; first_row < launch.batch; first_row += gridDim.y * launch.rows) {

@@ -60,6 +60,12 @@ class Products {
         return BLOCKS ? min_runs(gates) * run_length(gates) : planned;
     }
 
+    // Those that this warp needs. Where the chunks do not divide among the warps, the last run of some is zeros.
+    __device__ int own_tiles(int gates, int tiles) const {
+        if (BLOCKS || !FORWARD) return tiles;
+        return gates * ceil_div(gathered_chunks() - int(place.product_warp) / UNIT_TILES, SPLITS);
+    }
+
     __device__ Products(const Tiling& place, const Launch& launch)
         : place(place),
           partial_sums(launch.partial_sums),
@@ -402,7 +408,7 @@ class Products {
                 }
             }
             // Otherwise the compiler holds these parts back until the last run is done, and all go in one burst.
-            if (PER_WORD == 1) __syncwarp();
+            if (PER_WORD == 1 && BLOCKS) __syncwarp();
         });
     }
 

@@ -48,7 +48,7 @@ class Plan:
         self.loops: list[Loop] = []
 
         split = Split(trace, copies_operands=masked and bool(variables))
-        definitions = list(split.steps)
+        definitions, self._originals = list(split.steps), split.originals
         if not trace.states:
             definitions.append(Map(store_all(self.output, split.results[0])))
         self._variables: set[Buffer | Product] = {*variables, *trace.states.values()}
@@ -86,7 +86,8 @@ class Plan:
         elif step.result in self.gradients:
             d_result = self.gradients[step.result]
             if step.operand in self._variables:
-                gradient, adds = self._gradient_of(step.operand)
+                # Masked rows of `d_result` are zeros, so it need not go back through a masked copy.
+                gradient, adds = self._gradient_of(self._originals.get(step.operand, step.operand))
                 self.backward.append(Multiply(gradient, d_result, step.weights, step.heads, True, adds))
             self._add_weight_gradients(step, d_result)
 

@@ -23,6 +23,7 @@ class Split:
     def __init__(self, trace: Trace, *, copies_operands: bool) -> None:
         self.steps: list[Map | Multiply] = []
         self.multiplies: dict[Product, Multiply] = {}
+        self.originals: dict[Buffer, Buffer] = {}  # of those copies
         self._copies_operands = copies_operands
         self.results = self._without_products_of_x(trace.results)
         if trace.states:
@@ -46,10 +47,12 @@ class Split:
         return _replaced(results, replacements)
 
     def _hoist(self, product: Product, operand: Pieces) -> Multiply:
-        buffer = _whole_buffer(operand, Extent.STEPS)
+        buffer = original = _whole_buffer(operand, Extent.STEPS)
         if buffer is None or self._copies_operands or product.heads > 1:
             buffer = Buffer(graph.width_of(operand), is_operand=True)
             self.steps.append(Map(store_all(buffer, operand)))
+            if original is not None and product.heads == 1:
+                self.originals[buffer] = original
         multiply = Multiply(
             Buffer(product.width, is_operand=True), buffer, self._weights(product), product.heads
         )

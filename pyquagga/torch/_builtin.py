@@ -79,7 +79,8 @@ class _Layer:
         device, cell, (*_, kept, history) = self._device, self._cell, results
         states = [results[0], *results[len(given) : -2]]
         d_states = list(map(self._with_final, [given[0], None], given[1:]))
-        gates = self._new_operands(1 + cell.has_recurrent_bias, self._steps, self._columns)
+        last = int(cell.has_recurrent_bias)  # Then h @ R has a gradient of its own.
+        gates = self._new_operands(1 + last, self._steps, self._columns)
         # Step by step, the last product adds to the margin of h's gradient too.
         pitch = self._hidden if self._is_persistent else round_up(self._hidden, device.alignment)
         d_initial = [device.empty(self._directions, self._rows, pitch) for _ in states]
@@ -98,7 +99,8 @@ class _Layer:
             gradients = RecurrenceGradients(
                 math.inf,
                 *self._of_direction(d_states, direction),
-                *(device.item(gates, i, self._columns) for i in (0, len(gates) - 1)),
+                device.item(gates, 0, self._columns),
+                device.item(gates, last, self._columns),
                 *self._items(d_initial, direction),
                 bias,
                 recurrent_bias,
@@ -108,7 +110,7 @@ class _Layer:
                 "recurrence_backward", self._arguments(direction, None, states, kept, history), gradients
             )
 
-            d_inputs, d_products = (self._as_rows(gates, i, self._columns) for i in (0, len(gates) - 1))
+            d_inputs, d_products = (self._as_rows(gates, i, self._columns) for i in (0, last))
             if d_x is not None:
                 W = device.operand_rows(self._in_order(own.W))
                 device.gemm(device.rows(d_x), d_inputs, W, "NN", float(direction))
@@ -191,15 +193,17 @@ class _Layer:
         offset = (index * steps + first_step) * rows * pitch
         return self._device.array(operands, Layout(offset, (self._steps * rows, width), (pitch, 1)))
 
-    def _of_direction(self, states: Sequence[Tensor | None], direction: int) -> list[Any]:
+    def _of_direction(self, states: Sequence[Tensor | None], direction: int) -> tuple[Any, Any]:
         """Its columns of h and of c, each an array or None."""
         pitch, shape = self._directions * self._hidden, (self._steps, self._rows, self._hidden)
         layout = Layout(direction * self._hidden, shape, (self._rows * pitch, pitch, 1))
-        return [self._device.array(each, layout) for each in (*states, None)[:2]]
+        h, c, *_ = *states, None
+        return self._device.array(h, layout), self._device.array(c, layout)
 
-    def _items(self, states: Sequence[Tensor], direction: int) -> list[Any]:
+    def _items(self, states: Sequence[Tensor], direction: int) -> tuple[Any, Any]:
         """Likewise for one step."""
-        return [*(self._device.item(each, direction, self._hidden) for each in states), None, None][:2]
+        h, c, *_ = *[self._device.item(each, direction, self._hidden) for each in states], None, None
+        return h, c
 
     def _arguments(
         self, direction: int, inputs: Any, states: list[Tensor], kept: Tensor, history: Tensor
@@ -216,7 +220,7 @@ class _Layer:
         if biases and not self._cell.has_recurrent_bias:
             biases = [biases[0] + biases[1]]
         initial, rows = self._items(self._initial, direction), self._rows
-        restart = [None, None] if self._resets is None else initial
+        restart: tuple[Any, Any] = (None, None) if self._resets is None else initial
         after_each_step = Layout((1 - direction) * rows, (self._steps, rows, 1), (rows, 1, 1))
         return Recurrence(
             self._cell,
@@ -226,8 +230,7 @@ class _Layer:
             R,
             *device.pair([self._in_order(each).contiguous() for each in biases]),
             device.array(self._mask),
-            initial[0],
-            initial[1],
+            *initial,
             inputs,
             device.item(kept, direction, self._cell.kept * self._hidden) if kept.shape[1] else None,
             *self._of_direction(states, direction),

@@ -119,7 +119,8 @@ class Device:
 
     def multiply(self, out: Any, a: Any, b: Any, operations: str, beta: float = 0.0) -> Any:
         """The same on tensors, which must suit `rows`."""
-        self.gemm(*map(self.rows, (out, cast(a, self.operand), cast(b, self.operand))), operations, beta)
+        a, b = cast(a, self.operand), cast(b, self.operand)
+        self.gemm(self.rows(out), self.rows(a), self.rows(b), operations, beta)
         return out
 
 

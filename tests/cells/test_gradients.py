@@ -52,6 +52,12 @@ def test_named_cells_in_float64(backend, name, fully):
     Rig(cell, (5, 3, 7, 6), options, masked=fully, reverse=fully, initial=fully).check()
 
 
+@pytest.mark.parametrize("name", ["layer-norm", "slstm"])
+def test_enough_steps_for_the_cpu_to_transpose_the_weights(name):
+    cell, options = NAMED[name]
+    Rig(cell, (50, 2, 3, 6), options).check()
+
+
 @pytest.mark.parametrize("name", NAMED)
 def test_named_cells_in_each_precision_as_sizes_change(precision, backend, name):
     if (name, precision, backend) == ("leaky", "mixed", "cpu"):

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from pyquagga.context import Context
+from pyquagga.matrix import ShapeElement
+from tests.emulator.running import emulate_operands
 from tests.support.helpers import FLOATS, assert_close, assert_same, host, matrix
 
 PLACINGS = {
@@ -89,3 +91,21 @@ def test_mistakes_are_named_and_change_nothing(backend):
     with pytest.raises(ValueError, match="precision must be one of"):
         s.assign_dot(context, s, s, precision="fp8")
     assert_same(s, np.eye(2))
+
+
+def test_weights_of_any_height_need_no_copy_until_a_product_writes_below_them(backend, monkeypatch, rng):
+    emulate_operands(monkeypatch)
+    x, weights = rng.standard_normal((5, 70), np.float32), rng.standard_normal((70, 8), np.float32)
+    context, W, y = Context.default(), matrix(weights), matrix(np.zeros((5, 8), np.float32))
+    with_spare_rows = W._with_axes([(ShapeElement(72), 8), W._axes()[1]])
+    with_spare_rows[70:].fill(context, np.nan)  # as memory that was in use before may hold
+
+    def check(copies):
+        y.assign_dot(context, matrix(x), W, precision="tf32")
+        assert_close(y, x.astype(np.float64) @ weights, "tf32")
+        assert len(W._copies) == copies
+
+    check(copies=0)
+    W.assign_dot(context, matrix(x), matrix(np.full((5, 8), np.nan, np.float32)), "T", precision="tf32")
+    W.assign_npa(context, weights)
+    check(copies=1)

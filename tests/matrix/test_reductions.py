@@ -117,6 +117,13 @@ def test_terms_of_any_dtype_add_up_as_floats(backend, dtype, width):
     assert_same(out, np.full((1, width), 3))
 
 
+@pytest.mark.parametrize("rows", [1, 300, 40_000])
+def test_one_column_adds_up_to_a_number(backend, rng, rows):
+    x, out = rng.random((rows, 4), np.float32), matrix(np.ones((1, 1), np.float32))
+    out._sum_of(Context.default(), matrix(x)[:, 1:2], beta=2.0)
+    assert_close(out, [[x[:, 1].sum(dtype=np.float64) + 2]])
+
+
 def test_a_sequence_of_500_steps(backend, rng):
     values, w = rng.standard_normal((500, 3, 9), np.float32), rng.random((3, 500), np.float32)
     out, steps = matrix(values[0]), list(matrix(values))

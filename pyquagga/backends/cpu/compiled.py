@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from pyquagga.backends.cpu.memory import HostArray, temporary
 from pyquagga.context._cpu import HostStream
 
 _ELEMENTS_AT_ONCE = 1 << 15  # of a Map's widest value
+_MIN_STEPS_TO_TRANSPOSE = 48  # BLAS takes a fifth longer with transposed weights, and a copy many steps.
 _schedules: weakref.WeakKeyDictionary[Map, Schedule] = weakref.WeakKeyDictionary()
 
 
@@ -61,7 +61,7 @@ def _run_native(stream: HostStream, call: CompiledCall) -> None:
         return
     work: list[Callable[[int], None]] = []
     for stage, gemms in zip(call.stages, call.gemms, strict=True):
-        work += [functools.partial(_gemm, stream, each, call.precision) for each in gemms]
+        work += [_gemm_launcher(stream, call, each) for each in gemms]
         work += [native.launcher(call, stage, 1)] if isinstance(stage, Map) else []
     for t in call.times:
         for run in work:
@@ -100,9 +100,7 @@ def _run(stream: HostStream, call: CompiledCall, schedule: Schedule, starts: ran
             moving[action] = arrays[action.buffer][..., action.start : action.start + action.value.width]
             work.append((_copy, (argument(action.value), action)))
         else:
-            work += [
-                (functools.partial(_gemm, stream, each, call.precision), ("t",)) for each in gemms[action]
-            ]
+            work += [(_gemm_launcher(stream, call, each), ("t",)) for each in gemms[action]]
 
     for t in starts:
         values["t"] = t
@@ -126,9 +124,12 @@ def _temporaries(
     return arrays
 
 
-def _gemm(stream: HostStream, call: Gemm, precision: str, t: int) -> None:
-    out, a = call.out[t % len(call.out)], call.a[t % len(call.a)]
-    gemm(stream, out, a, call.b, call.operations, 1.0, call.beta, precision)
+def _gemm_launcher(stream: HostStream, call: CompiledCall, product: Gemm) -> Callable[[int], None]:
+    out, a, b, operations = product[:4]
+    if operations == "NT" and call.steps >= _MIN_STEPS_TO_TRANSPOSE:
+        b, operations = np.ascontiguousarray(b.swapaxes(-1, -2)), "NN"
+    settings = operations, 1.0, product.beta, call.precision
+    return lambda t: gemm(stream, out[t % len(out)], a[t % len(a)], b, *settings)
 
 
 def _copy(x: HostArray, out: HostArray) -> None:

@@ -26,6 +26,7 @@ class Storage:
     dependents: tuple[Derivation, ...] = ()  # Those of blocks' inputs, which a write here outdates.
     has_exact_consumers = False  # Whether a block reads it that would notice a rounding to bfloat16.
     copied_into: tuple[Storage, ...] = ()  # The outputs of the blocks that only copy it.
+    spare_rows_are_zeros: bool | None = None  # Those after its matrix's last. None until something asks.
     _was_asked = False  # Whether a recording may rest on those two.
 
     def __init__(self, memory: Any, size: int, context: Context) -> None:
@@ -93,6 +94,12 @@ class Storage:
             tracing.thread.trace.writes.add(self)
         if tracing.thread.accesses is not None:
             tracing.thread.accesses.writes.append(self)
+
+    def use_spare_rows(self) -> None:
+        """Note that a product writes them."""
+        if self.spare_rows_are_zeros:
+            tracing.rewire()
+        self.spare_rows_are_zeros = False
 
     def in_16_bits(self, matrix: Matrix) -> Matrix:
         """What holds the values of this view: itself, or the bfloat16 matrix of a DeferredStorage."""

@@ -113,6 +113,8 @@ class Products(Access):
         target, beta = self._target(context, beta) if may_round else (self._matrix, beta)
         rows = target._rows(alignment, (m, n))
         if rows is not None and not any(self._storage.may_share_with(x._storage) for x in (a, b)):
+            if m > self._as_rows()[0]:
+                target._storage.use_spare_rows()
             out, beta = target._blend(context, beta, rows)
             context._launch(self._backend.gemm, out, *factors, operations, alpha, beta, precision)
             return
@@ -158,7 +160,8 @@ class Products(Access):
         if dtype == "bfloat16" and (narrow := self._in_16_bits()) is not self:
             return narrow._as_operand(context, precision, extent)
         taller = extent[0] > self._as_rows()[0]
-        if self.dtype == dtype and not taller and (rows := self._rows(alignment, extent)):
+        rows = self._rows(alignment, extent) if self.dtype == dtype else None
+        if rows is not None and (not taller or self._has_zeros_below(context, alignment)):
             return self._read(context, rows)  # A packed matrix's owner keeps its margin clear.
         form = (dtype, alignment, taller)
         if (
@@ -178,6 +181,14 @@ class Products(Access):
                 copy._clear_margin(context, alignment, below=taller)
             self._mark_cast_valid(copy)
         return copy._read(context, copy._rows(alignment, extent))
+
+    def _has_zeros_below(self, context: Context, alignment: int) -> bool:
+        """Whether the spare rows of its storage stay zeros, which spares weights a padded copy."""
+        storage = self._storage
+        if storage.spare_rows_are_zeros is None and not storage.packed:
+            self._clear_margin(context, alignment, below=True)
+            storage.spare_rows_are_zeros = True
+        return bool(storage.spare_rows_are_zeros)
 
     def _clear_margin(self, context: Context, alignment: int, below: bool = False) -> None:
         """Zero what a product may read beside this packed matrix's rows and, if asked, below them."""

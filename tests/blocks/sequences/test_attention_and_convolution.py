@@ -10,7 +10,8 @@ from tests.support.helpers import Rig, assert_close, constant, host, variable
 
 
 @pytest.mark.parametrize(
-    ("T", "S", "heads", "causal"), [(5, 70, 1, False), (33, 33, 4, True), (1, 3, 2, False)]
+    ("T", "S", "heads", "causal"),
+    [(5, 70, 1, False), (33, 33, 4, True), (1, 3, 2, False), (2, 600, 1, False)],
 )
 def test_attention_is_pytorchs(kernels, rng, T, S, heads, causal):
     mask = np.arange(S)[:, None, None] < np.array([[S], [1], [S - 1]])
