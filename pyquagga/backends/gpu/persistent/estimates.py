@@ -12,10 +12,10 @@ from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, MMA_UNITS, THREAD
 from pyquagga.cuda._kernels import Format
 
 _H100_PROCESSORS = 132
-_CACHED_MB = 20  # of exchange buffers, which L2 keeps beside all that streams through it
+_CACHED_MB = 24  # of exchange buffers, which L2 keeps beside all that streams through it
 PERSISTENT = {
-    "uncached_mb": 0.236,
-    "loops": 0.155,
+    "uncached_mb": 0.335,
+    "loops": 0.14,
     "partial_sectors": 0.118,
     "barriers": 0.243,
     "exchanges": 0.369,
@@ -72,7 +72,7 @@ def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, f
         megabytes = groups * layout.exchange_bytes * rows_moved / tiling.rows / 1e6
         terms["uncached_mb"] = max(megabytes - _CACHED_MB, 0)
     if not tiling.fixed_blocks:
-        terms["loops"] = stages
+        terms["loops"] = stages * tiling.elements
     if tiling.units == MMA_UNITS:  # Such a block writes half of each sector of the cache.
         terms["partial_sectors"] = stages
     if program.format is Format.FORMAT_FLOAT32:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyquagga import cudart
+from pyquagga._base.layout import round_up
 from pyquagga.backends.gpu.persistent import estimates
 from pyquagga.backends.gpu.persistent.tilings import MMA_ROWS, TILINGS, BlockLayout, Program
 from pyquagga.cuda import _kernels, _library
@@ -99,7 +100,7 @@ def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[P
         rows = math.ceil(batch / (groups * rounds))
         # In one round, fewer rows than an MMA's save little, and spare SMs can do other work.
         if rounds == 1 and not tiling.single_block:
-            rows = min(MMA_ROWS * math.ceil(rows / MMA_ROWS), batch)
+            rows = math.ceil(batch / math.ceil(batch / round_up(rows, MMA_ROWS)))
         groups = math.ceil(math.ceil(batch / rows) / rounds)
         microseconds = estimates.total(estimates.persistent_terms(layout, rows, groups), estimates.PERSISTENT)
         yield Plan(layout, groups, rows, gpu.shared_bytes, rounds * microseconds)
