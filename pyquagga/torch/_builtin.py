@@ -75,9 +75,9 @@ class _Layer:
         finals = [torch.stack(self._last_steps(each)) for each in states]
         return [states[0], *finals, *states[1:], kept, history]
 
-    def backward(self, results: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
-        device, cell, (*_, kept, history) = self._device, self._cell, results
-        states = [results[0], *results[len(given) : -2]]
+    def backward(self, saved: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
+        device, cell, (*c, kept, history) = self._device, self._cell, saved
+        states = [None, *c]
         d_states = list(map(self._with_final, [given[0], None], given[1:]))
         last = int(cell.has_recurrent_bias)  # Then h @ R has a gradient of its own.
         gates = self._new_operands(1 + last, self._steps, self._columns)
@@ -206,7 +206,7 @@ class _Layer:
         return h, c
 
     def _arguments(
-        self, direction: int, inputs: Any, states: list[Tensor], kept: Tensor, history: Tensor
+        self, direction: int, inputs: Any, states: Sequence[Tensor | None], kept: Tensor, history: Tensor
     ) -> Recurrence:
         device, own = self._device, self._weights[direction]
         if self._is_persistent:
@@ -259,4 +259,5 @@ recurrence = Differentiable(
     "recurrence",
     _Layer,
     lambda settings: 1 + len(CELLS[settings.split()[0]].states),
+    reads_results=False,
 )

@@ -108,11 +108,11 @@ class _Layer:
         self.run(self.plan.forward)
         return results
 
-    def backward(self, results: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
+    def backward(self, saved: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
         """Of any history but the first, only the last step has a use."""
         plan, steps, reverse, variables = self.plan, self.sizes[0], self._reverse, self.program.variables
-        self.take(results)
-        d_history = torch.zeros_like(results[0]) if given[0] is None else given[0].contiguous()
+        self.take(saved)
+        d_history = torch.zeros_like(saved[0]) if given[0] is None else given[0].contiguous()
         self.tensors[plan.gradients[plan.output]] = d_history[:-1] if reverse else d_history[1:]
         self.tensors |= {plan.gradients[each]: torch.zeros_like(self.tensors[each]) for each in variables}
         # Step t reads a state's gradient from one of a pair of matrices, and leaves it in the other.

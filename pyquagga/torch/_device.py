@@ -153,7 +153,10 @@ def _item_layout(whole: tuple[int, ...], given_strides: tuple[int, ...], index: 
 @functools.lru_cache(maxsize=4096)
 def _rows_layout(shape: tuple[int, ...], given_strides: tuple[int, ...]) -> Layout:
     _, (*leading, width), strides = _layout(shape, given_strides)
-    return Layout(0, (math.prod(leading), width), (strides[-2] if leading else width, 1))
+    # The stride of an axis of length 1 says nothing of where the next row is.
+    pitches = [stride for length, stride in zip(leading, strides, strict=False) if length > 1]
+    pitch = pitches[-1] if pitches else strides[-2] if leading else width
+    return Layout(0, (math.prod(leading), width), (pitch, 1))
 
 
 @torch.compiler.assume_constant_result

@@ -18,7 +18,7 @@ class Passes(Protocol):
     def forward(self) -> list[Tensor]:
         """The same, filled in."""
 
-    def backward(self, results: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
+    def backward(self, saved: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
         """From the gradients `given` to the results, those of the tensors that are `wanted`."""
 
 
@@ -26,11 +26,16 @@ class Differentiable:
     """Registers ``pyquagga::<name>`` and its backward pass, and calls the former.
 
     `layer` takes a string of settings, and tensors of which any may be None. `count_results` takes the
-    settings.
+    settings. Unless the backward pass `reads_results`, they are not saved, and so may be changed in place.
     """
 
     def __init__(
-        self, name: str, layer: Callable[[str, _Tensors], Passes], count_results: Callable[[str], int]
+        self,
+        name: str,
+        layer: Callable[[str, _Tensors], Passes],
+        count_results: Callable[[str], int],
+        *,
+        reads_results: bool = True,
     ) -> None:
         # Autograd does not look into a list that holds None, so an operator gets the others and their places.
         @torch.library.custom_op(f"pyquagga::{name}", mutates_args=())
@@ -44,7 +49,7 @@ class Differentiable:
             return backward(settings, _spread(tensors, present), wanted)
 
         def backward(settings: str, everything: list[Any], wanted: list[bool]) -> list[Tensor]:
-            """`everything` is the tensors, what the forward pass gave, and the gradients of its results."""
+            """`everything` is the tensors, what the forward pass saved, and the gradients of its results."""
             first, last = len(wanted), -count_results(settings)
             return layer(settings, everything[:first]).backward(
                 everything[first:last], everything[last:], wanted
@@ -55,7 +60,7 @@ class Differentiable:
             ctx.wanted = [each is not None and each.requires_grad for each in tensors]
             ctx.set_materialize_grads(False)
             ctx.mark_non_differentiable(*output[ctx.count :])
-            ctx.save_for_backward(*tensors, *output)
+            ctx.save_for_backward(*tensors, *output[0 if reads_results else ctx.count :])
 
         def backward_through_operators(ctx: Any, given: _Tensors) -> tuple[Any, ...]:
             saved = ctx.saved_tensors

@@ -110,6 +110,17 @@ def test_named_cells_in_float32(name, precision):
     check_against_the_reference(*NAMED[name], "cuda", torch.float32, precision, 9, 70)
 
 
+def test_a_batch_of_one_that_comes_first(place):
+    layer = pqt.Layer(Lstm, 3, 4, batch_first=True, device=place, dtype=torch.float64)
+    x = torch.randn(1, 5, 3, device=place, dtype=torch.float64, requires_grad=True)
+
+    def results(rows):
+        output = layer(x.repeat(rows, 1, 1))[0][:1]
+        return output, *torch.autograd.grad(output.square().sum(), [x, *layer.parameters()])
+
+    torch.testing.assert_close(results(1), results(2))
+
+
 def test_dropout_copies_and_compiling(place):
     layer, x = pqt.Layer(NAMED["regularised"][0], 3, 8, p=0.4).to(place), torch.randn(5, 2, 3, device=place)
     assert repr(layer) == "Layer(Regularised, 3, 8, p=0.4)"

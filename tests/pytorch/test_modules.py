@@ -207,6 +207,38 @@ def test_several_passes_checkpoints_compiling_and_no_grad(place):
             assert torch.equal(module(xs[0])[0], kept)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_batch_of_one_that_comes_first(place, kind):
+    """Its transpose counts as contiguous, with a stride of a whole sequence between rows."""
+    ours, parent = twins(kind, 3, 4, place=place, batch_first=True, bidirectional=True)
+    x = torch.randn(1, 5, 3)
+
+    def results(module, x):
+        output = module(x.requires_grad_())[0]
+        found = output, *torch.autograd.grad(output.square().sum(), [x, *module.parameters()])
+        return [each.double().cpu() for each in found]
+
+    with in_precision("fp32"):
+        found = results(ours, x.to(place, copy=True))
+    assert ours.path.name != "pytorch"
+    torch.testing.assert_close(found, results(parent, x.double()), rtol=1e-4, atol=1e-5)
+
+
+def test_results_may_be_changed_in_place(place):
+    ours, parent = twins("LSTM", 3, 4, place=place)
+    x = torch.randn(5, 2, 3)
+
+    def gradient(module, x):
+        output, (h, c) = module(x.requires_grad_())
+        h[:, 0] = 0
+        loss = output.relu_().sum() + h.sum() + c.mul_(0.5).sum()
+        return torch.autograd.grad(loss, x)[0].double().cpu()
+
+    with in_precision("fp32"):
+        found = gradient(ours, x.to(place, copy=True))
+    torch.testing.assert_close(found, gradient(parent, x.double()), rtol=1e-4, atol=1e-5)
+
+
 def test_the_operator_passes_pytorchs_checks(place):
     shapes = [(5, 2, 3), (2, 2, 8), (2, 2, 8), *[(32, 3), (32, 8), 32, 32] * 2]
     x, *others = (torch.randn(shape, device=place, requires_grad=True) for shape in shapes)
