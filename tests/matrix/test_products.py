@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+import pyquagga
+from pyquagga.blocks import DotBlock
+from pyquagga.connector import Connector
 from pyquagga.context import Context
 from pyquagga.matrix import ShapeElement
 from tests.emulator.running import emulate_operands
@@ -109,3 +112,23 @@ def test_weights_of_any_height_need_no_copy_until_a_product_writes_below_them(ba
     W.assign_dot(context, matrix(x), matrix(np.full((5, 8), np.nan, np.float32)), "T", precision="tf32")
     W.assign_npa(context, weights)
     check(copies=1)
+
+
+def test_clearing_the_rows_below_a_view_with_a_unit_axis_leaves_its_own_alone(backend, monkeypatch, rng):
+    emulate_operands(monkeypatch)
+    x, weights = rng.standard_normal((5, 70), np.float32), rng.standard_normal((70, 8), np.float32)
+    W, y = matrix(weights), matrix(np.zeros((5, 8), np.float32))
+    y.assign_dot(Context.default(), matrix(x), W[:, None], precision="tf32")
+    assert_same(W, weights)
+    assert_close(y, x.astype(np.float64) @ weights, "tf32")
+
+
+@pytest.mark.parametrize("precision", ["tf32", "mixed"], indirect=True)
+def test_weights_from_an_array_function_are_outdated_only_by_a_change(precision, rng):
+    W, x = matrix(rng.random((70, 8), np.float32)), Connector(matrix(rng.random((5, 70), np.float32)))
+    model = pyquagga.Model([DotBlock(Connector(each), None, x) for each in (W, pyquagga.exp(W))])
+    for _ in range(5):  # The later ones are replayed.
+        model.fprop()
+    W.fill(Context.default(), 0.0)
+    with pytest.raises(ValueError, match="computed by an array function"):
+        model.fprop()

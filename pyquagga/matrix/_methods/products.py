@@ -161,8 +161,10 @@ class Products(Access):
             return narrow._as_operand(context, precision, extent)
         taller = extent[0] > self._as_rows()[0]
         rows = self._rows(alignment, extent) if self.dtype == dtype else None
-        if rows is not None and (not taller or self._has_zeros_below(context, alignment)):
+        if rows is not None and (not taller or self._has_zeros_below(context, rows)):
             return self._read(context, rows)  # A packed matrix's owner keeps its margin clear.
+        if self._storage.derivation is not None:  # It may be outdated, though its copy is not.
+            self._storage.will_read(context)
         form = (dtype, alignment, taller)
         if (
             self._owners_cast is not None
@@ -182,11 +184,15 @@ class Products(Access):
             self._mark_cast_valid(copy)
         return copy._read(context, copy._rows(alignment, extent))
 
-    def _has_zeros_below(self, context: Context, alignment: int) -> bool:
+    def _has_zeros_below(self, context: Context, rows: Layout) -> bool:
         """Whether the spare rows of its storage stay zeros, which spares weights a padded copy."""
         storage = self._storage
-        if storage.spare_rows_are_zeros is None and not storage.packed:
-            self._clear_margin(context, alignment, below=True)
+        # An array function's result or source would count as changed.
+        may_write = storage.derivation is None and not storage.dependents
+        if storage.spare_rows_are_zeros is None and may_write and not storage.packed:
+            count, (height, width) = self._as_rows()[0], rows.shape
+            spare = Layout(rows.offset + count * rows.strides[0], (height - count, width), rows.strides)
+            context._launch(self._backend.elementwise, "copy", self._modify(context, spare), (), 0.0, 0.0)
             storage.spare_rows_are_zeros = True
         return bool(storage.spare_rows_are_zeros)
 
