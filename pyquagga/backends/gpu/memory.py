@@ -61,7 +61,7 @@ def as_c(array: DeviceArray | None) -> View:
 
 @functools.lru_cache(maxsize=4096)
 def _without_address(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
-    """Copying a View takes a third of the time that filling one does."""
+    """Copying a View is several times as fast as filling one."""
     return bytes(View(None, DTYPES[dtype], len(shape), shape, strides))
 
 

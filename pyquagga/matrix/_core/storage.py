@@ -26,8 +26,8 @@ class Storage:
     dependents: tuple[Derivation, ...] = ()  # Those of blocks' inputs, which a write here outdates.
     has_exact_consumers = False  # Whether a block reads it that would notice a rounding to bfloat16.
     copied_into: tuple[Storage, ...] = ()  # The outputs of the blocks that only copy it.
-    spare_rows_are_zeros: bool | None = None  # Those after its matrix's last. None until something asks.
     _was_asked = False  # Whether a recording may rest on those two.
+    spare_rows_are_zeros: bool | None = None  # Those after its matrix's last. None until something asks.
 
     def __init__(self, memory: Any, size: int, context: Context) -> None:
         self.memory = memory

@@ -153,7 +153,8 @@ class BlockLayout:
             tiles = (16 if forward else 12) - elements // 2 * 4
         else:
             tiles = 20 - elements // 2 * 2 if forward else 16 - elements // 4 * 2
-        tiles -= self.program.spare_registers * elements // 10  # The compiler overlaps a fifth of them.
+        # Not 8: that count is high, and the benchmarks' cells at 1,000 units compile without spills at 10.
+        tiles -= self.program.spare_registers * elements // 10
         return max(tiles, len(self.products))
 
     def _product(self, gates: int) -> Product:
