@@ -71,6 +71,7 @@ _api = _libraries.Binding(
     functools.partial(CublasError, _c.NOT_INITIALIZED),
     returning_text=_c.RETURNING_TEXT,
     inert=(*_c.RETURNING_TEXT, "cublasGetProperty"),
+    recorded=("cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasGemmEx", "cublasGemmStridedBatchedEx"),
 )
 
 

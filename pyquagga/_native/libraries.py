@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyquagga._native.recording import note_call
+
 __all__ = ["FORK_MESSAGE", "Binding", "LibraryError", "driver_version", "forked", "load", "location"]
 
 FORK_MESSAGE = (
@@ -83,6 +85,7 @@ class Binding:
         unavailable: Makes the exception to raise, from a message, when no call can be made.
         returning_text: The functions that return a C string. All others return an int status.
         inert: The functions that do not start CUDA, and so leave a later fork harmless.
+        recorded: The functions whose calls a `Recording` can hold.
     """
 
     def __init__(
@@ -92,12 +95,14 @@ class Binding:
         unavailable: Callable[[str], Exception],
         returning_text: Collection[str] = (),
         inert: Collection[str] = (),
+        recorded: Collection[str] = (),
     ) -> None:
         self._library = library
         self._prototypes = prototypes
         self._unavailable = unavailable
         self._returning_text = returning_text
         self._inert = inert
+        self._recorded = recorded
         _bindings.append(self)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -113,6 +118,8 @@ class Binding:
             raise self._unavailable(str(error)) from None
         function.argtypes = self._prototypes[name]
         function.restype = ctypes.c_char_p if name in self._returning_text else ctypes.c_int
+        if name in self._recorded:
+            function.errcheck = note_call
         if not _started and name not in self._inert:
             _started = driver_version() is not None
         setattr(self, name, function)

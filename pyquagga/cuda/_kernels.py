@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 from pyquagga import cudart
+from pyquagga._native.recording import note_call
 from pyquagga.cuda import _library
 
 MAX_AXES = 8
@@ -274,6 +275,7 @@ PROTOTYPES: dict[str, list[Any]] = {
 def _function(name: str) -> Any:
     function = getattr(_library.load(), f"quagga_{name}")
     function.argtypes, function.restype = PROTOTYPES[f"quagga_{name}"], c_int
+    function.errcheck = note_call
     return function
 
 

@@ -5,14 +5,16 @@ Its tensors are x, a mask, the flags of the resets before and after each step, t
 directions side by side, and the final states.
 
 An eager program waits on the host, so this calls PyTorch as little as it can. The directions share their
-tensors, and the primitives get parts of those without a view being made.
+tensors, and the primitives get parts of those without a view being made. A pass first has PyTorch make all
+its tensors, and then runs only primitives, whose calls can be replayed.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import torch
@@ -30,8 +32,16 @@ _FIRST_STATE, _FIRST_WEIGHTS = 3, 5  # among the tensors
 class _Weights(NamedTuple):
     W: Any
     R: Any
-    bias: Any
-    recurrent_bias: Any
+    bias: Any = None
+    recurrent_bias: Any = None
+
+
+class _StateGradients(NamedTuple):
+    """Each has an entry for each state."""
+
+    steps: list[Tensor | None]
+    initial: list[Tensor]
+    restart: list[Tensor | None]  # what resets pass to the initial states
 
 
 def settings_for(cell: str, precision: str, *, trains: bool) -> str:
@@ -66,72 +76,60 @@ class _Layer:
         used = kept
         if not self._trains and not self._is_persistent:
             used = self._new_operands(self._directions, self._steps, kept.shape[-1])
-        inputs, x = self._new_operands(1, self._steps, self._columns), self._x_operand()
-        for direction, own in enumerate(self._weights):
-            W = device.operand_rows(self._in_order(own.W))
-            device.gemm(self._as_rows(inputs, 0, self._columns), x, W, "NT")
-            layer = self._arguments(direction, device.item(inputs, 0, self._columns), states, used, history)
-            device.run("recurrence_forward", layer)
-        finals = [torch.stack(self._last_steps(each)) for each in states]
+        inputs, x = self._new_operands(1, self._steps, self._columns), device.as_operand(self._x)
+        finals = [device.empty(*each.shape) for each in self._initial]
+        weights = [_Weights(self._W(own), self._R(own), *self._biases(own)) for own in self._weights]
+
+        def launch() -> None:
+            for direction, own in enumerate(weights):
+                device.gemm(self._as_rows(inputs, 0, self._columns), device.rows(x), device.rows(own.W), "NT")
+                layer = self._arguments(direction, own, inputs, states, used, history)
+                device.run("recurrence_forward", layer)
+                for state, final in zip(states, finals, strict=True):
+                    out, last = device.item(final, direction, self._hidden), self._last_step(state, direction)
+                    device.run("elementwise", "copy", out, (last,), 1.0, 0.0)
+
+        self._run(launch, "forward", [x, inputs, used, history, *states, *finals, *chain(*weights)])
         return [states[0], *finals, *states[1:], kept, history]
 
     def backward(self, saved: list[Tensor], given: list[Tensor | None], wanted: list[bool]) -> list[Tensor]:
-        device, cell, (*c, kept, history) = self._device, self._cell, saved
-        states = [None, *c]
-        d_states = list(map(self._with_final, [given[0], None], given[1:]))
-        last = int(cell.has_recurrent_bias)  # Then h @ R has a gradient of its own.
-        gates = self._new_operands(1 + last, self._steps, self._columns)
-        # Step by step, the last product adds to the margin of h's gradient too.
-        pitch = self._hidden if self._is_persistent else round_up(self._hidden, device.alignment)
-        d_initial = [device.empty(self._directions, self._rows, pitch) for _ in states]
-        wants_states = wanted[_FIRST_STATE : _FIRST_STATE + len(states)]
-        restarts = self._resets is not None and any(wants_states)
-        d_restart = [each.new_zeros(each.shape) for each in self._initial if restarts]
-        d_x, d_weights = device.empty(*self._x.shape) if wanted[0] else None, []
-        x = self._x_operand() if any(wanted[_FIRST_WEIGHTS :: len(_Weights._fields)]) else None
+        device, (*c, kept, history), wants = self._device, saved, _by_direction(wanted)
+        wants_x, wants_states = wanted[0], wanted[_FIRST_STATE : _FIRST_STATE + len(self._initial)]
+        d_states = self._new_state_gradients(given, restarts=self._resets is not None and any(wants_states))
+        # With a recurrent bias, h @ R has a gradient of its own.
+        gates = self._new_operands(1 + self._cell.has_recurrent_bias, self._steps, self._columns)
+        x = device.as_operand(self._x) if any(each.W for each in wants) else None
+        d_x = device.empty(*self._x.shape) if wants_x else None
+        weights = [_Weights(self._W(own) if wants_x else None, self._R(own)) for own in self._weights]
+        d_weights = list(map(self._new_gradients, self._weights, wants))
 
-        for direction, (own, wants) in enumerate(zip(self._weights, _by_direction(wanted), strict=True)):
-            wants_biases = wants.bias or wants.recurrent_bias
-            d_biases = [
-                device.empty(self._columns) for _ in range(2 * (wants_biases and self._is_persistent))
-            ]
-            bias, recurrent_bias = (None if each is None else (each, 0.0) for each in device.pair(d_biases))
-            gradients = RecurrenceGradients(
-                math.inf,
-                *self._of_direction(d_states, direction),
-                device.item(gates, 0, self._columns),
-                device.item(gates, last, self._columns),
-                *self._items(d_initial, direction),
-                bias,
-                recurrent_bias,
-                *self._items(d_restart, direction),
-            )
-            device.run(
-                "recurrence_backward", self._arguments(direction, None, states, kept, history), gradients
-            )
+        def launch() -> None:
+            d_inputs, d_products = (self._as_rows(gates, i, self._columns) for i in (0, len(gates) - 1))
+            for direction, (own, d_own) in enumerate(zip(weights, d_weights, strict=True)):
+                layer = self._arguments(direction, own, None, [None, *c], kept, history)
+                device.run("recurrence_backward", layer, self._gradients(direction, d_states, gates, d_own))
+                if d_x is not None:
+                    device.gemm(device.rows(d_x), d_inputs, device.rows(own.W), "NN", float(direction))
+                if d_own.W is not None:
+                    device.gemm(device.rows(d_own.W), d_inputs, device.rows(x), "TN")
+                if d_own.R is not None:
+                    previous_h = self._as_rows(history, direction, self._hidden, first_step=direction)
+                    device.gemm(device.rows(d_own.R), d_products, previous_h, "TN")
+                if not self._is_persistent:
+                    self._sum_biases(gates, d_own)
 
-            d_inputs, d_products = (self._as_rows(gates, i, self._columns) for i in (0, last))
-            if d_x is not None:
-                W = device.operand_rows(self._in_order(own.W))
-                device.gemm(device.rows(d_x), d_inputs, W, "NN", float(direction))
-            if wants.W:
-                d_weights.append(self._gradient_of(own.W, d_inputs, x))
-            if wants.R:
-                previous_h = self._as_rows(history, direction, self._hidden, first_step=direction)
-                d_weights.append(self._gradient_of(own.R, d_products, previous_h))
-            for i in (i for i in (0, -1) if wants[2:][i]):
-                total = (
-                    d_biases[i] if d_biases else gates[i, ..., : self._columns].sum((0, 1), dtype=device.real)
-                )
-                d_weights.append(cast(self._in_pytorchs_order(total), own[2:][i].dtype))
-
+        self._run(launch, "backward", [x, d_x, gates, *saved, *chain(*d_states, *weights, *d_weights)])
         found = [] if d_x is None else [cast(d_x, self._x.dtype)]
-        for i in (i for i, wants_it in enumerate(wants_states) if wants_it):
-            gradient = (
-                d_initial[i] if pitch == self._hidden else d_initial[i][..., : self._hidden].contiguous()
-            )
-            found.append(gradient + d_restart[i] if restarts else gradient)
-        return found + d_weights
+        found += [self._initial_gradient(d_states, i) for i, wants_it in enumerate(wants_states) if wants_it]
+        pairs = compress(zip(chain(*d_weights), chain(*self._weights), strict=True), wanted[_FIRST_WEIGHTS:])
+        return found + [cast(self._in_pytorchs_order(gradient), each.dtype) for gradient, each in pairs]
+
+    def _run(self, launch: Callable[[], None], name: str, tensors: list[Tensor | None]) -> None:
+        if self._is_persistent:
+            settings = name, self._cell.name, self._device.precision
+            self._device.replay(launch, settings, [self._mask, self._resets, *self._initial, *tensors])
+        else:
+            launch()
 
     @functools.cached_property
     def _is_persistent(self) -> bool:
@@ -149,13 +147,46 @@ class _Layer:
     def _in_pytorchs_order(self, gradient: Tensor) -> Tensor:
         return _reordered(gradient, self._order, self._cell.pytorch_order)
 
-    def _gradient_of(self, weights: Tensor, gates: Any, factor: Any) -> Tensor:
-        gradient = self._device.empty(*weights.shape)
-        self._device.gemm(self._device.rows(gradient), gates, factor, "TN")
-        return cast(self._in_pytorchs_order(gradient), weights.dtype)
+    def _W(self, own: _Weights) -> Tensor:
+        return self._device.as_operand(self._in_order(own.W))
 
-    def _x_operand(self) -> Any:
-        return self._device.operand_rows(self._x)
+    def _R(self, own: _Weights) -> Tensor:
+        """As it is for a persistent kernel, and otherwise transposed into an operand with its margins."""
+        device = self._device
+        if self._is_persistent:
+            return cast(own.R, device.real).contiguous()
+        margins = (0, -self._columns % device.alignment, 0, -self._hidden % device.alignment)
+        return torch.nn.functional.pad(cast(self._in_order(own.R).T, device.operand), margins).contiguous()
+
+    def _biases(self, own: _Weights) -> list[Tensor]:
+        biases = [] if own.bias is None else [cast(each, self._device.real) for each in own[2:]]
+        if biases and not self._cell.has_recurrent_bias:
+            biases = [biases[0] + biases[1]]
+        return [self._in_order(each).contiguous() for each in biases]
+
+    def _new_gradients(self, own: _Weights, wants: _Weights) -> _Weights:
+        pairs = zip(own, wants, strict=True)
+        return _Weights(*[self._device.empty(*each.shape) if wants_it else None for each, wants_it in pairs])
+
+    def _new_state_gradients(self, given: list[Tensor | None], *, restarts: bool) -> _StateGradients:
+        # Step by step, the last product adds to the margin of h's gradient too.
+        pitch = self._hidden if self._is_persistent else round_up(self._hidden, self._device.alignment)
+        return _StateGradients(
+            list(map(self._with_final, [given[0], None], given[1:])),
+            [self._device.empty(self._directions, self._rows, pitch) for _ in self._initial],
+            [each.new_zeros(each.shape) if restarts else None for each in self._initial],
+        )
+
+    def _initial_gradient(self, d_states: _StateGradients, state: int) -> Tensor:
+        gradient, restart = d_states.initial[state], d_states.restart[state]
+        if gradient.shape[-1] > self._hidden:
+            gradient = gradient[..., : self._hidden].contiguous()
+        return gradient if restart is None else gradient + restart
+
+    def _sum_biases(self, gates: Tensor, gradients: _Weights) -> None:
+        for terms, total in ((gates[0], gradients.bias), (gates[-1], gradients.recurrent_bias)):
+            if total is not None:
+                torch.sum(terms[..., : self._columns], (0, 1), dtype=total.dtype, out=total)
 
     def _new_sequences(self) -> tuple[list[Tensor], Tensor, Tensor]:
         """The states at each step, what is kept, and the history."""
@@ -172,19 +203,19 @@ class _Layer:
             operands[..., width:] = 0
         return operands
 
-    def _last_steps(self, states: Tensor) -> list[Tensor]:
-        """A view of the step that each direction runs last."""
-        if self._directions == 1:
-            return [states[-1]]
-        return [states[-1, :, : self._hidden], states[0, :, self._hidden :]]
+    def _last_step(self, states: Tensor, direction: int) -> Any:
+        """The step that it runs last, as an array."""
+        pitch = self._directions * self._hidden
+        offset = self._hidden if direction else (self._steps - 1) * self._rows * pitch
+        return self._device.array(states, Layout(offset, (self._rows, self._hidden), (pitch, 1)))
 
     def _with_final(self, d_steps: Tensor | None, d_final: Tensor | None) -> Tensor | None:
         """The whole gradient of a state at each step."""
         if d_final is None:
             return None if d_steps is None else d_steps.contiguous()
         total = d_final.new_zeros((self._steps, self._rows, self._directions * self._hidden))
-        for step, term in zip(self._last_steps(total), d_final, strict=True):
-            step.copy_(term)
+        for direction, term in enumerate(d_final):
+            total[direction - 1].narrow(1, direction * self._hidden, self._hidden).copy_(term)
         return total if d_steps is None else total.add_(d_steps)
 
     def _as_rows(self, operands: Tensor, index: int, width: int, first_step: int = 0) -> Any:
@@ -200,26 +231,22 @@ class _Layer:
         h, c, *_ = *states, None
         return self._device.array(h, layout), self._device.array(c, layout)
 
-    def _items(self, states: Sequence[Tensor], direction: int) -> tuple[Any, Any]:
+    def _items(self, states: Sequence[Tensor | None], direction: int) -> tuple[Any, Any]:
         """Likewise for one step."""
         h, c, *_ = *[self._device.item(each, direction, self._hidden) for each in states], None, None
         return h, c
 
     def _arguments(
-        self, direction: int, inputs: Any, states: Sequence[Tensor | None], kept: Tensor, history: Tensor
+        self,
+        direction: int,
+        own: _Weights,
+        inputs: Tensor | None,
+        states: Sequence[Tensor | None],
+        kept: Tensor,
+        history: Tensor,
     ) -> Recurrence:
-        device, own = self._device, self._weights[direction]
-        if self._is_persistent:
-            transposed = Layout(0, (self._hidden, self._columns), (1, self._hidden))
-            R = device.array(cast(own.R, device.real).contiguous(), transposed)
-        else:
-            margins = (0, -self._columns % device.alignment, 0, -self._hidden % device.alignment)
-            R = cast(self._in_order(own.R).T, device.operand)
-            R = device.array(torch.nn.functional.pad(R, margins).contiguous())
-        biases = [] if inputs is None or own.bias is None else [cast(each, device.real) for each in own[2:]]
-        if biases and not self._cell.has_recurrent_bias:
-            biases = [biases[0] + biases[1]]
-        initial, rows = self._items(self._initial, direction), self._rows
+        device, initial, rows = self._device, self._items(self._initial, direction), self._rows
+        transposed = Layout(0, (self._hidden, self._columns), (1, self._hidden))
         restart: tuple[Any, Any] = (None, None) if self._resets is None else initial
         after_each_step = Layout((1 - direction) * rows, (self._steps, rows, 1), (rows, 1, 1))
         return Recurrence(
@@ -227,17 +254,37 @@ class _Layer:
             bool(direction),
             device.precision,
             self._is_persistent,
-            R,
-            *device.pair([self._in_order(each).contiguous() for each in biases]),
+            device.array(own.R, transposed if self._is_persistent else None),
+            device.array(own.bias),
+            device.array(own.recurrent_bias),
             device.array(self._mask),
             *initial,
-            inputs,
+            device.item(inputs, 0, self._columns),
             device.item(kept, direction, self._cell.kept * self._hidden) if kept.shape[1] else None,
             *self._of_direction(states, direction),
             device.item(history, direction, self._hidden),
             device.array(self._resets, after_each_step),
             *restart,
             self._order,
+        )
+
+    def _gradients(
+        self, direction: int, d_states: _StateGradients, gates: Tensor, d_own: _Weights
+    ) -> RecurrenceGradients:
+        device = self._device
+        bias, recurrent_bias = (
+            (device.array(each), 0.0) if self._is_persistent and each is not None else None
+            for each in d_own[2:]
+        )
+        return RecurrenceGradients(
+            math.inf,
+            *self._of_direction(d_states.steps, direction),
+            device.item(gates, 0, self._columns),
+            device.item(gates, len(gates) - 1, self._columns),
+            *self._items(d_states.initial, direction),
+            bias,
+            recurrent_bias,
+            *self._items(d_states.restart, direction),
         )
 
 

@@ -5,61 +5,20 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from pyquagga import cublas, cudart
 from pyquagga._base.layout import Layout
 from pyquagga.backends import cpu, gpu
 from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.backends.gpu.persistent import planner
 from pyquagga.context._cpu import HostStream
-from pyquagga.cuda import _devices
+from pyquagga.torch._stream import TorchStream
 
 DTYPES = {torch.float32: "float", torch.float64: "float64", torch.bfloat16: "bfloat16"}
-_CUBLAS_WORKSPACE_BYTES = 8 << 20
-_thread = threading.local()
-
-
-class _Scratch(NamedTuple):
-    address: int
-    nbytes: int
-    tensor: Any
-
-
-class TorchStream:
-    """What the GPU's primitives need of a stream, for the length of one operator."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.gpu, self._device = device.index, device
-        self.target = self.handle = cudart.ct_cuda_stream(torch.cuda.current_stream(device).cuda_stream)
-        self._scratch: dict[str, _Scratch] = {}
-
-    def run(self, primitive: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        with _devices.made_current(self.gpu):
-            return primitive(self, *arguments)
-
-    def scratch(self, slot: str, nbytes: int) -> _Scratch:
-        if slot not in self._scratch or self._scratch[slot].nbytes < nbytes:
-            tensor = torch.empty(nbytes, dtype=torch.uint8, device=self._device)
-            self._scratch[slot] = _Scratch(tensor.data_ptr(), nbytes, tensor)
-        return self._scratch[slot]
-
-    @functools.cached_property
-    def blas(self) -> cublas.ct_cublas_handle:
-        """PyTorch's own handle may belong to another copy of cuBLAS."""
-        handles: dict[int, cublas.ct_cublas_handle] = vars(_thread).setdefault("handles", {})
-        if self.gpu not in handles:
-            cublas.create(handle := cublas.ct_cublas_handle())
-            handles[self.gpu] = handle
-        workspace = self.scratch("cublas", _CUBLAS_WORKSPACE_BYTES)
-        cublas.set_stream(handles[self.gpu], self.target)
-        cublas.set_workspace(handles[self.gpu], workspace.address, workspace.nbytes)
-        return handles[self.gpu]
 
 
 class Device:
@@ -79,6 +38,13 @@ class Device:
     def run(self, primitive: str, *arguments: Any) -> Any:
         return self._stream.run(getattr(self.backend, primitive), arguments)
 
+    def replay(self, launch: Callable[[], None], settings: Hashable, tensors: Sequence[Any]) -> None:
+        """See `TorchStream.replay`."""
+        if self.on_gpu:
+            self._stream.replay(launch, settings, tensors)
+        else:
+            launch()
+
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Any:
         return torch.empty(shape, dtype=dtype or self.real, device=self.device)
 
@@ -97,21 +63,18 @@ class Device:
         return np.lib.stride_tricks.as_strided(array, shape, [size * stride for stride in strides])
 
     def item(self, tensor: Any, index: int, width: int) -> Any:
-        """``tensor[index, ..., :width]`` as an array."""
+        """``tensor[index, ..., :width]`` as an array, or None."""
+        if tensor is None:
+            return None
         return self.array(tensor, _item_layout(tensor.shape, tensor.stride(), index, width))
 
     def rows(self, tensor: Any) -> Any:
         """The tensor as an array of two axes. All but its last must be one run of rows."""
         return self.array(tensor, _rows_layout(tensor.shape, tensor.stride()))
 
-    def operand_rows(self, tensor: Any) -> Any:
+    def as_operand(self, tensor: Any) -> Any:
         """Any tensor as the factor of a product."""
-        return self.rows(cast(tensor, self.operand).contiguous())
-
-    def pair(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
-        """Up to two tensors as arrays, with None for what is missing."""
-        first, second, *_ = *map(self.array, tensors), None, None
-        return first, second
+        return cast(tensor, self.operand).contiguous()
 
     def gemm(self, out: Any, a: Any, b: Any, operations: str, beta: float = 0.0) -> None:
         """``out = op(a) @ op(b) + beta * out``, on arrays."""

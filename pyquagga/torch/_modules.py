@@ -45,12 +45,12 @@ class _Recurrent(nn.RNNBase):  # type: ignore[misc]
         else:
             data, (steps, rows) = data_of(input), sizes_of(self, input)
             precision = precision_for(data.device.type, first.dtype)
-            self._path = self._choose(
-                data.device, real_dtype(first), precision, steps, rows, reset is not None
-            )
-            if self._path[0] != _PARENT:
+            path = self._choose(data.device, real_dtype(first), precision, steps, rows, reset is not None)
+            if path != self._path:  # A module is slow to set an attribute.
+                self._path = path
+            if path[0] != _PARENT:
                 return self._run(input, initial, reset, weights, precision)
-            results, obstacle = super().forward(input, hx), self._path[1]
+            results, obstacle = super().forward(input, hx), path[1]
         if reset is not None:
             raise RuntimeError(f"reset cannot be given here: {obstacle}")
         self._path = _PARENT, obstacle

@@ -82,8 +82,15 @@ def test_any_options_and_form_on_the_gpu(seed, precision):
     ours, parent, call = drawn(seed, "cuda", [(7, 40, 128), (21, 64, 130, 256), (5, 9), (1, 6, 19)])
     call.lengths = np.maximum(call.lengths, 3)
     context = functools.partial(in_precision, precision, [torch.float16, torch.bfloat16][seed % 2])
-    assert_alike(call.run(ours, context), call.run(parent), precision)
-    assert ours.path.name == "persistent"
+    modules = [
+        copy.deepcopy(ours) for _ in range(3)
+    ]  # to run, to record and to replay, each in its own memory
+    for module in modules:
+        call.x, call.initial = -call.x, [1 - each for each in call.initial]
+        assert_alike(call.run(module, context), call.run(parent), precision)
+        assert module.path.name == "persistent"
+        for each in module.parameters():
+            each.detach().fill_(torch.nan)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -303,7 +310,7 @@ def test_on_a_side_stream_without_waiting_and_in_a_cuda_graph(make, packed):
         step()
         torch.cuda.set_sync_debug_mode("error")
         try:
-            step()
+            step(), step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
     with torch.cuda.graph(graph, stream=stream):
