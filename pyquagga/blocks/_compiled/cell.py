@@ -110,12 +110,13 @@ class CellBlock(ReadsSteps, Modes):
         self._check_shapes()
         call_each([*self._stacks, *self._carried.values()], "fprop")
         context = self.output._matrix._context_for(self.context)
-        with tracing.side_stream(self._reverse):  # A reverse layer usually has a twin to run beside.
+        with tracing.side_stream():
             for name, first in self._firsts.items():
                 if name in self._initial:
                     first._apply(context, "copy", self._initial[name][0])
                 else:
                     first._apply(context, "copy", alpha=self._plan.trace.initial[name])
+        with tracing.side_stream(self._reverse):  # A reverse layer usually has a twin to run beside.
             if self._generator is not None:
                 self._runner.draw_noise(context, self._generator, self.training_mode)
             self._runner.forward(context)
@@ -133,14 +134,9 @@ class CellBlock(ReadsSteps, Modes):
         first, last = (0, steps % 2) if self._reverse else ((steps - 1) % 2, 1)
         pairs = {name: matrices[carry.before] for name, carry in self._plan.state_gradients.items()}
         with tracing.side_stream(self._reverse):
-            for name, pair in pairs.items():
-                gradient = self.final[name]._gradient_if_any()
-                if gradient is None:
-                    pair[first].fill(context, 0.0)
-                else:
-                    pair[first]._apply(context, "copy", gradient)
+            finals = [(pair[first], self.final[name]._gradient_if_any()) for name, pair in pairs.items()]
             matrices[self._plan.gradients[self._plan.output]] = self.output._dense_gradient._in_16_bits()
-            self._runner.backward(context)
+            self._runner.backward(context, [(place, each) for place, each in finals if each is not None])
             for name, (_, gradient) in self._initial.items():
                 if gradient is not None:
                     gradient._sum_of(context, pairs[name][last], beta=1.0)

@@ -79,15 +79,24 @@ class Runner:
         for copy, (_, matrix) in self._copies.items():
             copy._apply(context, "copy", matrix)
         self._run(context, self.plan.forward)
+        with tracing.side_stream():  # Here it runs beside the loop. The backward pass would wait for it.
+            self._clear_gradients(context)
         self._has_run_backward._set(False)
 
-    def backward(self, context: Context) -> None:
-        if self.plan.overwritten and self._has_run_backward._get():
+    def backward(self, context: Context, finals: Iterable[tuple[Matrix, Matrix]] = ()) -> None:
+        """`finals` are those final states' gradients that are not zeros, each after the place for it."""
+        if self._has_run_backward._get():
             self._run(context, self.plan.overwritten)
+            self._clear_gradients(context)
         self._has_run_backward._set(True)
-        for total in self.plan.totals:
-            self.matrices[total].fill(context, 0.0)
+        for place, gradient in finals:
+            place._apply(context, "copy", gradient)
         self._run(context, self.plan.backward)
+
+    def _clear_gradients(self, context: Context) -> None:
+        """What the backward loop starts from."""
+        for buffer in (*(carry.before for carry in self.plan.state_gradients.values()), *self.plan.totals):
+            self.matrices[buffer].fill(context, 0.0)
 
     def _run(self, context: Context, steps: Iterable[Step]) -> None:
         for step in steps:
