@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from itertools import chain, compress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -60,7 +60,7 @@ class _Layer:
         cell, precision, mode = settings.split()
         self._cell, self._trains = CELLS[cell], mode == "train"
         self._x, self._mask, self._resets = tensors[:_FIRST_STATE]
-        self._initial = tensors[_FIRST_STATE : _FIRST_STATE + len(self._cell.states)]
+        self._initial = [each.contiguous() for each in tensors[_FIRST_STATE:][: len(self._cell.states)]]
         self._weights = _by_direction(tensors)
         self._device = Device(self._x.device, self._initial[0].dtype, precision)
         (self._steps, self._rows, _), (self._columns, self._hidden) = self._x.shape, self._weights[0].R.shape
@@ -78,7 +78,10 @@ class _Layer:
             used = self._new_operands(self._directions, self._steps, kept.shape[-1])
         inputs, x = self._new_operands(1, self._steps, self._columns), device.as_operand(self._x)
         finals = [device.empty(*each.shape) for each in self._initial]
-        weights = [_Weights(self._W(own), self._R(own), *self._biases(own)) for own in self._weights]
+        weights = [
+            _Weights(self._prepare_W(each), self._prepare_R(each), *self._prepare_biases(each))
+            for each in self._weights
+        ]
 
         def launch() -> None:
             for direction, own in enumerate(weights):
@@ -100,7 +103,10 @@ class _Layer:
         gates = self._new_operands(1 + self._cell.has_recurrent_bias, self._steps, self._columns)
         x = device.as_operand(self._x) if any(each.W for each in wants) else None
         d_x = device.empty(*self._x.shape) if wants_x else None
-        weights = [_Weights(self._W(own) if wants_x else None, self._R(own)) for own in self._weights]
+        weights = [
+            _Weights(self._prepare_W(each) if wants_x else None, self._prepare_R(each))
+            for each in self._weights
+        ]
         d_weights = list(map(self._new_gradients, self._weights, wants))
 
         def launch() -> None:
@@ -121,8 +127,10 @@ class _Layer:
         self._run(launch, "backward", [x, d_x, gates, *saved, *chain(*d_states, *weights, *d_weights)])
         found = [] if d_x is None else [cast(d_x, self._x.dtype)]
         found += [self._initial_gradient(d_states, i) for i, wants_it in enumerate(wants_states) if wants_it]
-        pairs = compress(zip(chain(*d_weights), chain(*self._weights), strict=True), wanted[_FIRST_WEIGHTS:])
-        return found + [cast(self._in_pytorchs_order(gradient), each.dtype) for gradient, each in pairs]
+        for gradient, parameter in zip(chain(*d_weights), chain(*self._weights), strict=True):
+            if gradient is not None:
+                found.append(cast(self._in_pytorchs_order(gradient), parameter.dtype))
+        return found
 
     def _run(self, launch: Callable[[], None], name: str, tensors: list[Tensor | None]) -> None:
         if self._is_persistent:
@@ -147,10 +155,10 @@ class _Layer:
     def _in_pytorchs_order(self, gradient: Tensor) -> Tensor:
         return _reordered(gradient, self._order, self._cell.pytorch_order)
 
-    def _W(self, own: _Weights) -> Tensor:
+    def _prepare_W(self, own: _Weights) -> Tensor:
         return self._device.as_operand(self._in_order(own.W))
 
-    def _R(self, own: _Weights) -> Tensor:
+    def _prepare_R(self, own: _Weights) -> Tensor:
         """As it is for a persistent kernel, and otherwise transposed into an operand with its margins."""
         device = self._device
         if self._is_persistent:
@@ -158,7 +166,7 @@ class _Layer:
         margins = (0, -self._columns % device.alignment, 0, -self._hidden % device.alignment)
         return torch.nn.functional.pad(cast(self._in_order(own.R).T, device.operand), margins).contiguous()
 
-    def _biases(self, own: _Weights) -> list[Tensor]:
+    def _prepare_biases(self, own: _Weights) -> list[Tensor]:
         biases = [] if own.bias is None else [cast(each, self._device.real) for each in own[2:]]
         if biases and not self._cell.has_recurrent_bias:
             biases = [biases[0] + biases[1]]
@@ -215,7 +223,7 @@ class _Layer:
             return None if d_steps is None else d_steps.contiguous()
         total = d_final.new_zeros((self._steps, self._rows, self._directions * self._hidden))
         for direction, term in enumerate(d_final):
-            total[direction - 1].narrow(1, direction * self._hidden, self._hidden).copy_(term)
+            total[0 if direction else -1].narrow(1, direction * self._hidden, self._hidden).copy_(term)
         return total if d_steps is None else total.add_(d_steps)
 
     def _as_rows(self, operands: Tensor, index: int, width: int, first_step: int = 0) -> Any:

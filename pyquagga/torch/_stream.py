@@ -17,7 +17,8 @@ from pyquagga.cuda import _devices
 
 _CUBLAS_WORKSPACE_BYTES = 8 << 20
 _SCRATCH_ALIGNMENT = 256
-_MAX_RECORDINGS = 1024
+_MAX_RECORDINGS = 1024  # of some 45 KB each
+DIRECT_RUNS = 3  # Recording costs what two replays save, so sizes that seldom come are not worth it.
 
 
 class _Scratch(NamedTuple):
@@ -34,7 +35,7 @@ class _Replay(NamedTuple):
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.handles: dict[int, cublas.ct_cublas_handle] = {}
-        self.replays: dict[Hashable, _Replay | None] = {}  # None for what has run, but is not recorded
+        self.replays: dict[Hashable, _Replay | int] = {}  # or the count of runs; the latest comes last
 
 
 _thread = _Thread()
@@ -75,24 +76,26 @@ class TorchStream:
         """Have the effect of `launch`, which must be the first to use this stream, and only runs primitives.
 
         It may depend on `settings`, and on the layouts of `tensors`, which are all that it touches, or None.
-        The first run for those does what is done once, the second is recorded, and later ones replay that.
+        The first runs for those do what is done only once, the next is recorded, and later ones replay that.
         """
         addresses = [0 if each is None else each.data_ptr() for each in tensors]
         layouts = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
-        aliases = map(addresses.index, addresses)
+        aliases = map(addresses.index, addresses)  # A recording cannot tell tensors at one address apart.
         key, replays = (settings, self.gpu, self.handle.value, *layouts, *aliases), _thread.replays
-        if (replay := replays.get(key)) is not None:
-            *offsets, nbytes = replay.scratch_bounds
+        known = replays.pop(key, 0)
+        if isinstance(known, _Replay):
+            *offsets, nbytes = known.scratch_bounds
             scratch = self._new_bytes(nbytes)
             with _devices.made_current(self.gpu):
-                replay.recording(addresses + [scratch.data_ptr() + offset for offset in offsets])
-        elif key in replays:
-            replays[key] = self._record(launch, tensors)
+                known.recording(addresses + [scratch.data_ptr() + offset for offset in offsets])
+        elif known == DIRECT_RUNS:
+            known = self._record(launch, tensors) or known + 1
         else:
             launch()
-            if len(replays) >= _MAX_RECORDINGS:
-                del replays[next(iter(replays))]
-            replays[key] = None
+            known += 1
+        replays[key] = known
+        if len(replays) > _MAX_RECORDINGS:
+            del replays[next(iter(replays))]
 
     def _record(self, launch: Callable[[], None], tensors: Sequence[Any]) -> _Replay | None:
         """None if tensors overlap, since an address then does not tell whose it is."""

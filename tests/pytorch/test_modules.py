@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import pyquagga.torch as pqt
 from pyquagga.cells import LayerNormLstm
+from pyquagga.torch._stream import DIRECT_RUNS
 from tests.cells.emulation import H100
 from tests.emulator.running import emulate, emulate_per_step
 from tests.pytorch.forms import Call, assert_alike, draw_options, in_precision
@@ -82,12 +83,14 @@ def test_any_options_and_form_on_the_gpu(seed, precision):
     ours, parent, call = drawn(seed, "cuda", [(7, 40, 128), (21, 64, 130, 256), (5, 9), (1, 6, 19)])
     call.lengths = np.maximum(call.lengths, 3)
     context = functools.partial(in_precision, precision, [torch.float16, torch.bfloat16][seed % 2])
-    modules = [
-        copy.deepcopy(ours) for _ in range(3)
-    ]  # to run, to record and to replay, each in its own memory
+    # The last replays what the one before recorded. Each has its own memory.
+    modules = [copy.deepcopy(ours) for _ in range(DIRECT_RUNS + 2)]
+    expected = call.run(parent)
     for module in modules:
-        call.x, call.initial = -call.x, [1 - each for each in call.initial]
-        assert_alike(call.run(module, context), call.run(parent), precision)
+        if module is modules[-1]:
+            call.x, call.initial = -call.x, [1 - each for each in call.initial]
+            expected = call.run(parent)
+        assert_alike(call.run(module, context), expected, precision)
         assert module.path.name == "persistent"
         for each in module.parameters():
             each.detach().fill_(torch.nan)
@@ -310,7 +313,8 @@ def test_on_a_side_stream_without_waiting_and_in_a_cuda_graph(make, packed):
         step()
         torch.cuda.set_sync_debug_mode("error")
         try:
-            step(), step()
+            for _ in range(DIRECT_RUNS + 1):
+                step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
     with torch.cuda.graph(graph, stream=stream):

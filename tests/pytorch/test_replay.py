@@ -54,6 +54,7 @@ def subtract(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: types.SimpleNamespace(cuda_stream=0))
     monkeypatch.setattr(_stream._devices, "made_current", lambda _: contextlib.nullcontext())
     monkeypatch.setattr(_stream, "_thread", _stream._Thread())
+    monkeypatch.setattr(_stream, "DIRECT_RUNS", 1)
     return Subtraction()
 
 
@@ -84,9 +85,10 @@ def test_tensors_that_were_the_same_or_overlapped_may_then_differ(subtract):
     check(subtract, [(x[:5], x[2:7])])
 
 
-def test_the_oldest_recordings_are_dropped(subtract, monkeypatch):
+def test_the_recording_that_was_used_longest_ago_is_dropped(subtract, monkeypatch):
     monkeypatch.setattr(_stream, "_MAX_RECORDINGS", 2)
-    check(subtract, [(torch.randn(n), torch.randn(n)) for n in range(2, 9) for _ in range(3)])
+    check(subtract, [(torch.randn(n), torch.randn(n)) for rare in range(3, 9) for n in (2, rare)])
+    assert subtract.launches == 2 + 6
     assert len(_stream._thread.replays) == 2
 
 

@@ -84,7 +84,7 @@ class Runner:
         self._has_run_backward._set(False)
 
     def backward(self, context: Context, finals: Iterable[tuple[Matrix, Matrix]] = ()) -> None:
-        """`finals` are those final states' gradients that are not zeros, each after the place for it."""
+        """`finals` are pairs of a destination and a final state's gradient, for those that have one."""
         if self._has_run_backward._get():
             self._run(context, self.plan.overwritten)
             self._clear_gradients(context)
