@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -13,6 +14,22 @@ def as_array(values: Any, name: str = "the array") -> NDArray[Any]:
     """``np.asarray(values)``, unless that would drop a mask."""
     refuse_masked(values, name)
     return np.asarray(values)
+
+
+def copy_value(value: Any) -> Any:
+    """A generator may reuse an array, a tensor or a list, and a view would keep all that it is a view of."""
+    if isinstance(value, np.ndarray):
+        return np.array(value, subok=isinstance(value, np.ma.MaskedArray))
+    if isinstance(value, (list, tuple)):
+        return list(value) if not value or np.isscalar(value[0]) else list(map(copy_value, value))
+    return value.clone() if hasattr(value, "clone") else value
+
+
+def copy_example(example: Any, copy: Callable[[Any], Any] = copy_value) -> Any:
+    """A dict or a tuple, with a `copy` of each value."""
+    if isinstance(example, Mapping):
+        return {key: copy(value) for key, value in example.items()}
+    return tuple(map(copy, example)) if isinstance(example, (tuple, list)) else example
 
 
 def refuse_masked(values: Any, name: str = "the array") -> None:

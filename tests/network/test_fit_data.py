@@ -133,6 +133,29 @@ def test_an_iterable_is_shuffled_within_its_buffers_even_if_it_reuses_its_array(
     assert np.sort(np.reshape(seen, (10, 3))).ravel().tolist() == list(range(30))
 
 
+@pytest.mark.parametrize("kind", ["array", "list", "nested", "dict"])
+def test_a_generator_that_is_held_in_memory_may_reuse_its_objects(kind):
+    def reused():
+        x, example = np.zeros(1), {}
+        holder = {"list": [0.0], "nested": [x.reshape(())]}.get(kind, x)
+        for i in range(6):
+            x[0] = i
+            if kind == "list":
+                holder[0] = i
+            example.update(x=holder, y=[2.0 * i])
+            yield example if kind == "dict" else (holder, [2.0 * i])
+
+    fresh, networks = [([i], [2.0 * i]) for i in range(6)], [Line(), Line()]
+    found, expected = (
+        each.fit(data(), data(), epochs=2, verbose=False)
+        for each, data in zip(networks, (reused, lambda: fresh), strict=True)
+    )
+    assert found == expected
+    assert networks[0].evaluate(reused()) == networks[1].evaluate(fresh)
+    column = (each["x"] if kind == "dict" else each[0] for each in reused())
+    assert_close(networks[0].predict(x=column), networks[1].predict(x=[x for x, _ in fresh]))
+
+
 @pytest.mark.parametrize("count", [1, 2, 255, 256, 257, 5000])
 def test_a_permutation_has_every_place_once(count):
     places = np.arange(count, dtype=np.uint64)

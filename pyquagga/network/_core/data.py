@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyquagga._base import dtypes
-from pyquagga._base.host_arrays import has_masked, refuse_masked
+from pyquagga._base.host_arrays import copy_example, copy_value, has_masked, refuse_masked
 from pyquagga._base.layout import round_up
 from pyquagga.blocks._data.examples import Column, Examples
 from pyquagga.network._core.missing import Targets, masked_as_nan, with_missing_ids
@@ -219,7 +219,7 @@ class Inputs:
         if isinstance(data, str) or not isinstance(data, Iterable):
             raise TypeError(usage)
         rows = []
-        for i, row in enumerate(data):
+        for i, row in enumerate(data if isinstance(data, (list, tuple)) else map(copy_example, data)):
             if isinstance(row, (tuple, list)) and len(row) == len(names):
                 row = dict(zip(names, row, strict=True))
             if not isinstance(row, Mapping):
@@ -267,7 +267,7 @@ def data_or_inputs(data: Any, inputs: Mapping[str, Any]) -> Any:
 def _listed(name: str, values: Any, may_be_missing: bool) -> Any:
     if isinstance(values, (str, bytes, Mapping, Set)) or not np.iterable(values):
         raise TypeError(f"{name} must be a list with an entry for each example, not {reprlib.repr(values)}")
-    listed = values if hasattr(values, "__len__") else list(values)
+    listed = values if hasattr(values, "__len__") else list(map(copy_value, values))
     if has_masked(listed):
         listed = masked_as_nan(listed) if may_be_missing else listed
         refuse_masked(listed, name)

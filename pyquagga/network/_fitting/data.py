@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from pyquagga._base.host_arrays import copy_example
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.data import Inputs
 from pyquagga.network._running import sources
@@ -59,8 +60,8 @@ class Data:
 
 
 def _drained(examples: Iterator[Any], name: str) -> list[Any]:
-    held, size = [], 0
-    for example in examples:
+    held, size, copies = [], 0, map(copy_example, examples)
+    for example in copies:
         held.append(example)
         size += sources.size_of(example)
         if size >= _LARGE_BYTES:
@@ -69,5 +70,5 @@ def _drained(examples: Iterator[Any], name: str) -> list[Any]:
                 f"{name} is being read into memory whole; to read it as it is used, {remedy}", stacklevel=5
             )
             break
-    held.extend(examples)
+    held.extend(copies)
     return held

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyquagga._base.host_arrays import copy_example, copy_value
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.data import Inputs
 
@@ -166,7 +167,7 @@ def _by_columns(data: Mapping[str, Any], name: str) -> Source:
             raise TypeError(f"{name}: {key} must be a list with an entry for each example")
         if hasattr(column, "__array__"):  # That of pandas, for one, is indexed by labels.
             column = np.asanyarray(column)
-        columns[key] = column if _is_indexable(column) else list(column)
+        columns[key] = column if _is_indexable(column) else list(map(copy_value, column))
     counts = {key: len(column) for key, column in columns.items()}
     if len(set(counts.values())) > 1:
         raise ValueError(f"{name}: every field must have equally many examples, not {counts}")
@@ -174,25 +175,21 @@ def _by_columns(data: Mapping[str, Any], name: str) -> Source:
 
 
 def _copied(examples: Iterator[Numbered]) -> Iterator[tuple[int, Any, int]]:
-    """Each with its size. A source may reuse its arrays, and a view would keep all that it is a view of.
+    """Each with its size.
 
     The pages of a mapped file that have been read count as this process's memory, until it lets go of them.
     """
     mappings: dict[int, mmap.mmap] = {}
 
     def copy(value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return list(value) if isinstance(value, list) else value
-        if (mapping := _mapping_of(value)) is not None and len(mapping) >= _MIN_BYTES_TO_UNMAP:
+        mapping = _mapping_of(value) if isinstance(value, np.ndarray) else None
+        if mapping is not None and len(mapping) >= _MIN_BYTES_TO_UNMAP:
             mappings[id(mapping)] = mapping
-        return np.array(value, subok=isinstance(value, np.ma.MaskedArray))
+        return copy_value(value)
 
     read_bytes = 0
     for count, (index, example) in enumerate(examples, 1):
-        if isinstance(example, Mapping):
-            example = {key: copy(value) for key, value in example.items()}
-        elif isinstance(example, (tuple, list)):
-            example = tuple(map(copy, example))
+        example = copy_example(example, copy)
         size = size_of(example)
         read_bytes += size
         if count % _EXAMPLES_BETWEEN_UNMAPPINGS == 0 or read_bytes >= BUFFER_BYTES:
