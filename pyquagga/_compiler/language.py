@@ -51,7 +51,7 @@ class Value:
     __array__ = __array_function__ = __float__ = __int__ = __index__ = _refusal(
         "a value holds no numbers while it is traced; use pyquagga's functions, such as pq.exp, on it"
     )
-    __iter__ = _refusal("a value cannot be unpacked; use pq.split(value, parts)")
+    __iter__ = _refusal("a value cannot be unpacked; use pq.split(value, parts), or pq.sum(value)")
     __setitem__ = _refusal("a value cannot be changed in place; use pq.concat or pq.where")
 
     def __init__(self, trace: Trace, pieces: Pieces, extent: Extent | tuple[int, ...]) -> None:
@@ -66,6 +66,11 @@ class Value:
     def shape(self) -> tuple[int | None, ...]:
         """Its sizes, with None for the batch."""
         return (*((None,) if isinstance(self._extent, Extent) else self._extent), self.width)
+
+    if not TYPE_CHECKING:  # To a type checker it would then have every attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(f"a value has no .{name}; it takes functions, as in pq.tanh(value)")
 
     def __repr__(self) -> str:
         return f"<a value of shape {str(self.shape).replace('None', 'B')}>"
@@ -109,7 +114,10 @@ class Value:
 
     def __matmul__(self, weights: Any) -> Value:
         if not (isinstance(weights, Value) and isinstance(weights._extent, tuple) and weights._extent):
-            raise TypeError(f"@ needs a Parameter with two or three axes on its right, not {weights!r}")
+            raise TypeError(
+                f"@ needs a Parameter of two or three axes, with a name of its own, on its right, "
+                f"not {weights!r}"
+            )
         if _rank(self) > 1:
             raise TypeError(f"@ needs a (B, width) value on its left, not {self!r}")
         if self.width != math.prod(weights._extent):

@@ -106,7 +106,7 @@ OPERATIONS = {
     "tanh": Operation("op::tanh({0})", "Tanh", lambda g, y, x: (g * (1 - y * y),)),
     "sigmoid": Operation(
         "op::sigmoid({0})",
-        "Sigmoid",
+        None,  # onnxruntime's Sigmoid is 0 below -18, and loses its digits well before.
         lambda g, y, x: (g * (y * (1 - y)),),
         lambda x: 1 / (1 + apply("exp", -x)),
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import inspect
 import itertools
 import os
@@ -118,6 +119,38 @@ class Trace:
         trace.results = [tuple(rewritten[piece] for piece in result) for result in self.results]
         return trace
 
+    def digest(self) -> str:
+        """The same for the same equations, in any process.
+
+        Checkpoints hold it. So whatever changes it for some step must also change its name there.
+        """
+        numbers: dict[Any, object] = {each: name for name, each in (self.parameters | self.states).items()}
+        lines: list[object] = []
+
+        def number(thing: Node | Buffer | Product) -> object:
+            return numbers.setdefault(thing, len(numbers))
+
+        def describe(pieces: Pieces) -> list[object]:
+            for node in graph.in_order(pieces, graph.down_to(numbers)):
+                if node not in numbers:
+                    source = describe_source(node.source)
+                    lines.append(
+                        (number(node), node.op, node.start, node.width, source, *map(number, node.args))
+                    )
+            return list(map(number, pieces))
+
+        def describe_source(source: Any) -> object:
+            if isinstance(source, Product):
+                return list(map(describe, source.weights))
+            if not isinstance(source, Buffer):
+                return source
+            matrix, row = source.rows_of or (source, 0)
+            return number(matrix), row, str(source.extent), self.noises.get(source)
+
+        numbers |= {each: place for place, each in enumerate(self.inputs, len(numbers))}
+        results = list(map(describe, self.results))
+        return hashlib.sha256(repr((lines, results, self.initial)).encode()).hexdigest()[:16]
+
     def _result(self, function: Callable[..., Any], what: str, result: Any) -> Pieces:
         if not isinstance(result, Value) or result._trace is not self or result.shape[:-1] not in _ROWS:
             raise _error_at_end(function, f"{what} must be a (B, width) value, not {result!r}")
@@ -149,6 +182,16 @@ class Trace:
                 views[node] = graph.read(view, node.start, node.width)
         rewritten = graph.rewrite(weights, views)
         return tuple(rewritten[piece] for piece in weights)
+
+
+def require_repeatable(function: Callable[..., Any], first: Trace, second: Trace) -> None:
+    """Each graph of a network traces the function anew, so it must give the same equations every time."""
+    if first.digest() != second.digest():
+        file, lines = _source_of(function)
+        raise TraceError(
+            f"{file}, line {min(lines)}: its equations change from call to call. It is traced, and not run "
+            "at each step, so Python's random numbers and counters have no place in it"
+        )
 
 
 _ROWS = ((None,), (), (1,))  # The leading sizes of what has a row for each example, or one for all.

@@ -158,6 +158,10 @@ MISTAKES = {
     "as an argument of step": lambda self, x, h, c: (self.h, c),
     "from 0 to below 1": lambda self, x, h, c: (pq.dropout(h, 1), c),
     "floor is not among": lambda self, x, h, c: (pq.floor(h), c),
+    "change from call to call": lambda self, x, h, c: (h + np.random.default_rng().random(), c),
+    r"self\.total would not reach the next step": lambda self, x, h, c: setattr(self, "total", h),
+    r"no \.T; it takes functions": lambda self, x, h, c: (h @ self.W.T, c),
+    "with a name of its own": lambda self, x, h, c: (h @ pq.Parameter(6, 6), c),
     "not ndarray": lambda self, x, h, c: (h * np.ones(6), c),
 }
 
@@ -184,6 +188,8 @@ def test_the_line_is_the_innermost_of_the_users():
 def test_wrong_declarations_are_refused():
     with pytest.raises(ValueError, match="declares no State"):
         network_of(type("Stateless", (pq.Cell,), {}))
+    with pytest.raises(ValueError, match="must be a number, not nan"):
+        network_of(type("Unset", (pq.Cell,), {"h": pq.State(init=math.nan)}))
     with pytest.raises(ValueError, match="needs a method step"):
         network_of(type("Idle", (pq.Cell,), {"h": pq.State()}))
     with pytest.raises(ValueError, match="no option 'head'; did you mean 'heads'"):
@@ -293,6 +299,34 @@ def test_a_cells_onnx_form(tmp_path, rng, name):
     data = {"x": sequences(rng, 5)}
     expected = np.concatenate(network.predict("hidden", **data))
     assert_close(in_onnxruntime(network, "hidden", data, tmp_path / "model.onnx"), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "x"),
+    [
+        (pq.sigmoid, lambda x: 1 / (1 + np.exp(-x)), [-60, -20, -15, -5, 0, 20, 200]),
+        (pq.log1p, np.log1p, [-1, -0.9, -1e-8, 1e-20, 1e-8, 1e-4, 0.9, 1e30]),
+    ],
+)
+def test_the_onnx_form_keeps_the_digits_of_small_results(tmp_path, function, reference, x):
+    class Net(pq.Network):
+        x = pq.Vector(1)
+        y = pq.Formula(function, x)
+
+    onnxruntime, x = pytest.importorskip("onnxruntime"), np.array(x, np.float32)[:, None]
+    Net().export_onnx(tmp_path / "model.onnx", "y")
+    (found,) = onnxruntime.InferenceSession(str(tmp_path / "model.onnx")).run(None, {"x": x})
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(found, reference(x.astype(float)), rtol=1e-5)
+
+
+def test_a_formula_that_draws_random_numbers_is_refused():
+    class Net(pq.Network):
+        x = pq.Vector(1)
+        y = pq.Formula(lambda x: x + np.random.default_rng().random(), x)
+
+    with pytest.raises(ValueError, match="change from call to call"):
+        Net()
 
 
 def test_a_formulas_onnx_form(tmp_path, rng):

@@ -1,5 +1,6 @@
 """fit(checkpoint=...): saving, stopping and going on."""
 
+import json
 import os
 import signal
 import subprocess
@@ -224,6 +225,42 @@ def test_other_data_or_options_are_refused_by_name(name, change, message, tmp_pa
     with pytest.raises(pq.CheckpointError, match=f"the run in {tmp_path} has {message}"):
         fit(name, checkpoint=tmp_path, **change)
     assert contents(tmp_path) == before
+
+
+def with_equations(activation=pq.tanh, rate=0.1, scale=2.0):
+    class Elman(pq.Cell):
+        W, h = pq.Parameter(pq.Cell.inputs + pq.Cell.width, pq.Cell.width), pq.State()
+
+        def step(self, x, h):
+            return activation(pq.concat(x, pq.dropout(h, rate)) @ self.W)
+
+    class Net(pq.Network):
+        x = pq.Vectors(2)
+        hidden = Elman(x, 3)
+        terms = pq.Formula(lambda h: scale * h, hidden)
+        loss = pq.Minimize(terms)
+
+    return Net()
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [({"activation": pq.sin}, "hidden"), ({"rate": 0.2}, "hidden"), ({"scale": 3}, "terms")],
+)
+def test_other_equations_are_refused(change, field, tmp_path):
+    run = {"train": {"x": np.ones((2, 3, 2))}, "checkpoint": tmp_path, "verbose": False}
+    assert with_equations().fit(**run) == with_equations().fit(**run)
+    with pytest.raises(pq.CheckpointError, match=f"has other equations for {field};"):
+        with_equations(**change).fit(**run)
+
+
+def test_saved_runs_keep_the_digests_of_their_equations(tmp_path):
+    with_equations().fit({"x": np.ones((2, 3, 2))}, checkpoint=tmp_path, verbose=False)
+    run = json.loads((tmp_path / "config.json").read_text())["fit"]["run"]
+    assert [run["equations for hidden"], run["equations for terms"]] == [
+        ["23d9c938f30e2790"],
+        ["1392617f165da94b"],
+    ]
 
 
 def test_another_model_is_refused_by_name_and_keeps_its_weights(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, SupportsIndex
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from pyquagga._base.fixed_arguments import named_arguments
 from pyquagga._compiler.graph import Buffer, buffers_read, in_order
 from pyquagga._compiler.plan import Plan
-from pyquagga._compiler.trace import StateSpec, Trace
+from pyquagga._compiler.trace import StateSpec, Trace, require_repeatable
 from pyquagga.backends import cpu, gpu
 from pyquagga.blocks._compiled.cell import CellBlock
 from pyquagga.blocks._core.block import Input
@@ -144,6 +145,11 @@ class Cell(Schema, RecurrentLayers):
             weight_drop=weight_drop,
         )
         self._options = options
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._symbol_of is not None:
+            raise TypeError(f"self.{name} would not reach the next step; declare a State, and return it")
+        super().__setattr__(name, value)
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         """Write it as ``step(self, x, *states)``, and return the new states in the order declared.
@@ -301,6 +307,11 @@ class SizedCell:
         return bool(self._setting(self._parameters[name]._frozen))
 
     def trace(self, instance: Cell, *, has_dropout: bool) -> Trace:
+        first, second = (self._trace_once(instance, has_dropout) for _ in range(2))
+        require_repeatable(instance.step, first, second)
+        return first
+
+    def _trace_once(self, instance: Cell, has_dropout: bool) -> Trace:
         trace = Trace(has_dropout=has_dropout, units=self._width)
         symbols = {each: trace.parameter(name, self.shapes[name]) for name, each in self._parameters.items()}
 
@@ -309,7 +320,7 @@ class SizedCell:
                 raise TypeError("a state comes as an argument of step, and not as an attribute")
             return symbols[member] if isinstance(member, Parameter) else self._setting(member)
 
-        instance._symbol_of = symbol_of
+        vars(instance)["_symbol_of"] = symbol_of
         trace.run_step(instance.step, trace.input(self._inputs), self.states)
         return trace
 
@@ -318,7 +329,7 @@ class SizedCell:
             self._width if state._width is None else self._setting(state._width),
             self._setting(state._init),
         )
-        if not isinstance(init, numbers.Real):
+        if not isinstance(init, numbers.Real) or math.isnan(init):
             raise ValueError(f"the init of the state {name} must be a number, not {init!r}")
         return StateSpec(require_count(f"the width of {name}", width), float(init))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyquagga._compiler import graph, language
 from pyquagga._compiler.graph import Buffer, Extent
-from pyquagga._compiler.trace import Trace
+from pyquagga._compiler.trace import Trace, require_repeatable
 from pyquagga.blocks._compiled.formula import FormulaBlock
 from pyquagga.blocks._core.criterion import IDENTITY
 from pyquagga.blocks._losses.targets import FillMissing, TargetMask
@@ -50,6 +50,7 @@ class Formula(Field):
     def build(self, builder: Builder) -> Value:
         """Trace the function, and add its block to `builder`."""
         trace, fields, like = self._trace(builder)
+        require_repeatable(self._function, trace, self._trace(builder)[0])
         assert isinstance(builder._node, FormulaNode)
         builder._node._is_elementwise_in = {
             builder._node_of(field)._source: _is_elementwise(trace, buffer)

@@ -68,6 +68,8 @@ class Arguments:
         self.shuffle, self.lr = bool(self.shuffle), fitting.require_rate(self.lr)
         self._check_update()
         self._check_scores(built_in_scores, validates)
+        if callable(self.callbacks):
+            raise TypeError("callbacks is a list, so put a single one in brackets")
         for callback in self.callbacks:
             if not callable(callback):
                 raise TypeError(f"a callback is a function of (step, scores), not {callback!r}")
@@ -129,7 +131,7 @@ class Arguments:
             self.average = _number("average", self.average, "a decay above 0, up to 1", lambda x: 0 < x <= 1)
         if self.optimizer is None:
             return
-        if not callable(self.optimizer):
+        if not callable(self.optimizer) or getattr(self.optimizer, "__module__", "").startswith("torch."):
             raise TypeError("optimizer must make a step from the parameters and a policy, as SgdStep does")
         if self.weight_decay or self.clip_norm is not None:
             name = "weight_decay" if self.weight_decay else "clip_norm"

@@ -141,7 +141,9 @@ class Run:
                     f"with a checkpoint, {name} needs state_dict() and load_state_dict(arrays), "
                     f"which {type(part).__name__} lacks"
                 )
-        self._identify(saved_run.identify_optimizer(parts["adam"]))
+        self._identify(
+            saved_run.identify_optimizer(parts["adam"]) | saved_run.identify_equations(trainer.graph)
+        )
         folder.require_room(trainer.snapshot_bytes())
         if self._saved is None:
             return

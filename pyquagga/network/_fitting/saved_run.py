@@ -10,9 +10,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pyquagga._base.fixed_arguments import is_built_in, named_arguments
+from pyquagga.blocks._compiled.cell import CellBlock
+from pyquagga.blocks._compiled.formula import FormulaBlock
 from pyquagga.learning._checkpoint import Checkpoint, CheckpointError
 from pyquagga.learning._update import Step
 from pyquagga.learning.policies import FixedValuePolicy
+from pyquagga.network._core.graph import Graph
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._core.store import Arrays
 from pyquagga.network._fitting.arguments import Arguments
@@ -22,6 +25,7 @@ from pyquagga.network._running.recipe import Recipe
 from pyquagga.network._running.streamed_batches import Position
 
 FILES = (CONFIG, HISTORY, WEIGHTS, TRAINING)
+_EQUATIONS = "equations for"
 
 # What a run must keep to, by the name that an error gives each. Any value is one that JSON can hold.
 Identity = dict[str, Any]
@@ -49,6 +53,8 @@ class SavedRun:
                 continue
             if name in ("train", "valid"):
                 found = f"other {name} data"
+            elif name.startswith(_EQUATIONS):
+                found = f"other {name}"
             else:
                 found = f"{name} {_shown(kept)}, not {_shown(value)}"
             raise refusal(checkpoint, found)
@@ -108,6 +114,17 @@ def identify_model(state: NetworkState) -> Identity:
                     identity[f"{node.name}'s {name}"] = _described(vars(field)[attribute])
     identity |= {f"the shape of {name}": list(each.shape) for name, each in state.parameters.items()}
     return identity
+
+
+def identify_equations(graph: Graph) -> Identity:
+    """Those of the cells and formulas, which change with a user's code."""
+    digests = {
+        node.name: [
+            each._plan.trace.digest() for each in blocks if isinstance(each, (CellBlock, FormulaBlock))
+        ]
+        for node, blocks in graph.blocks_of.items()
+    }
+    return {f"{_EQUATIONS} {name}": found for name, found in digests.items() if found}
 
 
 def identify_arguments(arguments: Arguments, recipe: Recipe) -> Identity:

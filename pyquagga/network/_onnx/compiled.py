@@ -105,9 +105,17 @@ def _operator(graph: OnnxGraph, node: Node, args: list[str]) -> str:
         case "where":
             return graph.op("Where", graph.cast(args[0], np.bool_), *args[1:])
         case "log1p":
-            return graph.op("Log", graph.op("Add", args[0], graph.floats(1)))
+            return _log1p(graph, args[0])
     result = graph.op(str(OPERATIONS[node.op].onnx), *args)
     return graph.cast(result, np.float32) if node.op in ("less", "less_equal", "equal") else result
+
+
+def _log1p(graph: OnnxGraph, x: str) -> str:
+    """Near 0 it is log(u) + e / u, where u is the rounded 1 + x, and e what that rounding lost."""
+    op, one = graph.op, graph.floats(1)
+    u = op("Add", x, one)
+    correction = op("Div", op("Sub", x, op("Sub", u, one)), u)
+    return op("Add", op("Log", u), op("Where", op("Less", op("Abs", x), one), correction, graph.floats(0)))
 
 
 def _multiply(
