@@ -75,7 +75,7 @@ class Graph:
         self._inner_rows: dict[str, ShapeElement] = {}  # T * B, by the name of a NestedTokens
         self._values: dict[Target, Value | None] = {}
         self._uploaders: dict[tuple[Connector, ...], Uploader] = {}
-        with settings.using(**state.settings), collecting(), wiring():
+        with collecting(), wiring():
             self.results = [self.value(*target) for target in targets]
         self.model = Model(self.blocks)
         self._stateful = [block for block in with_inner_blocks(self.model) if hasattr(block, "reset_state")]
