@@ -105,7 +105,7 @@ def test_weights_of_any_height_need_no_copy_until_a_product_writes_below_them(ba
 
     def check(copies):
         y.assign_dot(context, matrix(x), W, precision="tf32")
-        assert_close(y, x.astype(np.float64) @ weights, "tf32")
+        assert_close(y, x.astype(np.float64) @ weights, bound="tf32")
         assert len(W._copies) == copies
 
     check(copies=0)
@@ -120,7 +120,7 @@ def test_clearing_the_rows_below_a_view_with_a_unit_axis_leaves_its_own_alone(ba
     W, y = matrix(weights), matrix(np.zeros((5, 8), np.float32))
     y.assign_dot(Context.default(), matrix(x), W[:, None], precision="tf32")
     assert_same(W, weights)
-    assert_close(y, x.astype(np.float64) @ weights, "tf32")
+    assert_close(y, x.astype(np.float64) @ weights, bound="tf32")
 
 
 @pytest.mark.parametrize("precision", ["tf32", "mixed"], indirect=True)
