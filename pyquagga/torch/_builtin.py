@@ -6,7 +6,7 @@ directions side by side, and the final states.
 
 An eager program waits on the host, so this calls PyTorch as little as it can. The directions share their
 tensors, and the primitives get parts of those without a view being made. A pass first has PyTorch make all
-its tensors, and then runs only primitives, whose calls can be replayed.
+its tensors. A persistent one then runs only primitives, whose calls can be replayed.
 """
 
 from __future__ import annotations
