@@ -22,7 +22,7 @@ from pyquagga.cuda._kernels import BadIndex
 from pyquagga.cuda._memory import DeviceMemory, capture_lock
 from pyquagga.cuda._staging import Ring
 
-_CUBLAS_WORKSPACE_BYTES = 8 << 20  # Without a workspace, cuBLAS allocates during captures.
+CUBLAS_WORKSPACE_BYTES = 8 << 20  # Without a workspace, cuBLAS allocates during captures.
 
 # A WeakSet cannot be read while another thread adds to it, and a plain set can be copied.
 _indexing_streams: set[weakref.ref[Stream]] = set()
@@ -67,7 +67,7 @@ class Stream:
 
     @property
     def blas(self) -> cublas.ct_cublas_handle:
-        handle, workspace = self._cublas_handle, self.scratch("cublas", _CUBLAS_WORKSPACE_BYTES)
+        handle, workspace = self._cublas_handle, self.scratch("cublas", CUBLAS_WORKSPACE_BYTES)
         if self._cublas_setting != (self.target, workspace):
             cublas.set_stream(handle, self.target)  # This forgets the workspace.
             cublas.set_workspace(handle, workspace.address, workspace.nbytes)

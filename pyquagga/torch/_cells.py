@@ -16,7 +16,8 @@ from pyquagga._compiler.steps import Loop, Map, Multiply, Step, WeightGradient
 from pyquagga.backends._arguments import Path
 from pyquagga.blocks._compiled import calls
 from pyquagga.network._fields.cell import SizedCell
-from pyquagga.torch._device import DTYPES, Device, layout_of
+from pyquagga.torch._device import DTYPES, Device
+from pyquagga.torch._layouts import layout_of
 from pyquagga.torch._operators import Differentiable
 
 

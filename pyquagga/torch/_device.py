@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from pyquagga.backends import cpu, gpu
 from pyquagga.backends.gpu.memory import DeviceArray
 from pyquagga.backends.gpu.persistent import planner
 from pyquagga.context._cpu import HostStream
+from pyquagga.torch._layouts import item_layout, layout_of, rows_layout
 from pyquagga.torch._stream import TorchStream
 
 DTYPES = {torch.float32: "float", torch.float64: "float64", torch.bfloat16: "bfloat16"}
@@ -66,11 +66,11 @@ class Device:
         """``tensor[index, ..., :width]`` as an array, or None."""
         if tensor is None:
             return None
-        return self.array(tensor, _item_layout(tensor.shape, tensor.stride(), index, width))
+        return self.array(tensor, item_layout(tensor.shape, tensor.stride(), index, width))
 
     def rows(self, tensor: Any) -> Any:
         """The tensor as an array of two axes. All but its last must be one run of rows."""
-        return self.array(tensor, _rows_layout(tensor.shape, tensor.stride()))
+        return self.array(tensor, rows_layout(tensor.shape, tensor.stride()))
 
     def as_operand(self, tensor: Any) -> Any:
         """Any tensor as the factor of a product."""
@@ -89,37 +89,6 @@ class Device:
 
 def cast(tensor: Any, dtype: torch.dtype) -> Any:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
-
-
-def layout_of(tensor: Any) -> Layout:
-    return _layout(tensor.shape, tensor.stride())
-
-
-@functools.lru_cache(maxsize=4096)
-def _layout(shape: tuple[int, ...], given_strides: tuple[int, ...]) -> Layout:
-    """PyTorch leaves any stride on an axis of length 1, where the primitives expect that of packed memory."""
-    strides = list(given_strides)
-    for axis in reversed(range(len(shape))):
-        if shape[axis] == 1:
-            strides[axis] = (
-                1 if axis == len(shape) - 1 else max(strides[axis], shape[axis + 1] * strides[axis + 1])
-            )
-    return Layout(0, tuple(shape), tuple(strides))
-
-
-@functools.lru_cache(maxsize=4096)
-def _item_layout(whole: tuple[int, ...], given_strides: tuple[int, ...], index: int, width: int) -> Layout:
-    _, shape, strides = _layout(whole, given_strides)
-    return Layout(index * strides[0], (*shape[1:-1], width), strides[1:])
-
-
-@functools.lru_cache(maxsize=4096)
-def _rows_layout(shape: tuple[int, ...], given_strides: tuple[int, ...]) -> Layout:
-    _, (*leading, width), strides = _layout(shape, given_strides)
-    # The stride of an axis of length 1 says nothing of where the next row is.
-    pitches = [stride for length, stride in zip(leading, strides, strict=False) if length > 1]
-    pitch = pitches[-1] if pitches else strides[-2] if leading else width
-    return Layout(0, (math.prod(leading), width), (pitch, 1))
 
 
 @torch.compiler.assume_constant_result

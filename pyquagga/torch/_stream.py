@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import torch
 
 from pyquagga import cublas, cudart
-from pyquagga._base.layout import Layout, round_up
+from pyquagga._base.layout import round_up
 from pyquagga._native.recording import Recording, recorded_calls
 from pyquagga.cuda import _devices
+from pyquagga.cuda._stream import CUBLAS_WORKSPACE_BYTES
+from pyquagga.torch._layouts import layout_of
 
-_CUBLAS_WORKSPACE_BYTES = 8 << 20
 _SCRATCH_ALIGNMENT = 256
 _MAX_RECORDINGS = 1024  # of some 45 KB each
 DIRECT_RUNS = 3  # Recording costs what two replays save, so sizes that seldom come are not worth it.
@@ -67,7 +68,7 @@ class TorchStream:
         if self.gpu not in _thread.handles:
             cublas.create(handle := cublas.ct_cublas_handle())
             _thread.handles[self.gpu] = handle
-        handle, workspace = _thread.handles[self.gpu], self.scratch("cublas", _CUBLAS_WORKSPACE_BYTES)
+        handle, workspace = _thread.handles[self.gpu], self.scratch("cublas", CUBLAS_WORKSPACE_BYTES)
         cublas.set_stream(handle, self.target)
         cublas.set_workspace(handle, workspace.address, workspace.nbytes)
         return handle
@@ -115,5 +116,5 @@ class TorchStream:
 def _region(tensor: Any) -> range:
     if tensor is None:
         return range(0)
-    nbytes = len(Layout(0, tuple(tensor.shape), tensor.stride()).span()) * tensor.element_size()
+    nbytes = len(layout_of(tensor).span()) * tensor.element_size()
     return range(tensor.data_ptr(), tensor.data_ptr() + nbytes)
