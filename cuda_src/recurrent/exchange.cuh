@@ -4,6 +4,9 @@
 // once is a phase bit, and readers poll the data itself. Exchange n uses buffer n % 2 with the phase n / 2 % 2, so
 // what a buffer held two exchanges ago never passes for new. Nor is a buffer overwritten too soon: a block publishes
 // n + 2 only after every block's n + 1 has arrived, which each published after reading n.
+//
+// Where each message has one reader, one buffer is enough: a block answers another in the very place that it has just
+// read from it. Exchange n then has the phase n % 2.
 #pragma once
 
 #include "common/ptx.cuh"
@@ -11,20 +14,20 @@
 // Seconds of polling. A cooperative launch keeps all blocks resident, so only a fault can get this far.
 constexpr int MAX_POLLS = 1 << 24;
 
-// A group's two buffers, of `size` items each, which lie together with those of the other groups.
-template <typename Item>
+// A group's buffers, of `size` items each, which lie together with those of the other groups.
+template <typename Item, int BUFFERS = 2>
 struct Exchange {
     Item* items;
     int size, start;  // of the buffer in use
     uint32_t phase = 0;
 
     __device__ Exchange(void* items, int size)
-        : items(static_cast<Item*>(items)), size(size), start(2 * blockIdx.y * size) {}
+        : items(static_cast<Item*>(items)), size(size), start(BUFFERS * blockIdx.y * size) {}
 
     __device__ Item* at(int index) const { return items + (start + index); }
     __device__ void advance() {
-        bool was_second = start != 2 * int(blockIdx.y) * size;
-        phase ^= was_second, start += was_second ? -size : size;
+        bool was_last = BUFFERS == 1 || start != BUFFERS * int(blockIdx.y) * size;
+        phase ^= was_last, start += was_last ? (1 - BUFFERS) * size : size;
     }
 };
 
@@ -47,14 +50,15 @@ __device__ __forceinline__ uint4 without_phase(const uint4& v) {
     return {v.x & EVEN, v.y & OTHERS, v.z & EVEN, v.w & OTHERS};
 }
 
-// Waits for COUNT vectors, THREADS apart but for the last, and hands each on in order, as consume(i, vector), with its
+// Waits for COUNT vectors, `stride` apart but for the last, and hands each on in order, as consume(i, vector), with its
 // phase bits cleared.
 template <int COUNT, bool EVERY_WORD, typename Consume>
-__device__ __forceinline__ void receive_batch(const uint4* first, const uint4* last, uint32_t phase, Consume consume) {
+__device__ __forceinline__ void receive_batch(const uint4* first, int stride, const uint4* last, uint32_t phase,
+                                              Consume consume) {
     uint4 vectors[COUNT];
     auto request = [&] {
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) vectors[i] = load_coherent(i < COUNT - 1 ? first + i * THREADS : last);
+        for (int i = 0; i < COUNT; ++i) vectors[i] = load_coherent(i < COUNT - 1 ? first + i * stride : last);
     };
     request();
 #pragma unroll 1
@@ -69,22 +73,23 @@ __device__ __forceinline__ void receive_batch(const uint4* first, const uint4* l
 // The same for between LOW and HIGH vectors. Each count has its own code: loads under conditions would be made to wait
 // for each other.
 template <int LOW, int HIGH, bool EVERY_WORD, typename Consume>
-__device__ __forceinline__ void receive_few(const uint4* first, int count, uint32_t phase, Consume consume) {
+__device__ __forceinline__ void receive_few(const uint4* first, int stride, int count, uint32_t phase,
+                                            Consume consume) {
     if constexpr (LOW == HIGH) {
-        receive_batch<LOW, EVERY_WORD>(first, first + (LOW - 1) * THREADS, phase, consume);
+        receive_batch<LOW, EVERY_WORD>(first, stride, first + (LOW - 1) * stride, phase, consume);
     } else if (count <= (LOW + HIGH) / 2) {
-        receive_few<LOW, (LOW + HIGH) / 2, EVERY_WORD>(first, count, phase, consume);
+        receive_few<LOW, (LOW + HIGH) / 2, EVERY_WORD>(first, stride, count, phase, consume);
     } else {
-        receive_few<(LOW + HIGH) / 2 + 1, HIGH, EVERY_WORD>(first, count, phase, consume);
+        receive_few<(LOW + HIGH) / 2 + 1, HIGH, EVERY_WORD>(first, stride, count, phase, consume);
     }
 }
 
 // And for any number, up to BATCH at a time.
 template <int BATCH, bool EVERY_WORD, typename Consume>
-__device__ __forceinline__ void receive(const uint4* first, int count, uint32_t phase, Consume consume) {
+__device__ __forceinline__ void receive(const uint4* first, int stride, int count, uint32_t phase, Consume consume) {
 #pragma unroll 1
     for (int done = 0; done < count; done += BATCH) {
-        receive_few<1, BATCH, EVERY_WORD>(first + done * THREADS, count - done, phase,
+        receive_few<1, BATCH, EVERY_WORD>(first + done * stride, stride, count - done, phase,
                                           [&](int i, const uint4& vector) { consume(done + i, vector); });
     }
 }

@@ -62,9 +62,9 @@ class PersistentKernel {
         if (unit < launch.width) Program::load_parameters(arguments, unit, parameters);
 #pragma unroll
         for (int p = 0; p < Program::PRODUCTS; ++p) {
-            int tiles = GroupProducts::tiles(Program::gates(p), launch.tiles[p]);
-            weights[p].load(place, launch.weights[p], tiles, launch.shared_weights[p]);
-            weights[p].count = products.own_tiles(Program::gates(p), tiles);
+            const int gates = Program::gates(p), tiles = GroupProducts::tiles(gates, launch.tiles[p]);
+            const int used = products.own_tiles(gates, tiles);
+            weights[p].load(place, launch.weights[p], tiles, used, launch.shared_weights[p]);
         }
         if (Tiling::CLUSTER) products.set_up(), row_sums.set_up(), synchronize_cluster();
         for (first_row = blockIdx.y * launch.rows; first_row < launch.batch; first_row += gridDim.y * launch.rows) {

@@ -10,8 +10,8 @@
 // Where a block has 16 units, only one warp needs each chunk of x, and takes it from L2 without shared memory.
 // That needs the loop over chunks unrolled, and so a known number of blocks.
 //
-// In a cluster, blocks write the operand or those parts straight into each other's shared memory, and the wait for them
-// stands in for one of the barriers. The operand then has two buffers, as the exchange has.
+// In a cluster, blocks write the operand or those parts straight into each other's shared memory. The operand then has
+// two buffers, as the exchange has.
 //
 // `meanwhile` is called once, at the moment that best hides its loads and stores.
 #pragma once
@@ -39,6 +39,9 @@ class Products {
     // The vectors that one block sends another going backward, and how many senders the threads read at once.
     static constexpr int PER_SENDER = 2 * WARP * ELEMENTS / PER_WORD, SENDERS = THREADS / PER_SENDER;
     static constexpr int BATCH = ROWS == MMA_ROWS && PER_WORD == 2 ? 4 : 8;  // vectors that a thread polls at once
+
+    // Two buffers of so many float32 parts would not stay in L2. The one buffer is transposed at every exchange.
+    static constexpr bool IN_PLACE = !FORWARD && PER_WORD == 1 && ROWS > 2 * MMA_ROWS;
 
     // A lane's sums as they travel.
     using Part = typename Format::FourValues;
@@ -97,6 +100,7 @@ class Products {
             meanwhile();
         } else if constexpr (CLUSTER) {
             send_to_all(x);
+            __syncthreads();  // All have read the last product's partial sums.
             in_cluster.receive(place.thread, parts_size() * sizeof(uint4), meanwhile);
         } else if constexpr (WARPS_GATHER) {
             publish(x);
@@ -106,7 +110,7 @@ class Products {
             publish(x);
             uint4* own = operand() + place.thread;
             receive_all<BLOCKS * UNITS / CHUNK * 4 * ROWS>(
-                0, meanwhile, [&](int i, const uint4& vector) { own[i * THREADS] = vector; });
+                0, place.thread, THREADS, meanwhile, [&](int i, const uint4& vector) { own[i * THREADS] = vector; });
             __syncthreads();
         }
         multiply_for_own_units<SINGLE_BLOCK ? smaller(SPLITS, own_chunks(1)) : SPLITS, min_runs(GATES)>(
@@ -151,7 +155,7 @@ class Products {
    private:
     const Tiling place;
     const int partial_sums, barriers;
-    Exchange<uint4> exchange;
+    Exchange<uint4, IN_PLACE ? 1 : 2> exchange;
     ClusterExchange in_cluster;
     int rows = 0;        // that are exchanged and multiplied
     int to_receive = 0;  // vectors, by this thread
@@ -165,6 +169,9 @@ class Products {
     }
     static __device__ int gathered_chunks() { return Tiling::blocks() * UNITS / CHUNK; }
     static __device__ int parts_size() { return Tiling::blocks() * PER_SENDER; }  // the vectors that a block is sent
+    // In vectors, for the parts in L2.
+    __device__ int sender_stride() const { return IN_PLACE && exchange.phase ? parts_size() : PER_SENDER; }
+    __device__ int receiver_stride() const { return IN_PLACE && exchange.phase ? PER_SENDER : parts_size(); }
     __device__ int received_row() const { return place.thread % PER_SENDER * 2 * PER_WORD / UNITS * 2; }
 
     // An element's partial sums for all gates, which move as vectors.
@@ -284,22 +291,22 @@ class Products {
     }
 
     // Ends an exchange by receiving the thread's share of the vectors from `start` on, which are VECTORS if that is
-    // known.
+    // known. The share begins at `offset`.
     template <int VECTORS, typename Meanwhile, typename Consume>
-    __device__ __forceinline__ void receive_all(int start, Meanwhile meanwhile, Consume consume) {
+    __device__ __forceinline__ void receive_all(int start, unsigned offset, int stride, Meanwhile meanwhile,
+                                                Consume consume) {
         constexpr int COUNT = ceil_div(VECTORS, THREADS);
-        const uint4* first = exchange.at(start + place.thread);
+        const uint4* first = exchange.at(start + offset);
         meanwhile();
         if constexpr (COUNT == 0 || COUNT > 8) {
-            receive<BATCH, FORWARD>(first, COUNT && VECTORS % THREADS == 0 ? COUNT : to_receive, exchange.phase,
+            receive<BATCH, FORWARD>(first, stride, COUNT && VECTORS % THREADS == 0 ? COUNT : to_receive, exchange.phase,
                                     consume);
         } else {
-            const int last = (COUNT - 1) * THREADS;
-            const bool has_last = VECTORS % THREADS == 0 || last + place.thread < VECTORS;
-            receive_batch<COUNT, FORWARD>(first, has_last ? first + last : exchange.at(start), exchange.phase,
-                                          [&](int i, const uint4& vector) {
-                                              if (i < COUNT - 1 || has_last) consume(i, vector);
-                                          });
+            const bool has_last = VECTORS % THREADS == 0 || (COUNT - 1) * THREADS + place.thread < VECTORS;
+            const uint4* last = has_last ? first + (COUNT - 1) * stride : exchange.at(start);
+            receive_batch<COUNT, FORWARD>(first, stride, last, exchange.phase, [&](int i, const uint4& vector) {
+                if (i < COUNT - 1 || has_last) consume(i, vector);
+            });
         }
         exchange.advance();
     }
@@ -366,11 +373,11 @@ class Products {
     template <int N, int CHUNKS, int RUNS, typename Weights>
     __device__ __forceinline__ void multiply_and_send(const Weights& weights, int first) {
         constexpr bool HOLDS_OPERAND = CHUNKS * N <= Format::MAX_HELD_CHUNKS;
-        const int row = first + place.lane() % 4 * 2, per_receiver = Tiling::blocks() * PER_SENDER * PER_WORD;
+        const int row = first + place.lane() % 4 * 2, per_receiver = receiver_stride() * PER_WORD;
         auto destination = [&](unsigned unit) {
             return (CLUSTER ? 0 : unit / UNITS * per_receiver) + unit % UNITS / 2;
         };
-        Part* own = reinterpret_cast<Part*>((CLUSTER ? received() : exchange.at(0)) + blockIdx.x * PER_SENDER) +
+        Part* own = reinterpret_cast<Part*>((CLUSTER ? received() : exchange.at(0)) + blockIdx.x * sender_stride()) +
                     (destination(place.product_warp * 2 * MMA_UNITS) + row / 2 * (UNITS / 2) + place.lane() / 4);
         const uint4* chunks = operand() + first / MMA_ROWS * CHUNKS * WARP + place.lane();
         uint4 held[HOLDS_OPERAND ? CHUNKS : 1][N];
@@ -460,7 +467,9 @@ class Products {
                 }
             }
         };
-        receive_all<BLOCKS * PER_SENDER>(blockIdx.x * parts_size(), meanwhile, add);
+        const unsigned offset = place.thread + place.thread / PER_SENDER * (sender_stride() - PER_SENDER);
+        receive_all<BLOCKS * PER_SENDER>(blockIdx.x * receiver_stride(), offset, SENDERS * sender_stride(), meanwhile,
+                                         add);
         for (int i = 0; i < 2; ++i) {
             reinterpret_cast<Units&>(partial_sum<SENDERS, 1>(row + i, place.thread / PER_SENDER, unit)) = totals[i];
         }

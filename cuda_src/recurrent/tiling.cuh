@@ -41,18 +41,18 @@ struct Weights {
     Tile registers[IN_REGISTERS];  // Index them only with constants, or they become local memory.
     int count, shared;
 
-    // `packed` is [block][tile][fragment][warp][lane].
+    // `packed` is [block][tile][fragment][warp][lane], with `tiles` for each warp, of which this one uses `used`.
     template <typename Tiling>
-    __device__ __forceinline__ void load(const Tiling& place, const void* packed, int tiles, int offset) {
+    __device__ __forceinline__ void load(const Tiling& place, const void* packed, int tiles, int used, int offset) {
         const uint4* own = static_cast<const uint4*>(packed) + blockIdx.x * tiles * 2 * THREADS;
         own += place.product_warp * WARP + place.lane();
-        count = tiles, shared = offset + place.thread;
+        count = used, shared = offset + place.thread;
 #pragma unroll
         for (int i = 0; i < IN_REGISTERS; ++i) {
-            if (i < count) registers[i] = {own[2 * i * THREADS], own[(2 * i + 1) * THREADS]};
+            if (i < tiles) registers[i] = {own[2 * i * THREADS], own[(2 * i + 1) * THREADS]};
         }
 #pragma unroll 4
-        for (int i = 2 * IN_REGISTERS; i < 2 * count; ++i) {
+        for (int i = 2 * IN_REGISTERS; i < 2 * tiles; ++i) {
             dynamic_shared_memory()[shared + (i - 2 * IN_REGISTERS) * THREADS] = own[i * THREADS];
         }
     }

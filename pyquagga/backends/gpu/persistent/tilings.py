@@ -129,10 +129,13 @@ class BlockLayout:
 
     @property
     def exchange_bytes(self) -> int:
-        """A group's two buffers in L2. Going backward, each block receives other data."""
+        """A group's buffers in L2. Going backward, each block receives other data."""
         if not self.tiling.through_l2:
             return 0
-        return 2 * self.received_bytes * (1 if self.program.forward else self.blocks)
+        if self.program.forward:
+            return 2 * self.received_bytes
+        is_in_place = self.program.per_word == 1 and self.tiling.rows > 2 * MMA_ROWS
+        return (1 if is_in_place else 2) * self.received_bytes * self.blocks
 
     @property
     def row_sums_bytes(self) -> int:
