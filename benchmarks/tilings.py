@@ -1,4 +1,4 @@
-"""Time an LSTM's recurrence on every tiling and step by step, and fit the planner's estimates to that.
+"""Time an LSTM's recurrence on every path and tiling, and fit the planner's estimates to that.
 
 It prints the factors for ``pyquagga/backends/gpu/persistent/estimates.py``, and what the present ones lose
 against the best choice. It needs a GPU.
@@ -20,9 +20,11 @@ import numpy as np
 import pyquagga
 from benchmarks.timing import clock_once
 from pyquagga._base import tracing
+from pyquagga.backends import gpu as backend
 from pyquagga.backends._arguments import LSTM
+from pyquagga.backends._arguments import Path as RecurrencePath
 from pyquagga.backends.gpu import recurrence
-from pyquagga.backends.gpu.persistent import estimates, planner
+from pyquagga.backends.gpu.persistent import estimates, pipelined, planner
 from pyquagga.blocks import LstmBlock
 from pyquagga.connector import Connector
 from pyquagga.context import Context
@@ -31,7 +33,7 @@ from pyquagga.matrix import Matrix
 _HIDDEN = [32, 64, 128, 256, 384, 512, 650, 800, 1024, 1150, 1500, 2048]
 _BATCHES = [8, 20, 40, 64, 96, 128, 256, 512, 2048]
 _PRECISIONS = ["mixed", "tf32", "fp32"]
-_MAX_PRODUCT = 1 << 30  # batch * hidden², beyond which only the per-step path is in question
+_MAX_PRODUCT = 1 << 30  # batch * hidden², beyond which no tiling is in question
 
 
 class Timing(NamedTuple):
@@ -39,7 +41,8 @@ class Timing(NamedTuple):
     hidden: int
     batch: int
     forward: bool
-    way: str  # a tiling, or 'per-step'
+    path: str
+    tiling: str  # on the persistent path
     is_chosen: bool
     microseconds: float  # a step
     terms: dict[str, float]
@@ -56,13 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     timings = [
         timing
         for precision, hidden, batch in itertools.product(args.precisions, args.hidden, args.batches)
-        if batch * hidden**2 <= _MAX_PRODUCT
+        if precision == "mixed" or batch * hidden**2 <= _MAX_PRODUCT
         for timing in _time_every_way(precision, hidden, batch)
     ]
     if args.json:
         args.json.write_text(json.dumps([timing._asdict() for timing in timings]))
-    print("PERSISTENT =", fit([timing for timing in timings if timing.way != "per-step"]))
-    print("PER_STEP =", fit([timing for timing in timings if timing.way == "per-step"]))
+    for path in dict.fromkeys(timing.path for timing in timings):
+        print(path.upper().replace("-", "_"), "=", fit([each for each in timings if each.path == path]))
     losses = _losses(timings)
     print(f"The chosen way takes {np.mean(losses):.3f} times the best one's, at worst {max(losses):.2f}.")
     return 0
@@ -86,17 +89,26 @@ def _time_every_way(precision: str, hidden: int, batch: int) -> Iterator[Timing]
     W, R, b = _variable(8, 4 * hidden), _variable(hidden, 4 * hidden), _variable(1, 4 * hidden)
     block = LstmBlock(W, R, b, None, _variable(steps, batch, 8), None, None, None)
     gpu, programs = planner.describe(0), recurrence.programs(LSTM, precision)
-    is_persistent = block.path.name == "persistent"
-    case = (precision, hidden, batch)
-    with mock.patch.object(planner, "repays", return_value=False):
-        for program, call in zip(programs, _recurrence_calls(block), strict=True):
-            terms = estimates.per_step_terms(program, batch, hidden, gpu.processors)
-            yield Timing(*case, program.forward, "per-step", not is_persistent, _time(call) / steps, terms)
-    with mock.patch.object(planner, "repays", return_value=True):
-        if block.path.name != "persistent":
-            return
-        calls = _recurrence_calls(block)
-    for program, call in zip(programs, calls, strict=True):
+    chosen_path = block.path.name
+
+    def timing(
+        path: str, call: tracing.Call, tiling: str, is_chosen: bool, terms: dict[str, float]
+    ) -> Timing:
+        case = precision, hidden, batch, call.primitive is recurrence.recurrence_forward
+        return Timing(*case, path, tiling, is_chosen and path == chosen_path, _time(call) / steps, terms)
+
+    for program, call in zip(programs, _recurrence_calls(block, "per-step"), strict=True):
+        yield timing(
+            "per-step", call, "", True, estimates.per_step_terms(program, batch, hidden, gpu.processors)
+        )
+    pipelines = list(filter(None, (pipelined.choose(gpu, each, steps, batch, hidden) for each in programs)))
+    if pipelines:
+        for pipeline, call in zip(pipelines, _recurrence_calls(block, "pipelined"), strict=True):
+            yield timing("pipelined", call, "", True, pipeline.terms)
+    fits = all(isinstance(planner.choose(gpu, each, steps, batch, hidden), planner.Plan) for each in programs)
+    if not fits or batch * hidden**2 > _MAX_PRODUCT:
+        return
+    for program, call in zip(programs, _recurrence_calls(block, "persistent"), strict=True):
         plans = sorted(planner.candidates(gpu, program, batch, hidden), key=lambda plan: plan.microseconds)
         chosen: Any = planner.choose(gpu, program, steps, batch, hidden)
         for plan in plans[:6]:
@@ -105,10 +117,9 @@ def _time_every_way(precision: str, hidden: int, batch: int) -> Iterator[Timing]
                 name: rounds * x
                 for name, x in estimates.persistent_terms(plan.layout, plan.rows, plan.groups).items()
             }
-            is_chosen = is_persistent and plan.layout.tiling == chosen.layout.tiling
             with mock.patch.object(planner, "choose", return_value=plan):
-                way = f"{tuple(plan.layout.tiling)}, {plan.rows} rows"
-                yield Timing(*case, program.forward, way, is_chosen, _time(call) / steps, terms)
+                tiling = f"{tuple(plan.layout.tiling)}, {plan.rows} rows"
+                yield timing("persistent", call, tiling, plan.layout.tiling == chosen.layout.tiling, terms)
 
 
 def _variable(*shape: int) -> Connector:
@@ -117,8 +128,9 @@ def _variable(*shape: int) -> Connector:
     return Connector(matrix, 0)
 
 
-def _recurrence_calls(block: Any) -> list[tracing.Call]:
-    with tracing.tracing() as trace:
+def _recurrence_calls(block: Any, path: str) -> list[tracing.Call]:
+    forced = mock.patch.object(backend, "recurrence_path", return_value=RecurrencePath(path, "it is timed"))
+    with forced, tracing.tracing() as trace:
         block.fprop()
         block.h.register_usage(0, 0)[1].add(Context.default(), block.h)
         block.bprop()
@@ -139,12 +151,15 @@ def _losses(timings: Sequence[Timing]) -> list[float]:
     losses = []
     for _, group in itertools.groupby(timings, lambda timing: timing[:3]):
         ways = list(group)
-        best = sum(way.microseconds for way in ways if way.way == "per-step")
-        if tiled := [way for way in ways if way.way != "per-step"]:
-            passes = ([way.microseconds for way in tiled if way.forward == each] for each in (True, False))
-            best = min(best, sum(map(min, passes)))
+        best = min(
+            _least_time([way for way in ways if way.path == path]) for path in {way.path for way in ways}
+        )
         losses.append(sum(way.microseconds for way in ways if way.is_chosen) / best)
     return losses
+
+
+def _least_time(ways: Sequence[Timing]) -> float:
+    return sum(min(way.microseconds for way in ways if way.forward == each) for each in (True, False))
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ $(IDENTITY): FLAGS += -DQUAGGA_SOURCE_DIGEST='"$(DIGEST)"' -DQUAGGA_ARCHITECTURE
 # Hopper's wgmma exists only in a target of its own, whose code runs on every sm_90 GPU.
 SM_90 := arch=compute_90,code=sm_90
 SM_90A := arch=compute_90a,code=sm_90a
-$(PRODUCTS)/products/%.o: FLAGS := $(patsubst $(SM_90),$(SM_90A),$(FLAGS))
+$(PRODUCTS)/products/%.o $(PRODUCTS)/recurrent/pipelined.%.o: FLAGS := $(patsubst $(SM_90),$(SM_90A),$(FLAGS))
 
 $(PRODUCTS)/%.o:
 	@echo "nvcc $(basename $*).cu"

@@ -440,6 +440,23 @@ QUAGGA_API int quagga_step_forward(void* stream, const Recurrence* layer, int32_
 QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const RecurrenceGradients* gradients,
                                     int32_t count, const View* product);
 
+// pipelined.cu: all those steps in one launch, where R is bfloat16.
+
+typedef struct {
+    int32_t blocks;           // of a group: a multiple of 8, with 16 units each
+    int32_t rows;             // of a batch tile: a multiple of 8, up to 64
+    int32_t tiles;            // of a group
+    int32_t resident_chunks;  // of a block's weights, at least one
+    int32_t stages;           // at least four
+    int32_t shared_limit;     // the GPU's bytes for one block
+} PipelinePlan;
+
+// Whether the current GPU can run it.
+QUAGGA_API int quagga_has_pipelined(int32_t* has_it);
+// `gradients` is null going forward. It is `taken` only if every array is aligned for vector accesses.
+QUAGGA_API int quagga_pipelined(void* stream, Scratch* scratch, const PipelinePlan* plan, const Recurrence* layer,
+                                const RecurrenceGradients* gradients, int32_t* taken);
+
 // pack.cu and builtin.cu: all steps of a pass in one launch, for float32 states.
 
 enum Format { FORMAT_FLOAT16, FORMAT_BFLOAT16, FORMAT_TF32, FORMAT_FLOAT32, FORMAT_SCALED_FLOAT16 };

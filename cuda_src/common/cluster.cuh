@@ -12,14 +12,23 @@
 #define WITH_CLUSTERS(...)
 #endif
 
-// An mbarrier in shared memory. A phase ends once one thread has said how many bytes to expect, and they have arrived.
+// An mbarrier in shared memory. A phase ends once so many threads have arrived, and the bytes that they expect.
 using Barrier = uint64_t;
 
-__device__ inline void initialize(Barrier* barrier) {
-    WITH_CLUSTERS(asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" : : "r"(
-        shared_address(barrier)) : "memory");)
+__device__ inline void initialize(Barrier* barrier, int threads = 1) {
+    WITH_CLUSTERS(asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" : : "r"(
+                                   shared_address(barrier)),
+                               "r"(threads) : "memory");)
 }
 
+// At the barrier that lies in this place in that block of the cluster.
+__device__ inline void arrive_in_block_if(bool condition, int block, Barrier* barrier) {
+    WITH_CLUSTERS(asm volatile("{ .reg .pred p; .reg .b32 a; setp.ne.u32 p, %0, 0; mapa.shared::cluster.u32 a, %1, %2;"
+                               "@p mbarrier.arrive.shared::cluster.b64 _, [a]; }" : : "r"(uint32_t(condition)),
+                               "r"(shared_address(barrier)), "r"(block) : "memory");)
+}
+
+// This is an arrival too.
 __device__ inline void expect_bytes(Barrier* barrier, int bytes) {
     WITH_CLUSTERS(
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(shared_address(barrier)),
@@ -38,6 +47,28 @@ __device__ inline bool has_ended(Barrier* barrier, uint32_t parity) {
 
 __device__ inline void synchronize_cluster() {
     WITH_CLUSTERS(asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory");)
+}
+
+// Bulk copies, which one thread starts, and whose bytes are counted on a barrier.
+
+__device__ inline void copy_in_bulk(uint4* target, const uint4* source, int bytes, Barrier* barrier) {
+    WITH_CLUSTERS(
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" : : "r"(
+                         shared_address(target)),
+                     "l"(source), "r"(bytes), "r"(shared_address(barrier)) : "memory");)
+}
+
+// To the same places in each of the cluster's first `blocks`.
+__device__ inline void multicast(int blocks, uint4* target, const uint4* source, int bytes, Barrier* barrier) {
+    WITH_CLUSTERS(asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+                               "[%0], [%1], %2, [%3], %4;" : : "r"(shared_address(target)),
+                               "l"(source), "r"(bytes), "r"(shared_address(barrier)),
+                               "h"(uint16_t((1 << blocks) - 1)) : "memory");)
+}
+
+// Lets them read what this thread has seen others store.
+__device__ inline void fence_for_bulk_copies() {
+    WITH_CLUSTERS(asm volatile("fence.proxy.async.global;" : : : "memory");)
 }
 
 // Stores to where `target` lies in another block's shared memory, and counts the bytes on that block's `barrier`.

@@ -21,11 +21,20 @@ using Words = std::conditional_t<(BYTES >= 4), Pack<uint32_t, (BYTES + 3) / 4>,
                                  std::conditional_t<BYTES == 2, uint16_t, uint8_t>>;
 
 template <int N, typename T>
-__device__ Pack<T, N> load_pack(const T* first) {
-    auto words = *reinterpret_cast<const Words<N * sizeof(T)>*>(first);
+__device__ Words<N * sizeof(T)> load_words(const T* first) {
+    return *reinterpret_cast<const Words<N * sizeof(T)>*>(first);
+}
+
+template <typename T, int N>
+__device__ Pack<T, N> as_pack(Words<N * sizeof(T)> words) {
     Pack<T, N> pack;
     memcpy(&pack, &words, sizeof(pack));
     return pack;
+}
+
+template <int N, typename T>
+__device__ Pack<T, N> load_pack(const T* first) {
+    return as_pack<T, N>(load_words<N>(first));
 }
 
 template <int N, typename T>

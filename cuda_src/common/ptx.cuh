@@ -129,6 +129,17 @@ __device__ inline uint32_t load_coherent(const uint32_t* address) {
     return word;
 }
 
+// Whoever acquires the new count sees all stores that this thread has made, or has passed a barrier with.
+__device__ inline void increment_and_release(uint32_t* counter) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+}
+
+__device__ inline uint32_t acquire(const uint32_t* counter) {
+    uint32_t count;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    return count;
+}
+
 // The condition is the instruction's own, where the compiler would branch around it.
 #define STORE_IF(registers, instruction, ...)                                       \
     asm volatile("{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, %0, 0; " registers \

@@ -14,10 +14,24 @@ constexpr int WARPGROUP = 128;
 #if HAS_WGMMA
 
 // Describes N x 16 elements of 16 bits in shared memory, stored as 8 x 8 matrices of 128 bytes each: the two that
-// hold rows 0 to 7, then the two that hold rows 8 to 15, and so on. Adding 1 to it moves it by 16 bytes.
-__device__ inline uint64_t matrix_descriptor(const uint4* matrices) {
-    constexpr uint64_t NEXT_COLUMNS = 128 / 16, NEXT_ROWS = 256 / 16;
-    return shared_address(matrices) / 16 | NEXT_COLUMNS << 16 | NEXT_ROWS << 32;
+// hold rows 0 to 7, then NEXT_ROWS vectors from their start the two that hold rows 8 to 15, and so on. Adding 1 to it
+// moves it by a vector.
+template <uint64_t NEXT_ROWS = 16>
+__device__ uint64_t matrix_descriptor(const uint4* matrices) {
+    constexpr uint64_t NEXT_COLUMNS = 8;
+    constexpr uint32_t WITHIN_BLOCK = 0x3ffff;  // In a cluster, the bits above these name the block.
+    return (shared_address(matrices) & WITHIN_BLOCK) / 16 | NEXT_COLUMNS << 16 | NEXT_ROWS << 32;
+}
+
+// The same as adding, where the compiler cannot see that nothing carries out of the lower word.
+__device__ inline uint64_t moved(uint64_t descriptor, int vectors) {
+    return descriptor >> 32 << 32 | uint32_t(descriptor) + vectors;
+}
+
+// `dynamic_shared_memory`, for tight loops. The shuffle keeps the compiler from working it out again at every use.
+__device__ inline uint4* held_shared_memory() {
+    const uint32_t address = __shfl_sync(0xffffffff, shared_address(dynamic_shared_memory()), 0);
+    return static_cast<uint4*>(__cvta_shared_to_generic(address));
 }
 
 #define EIGHT_SUMS(i)                                                                                           \
@@ -49,9 +63,21 @@ __device__ void wgmma(float (&d)[64], const uint4& a, uint64_t b) {
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(int(ADD)));
 }
 
+// Starts d += a @ bᵀ, with both in shared memory.
+__device__ inline void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" FIRST_32_OPERANDS
+                 "}, %32, %33, 1, 1, 1, 0, 0;"
+                 : THIRTY_TWO_SUMS(0)
+                 : "l"(a), "l"(b));
+}
+
 // These go before and after a group of them.
 __device__ inline void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
 __device__ inline void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+
+__device__ inline void await_all_but_the_last_wgmmas() {
+    asm volatile("wgmma.wait_group.sync.aligned 1;" : : : "memory");
+}
 
 // Naming the sums keeps the compiler from reading them before the wait.
 template <int COUNT>

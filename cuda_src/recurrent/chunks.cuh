@@ -50,7 +50,7 @@ class PolledChunks {
     __device__ __forceinline__ void take(int i, uint4 (&x)[N]) {
 #pragma unroll 1
         for (int polls = 0; is_stale<true>(coming[i % AHEAD], phase); ++polls) {
-            if (polls == MAX_POLLS) __trap();
+            limit_polling(polls);
             request(i, AHEAD);  // The later ones were asked for as early, so are likely to be stale too.
         }
         __syncwarp();

@@ -30,10 +30,7 @@ class ClusterExchange {
     __device__ __forceinline__ void receive(unsigned thread, int bytes, Meanwhile meanwhile) const {
         if (thread == 0) expect_bytes(barriers() + buffer(), bytes);
         meanwhile();
-#pragma unroll 1
-        for (int polls = 0; !has_ended(barriers() + buffer(), count / 2 % 2); ++polls) {
-            if (polls == MAX_POLLS) __trap();
-        }
+        await_phase(barriers() + buffer(), count / 2 % 2);
     }
 
    private:

@@ -9,10 +9,25 @@
 // read from it. Exchange n then has the phase n % 2.
 #pragma once
 
-#include "common/ptx.cuh"
+#include "common/cluster.cuh"
 
-// Seconds of polling. A cooperative launch keeps all blocks resident, so only a fault can get this far.
-constexpr int MAX_POLLS = 1 << 24;
+// Ends the kernel after seconds of it. A cooperative launch keeps all blocks resident, so only a fault gets that far.
+__device__ __forceinline__ void limit_polling(int polls) {
+    constexpr int MAX_POLLS = 1 << 24;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    // It becomes the same instruction. In a kernel with a trap, ptxas leaves unused the registers that a warp claims.
+    if (polls == MAX_POLLS) __brkpt();
+#else
+    if (polls == MAX_POLLS) __trap();
+#endif
+}
+
+__device__ __forceinline__ void await_phase(Barrier* barrier, uint32_t parity) {
+#pragma unroll 1
+    for (int polls = 0; !has_ended(barrier, parity); ++polls) {
+        limit_polling(polls);
+    }
+}
 
 // A group's buffers, of `size` items each, which lie together with those of the other groups.
 template <typename Item, int BUFFERS = 2>
@@ -63,7 +78,7 @@ __device__ __forceinline__ void receive_batch(const uint4* first, int stride, co
     request();
 #pragma unroll 1
     for (int polls = 0; is_stale<EVERY_WORD>(vectors, phase); ++polls) {
-        if (polls == MAX_POLLS) __trap();
+        limit_polling(polls);
         request();
     }
 #pragma unroll

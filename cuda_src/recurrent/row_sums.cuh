@@ -172,7 +172,7 @@ class RowSums {
         }
         uint32_t stale = 1;
         for (int polls = 0; stale & 1; ++polls) {
-            if (polls == MAX_POLLS) __trap();
+            limit_polling(polls);
             for_each_part(values, [&](int p, int n, int e) { received[p].at[n][e] = through_l2.phase; });
 #pragma unroll
             for (int i = 0; i < PARTS * WORDS / WIDTH; ++i) {

@@ -68,7 +68,7 @@ class RowField(IntEnum):
 class Path(NamedTuple):
     """Which implementation runs a recurrence, and why."""
 
-    name: str  # 'persistent' or 'per-step'
+    name: str  # 'persistent', 'pipelined' or 'per-step'
     reason: str
 
 
@@ -81,7 +81,7 @@ class Recurrence(NamedTuple):
     cell: Cell
     reverse: bool
     precision: str
-    persistent: bool  # as `recurrence_path` said
+    path: str  # the name that `recurrence_path` gave
     R: BackendArray  # (H, gates * H). If not `persistent`, an operand, with its margins on both axes.
     bias: BackendArray | None  # (gates * H,)
     recurrent_bias: BackendArray | None  # (gates * H,), added to h @ R
@@ -105,6 +105,11 @@ class Recurrence(NamedTuple):
     restart_h: BackendArray | None = None  # (B, H), or None for zeros
     restart_c: BackendArray | None = None
     order: str = ""  # Of the gates, if not the cell's own. Only a persistent pass takes another.
+
+    @property
+    def persistent(self) -> bool:
+        """A pipelined pass is not: it takes the arrays of a per-step one."""
+        return self.path == "persistent"
 
     @property
     def shape(self) -> tuple[int, int, int]:

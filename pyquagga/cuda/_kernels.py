@@ -191,6 +191,10 @@ class Plan(Structure):
     )  # fmt: skip
 
 
+class PipelinePlan(Structure):
+    _fields_ = _integers("blocks", "rows", "tiles", "resident_chunks", "stages", "shared_limit")
+
+
 class Launch(Structure):
     _fields_ = _integers("steps", "batch", "width", "rows", "partial_sums", "barriers") + _fields(
         tiles=c_int32 * MAX_PRODUCTS,
@@ -266,6 +270,8 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_pack_weights": [_stream, POINTER(Plan), c_int32, _view, c_int32, _address, _address, c_int64],
     "quagga_add_accumulated": [_stream, _view, POINTER(c_double), _view, POINTER(c_int32), c_int32, c_int32],
     "quagga_resident_clusters": [c_int32, c_int32, POINTER(c_int32)],
+    "quagga_has_pipelined": [POINTER(c_int32)],
+    "quagga_pipelined": [_stream, _scratch, POINTER(PipelinePlan), _layer, _gradients, POINTER(c_int32)],
     "quagga_persistent": [_stream, POINTER(Plan), POINTER(Launch), _layer, _gradients],
 }
 # fmt: on

@@ -178,7 +178,7 @@ class Network(Schema, FixedArguments):
             maximize=maximize,
             patience=patience,
             checkpoint=checkpoint,
-            callbacks=list(callbacks),
+            callbacks=callbacks,
             observers=list(observers),
             verbose=verbose,
         )

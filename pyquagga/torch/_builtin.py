@@ -140,9 +140,13 @@ class _Layer:
             launch()
 
     @functools.cached_property
-    def _is_persistent(self) -> bool:
+    def _path(self) -> str:
         device, shape = self._device, (self._steps, self._rows, self._hidden)
-        return path_of(self._cell, device.device, device.real, device.precision, *shape).name == "persistent"
+        return path_of(self._cell, device.device, device.real, device.precision, *shape).name
+
+    @functools.cached_property
+    def _is_persistent(self) -> bool:
+        return self._path == "persistent"
 
     @functools.cached_property
     def _order(self) -> str:
@@ -261,7 +265,7 @@ class _Layer:
             self._cell,
             bool(direction),
             device.precision,
-            self._is_persistent,
+            self._path,
             device.array(own.R, transposed if self._is_persistent else None),
             device.array(own.bias),
             device.array(own.recurrent_bias),

@@ -135,11 +135,11 @@ def _path_for(
     rows: int,
     resets: bool,
 ) -> tuple[str, str]:
-    """Only the persistent kernels are faster than PyTorch, but it has no resets."""
+    """Step by step, PyTorch is as fast, but it has no resets."""
     if device.type == "cuda" and (problem := _devices.problem()) is not None:
         return _PARENT, problem
     name, reason = path_of(CELLS[cell], device, real, precision, steps, rows, hidden)
-    if name == "persistent" or resets:
+    if name != "per-step" or resets:
         return name, reason
     return _PARENT, reason if device.type == "cuda" else "PyTorch is faster on the CPU"
 

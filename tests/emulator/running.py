@@ -6,6 +6,7 @@ The headers in `include` stand in for CUDA's. Planning, packing and launching ar
 import ctypes
 import functools
 import hashlib
+import math
 import os
 import subprocess
 import types
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from pyquagga._base import dtypes
 from pyquagga.backends import cpu
@@ -36,7 +38,8 @@ _FLAGS = [
 _FILES = ["pack", "builtin", "builtin_float16", "builtin_bfloat16", "builtin_tf32", "builtin_float32"]
 _FILES += ["builtin_scaled_float16"]
 _GUARD = 4096
-H100 = planner.Gpu(132, 227 << 10, 90, (132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7))
+H100 = planner.Gpu(132, 227 << 10, 90, (132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7), True)
+NO_PERSISTENT_KERNELS = planner.Gpu(0, 0, 80)
 
 
 @functools.cache
@@ -109,7 +112,9 @@ def use_kernels(monkeypatch, source):
     def call(name, *arguments):
         function = getattr(compiled(source), f"quagga_{name}")
         function.argtypes = _kernels.PROTOTYPES[f"quagga_{name}"]
-        assert function(*arguments) == 0
+        status = function(*arguments)
+        assert status in (0, _kernels.Status.NEEDS_SCRATCH)
+        return status == 0
 
     monkeypatch.setattr(_kernels, "call", call)
 
@@ -142,8 +147,8 @@ def emulate(monkeypatch, gpu):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))
 
 
-def emulate_per_step(monkeypatch):
-    """Make it run them as a GPU without persistent kernels would, with numpy for cuBLAS."""
+def emulate_per_step(monkeypatch, gpu=NO_PERSISTENT_KERNELS):
+    """Make it run them step by step or pipelined, with numpy for cuBLAS."""
 
     def gemm(_, out, a, b, *settings):
         for each in (out, a, b):
@@ -155,9 +160,20 @@ def emulate_per_step(monkeypatch):
         gemm(stream, out.step(0), a, b, operations, 1.0, 0.0, precision)
         return out
 
-    emulate_gpu(monkeypatch, planner.Gpu(0, 0, 80), ["steps"])
+    emulate_gpu(monkeypatch, gpu, ["steps", "pipelined"])
     monkeypatch.setattr(steps, "gemm", gemm)
     monkeypatch.setattr(steps, "sliced_gemm", sliced_gemm)
     monkeypatch.setattr(steps, "copy", lambda _, out, x: np.copyto(as_host(out), as_host(x)))
     for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))
+
+
+def prefer_pipelined(monkeypatch, backend):
+    """Make recurrent layers take that path wherever they can, in the emulator on the CPU. Return the GPU."""
+    if backend == "cpu":
+        emulate_per_step(monkeypatch, H100)
+    if planner.describe(0).architecture != 90:
+        pytest.skip("the pipelined kernels need sm_90")
+    monkeypatch.setattr(planner, "repays", lambda *_: False)
+    monkeypatch.setattr(planner, "per_step_time", lambda *_: math.inf)
+    return planner.describe(0)

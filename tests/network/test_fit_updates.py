@@ -179,3 +179,9 @@ def test_the_rate_falls_when_the_monitored_score_stops_improving(backend, sign):
     options = {"metrics": {"a": lambda *_: sign * next(scores)}, "monitor": "a", "maximize": sign < 0}
     found = rates(ONE, ONE, epochs=8, lr=PlateauValuePolicy(8, patience=2), **options)
     assert found == [8, 8, 8, 8, 4, 4, 4, 2]
+
+
+def test_an_optimizer_of_pytorchs_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="optimizer must make a step from the parameters and a policy"):
+        Line().fit(([1], [1]), optimizer=torch.optim.Adam)

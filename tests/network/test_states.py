@@ -89,6 +89,15 @@ def test_resets_in_the_persistent_kernels_in_the_emulator(monkeypatch, rng, kind
     assert_as_if_apart(kind, precision, width, *results)
 
 
+@pytest.mark.parametrize("kind", ["lstm", "gru", "rnn"])
+def test_resets_in_the_pipelined_kernels(monkeypatch, backend, rng, kind):
+    pq.precision = "mixed"
+    with monkeypatch.context() as patches:
+        running.prefer_pipelined(patches, backend)
+        results = packed_gradients(rng, kind, 20, [5, 3, 4])
+    assert_as_if_apart(kind, "mixed", 20, *results)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("precision", ["fp32", "mixed"])
@@ -96,6 +105,7 @@ def test_resets_in_the_persistent_kernels_in_the_emulator(monkeypatch, rng, kind
 def test_resets_on_each_path_of_the_gpu(monkeypatch, rng, kind, precision, width, rows, persistent):
     pq.processor_type, pq.precision = "gpu", precision
     monkeypatch.setattr(planner, "repays", lambda *_: persistent)
+    monkeypatch.setattr(planner, "per_step_time", lambda *_: 0)
     results = packed_gradients(rng, kind, width, rng.integers(4, 9, rows).tolist())
     assert_as_if_apart(kind, precision, width, *results)
 

@@ -18,7 +18,7 @@ import pyquagga.torch as pqt
 from pyquagga.cells import LayerNormLstm
 from pyquagga.torch._stream import DIRECT_RUNS
 from tests.cells.emulation import H100
-from tests.emulator.running import emulate, emulate_per_step
+from tests.emulator.running import emulate, emulate_per_step, prefer_pipelined
 from tests.pytorch.forms import Call, assert_alike, draw_options, in_precision
 
 KINDS = ["LSTM", "GRU", "RNN"]
@@ -94,6 +94,20 @@ def test_any_options_and_form_on_the_gpu(seed, precision):
         assert module.path.name == "persistent"
         for each in module.parameters():
             each.detach().fill_(torch.nan)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(9))
+def test_any_options_and_form_in_the_pipelined_kernels(monkeypatch, seed):
+    prefer_pipelined(monkeypatch, "gpu")
+    for module in (pqt._builtin, pqt._modules):
+        monkeypatch.setattr(module, "path_of", pqt._modules.path_of.__wrapped__)
+    ours, parent, call = drawn(seed, "cuda", [(7, 40), (64, 136), (5,), (6, 150)])
+    call.lengths = np.maximum(call.lengths, 3)
+    assert_alike(
+        call.run(ours, functools.partial(in_precision, "mixed", torch.bfloat16)), call.run(parent), "mixed"
+    )
+    assert ours.path.name == "pipelined"
 
 
 @pytest.mark.parametrize("kind", KINDS)

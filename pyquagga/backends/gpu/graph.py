@@ -105,7 +105,7 @@ def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:
     elif isinstance(argument, (tuple, list)):
         for part in argument:
             yield from _touches(stream, part)
-    if isinstance(argument, Recurrence) and argument.persistent:
+    if isinstance(argument, Recurrence) and argument.path != "per-step":
         # Two persistent kernels, each partly resident, would wait for their missing blocks for ever.
         yield _PROCESSORS, share_of_gpu(stream, argument) > 0.5
     if isinstance(argument, CompiledCall) and argument.path == "persistent":

@@ -1,16 +1,17 @@
-"""The built-in recurrent layers: a persistent kernel for each pass where that is faster, or else `steps`."""
+"""The built-in recurrent layers: one kernel for each pass where that is faster, or else `steps`."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu import steps
 from pyquagga.backends.gpu.memory import DeviceArray, as_c, as_c_list
-from pyquagga.backends.gpu.persistent import planner
+from pyquagga.backends.gpu.persistent import pipelined, planner
 from pyquagga.backends.gpu.persistent.launching import prepare
 from pyquagga.backends.gpu.persistent.planner import Plan
 from pyquagga.backends.gpu.persistent.tilings import Program
@@ -36,15 +37,17 @@ def recurrence_path(
 
 
 def path_on(gpu: planner.Gpu, cell: Cell, precision: str, shape: tuple[int, ...]) -> Path:
-    plans = []
-    for program in programs(cell, precision, gpu.architecture):
-        plan = planner.choose(gpu, program, *shape)
-        if isinstance(plan, str):
-            return Path("per-step", plan)
-        plans.append(plan)
-    if not planner.repays(gpu, plans, shape[1]):
-        return Path("per-step", "the batch is large enough for cuBLAS to do better")
-    return Path("persistent", "R fits on chip, so one launch runs every step")
+    passes = programs(cell, precision, gpu.architecture)
+    choices = [planner.choose(gpu, each, *shape) for each in passes]
+    plans = [each for each in choices if isinstance(each, Plan)]
+    pipelines = [pipelined.choose(gpu, each, *shape) for each in passes]
+    if_pipelined = sum(math.inf if each is None else each.microseconds for each in pipelines)
+    if plans == choices and planner.repays(gpu, plans, shape[1], if_pipelined):
+        return Path("persistent", "R fits on chip, so one launch runs every step")
+    if all(pipelines) and if_pipelined < sum(planner.per_step_time(gpu, each, *shape[1:]) for each in passes):
+        return Path("pipelined", "one launch runs every step, with many rows passing through each SM")
+    obstacles = (each for each in choices if isinstance(each, str))
+    return Path("per-step", next(obstacles, "the batch is large enough for cuBLAS to do better"))
 
 
 @functools.cache
@@ -60,28 +63,44 @@ def programs(cell: Cell, precision: str, architecture: int = 90) -> tuple[Progra
 
 
 def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
-    """The fraction of the SMs that a persistent layer must have all at once."""
-    return _plan(stream, layer).share_of(planner.describe(stream.gpu))
+    """The fraction of the SMs that a layer must have all at once."""
+    gpu = planner.describe(stream.gpu)
+    if layer.persistent:
+        return _plan(stream, layer).share_of(gpu)
+    plan = _pipeline(stream, layer)
+    return 0.0 if plan is None else plan.blocks * plan.groups / gpu.processors
 
 
 def recurrence_forward(stream: Stream, layer: Recurrence) -> None:
     if layer.persistent:
         _run_persistent(stream, layer)
     else:
-        steps.forward(stream, layer, _layer_as_c(layer))
+        steps.forward(stream, layer, _layer_as_c(layer), _pipeline(stream, layer))
 
 
 def recurrence_backward(stream: Stream, layer: Recurrence, gradients: RecurrenceGradients) -> None:
     if layer.persistent:
         _run_persistent(stream, layer, gradients)
     else:
-        steps.backward(stream, layer, gradients, _layer_as_c(layer), _gradients_as_c(gradients))
+        arrays = _layer_as_c(layer), _gradients_as_c(gradients)
+        steps.backward(stream, layer, gradients, *arrays, _pipeline(stream, layer))
+
+
+def _program(gpu: planner.Gpu, layer: Recurrence) -> Program:
+    forward, backward = programs(layer.cell, layer.precision, gpu.architecture)
+    return backward if layer.inputs is None else forward
+
+
+def _pipeline(stream: Stream, layer: Recurrence) -> pipelined.Plan | None:
+    if layer.path != "pipelined":
+        return None
+    gpu = planner.describe(stream.gpu)
+    return pipelined.choose(gpu, _program(gpu, layer), *layer.shape)
 
 
 def _plan(stream: Stream, layer: Recurrence) -> Plan:
     gpu = planner.describe(stream.gpu)
-    forward, backward = programs(layer.cell, layer.precision, gpu.architecture)
-    plan = planner.choose(gpu, backward if layer.inputs is None else forward, *layer.shape)
+    plan = planner.choose(gpu, _program(gpu, layer), *layer.shape)
     assert isinstance(plan, Plan)
     return plan
 

@@ -1,16 +1,22 @@
-"""The per-step path of recurrent layers: a product and a cell for each step, at any size and precision."""
+"""The per-step path of recurrent layers: a product and a cell for each step, at any size and precision.
+
+Given a `pipeline`, one kernel takes all those steps instead, on the same arrays.
+"""
 
 from __future__ import annotations
+
+import ctypes
 
 from pyquagga.backends._arguments import Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm, sliced_gemm
-from pyquagga.backends.gpu.memory import DeviceArray, as_c, copy, temporary
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, call_with_scratch, copy, temporary
+from pyquagga.backends.gpu.persistent.pipelined import Plan
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 
-def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence) -> None:
+def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence, pipeline: Plan | None) -> None:
     if 0 in layer.shape:
         return
     steps = layer.shape[0]
@@ -19,6 +25,8 @@ def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence) -> 
         carried = temporary(stream, "carried c", layer.shape[1:], "float")
         copy(stream, carried, layer.initial_c)
         c_layer.initial_c = as_c(carried)
+    if _run_pipelined(stream, pipeline, c_layer, None):
+        return
     for count in range(steps):
         h = _widened(layer.history.step(steps - count if layer.reverse else count), layer.R.shape[0])
         product = sliced_gemm(stream, h, layer.R, "NN", layer.precision, layer.R.dtype)  # rounded as x @ W is
@@ -31,20 +39,40 @@ def backward(
     gradients: RecurrenceGradients,
     c_layer: _kernels.Recurrence,
     c_gradients: _kernels.RecurrenceGradients,
+    pipeline: Plan | None,
 ) -> None:
     if 0 in layer.shape:
         for initial in filter(None, (gradients.initial_h, gradients.initial_c)):
             elementwise(stream, "copy", initial, (), 0.0, 0.0)
         return
     steps, product = layer.shape[0], None
-    for count in reversed(range(steps)):
-        _kernels.call("step_backward", stream.target, c_layer, c_gradients, count, as_c(product))
+
+    def d_product(count: int) -> DeviceArray:
         time = steps - 1 - count if layer.reverse else count
-        d_product = _widened(gradients.products.step(time), layer.R.shape[1])
-        if count:
-            product = sliced_gemm(stream, d_product, layer.R, "NT", layer.precision, layer.initial_h.dtype)
+        return _widened(gradients.products.step(time), layer.R.shape[1])
+
+    if not _run_pipelined(stream, pipeline, c_layer, c_gradients):
+        for count in reversed(range(steps)):
+            _kernels.call("step_backward", stream.target, c_layer, c_gradients, count, as_c(product))
+            if count:
+                product = sliced_gemm(
+                    stream, d_product(count), layer.R, "NT", layer.precision, layer.initial_h.dtype
+                )
     dh = _widened(gradients.initial_h, layer.R.shape[0])
-    gemm(stream, dh, d_product, layer.R, "NT", 1.0, 1.0, layer.precision)
+    gemm(stream, dh, d_product(0), layer.R, "NT", 1.0, 1.0, layer.precision)
+
+
+def _run_pipelined(
+    stream: Stream,
+    plan: Plan | None,
+    layer: _kernels.Recurrence,
+    gradients: _kernels.RecurrenceGradients | None,
+) -> bool:
+    """False if there is no plan, or if an array is a view that is not aligned for the kernel."""
+    taken = ctypes.c_int32()
+    if plan is not None:
+        call_with_scratch("pipelined", stream, plan.as_c(), layer, gradients, taken)
+    return bool(taken)
 
 
 def _widened(rows: DeviceArray, width: int) -> DeviceArray:

@@ -210,7 +210,8 @@ class RecurrentBlock(Block):
         def result(matrix: Matrix) -> Any:
             return read(_with_time(matrix)) if inputs is None else _with_time(matrix)._write(context)
 
-        persistent = self.path.name == "persistent"
+        path = self.path.name
+        persistent = path == "persistent"
         kept = self._kept
         if kept is None and not persistent:
             kept = self._scratch("kept", self._cell.kept * self.R.nrows)
@@ -223,7 +224,7 @@ class RecurrentBlock(Block):
             self._cell,
             self._reverse,
             self._precision,
-            persistent,
+            path,
             R=read(self.R) if persistent else self.R._as_operand(context, self._precision, (rows, columns)),
             bias=vector(self.b),
             recurrent_bias=vector(self.recurrent_bias),

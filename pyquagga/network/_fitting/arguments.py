@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class Arguments:
     maximize: bool | None
     patience: int | None
     checkpoint: str | os.PathLike[str] | None
-    callbacks: Sequence[Callback]
+    callbacks: Iterable[Callback]
     observers: Sequence[Any]
     verbose: bool
 
@@ -68,8 +68,9 @@ class Arguments:
         self.shuffle, self.lr = bool(self.shuffle), fitting.require_rate(self.lr)
         self._check_update()
         self._check_scores(built_in_scores, validates)
-        if callable(self.callbacks):
+        if not isinstance(self.callbacks, Iterable):
             raise TypeError("callbacks is a list, so put a single one in brackets")
+        self.callbacks = list(self.callbacks)
         for callback in self.callbacks:
             if not callable(callback):
                 raise TypeError(f"a callback is a function of (step, scores), not {callback!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from pyquagga.learning._progress import BAR_SECONDS, Meter, progress_bar
 from pyquagga.learning.callbacks import _Logger
@@ -26,7 +26,7 @@ class Reporter:
         self,
         recipe: Recipe,
         steps_per_epoch: int | None,
-        callbacks: Sequence[Callback],
+        callbacks: Iterable[Callback],
         *,
         validates: bool,
         verbose: bool,

@@ -5,9 +5,18 @@ import pytest
 
 import pyquagga
 from pyquagga import blocks
+from pyquagga.backends import gpu
+from pyquagga.backends._arguments import Path
 from pyquagga.context import Context
 from pyquagga.matrix import Matrix
-from tests.emulator.running import H100, emulate, emulate_operands, emulate_per_step, emulate_softmax_ce
+from tests.emulator.running import (
+    H100,
+    emulate,
+    emulate_operands,
+    emulate_per_step,
+    emulate_softmax_ce,
+    prefer_pipelined,
+)
 from tests.support import block_cases as cases
 from tests.support import reference
 from tests.support.helpers import Rig, assert_close, assert_same, host
@@ -41,18 +50,20 @@ def stack(cell, H=6, mask=None, **options):
 @pytest.mark.parametrize("H", [14, 16])
 @pytest.mark.parametrize("mask", [None, "binary"])
 @pytest.mark.parametrize("cell", cases.CELLS)
-@pytest.mark.parametrize("kernels", ["own", "persistent", "per-step"])
+@pytest.mark.parametrize("kernels", ["own", "persistent", "pipelined", "per-step"])
 def test_a_stack_needs_no_float32_at_any_size(precision, backend, monkeypatch, kernels, cell, mask, H):
     if kernels == "persistent" and backend == "cpu":
         emulate(monkeypatch, H100)
+    elif kernels == "pipelined":
+        prefer_pipelined(monkeypatch, backend)
     elif kernels == "per-step" and backend == "cpu":
         emulate_per_step(monkeypatch)
     elif kernels == "per-step":
-        monkeypatch.setattr("pyquagga.backends.gpu.persistent.planner.repays", lambda *_: False)
+        monkeypatch.setattr(gpu, "recurrence_path", lambda *_: Path("per-step", "a test asks for it"))
     rig = stack(cell, H, mask)
     for T, B in [(5, 7), (3, 4), (5, 7), (3, 4), (5, 7)]:  # The later ones are replayed.
         rig.check(T=T, B=B)
-    reads_h = rig.top.path.name == "per-step" and (mask is not None or cell == "gru")
+    reads_h = rig.top.path.name != "persistent" and (mask is not None or cell == "gru")
     assert [has_float32(each._matrix) for each in rig.sequences] == [reads_h, reads_h, False, reads_h]
     assert not any(has_float32(each.backward_matrix) for each in rig.sequences)
     assert cell != "lstm" or not has_float32(rig.top.c._matrix)

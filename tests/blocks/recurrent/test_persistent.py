@@ -160,7 +160,7 @@ def test_planned_sizes(monkeypatch, precision, cell, B, H, like):
         ("mixed", 1, 2, 32, "so little work"),
         ("mixed", 4, 2, 4300, "do not fit on chip"),
         ("tf32", 4, 2, 3000, "do not fit on chip"),
-        ("mixed", 4, 2000, 1024, "batch is large"),
+        ("mixed", 4, 2000, 1023, "batch is large"),
     ],
 )
 def test_other_layers_run_step_by_step_and_say_why(precision, T, B, H, reason):

@@ -45,12 +45,11 @@ def test_the_documented_limits_are_the_planners(name, gpu):
 def test_the_path_of_each_workload_on_an_h100(name):
     spec = WORKLOADS[name]
     cell, shape = GRU if spec.cell == "gru" else LSTM, (spec.steps, spec.batch, spec.hidden)
-    per_step = {
-        "mixed": ["big-batch", "flair"],
-        "fp32": ["policy", "big-batch", "awd", "word-large", "flair"],
-    }
-    for precision, names in per_step.items():
-        expected = "per-step" if name in names else "persistent"
+    for precision, other, names in [
+        ("mixed", "pipelined", ["policy", "big-batch", "flair"]),
+        ("fp32", "per-step", ["policy", "big-batch", "awd", "word-large", "flair"]),
+    ]:
+        expected = other if name in names else "persistent"
         assert path_on(GPUS["H100"], cell, precision, shape).name == expected
 
 

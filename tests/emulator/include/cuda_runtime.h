@@ -57,6 +57,7 @@ struct Block {
     std::vector<Warp> warps;
     std::vector<uint4> shared;
     Barrier of_cluster;  // The first block's serves all.
+    Barrier named[16];
 };
 
 // An asynchronous copy that has been started, in the thread's group of that number. No source means zeros.
@@ -74,9 +75,12 @@ struct Thread {
     bool started = false, finished = false;
     std::vector<Copy> copies;
     int committed_groups = 0;
+    std::vector<std::function<void()>> wgmmas;        // that have been started
+    size_t earlier_wgmmas = 0, committed_wgmmas = 0;  // before the last group, and with it
 };
 
 inline Thread* current;
+inline int cluster_size;
 inline jmp_buf scheduler;
 inline std::function<void()> kernel;
 
@@ -88,9 +92,13 @@ inline void yield() {
     if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
 }
 
+inline void arrive(Barrier& barrier, int threads) {
+    if (++barrier.arrived == threads) barrier.arrived = 0, ++barrier.generation;
+}
+
 inline void wait(Barrier& barrier, int threads) {
     current->awaited = &barrier, current->generation = barrier.generation;
-    if (++barrier.arrived == threads) barrier.arrived = 0, ++barrier.generation;
+    arrive(barrier, threads);
     yield();
 }
 
@@ -220,6 +228,15 @@ inline int cudaMemsetAsync(void* address, int byte, size_t count, cudaStream_t) 
     return cudaSuccess;
 }
 
+struct cudaFuncAttributes {
+    int maxThreadsPerBlock = 1024;
+};
+
+template <typename Kernel>
+int cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) {
+    return cudaSuccess;
+}
+
 template <typename Kernel>
 int cudaFuncSetAttribute(Kernel, int, int) {
     return cudaSuccess;
@@ -230,6 +247,8 @@ int cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Paramete
     gridDim = config->grid, blockDim = config->block;
     emulator::kernel = [&] { kernel(arguments...); };
     const int together = config->attribute_count ? gridDim.x : 1;
+    const bool has_clusters = config->attribute_count && config->attributes->id == cudaLaunchAttributeClusterDimension;
+    emulator::cluster_size = has_clusters ? config->attributes->val.clusterDim.x : 1;
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
         for (unsigned first = 0; first < gridDim.x; first += together) {
             if (config->shared_bytes || THREADS_COOPERATE) {

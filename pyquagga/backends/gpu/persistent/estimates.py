@@ -43,6 +43,12 @@ PER_STEP = {
     "fp32_gigaflops": 9.43,
     "mega_elements": 17.2,
 }
+PIPELINED = {
+    "exchanges": 2.0,
+    "later_tiles_kib": 0.0135,
+    "first_tiles_kib": 0.01,
+    "tiles": 0.3,
+}
 
 
 def persistent_terms(layout: BlockLayout, rows: int, groups: int) -> dict[str, float]:
@@ -105,6 +111,16 @@ def per_step_terms(program: Program, batch: int, width: int, processors: int) ->
     else:
         terms["gigaflops"] = gigaflops
     return terms
+
+
+def pipelined_terms(forward: bool, tiles: int, kib: float) -> dict[str, float]:
+    """For a group's batch `tiles`, each of which brings `kib` into a block."""
+    return {
+        "exchanges": 1 if forward else 2,
+        "later_tiles_kib": (tiles - 1) * kib,
+        "first_tiles_kib": kib,
+        "tiles": tiles,
+    }
 
 
 def total(terms: dict[str, float], factors: dict[str, float]) -> float:

@@ -16,7 +16,7 @@ from pyquagga.cuda import _kernels, _library
 from pyquagga.cuda._kernels import MAX_GATES, MAX_PRODUCTS, Format
 
 FIRST_WITH_EVERY_FORMAT = 80
-_MIN_STEPS = 3
+MIN_STEPS = 3
 # On half of the SMs, a layer can run beside its other direction and, going back, beside weight gradients.
 _COST_OF_MOST_SMS = {True: 1.05, False: 1.2}  # by whether the pass is the forward one
 _MAX_CLUSTER = 16
@@ -27,6 +27,7 @@ class Gpu(NamedTuple):
     shared_bytes: int  # for one block
     architecture: int  # of the kernels that it runs, such as 90
     clusters: tuple[int, ...] = ()  # how many it holds at once, of 1, 2, ... blocks that fill an SM each
+    has_pipelined: bool = False  # Whether it runs the kernels that need Hopper's own instructions.
 
     def groups_of(self, layout: BlockLayout) -> int:
         """How many it holds at once."""
@@ -66,7 +67,8 @@ def describe(gpu_number: int) -> Gpu:
 
     with cudart.device(gpu_number):
         clusters = tuple(map(resident, range(1, _MAX_CLUSTER + 1))) if architecture >= 90 else ()
-    return Gpu(attribute("multiprocessor_count"), shared_bytes, architecture, clusters)
+        _kernels.call("has_pipelined", has_pipelined := ctypes.c_int32())
+    return Gpu(attribute("multiprocessor_count"), shared_bytes, architecture, clusters, bool(has_pipelined))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,7 +76,7 @@ def choose(gpu: Gpu, program: Program, steps: int, batch: int, width: int) -> Pl
     """The fastest plan, or the reason to run step by step."""
     if gpu.architecture < FIRST_WITH_EVERY_FORMAT and program.format is not Format.FORMAT_SCALED_FLOAT16:
         return "but for built-in cells in 'mixed', the persistent kernels need a GPU and a build from sm_80"
-    if steps < _MIN_STEPS or not batch:
+    if steps < MIN_STEPS or not batch:
         return "so little work would not repay loading the weights on chip"
     if len(program.gates) > MAX_PRODUCTS or max(program.gates) > MAX_GATES:
         return f"the persistent kernels take {MAX_PRODUCTS} products a step, of {MAX_GATES} gates each"
@@ -106,11 +108,13 @@ def candidates(gpu: Gpu, program: Program, batch: int, width: int) -> Iterator[P
         yield Plan(layout, groups, rows, gpu.shared_bytes, rounds * microseconds)
 
 
-def repays(gpu: Gpu, plans: Sequence[Plan], batch: int) -> bool:
-    """Whether these passes take less time than they would step by step."""
-    terms = (
-        estimates.per_step_terms(plan.layout.program, batch, plan.layout.width, gpu.processors)
-        for plan in plans
+def repays(gpu: Gpu, plans: Sequence[Plan], batch: int, rival: float = math.inf) -> bool:
+    """Whether these passes take less time than they would step by step, and than `rival` microseconds."""
+    per_step = sum(per_step_time(gpu, plan.layout.program, batch, plan.layout.width) for plan in plans)
+    return sum(plan.microseconds for plan in plans) < min(per_step, rival)
+
+
+def per_step_time(gpu: Gpu, program: Program, batch: int, width: int) -> float:
+    return estimates.total(
+        estimates.per_step_terms(program, batch, width, gpu.processors), estimates.PER_STEP
     )
-    per_step = sum(estimates.total(each, estimates.PER_STEP) for each in terms)
-    return sum(plan.microseconds for plan in plans) < per_step

@@ -7,19 +7,27 @@
 
 struct Barrier {
     int32_t pending_bytes;
-    uint16_t has_arrival, parity;
+    uint8_t threads, arrivals, parity;
 
-    void end_phase_if_complete() {
-        if (has_arrival && !pending_bytes) has_arrival = 0, parity ^= 1;
+    void count(int new_arrivals, int bytes) {
+        arrivals += new_arrivals, pending_bytes += bytes;
+        if (arrivals > threads) abort();
+        if (arrivals == threads && !pending_bytes) arrivals = 0, parity ^= 1;
     }
 };
 
-inline void initialize(Barrier* barrier) { *barrier = {}; }
+template <typename T>
+T* in_block(int block, T* own) {
+    if (block >= emulator::cluster_size || uintptr_t(own) % alignof(T)) abort();
+    uint4* other = emulator::current->block[block - int(blockIdx.x) % emulator::cluster_size].shared.data();
+    return reinterpret_cast<T*>(uintptr_t(other) + (uintptr_t(own) - uintptr_t(dynamic_shared_memory())));
+}
 
-inline void expect_bytes(Barrier* barrier, int bytes) {
-    if (barrier->has_arrival) abort();
-    barrier->pending_bytes += bytes, barrier->has_arrival = 1;
-    barrier->end_phase_if_complete();
+inline void initialize(Barrier* barrier, int threads = 1) { *barrier = {0, uint8_t(threads)}; }
+inline void expect_bytes(Barrier* barrier, int bytes) { barrier->count(1, bytes); }
+
+inline void arrive_in_block_if(bool condition, int block, Barrier* barrier) {
+    if (condition) in_block(block, barrier)->count(1, 0);
 }
 
 inline bool has_ended(Barrier* barrier, uint32_t parity) {
@@ -28,17 +36,26 @@ inline bool has_ended(Barrier* barrier, uint32_t parity) {
 }
 
 inline void synchronize_cluster() {
-    emulator::wait((emulator::current->block - blockIdx.x)->of_cluster, gridDim.x * blockDim.x);
+    auto first = emulator::current->block - blockIdx.x % emulator::cluster_size;
+    emulator::wait(first->of_cluster, emulator::cluster_size * blockDim.x);
 }
+
+inline void copy_in_bulk(uint4* target, const uint4* source, int bytes, Barrier* barrier) {
+    if (!bytes || (uintptr_t(source) | bytes) % sizeof(uint4)) abort();
+    memcpy(target, source, bytes);
+    barrier->count(0, -bytes);
+}
+
+inline void multicast(int blocks, uint4* target, const uint4* source, int bytes, Barrier* barrier) {
+    for (int block = 0; block < blocks; ++block)
+        copy_in_bulk(in_block(block, target), source, bytes, in_block(block, barrier));
+}
+
+inline void fence_for_bulk_copies() {}
 
 template <typename T>
 void store_to_block_if(bool condition, int block, T* target, const T& value, Barrier* barrier) {
     if (!condition) return;
-    if (block >= gridDim.x || uintptr_t(target) % sizeof(T)) abort();
-    const auto own = reinterpret_cast<char*>(dynamic_shared_memory());
-    const auto other = reinterpret_cast<char*>(emulator::current->block[block - int(blockIdx.x)].shared.data());
-    *reinterpret_cast<T*>(other + (reinterpret_cast<char*>(target) - own)) = value;
-    barrier = reinterpret_cast<Barrier*>(other + (reinterpret_cast<char*>(barrier) - own));
-    barrier->pending_bytes -= sizeof(T);
-    barrier->end_phase_if_complete();
+    *in_block(block, target) = value;
+    in_block(block, barrier)->count(0, -int(sizeof(T)));
 }

@@ -67,6 +67,9 @@ void store_coherent_if(bool condition, T* address, const T& value) {
     if (condition) *address = value;
 }
 
+inline void increment_and_release(uint32_t* counter) { ++*counter; }
+inline uint32_t acquire(const uint32_t* counter) { return load_coherent(counter); }
+
 // A copy may land at any time until it is awaited. So its target holds NaN from the start, and the data only at the
 // end.
 template <typename T>

@@ -1,0 +1,81 @@
+"""The pipelined kernels against the float64 reference, on a GPU and in the emulator."""
+
+import numpy as np
+import pytest
+
+import pyquagga
+from pyquagga.backends.gpu import steps
+from pyquagga.backends.gpu.persistent import planner
+from pyquagga.blocks import RnnBlock
+from pyquagga.connector import Connector
+from pyquagga.matrix import Matrix
+from tests.emulator.running import prefer_pipelined
+from tests.support import block_cases as cases
+from tests.support.helpers import Rig, assert_close, assert_same, host
+
+VARIANTS = {
+    "plain": {},
+    "reverse, masked and clipped": {"mask": "binary", "reverse": True, "clip": 1.5},
+    "blended and bare": {"mask": "fractional", "bias": False, "consumed": "h"},
+}
+
+
+@pytest.fixture
+def limit_to(backend, monkeypatch):
+    """A function that limits the planner's GPU, and gives a list of whether each pass was pipelined."""
+    pyquagga.precision, taken, run = "mixed", [], steps._run_pipelined
+    gpu = prefer_pipelined(monkeypatch, backend)
+    monkeypatch.setattr(steps, "_run_pipelined", lambda *given: taken.append(run(*given)) or taken[-1])
+
+    def limit(**limits):
+        monkeypatch.setattr(planner, "describe", lambda _: gpu._replace(**limits))
+        return taken
+
+    return limit
+
+
+def check(taken, cell, T, B, H, **options):
+    rig = cases.recurrent(Rig(T=T, B=B), cell, D=5, H=H, **options)
+    assert rig.block.blocks[0].path.name == "pipelined"
+    rig.check(cases.spoil_masked_rows if "mask" in options else None)
+    assert taken == [True, True]
+    return rig
+
+
+@pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
+@pytest.mark.parametrize("cell", cases.CELLS)
+def test_two_groups_with_a_partial_tile_and_idle_blocks(limit_to, cell, options):
+    check(limit_to(processors=16), cell, 4, 131, 84, **options)
+
+
+@pytest.mark.parametrize("tiles", [1, 3, 4, 5, 6])
+def test_warpgroups_take_turns_at_any_number_of_tiles(limit_to, tiles):
+    check(limit_to(processors=8), "lstm", 3, 64 * tiles - 3, 20)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_weights_that_do_not_fit_pass_through_the_ring(limit_to, cell):
+    check(limit_to(processors=24, shared_bytes=113 << 10), cell, 3, 70, 380)
+
+
+def test_a_view_that_is_not_aligned_runs_step_by_step(limit_to, rng):
+    taken = limit_to(processors=8)
+    x, W, R, h = (rng.uniform(-0.3, 0.3, shape) for shape in [(4, 9, 5), (5, 20), (20, 20), (9, 21)])
+    given = [Matrix.from_npa(each.astype(np.float32)) for each in (x, W, R, h)]
+    x_given, W_given, R_given, h_given = map(Connector, [*given[:3], given[3][:, 1:]])
+    block = RnnBlock(W_given, R_given, None, None, x_given, None, h_given)
+    block.fprop()
+    assert taken == [False]
+    h = h[:, 1:]
+    assert_close(host(block.h), np.array([h := np.tanh(step @ W + h @ R) for step in x]), bound="mixed")
+
+
+@pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("cell", cases.CELLS)
+@pytest.mark.parametrize(("B", "H"), [(1, 4), (2100, 256), (333, 700), (512, 1024), (100, 2048), (70, 1500)])
+def test_real_sizes_as_they_shrink_and_repeat(limit_to, cell, B, H):
+    rig = check(limit_to(), cell, 6, B, H, mask="binary", reverse=B % 2 == 1, clip=1.5)
+    first = rig.check(cases.spoil_masked_rows, seed=0)
+    rig.check(T=3, B=(B + 1) // 2)
+    for name, again in rig.check(cases.spoil_masked_rows, seed=0, T=6, B=B).items():
+        assert_same(again, first[name], name)
