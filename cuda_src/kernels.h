@@ -453,9 +453,10 @@ typedef struct {
 
 // Whether the current GPU can run it.
 QUAGGA_API int quagga_has_pipelined(int32_t* has_it);
-// `gradients` is null going forward. It is `taken` only if every array is aligned for vector accesses.
+// `gradients` is null going forward. Going back, each of a group's 16 warps leaves a row in `accumulated`, for
+// `quagga_add_accumulated`. It is `taken` only if every array is aligned for vector accesses.
 QUAGGA_API int quagga_pipelined(void* stream, Scratch* scratch, const PipelinePlan* plan, const Recurrence* layer,
-                                const RecurrenceGradients* gradients, int32_t* taken);
+                                const RecurrenceGradients* gradients, const View* accumulated, int32_t* taken);
 
 // pack.cu and builtin.cu: all steps of a pass in one launch, for float32 states.
 

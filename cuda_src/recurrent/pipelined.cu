@@ -34,6 +34,8 @@ struct ForwardPass : AllSteps<ForwardStep> {
 
 struct BackwardPass : AllSteps<BackwardStep> {
     static constexpr bool FORWARD = false;
+
+    StepMatrix accumulated;
 };
 
 // Forward, a chunk is h of eight blocks. Backward, it is the gates of two.
@@ -159,10 +161,45 @@ __device__ __forceinline__ void add_parts(const Place& place, int tile, uint32_t
                                 });
 }
 
+// The gradients of the biases, over the rows of a warp's tiles. A lane has that of one unit in each gate.
+template <typename Cell>
+class BiasSums {
+    static constexpr int GATES = Cell::GATES;
+
+    float totals[Cell::HAS_RECURRENT_BIAS ? 2 : 1][GATES] = {};
+
+   public:
+    // The eight lanes that have the same units halve them among themselves twice as they add up their rows.
+    __device__ __forceinline__ void add(const Place& place, int bias, const Pack<bfloat16, N> (&rows)[2][GATES]) {
+        auto halve = [&](int distance, float low, float high) {
+            const bool keeps_high = place.thread & distance;
+            return (keeps_high ? high : low) + __shfl_xor_sync(0xffffffff, keeps_high ? low : high, distance);
+        };
+#pragma unroll
+        for (int k = 0; k < GATES; ++k) {
+            auto of_unit = [&](int i) { return float(rows[0][k].at[i]) + float(rows[1][k].at[i]); };
+            const float even = halve(16, of_unit(0), of_unit(2)), odd = halve(16, of_unit(1), of_unit(3));
+            const float sum = halve(8, even, odd);
+            totals[bias][k] += halve(4, sum, sum);
+        }
+    }
+
+    __device__ void store(const Place& place, const StepMatrix& accumulated) const {
+        if (place.thread & 4 || place.unit >= place.hidden) return;
+        const Row row = {int((blockIdx.y * CONSUMERS * WARPGROUP + threadIdx.x) / WARP)};
+#pragma unroll
+        for (int j = 0; j < sizeof(totals) / sizeof(float); ++j) {
+            *accumulated.at<float, 1>(row, j * place.hidden + place.unit + place.thread % WARP / 8) =
+                totals[j / GATES][j % GATES];
+        }
+    }
+};
+
 // The last step has no product before it, and the caller takes the one after the first.
 template <typename Cell, typename Member>
 __device__ __forceinline__ void consume(const Pipeline& pipeline, const Member& member, const BackwardPass& pass) {
     const Place place = {pipeline, pass.at(0).hidden};
+    BiasSums<Cell> bias_sums;
 #pragma unroll 1
     for (int count = pass.last, product = -1; count >= 0; --count, ++product) {
         member.for_each_tile([&](int tile) {
@@ -178,18 +215,22 @@ __device__ __forceinline__ void consume(const Pipeline& pipeline, const Member& 
                 send_parts(place, tile, product % 2, sums);
                 add_parts(place, tile, product % 2, units);
             }
+            Pack<bfloat16, N> d_inputs[2][Cell::GATES] = {}, d_products[2][Cell::GATES] = {};
 #pragma unroll
             for (int r = 0; r < 2; ++r) {
-                Pack<bfloat16, N> d_products[Cell::GATES] = {};
-                if (place.is_live(tile, r)) units[r].finish(pass.at(count), row(r), place.unit, d_products);
+                if (place.is_live(tile, r))
+                    units[r].finish(pass.at(count), row(r), place.unit, d_inputs[r], d_products[r]);
                 for (int k = 0; k < Cell::GATES && place.is_in_tile(r); ++k) {
                     store_pack(member.operand_at(product + 1, tile, k, place.own_row(r), place.own_unit),
-                               d_products[k]);
+                               d_products[r][k]);
                 }
             }
             member.publish(tile);
+            bias_sums.add(place, 0, d_inputs);
+            if constexpr (Cell::HAS_RECURRENT_BIAS) bias_sums.add(place, 1, d_products);
         });
     }
+    bias_sums.store(place, pass.accumulated);
 }
 
 #endif
@@ -252,7 +293,7 @@ int quagga_has_pipelined(int32_t* has_it) {
 }
 
 int quagga_pipelined(void* stream, Scratch* scratch, const PipelinePlan* plan, const Recurrence* layer,
-                     const RecurrenceGradients* d, int32_t* taken) {
+                     const RecurrenceGradients* d, const View* accumulated, int32_t* taken) {
     *taken = has_aligned_arrays(*layer, d);
     if (!*taken) return cudaSuccess;
     const int last = length_of(*layer) - 1;
@@ -260,7 +301,8 @@ int quagga_pipelined(void* stream, Scratch* scratch, const PipelinePlan* plan, c
         using Cell = decltype(cell);
         if (d) {
             auto step = [&](int count) { return backward_step(*layer, *d, count); };
-            return run<Cell>(stream, scratch, *plan, *layer, BackwardPass{{{step(0), step(1), step(last)}, last}});
+            const BackwardPass pass = {{{step(0), step(1), step(last)}, last}, *accumulated};
+            return run<Cell>(stream, scratch, *plan, *layer, pass);
         }
         auto step = [&](int count) { return forward_step(*layer, count); };
         const ForwardPass pass = {{{step(0), step(1), step(last)}, last}, history_after(*layer, 0)};

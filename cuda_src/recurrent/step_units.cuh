@@ -103,9 +103,9 @@ class BackwardUnits {
         mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
     }
 
-    // `d_products` get the next product's operand.
+    // It also gives the gradients that it stores, of which `d_products` are the next product's operand.
     __device__ __forceinline__ void finish(const BackwardStep& step, Row row, int unit,
-                                           Pack<Operand, N> (&d_products)[GATES]) {
+                                           Pack<Operand, N> (&d_inputs)[GATES], Pack<Operand, N> (&d_products)[GATES]) {
         const Pack<T, N> h = step.previous_h.values_in<Operand, T, N>(previous_h);
         const Pack<T, N> c = step.previous_c.values_in<Operand, T, N>(previous_c);
         const Pack<T, N> given_dh = step.given_dh.values_in<Operand, T, N>(given_words);
@@ -119,7 +119,6 @@ class BackwardUnits {
             dh = dc = {};
         }
 
-        Pack<Operand, N> d_inputs[GATES];
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             T kept[KEPT], d_input[GATES], d_product[GATES];

@@ -62,8 +62,8 @@ __global__ void __launch_bounds__(STEP_THREADS, 8)
     BackwardUnits<Cell, T, Operand, N> units;
     units.load(step, row, unit);
     product.add_to<T, 1>(&units.dh, row, unit, 0);
-    Pack<Operand, N> d_products[Cell::GATES];
-    units.finish(step, row, unit, d_products);
+    Pack<Operand, N> d_inputs[Cell::GATES], d_products[Cell::GATES];
+    units.finish(step, row, unit, d_inputs, d_products);
 }
 
 template <typename Cell, typename T, typename Operand, int N>

@@ -126,8 +126,8 @@ class RecurrenceGradients(NamedTuple):
     products: BackendArray  # The same for h @ R. It is another array only with a recurrent bias.
     initial_h: BackendArray  # (B, H), assigned. If not persistent, it must have an operand's margin.
     initial_c: BackendArray | None
-    # Each an array (gates * H,) and a beta, for ``out = gradient + beta * out``. Only a persistent pass gets
-    # these, and sums them on its way, in the layer's `order`. For a cell with one bias they are equal.
+    # Each an array (gates * H,) and a beta, for ``out = gradient + beta * out``. A per-step pass does not get
+    # these. Others sum them on their way, in the layer's `order`. For a cell with one bias they are equal.
     bias: tuple[BackendArray, float] | None = None
     recurrent_bias: tuple[BackendArray, float] | None = None
     restart_h: BackendArray | None = None  # (B, H), added to

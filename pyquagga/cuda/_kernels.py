@@ -209,6 +209,7 @@ class Launch(Structure):
 _stream = _address = c_void_p
 _view, _scratch, _report, _tensors = POINTER(View), POINTER(Scratch), POINTER(BadIndex), POINTER(Tensor)
 _layer, _gradients = POINTER(Recurrence), POINTER(RecurrenceGradients)
+_int_result = POINTER(c_int32)
 
 # fmt: off
 PROTOTYPES: dict[str, list[Any]] = {
@@ -261,7 +262,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_update": [
         _stream, _scratch, POINTER(UpdateRule), _tensors, c_int32, c_int32, *[_address] * 4, _report,
     ],
-    "quagga_split_gemm_blocks": [POINTER(c_int32)],
+    "quagga_split_gemm_blocks": [_int_result],
     "quagga_split_gemm": [_stream, *[_view] * 3, c_int32, c_int32, c_double, c_double, c_int32],
     "quagga_scale_to_float16": [_stream, _address, c_int64, _address, _view, c_int32],
     "quagga_unscale": [_stream, _view, _view, _address, _address, c_double, c_double],
@@ -269,9 +270,9 @@ PROTOTYPES: dict[str, list[Any]] = {
     "quagga_step_backward": [_stream, _layer, _gradients, c_int32, _view],
     "quagga_pack_weights": [_stream, POINTER(Plan), c_int32, _view, c_int32, _address, _address, c_int64],
     "quagga_add_accumulated": [_stream, _view, POINTER(c_double), _view, POINTER(c_int32), c_int32, c_int32],
-    "quagga_resident_clusters": [c_int32, c_int32, POINTER(c_int32)],
-    "quagga_has_pipelined": [POINTER(c_int32)],
-    "quagga_pipelined": [_stream, _scratch, POINTER(PipelinePlan), _layer, _gradients, POINTER(c_int32)],
+    "quagga_resident_clusters": [c_int32, c_int32, _int_result],
+    "quagga_has_pipelined": [_int_result],
+    "quagga_pipelined": [_stream, _scratch, POINTER(PipelinePlan), _layer, _gradients, _view, _int_result],
     "quagga_persistent": [_stream, POINTER(Plan), POINTER(Launch), _layer, _gradients],
 }
 # fmt: on

@@ -121,7 +121,7 @@ class _Layer:
                 if d_own.R is not None:
                     previous_h = self._as_rows(history, direction, self._hidden, first_step=direction)
                     device.gemm(device.rows(d_own.R), d_products, previous_h, "TN")
-                if not self._is_persistent:
+                if self._path == "per-step":
                     self._sum_biases(gates, d_own)
 
         self._run(launch, "backward", [x, d_x, gates, *saved, *chain(*d_states, *weights, *d_weights)])
@@ -285,7 +285,7 @@ class _Layer:
     ) -> RecurrenceGradients:
         device = self._device
         bias, recurrent_bias = (
-            (device.array(each), 0.0) if self._is_persistent and each is not None else None
+            (device.array(each), 0.0) if self._path != "per-step" and each is not None else None
             for each in d_own[2:]
         )
         return RecurrenceGradients(

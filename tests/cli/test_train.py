@@ -21,7 +21,7 @@ def test_training_learns_and_reports(device, train, text, folder, reference):
     assert "warning" not in result.err
     assert f"training on the {device}" in result.err
     [path] = re.findall(r"^recurrent path: (\S+) \(.+\)$", result.err, re.MULTILINE)
-    assert path in {"cpu": ["per-step"], "gpu": ["persistent", "per-step"]}[device]
+    assert path in {"cpu": ["per-step"], "gpu": ["persistent", "pipelined", "per-step"]}[device]
     assert re.search(r"step 150/150  loss \d\.\d+  [\d,]+ tokens/s  0:00:00 left", result.err)
     assert re.match(r"finished 150 steps \([\d.]+ s, [\d,]+ tokens/s overall\)", result.err.splitlines()[-1])
 

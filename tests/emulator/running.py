@@ -160,9 +160,13 @@ def emulate_per_step(monkeypatch, gpu=NO_PERSISTENT_KERNELS):
         gemm(stream, out.step(0), a, b, operations, 1.0, 0.0, precision)
         return out
 
-    emulate_gpu(monkeypatch, gpu, ["steps", "pipelined"])
+    def reduce_sum(_, out, x, beta):
+        cpu.reduce_sum(HostStream(), as_host(out), as_host(x).astype(np.float32), beta)
+
+    emulate_gpu(monkeypatch, gpu, ["steps", "pack", "pipelined"])
     monkeypatch.setattr(steps, "gemm", gemm)
     monkeypatch.setattr(steps, "sliced_gemm", sliced_gemm)
+    monkeypatch.setattr(steps, "reduce_sum", reduce_sum)
     monkeypatch.setattr(steps, "copy", lambda _, out, x: np.copyto(as_host(out), as_host(x)))
     for name in ("recurrence_path", "recurrence_forward", "recurrence_backward"):
         monkeypatch.setattr(cpu, name, emulated(getattr(recurrence, name)))

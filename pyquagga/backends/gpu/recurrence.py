@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from typing import Any
 
 from pyquagga.backends._arguments import Cell, Path, Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu import steps
-from pyquagga.backends.gpu.memory import DeviceArray, as_c, as_c_list
+from pyquagga.backends.gpu.memory import DeviceArray, as_c
 from pyquagga.backends.gpu.persistent import pipelined, planner
-from pyquagga.backends.gpu.persistent.launching import prepare
+from pyquagga.backends.gpu.persistent.launching import add_bias_gradients, prepare
 from pyquagga.backends.gpu.persistent.planner import Plan
 from pyquagga.backends.gpu.persistent.tilings import Program
 from pyquagga.cuda import _kernels
@@ -25,7 +24,6 @@ _FORMATS = {
     "tf32": (Format.FORMAT_TF32, Format.FORMAT_TF32),
     "fp32": (Format.FORMAT_FLOAT32, Format.FORMAT_FLOAT32),
 }
-_Betas, _Places = ctypes.c_double * 2, ctypes.c_int32 * 4
 
 
 def recurrence_path(
@@ -113,12 +111,8 @@ def _run_persistent(stream: Stream, layer: Recurrence, gradients: RecurrenceGrad
     )
     arrays = _layer_as_c(layer), gradients and _gradients_as_c(gradients)
     _kernels.call("persistent", stream.target, plan, launch, *arrays)
-    if gradients is not None and (gradients.bias or gradients.recurrent_bias):
-        totals, betas = zip(
-            *(each or (None, 0.0) for each in (gradients.bias, gradients.recurrent_bias)), strict=True
-        )
-        sums = as_c_list(totals), _Betas(*betas), as_c(accumulated)
-        _kernels.call("add_accumulated", stream.target, *sums, _Places(*places), len(places), hidden)
+    if gradients is not None:
+        add_bias_gradients(stream, gradients, accumulated, places)
 
 
 def _column_blocks(matrix: DeviceArray, width: int) -> list[DeviceArray]:

@@ -5,13 +5,13 @@ Given a `pipeline`, one kernel takes all those steps instead, on the same arrays
 
 from __future__ import annotations
 
-import ctypes
-
 from pyquagga.backends._arguments import Recurrence, RecurrenceGradients
 from pyquagga.backends.gpu.elementwise import elementwise
 from pyquagga.backends.gpu.gemm import gemm, sliced_gemm
-from pyquagga.backends.gpu.memory import DeviceArray, as_c, call_with_scratch, copy, temporary
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, copy, temporary
+from pyquagga.backends.gpu.persistent import pipelined
 from pyquagga.backends.gpu.persistent.pipelined import Plan
+from pyquagga.backends.gpu.reduce import reduce_sum
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
@@ -25,7 +25,7 @@ def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence, pip
         carried = temporary(stream, "carried c", layer.shape[1:], "float")
         copy(stream, carried, layer.initial_c)
         c_layer.initial_c = as_c(carried)
-    if _run_pipelined(stream, pipeline, c_layer, None):
+    if pipeline is not None and pipelined.forward(stream, pipeline, c_layer):
         return
     for count in range(steps):
         h = _widened(layer.history.step(steps - count if layer.reverse else count), layer.R.shape[0])
@@ -51,28 +51,24 @@ def backward(
         time = steps - 1 - count if layer.reverse else count
         return _widened(gradients.products.step(time), layer.R.shape[1])
 
-    if not _run_pipelined(stream, pipeline, c_layer, c_gradients):
+    if pipeline is None or not pipelined.backward(stream, pipeline, layer, gradients, c_layer, c_gradients):
         for count in reversed(range(steps)):
             _kernels.call("step_backward", stream.target, c_layer, c_gradients, count, as_c(product))
             if count:
                 product = sliced_gemm(
                     stream, d_product(count), layer.R, "NT", layer.precision, layer.initial_h.dtype
                 )
+        for terms, bias in (gradients.inputs, gradients.bias), (gradients.products, gradients.recurrent_bias):
+            if bias is not None:
+                _add_sum(stream, terms, *bias)
     dh = _widened(gradients.initial_h, layer.R.shape[0])
     gemm(stream, dh, d_product(0), layer.R, "NT", 1.0, 1.0, layer.precision)
 
 
-def _run_pipelined(
-    stream: Stream,
-    plan: Plan | None,
-    layer: _kernels.Recurrence,
-    gradients: _kernels.RecurrenceGradients | None,
-) -> bool:
-    """False if there is no plan, or if an array is a view that is not aligned for the kernel."""
-    taken = ctypes.c_int32()
-    if plan is not None:
-        call_with_scratch("pipelined", stream, plan.as_c(), layer, gradients, taken)
-    return bool(taken)
+def _add_sum(stream: Stream, terms: DeviceArray, total: DeviceArray, beta: float) -> None:
+    reduce_sum(
+        stream, total._replace(shape=(1, 1, *total.shape), strides=(0, 0, *total.strides)), terms, beta
+    )
 
 
 def _widened(rows: DeviceArray, width: int) -> DeviceArray:

@@ -151,7 +151,8 @@ class RecurrentBlock(Block):
                 d_products = self._gates("products")
                 d_products._clear_margin(context, self._alignment)
             layer = self._layer(context, None)
-            gradients = self._gradients(context, d_inputs, d_products, with_biases=layer.persistent)
+            sums_biases = layer.path != "per-step"
+            gradients = self._gradients(context, d_inputs, d_products, sums_biases)
             context._launch(self.R._backend.recurrence_backward, layer, gradients)
             if self.W is not None and self.dL_dx is not None:
                 self.dL_dx.add_dot(context, d_inputs, self.W, "N", "T", precision=self._precision)
@@ -160,7 +161,7 @@ class RecurrentBlock(Block):
                     self._pass_back_initial(context, name, dL_dprev)
         with tracing.side_stream():
             for dL_dbias, source in ((self.dL_db, d_inputs), (self.dL_drecurrent_bias, d_products)):
-                if dL_dbias is not None and not layer.persistent:
+                if dL_dbias is not None and not sums_biases:
                     dL_dbias._sum_of(context, source, beta=1.0)
             if self.x is not None and self.dL_dW is not None:
                 x = self._without_masked_rows(context, self.x)

@@ -1,17 +1,13 @@
 """The pipelined kernels against the float64 reference, on a GPU and in the emulator."""
 
-import numpy as np
 import pytest
 
 import pyquagga
-from pyquagga.backends.gpu import steps
-from pyquagga.backends.gpu.persistent import planner
-from pyquagga.blocks import RnnBlock
-from pyquagga.connector import Connector
-from pyquagga.matrix import Matrix
+from pyquagga.backends.gpu import recurrence
+from pyquagga.backends.gpu.persistent import pipelined, planner
 from tests.emulator.running import prefer_pipelined
 from tests.support import block_cases as cases
-from tests.support.helpers import Rig, assert_close, assert_same, host
+from tests.support.helpers import Rig, assert_same
 
 VARIANTS = {
     "plain": {},
@@ -23,9 +19,9 @@ VARIANTS = {
 @pytest.fixture
 def limit_to(backend, monkeypatch):
     """A function that limits the planner's GPU, and gives a list of whether each pass was pipelined."""
-    pyquagga.precision, taken, run = "mixed", [], steps._run_pipelined
+    pyquagga.precision, taken, run = "mixed", [], pipelined._launch
     gpu = prefer_pipelined(monkeypatch, backend)
-    monkeypatch.setattr(steps, "_run_pipelined", lambda *given: taken.append(run(*given)) or taken[-1])
+    monkeypatch.setattr(pipelined, "_launch", lambda *given: taken.append(run(*given)) or taken[-1])
 
     def limit(**limits):
         monkeypatch.setattr(planner, "describe", lambda _: gpu._replace(**limits))
@@ -58,16 +54,18 @@ def test_weights_that_do_not_fit_pass_through_the_ring(limit_to, cell):
     check(limit_to(processors=24, shared_bytes=113 << 10), cell, 3, 70, 380)
 
 
-def test_a_view_that_is_not_aligned_runs_step_by_step(limit_to, rng):
-    taken = limit_to(processors=8)
-    x, W, R, h = (rng.uniform(-0.3, 0.3, shape) for shape in [(4, 9, 5), (5, 20), (20, 20), (9, 21)])
-    given = [Matrix.from_npa(each.astype(np.float32)) for each in (x, W, R, h)]
-    x_given, W_given, R_given, h_given = map(Connector, [*given[:3], given[3][:, 1:]])
-    block = RnnBlock(W_given, R_given, None, None, x_given, None, h_given)
-    block.fprop()
-    assert taken == [False]
-    h = h[:, 1:]
-    assert_close(host(block.h), np.array([h := np.tanh(step @ W + h @ R) for step in x]), bound="mixed")
+@pytest.mark.parametrize("cell", cases.CELLS)
+def test_a_view_that_is_not_aligned_runs_step_by_step(limit_to, monkeypatch, cell):
+    taken, describe = limit_to(processors=8), recurrence._layer_as_c
+
+    def with_a_strided_view(layer):
+        described = describe(layer)
+        described.initial_h.strides[0] += 1  # There is one row, so it still describes the same memory.
+        return described
+
+    monkeypatch.setattr(recurrence, "_layer_as_c", with_a_strided_view)
+    cases.recurrent(Rig(T=4, B=1), cell, D=5, H=20).check()
+    assert taken == [False, False]
 
 
 @pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)

@@ -1,19 +1,22 @@
-"""What comes before any persistent kernel: its workspace, its packed weights and its arguments."""
+"""What comes before a persistent kernel: its workspace, its packed weights and its arguments. And after."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from pyquagga._base.layout import round_up
-from pyquagga.backends.gpu.memory import DeviceArray, as_c_list
+from pyquagga.backends._arguments import RecurrenceGradients
+from pyquagga.backends.gpu.memory import DeviceArray, as_c, as_c_list
 from pyquagga.backends.gpu.persistent.planner import Plan
 from pyquagga.backends.gpu.persistent.tilings import THREADS, TILE_VECTORS, VECTOR_BYTES
 from pyquagga.cuda import _kernels
 from pyquagga.cuda._stream import Stream
 
 _ALIGNMENT = 256
+_Betas, _Places = ctypes.c_double * 2, ctypes.c_int32 * 4
 
 
 class Prepared(NamedTuple):
@@ -38,6 +41,21 @@ def prepare(
             "pack_weights", stream.target, c_plan, *packing, exchange, 0 if number else sums - exchange
         )
     return Prepared(c_plan, launch, DeviceArray(sums, "float", shape, (shape[1], 1), workspace))
+
+
+def add_bias_gradients(
+    stream: Stream, gradients: RecurrenceGradients, accumulated: DeviceArray, places: Sequence[int]
+) -> None:
+    """From what a built-in cell's backward pass has accumulated. `places` are those of its gates."""
+    if gradients.bias or gradients.recurrent_bias:
+        totals, betas = zip(
+            *(each or (None, 0.0) for each in (gradients.bias, gradients.recurrent_bias)), strict=True
+        )
+        sums, width = (
+            (as_c_list(totals), _Betas(*betas), as_c(accumulated)),
+            gradients.inputs.shape[-1] // len(places),
+        )
+        _kernels.call("add_accumulated", stream.target, *sums, _Places(*places), len(places), width)
 
 
 @functools.lru_cache(maxsize=1024)
