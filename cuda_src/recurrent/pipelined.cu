@@ -4,13 +4,14 @@
 // of 16. Forward, those are the gates of its own units. Backward, they are the units of four blocks, over a quarter of
 // the terms, and each of those blocks adds up the four parts that it is sent through L2.
 #include "common/common.cuh"
+#include "recurrent/formats.cuh"
 #include "recurrent/pipeline.cuh"
 #include "recurrent/step_units.cuh"
 
 namespace {
 
 constexpr int QUARTERS = BLOCK_COLUMNS / BLOCK_UNITS, N = UNITS_PER_THREAD;
-constexpr int PART_VECTORS = 2 * WARPGROUP;  // that one block sends another
+constexpr int PART_VECTORS = WARPGROUP;  // that one block sends another
 
 // Going backward, the blocks of a cluster have the same terms, and eight blocks send to each other.
 __device__ int quarter_of_terms() { return blockIdx.x / PAIR % QUARTERS; }
@@ -131,7 +132,7 @@ __device__ __forceinline__ void consume(const Pipeline& pipeline, const Member& 
     }
 }
 
-// The parts are [tile][receiver][quarter of the terms][r][thread], with phase bits as in exchange.cuh. One buffer is
+// The parts are [tile][receiver][quarter of the terms][thread] in bfloat16, with phase bits as in exchange.cuh. One buffer is
 // enough, since no product starts before every block has read the parts of the one before.
 __device__ uint4* part_at(const Place& place, int tile, int receiver, int quarter) {
     const int64_t part = (int64_t(tile) * gridDim.x + receiver) * QUARTERS + quarter;
@@ -142,23 +143,25 @@ __device__ __forceinline__ void send_parts(const Place& place, int tile, uint32_
                                            const float (&sums)[BLOCK_COLUMNS / 2]) {
     uint4* first = part_at(place, tile, first_receiver(), quarter_of_terms());
 #pragma unroll
-    for (int j = 0; j < 2 * QUARTERS; ++j) {
-        auto bits = [&](int i) { return __float_as_uint(sums[sum_of(j / 2, j % 2, i)]); };
-        const uint4 part = {(bits(0) & ~1u) | phase, bits(1), (bits(2) & ~1u) | phase, bits(3)};
-        store_coherent_if(place.has_row(tile, 0), first + j / 2 * QUARTERS * PART_VECTORS + j % 2 * WARPGROUP, part);
+    for (int k = 0; k < QUARTERS; ++k) {
+        auto sum = [&](int r, int i) { return sums[sum_of(k, r, i)]; };
+        auto first_pair = [&](int r) { return Bfloat16::pack_even(sum(r, 0), sum(r, 1)) | phase; };
+        auto second_pair = [&](int r) { return Bfloat16::pack(sum(r, 2), sum(r, 3)); };
+        const uint4 part = {first_pair(0), second_pair(0), first_pair(1), second_pair(1)};
+        store_coherent_if(place.has_row(tile, 0), first + k * QUARTERS * PART_VECTORS, part);
     }
 }
 
 template <typename Units>
 __device__ __forceinline__ void add_parts(const Place& place, int tile, uint32_t phase, Units (&units)[2]) {
     if (!place.has_row(tile, 0)) return;
-    const uint4* first = part_at(place, tile, blockIdx.x, 0);
-    constexpr int COUNT = 2 * QUARTERS;
-    receive_batch<COUNT, false>(first, WARPGROUP, first + (COUNT - 1) * WARPGROUP, phase,
-                                [&](int j, const uint4& part) {
-                                    const uint32_t words[N] = {part.x, part.y, part.z, part.w};
-                                    for (int i = 0; i < N; ++i) units[j % 2].dh.at[i] += __uint_as_float(words[i]);
-                                });
+    const uint4 *first = part_at(place, tile, blockIdx.x, 0), *last = first + (QUARTERS - 1) * PART_VECTORS;
+    receive_batch<QUARTERS, false>(first, PART_VECTORS, last, phase, [&](int, const uint4& part) {
+        const uint32_t pairs[] = {part.x, part.y, part.z, part.w};
+        for (int j = 0; j < 2 * N; ++j) {
+            units[j / N].dh.at[j % N] += __uint_as_float(j % 2 ? pairs[j / 2] & 0xffff0000 : pairs[j / 2] << 16);
+        }
+    });
 }
 
 // The gradients of the biases, over the rows of a warp's tiles. A lane has that of one unit in each gate.
