@@ -445,7 +445,8 @@ QUAGGA_API int quagga_step_backward(void* stream, const Recurrence* layer, const
 typedef struct {
     int32_t blocks;           // of a group: a multiple of 8, with 16 units each
     int32_t rows;             // of a batch tile: a multiple of 8, up to 64
-    int32_t tiles;            // of a group
+    int32_t tiles;            // of a group: up to four
+    int32_t groups;           // of one launch. More rows than they hold take further launches.
     int32_t resident_chunks;  // of a block's weights, at least one
     int32_t stages;           // at least four
     int32_t shared_limit;     // the GPU's bytes for one block
@@ -453,8 +454,8 @@ typedef struct {
 
 // Whether the current GPU can run it.
 QUAGGA_API int quagga_has_pipelined(int32_t* has_it);
-// `gradients` is null going forward. Going back, each of a group's 16 warps leaves a row in `accumulated`, for
-// `quagga_add_accumulated`. It is `taken` only if every array is aligned for vector accesses.
+// `gradients` is null going forward. Going back, the 16 warps of each group and launch leave a row each in
+// `accumulated`, for `quagga_add_accumulated`. It is `taken` only if every array is aligned for vector accesses.
 QUAGGA_API int quagga_pipelined(void* stream, Scratch* scratch, const PipelinePlan* plan, const Recurrence* layer,
                                 const RecurrenceGradients* gradients, const View* accumulated, int32_t* taken);
 

@@ -1,4 +1,5 @@
-// Inline PTX for thread block clusters, whose blocks can write to each other's shared memory.
+// Inline PTX for thread block clusters, whose blocks can write to each other's shared memory, and for the bulk copies
+// that came with them.
 #pragma once
 
 #include "common/ptx.cuh"
@@ -21,11 +22,11 @@ __device__ inline void initialize(Barrier* barrier, int threads = 1) {
                                "r"(threads) : "memory");)
 }
 
-// At the barrier that lies in this place in that block of the cluster.
-__device__ inline void arrive_in_block_if(bool condition, int block, Barrier* barrier) {
-    WITH_CLUSTERS(asm volatile("{ .reg .pred p; .reg .b32 a; setp.ne.u32 p, %0, 0; mapa.shared::cluster.u32 a, %1, %2;"
-                               "@p mbarrier.arrive.shared::cluster.b64 _, [a]; }" : : "r"(uint32_t(condition)),
-                               "r"(shared_address(barrier)), "r"(block) : "memory");)
+__device__ inline void arrive_if(bool condition, Barrier* barrier) {
+    WITH_CLUSTERS(
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p mbarrier.arrive.shared::cta.b64 _, [%1]; }" : : "r"(
+                         uint32_t(condition)),
+                     "r"(shared_address(barrier)) : "memory");)
 }
 
 // This is an arrival too.
@@ -49,8 +50,7 @@ __device__ inline void synchronize_cluster() {
     WITH_CLUSTERS(asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory");)
 }
 
-// Bulk copies, which one thread starts, and whose bytes are counted on a barrier.
-
+// One thread starts it, and its bytes are counted on the barrier.
 __device__ inline void copy_in_bulk(uint4* target, const uint4* source, int bytes, Barrier* barrier) {
     WITH_CLUSTERS(
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" : : "r"(
@@ -58,15 +58,13 @@ __device__ inline void copy_in_bulk(uint4* target, const uint4* source, int byte
                      "l"(source), "r"(bytes), "r"(shared_address(barrier)) : "memory");)
 }
 
-// To the same places in each of the cluster's first `blocks`.
-__device__ inline void multicast(int blocks, uint4* target, const uint4* source, int bytes, Barrier* barrier) {
-    WITH_CLUSTERS(asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-                               "[%0], [%1], %2, [%3], %4;" : : "r"(shared_address(target)),
-                               "l"(source), "r"(bytes), "r"(shared_address(barrier)),
-                               "h"(uint16_t((1 << blocks) - 1)) : "memory");)
+// Into L2. The address and the size are rounded down to whole vectors.
+__device__ inline void prefetch_in_bulk(const char* first, int bytes) {
+    WITH_CLUSTERS(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(uint64_t(first) / 16 * 16),
+                               "r"(bytes / 16 * 16));)
 }
 
-// Lets them read what this thread has seen others store.
+// Lets bulk copies read what this thread has seen others store.
 __device__ inline void fence_for_bulk_copies() {
     WITH_CLUSTERS(asm volatile("fence.proxy.async.global;" : : : "memory");)
 }

@@ -1,20 +1,21 @@
 // The products of a recurrent pass over many rows, with Hopper's bulk copies and warpgroup MMAs.
 //
-// A block holds 64 columns of weights in shared memory, and multiplies one batch tile of up to 64 rows after another by
-// them. Each of its four consumer warpgroups has every fourth tile, and a producer warp that copies those tiles'
-// operands from L2 into a ring of stages. They take turns on the ring, so that while one multiplies, the others run the
-// cell and wait for the group's other blocks. Weights that do not fit pass through the ring too.
+// A block holds 64 columns of weights in shared memory, and multiplies up to four batch tiles of 64 rows by them. Each
+// tile has a consumer warpgroup, and a producer warp that copies its operands from L2 into a ring of stages. The tiles
+// take turns on the ring, so that while one multiplies, the others run the cell and wait for the group's other blocks.
+// Weights that do not fit pass through the ring too. With more tiles under way, their buffers would not stay in L2.
 //
-// Blocks publish their part of an operand in wgmma's own layout, and count that on the tile's counter. The two blocks
-// of a cluster need the same operand, so each fetches half of it for both. An operand has two buffers, which are
-// enough for the reason that exchange.cuh gives.
+// Blocks publish their part of an operand in wgmma's own layout, and count that on the tile's counter. An operand has
+// two buffers, which are enough for the reason that exchange.cuh gives.
 #pragma once
 
 #include "common/packs.cuh"
 #include "products/wgmma.cuh"
 #include "recurrent/exchange.cuh"
 
-constexpr int CONSUMERS = 4, PIPELINE_THREADS = (CONSUMERS + 1) * WARPGROUP, PAIR = 2;
+#define HAS_PIPELINES (HAS_WGMMA && HAS_CLUSTERS)
+
+constexpr int CONSUMERS = 4, PIPELINE_THREADS = (CONSUMERS + 1) * WARPGROUP;
 constexpr int BLOCK_UNITS = 16, BLOCK_COLUMNS = 64;
 // A slice is 16 terms of each row or column, as one wgmma takes them. A stage holds a chunk of up to eight slices, as
 // [group of 8 rows][slice][half of its terms][row].
@@ -28,6 +29,7 @@ struct Pipeline {
     uint4* operands;     // [tile][buffer][chunk]
     uint4* parts;        // of the backward pass's sums
     uint32_t* counters;  // [tile]
+    int first_group;     // after those of earlier launches
 };
 
 // Shared memory has the resident chunks of weights, the stages, and the barriers.
@@ -39,7 +41,7 @@ inline int shared_bytes_of(const PipelinePlan& plan, int chunk_slices) {
     return (barriers_offset(plan, chunk_slices) + plan.stages + 1) * sizeof(uint4);
 }
 
-#if HAS_WGMMA && HAS_CLUSTERS
+#if HAS_PIPELINES
 
 // A producer warp or a consumer warpgroup. Each block publishes PUBLISHED slices, and a chunk has SLICES.
 template <int PUBLISHED, int SLICES>
@@ -53,18 +55,23 @@ class PipelineMember {
     const int member;  // its number among those of its kind
     uint4* const memory = held_shared_memory();
     const int lane = __shfl_sync(0xffffffff, threadIdx.x % WARP, threadIdx.x % WARP);
-    const int first_tile = blockIdx.y * plan.tiles;
+    const int first_tile = (pipeline.first_group + blockIdx.y) * plan.tiles;
     const int tiles = smaller(plan.tiles, (pipeline.batch - 1) / plan.rows + 1 - first_tile);
 
    public:
+    const int tile = first_tile + member;
+
+    __device__ bool has_tile() const { return member < tiles; }
+
     __device__ PipelineMember(const Pipeline& pipeline, int member)
         : pipeline(pipeline), plan(pipeline.plan), member(member) {}
 
-    // All threads of the cluster call this first.
+    // All threads call this first.
     __device__ void set_up() const {
-        if (threadIdx.x < plan.stages) initialize(filled(threadIdx.x)), initialize(emptied(threadIdx.x), PAIR * WARPS);
+        if (threadIdx.x < plan.stages) initialize(filled(threadIdx.x)), initialize(emptied(threadIdx.x), WARPS);
         if (threadIdx.x == 0) initialize(resident_loaded());
-        synchronize_cluster();
+        fence_for_wgmma();  // It serves bulk copies too.
+        __syncthreads();
         if (threadIdx.x == 0) {
             const int bytes = plan.resident_chunks * STAGE_VECTORS * sizeof(uint4);
             expect_bytes(resident_loaded(), bytes);
@@ -72,36 +79,51 @@ class PipelineMember {
         }
     }
 
-    template <typename Body>
-    __device__ __forceinline__ void for_each_tile(Body body) const {
+    // A producer's part in a product. The block's terms of the operand begin at `first_chunk`.
+    __device__ __forceinline__ void fetch(int product, int first_chunk) const {
+        const int vectors = SLICES * operand_slice();
+        const uint4* source = operand(product) + first_chunk * vectors;
+        Position next = start_of(product);
+        auto fill_stage = [&](const uint4* from, int arriving) {
+            await_phase(emptied(next.stage), next.parity ^ 1);
+            if (lane == 0) {
+                expect_bytes(filled(next.stage), arriving * sizeof(uint4));
+                copy_in_bulk(memory + offset_of(next.stage), from, arriving * sizeof(uint4), filled(next.stage));
+            }
+            __syncwarp();
+            advance(next);
+        };
+        const uint32_t published = (product + 1) * plan.blocks;
 #pragma unroll 1
-        for (int i = member; i < tiles; i += CONSUMERS) body(first_tile + i);
-    }
-
-    // The block's terms of each operand begin at that chunk.
-    __device__ __forceinline__ void produce(int first_chunk) const {
-#pragma unroll 1
-        for (int product = 0; product < pipeline.products; ++product) {
-            for_each_tile([&](int tile) { fetch(product, tile, first_chunk); });
+        for (int polls = 0; acquire(pipeline.counters + tile * COUNTER_WORDS) < published; ++polls) {
+            limit_polling(polls);
         }
+        fence_for_bulk_copies();
+        await_turn(PRODUCER_TURNS, WARP, product);
+#pragma unroll 1
+        for (int chunk = 0; chunk < chunks(); ++chunk, source += vectors) {
+            fill_stage(source, vectors);
+            if (chunk >= plan.resident_chunks) fill_stage(own_weights() + chunk * STAGE_VECTORS, STAGE_VECTORS);
+        }
+        pass_turn(PRODUCER_TURNS, WARP, product);
     }
 
-    // Thread 32w + 4g + q gets rows 16w + g and 16w + g + 8, and columns 2q and 2q + 1 of every 8.
-    __device__ __forceinline__ void multiply(int product, int tile, float (&sums)[BLOCK_COLUMNS / 2]) const {
+    // A consumer's. Thread 32w + 4g + q gets rows 16w + g and 16w + g + 8, and columns 2q and 2q + 1 of every 8.
+    __device__ __forceinline__ void multiply(int product, float (&sums)[BLOCK_COLUMNS / 2]) const {
         const uint64_t matrices = matrix_descriptor<SLICES * GROUP_VECTORS>(memory);
-        Position next = start_of(product, tile);
+        Position next = start_of(product);
         auto take_stage = [&] {
             const int stage = next.stage;
             await_phase(filled(stage), next.parity);
             advance(next);
             return stage;
         };
-        // Of the chunk in use, two lanes each give back the operand's stage and the weights', one in either block.
+        // Of the chunk in use, one lane gives back the operand's stage, and another any of weights.
         int in_use = NONE;
-        auto release = [&] { arrive_in_block_if(in_use != NONE, lane % PAIR, emptied(in_use)); };
+        auto release = [&] { arrive_if(in_use != NONE, emptied(in_use)); };
         for (float& sum : sums) sum = 0;
         await_phase(resident_loaded(), 0);
-        await_turn(CONSUMER_TURNS, WARPGROUP, product, tile);
+        await_turn(CONSUMER_TURNS, WARPGROUP, product);
 #pragma unroll 1
         for (int chunk = 0; chunk < chunks(); ++chunk) {
             const int of_rows = take_stage(), of_columns = chunk < plan.resident_chunks ? NONE : take_stage();
@@ -116,23 +138,23 @@ class PipelineMember {
             commit_wgmmas();
             await_all_but_the_last_wgmmas();
             release();
-            in_use = lane < PAIR ? of_rows : lane < 2 * PAIR ? of_columns : NONE;
+            in_use = lane == 0 ? of_rows : lane == 1 ? of_columns : NONE;
         }
-        pass_turn(CONSUMER_TURNS, WARPGROUP, product, tile);
+        pass_turn(CONSUMER_TURNS, WARPGROUP, product);
         await_wgmmas(sums);
         release();
     }
 
     // Where four adjacent units of a row go, in one of the block's slices of the product's operand.
-    __device__ bfloat16* operand_at(int product, int tile, int own_slice, unsigned row, unsigned unit) const {
+    __device__ bfloat16* operand_at(int product, int own_slice, unsigned row, unsigned unit) const {
         const unsigned slice = blockIdx.x * PUBLISHED + own_slice;
         const int group = (slice / SLICES * (plan.rows / 8) + row / 8) * SLICES + slice % SLICES;
-        return reinterpret_cast<bfloat16*>(operand(product, tile) + (group * GROUP_VECTORS + unit / 8 * 8 + row % 8)) +
+        return reinterpret_cast<bfloat16*>(operand(product) + (group * GROUP_VECTORS + unit / 8 * 8 + row % 8)) +
                unit % 8;
     }
 
     // The warpgroup has stored its part of the tile's next operand.
-    __device__ void publish(int tile) const {
+    __device__ void publish() const {
         wait_at_barrier(PUBLISHING + member, WARPGROUP);
         if (threadIdx.x % WARPGROUP == 0) increment_and_release(pipeline.counters + tile * COUNTER_WORDS);
     }
@@ -152,12 +174,12 @@ class PipelineMember {
     __device__ Barrier* emptied(int stage) const { return filled(stage) + 1; }
     __device__ Barrier* resident_loaded() const { return filled(plan.stages); }
     __device__ const uint4* own_weights() const { return pipeline.weights + blockIdx.x * chunks() * STAGE_VECTORS; }
-    __device__ uint4* operand(int product, int tile) const {
+    __device__ uint4* operand(int product) const {
         return pipeline.operands + int64_t(2 * tile + product % 2) * (plan.blocks * PUBLISHED * operand_slice());
     }
 
-    __device__ Position start_of(int product, int tile) const {
-        const unsigned period = 2 * plan.stages, earlier = product % period * tiles + (tile - first_tile);
+    __device__ Position start_of(int product) const {
+        const unsigned period = 2 * plan.stages, earlier = product % period * tiles + member;
         const int position = earlier * (2 * chunks() - plan.resident_chunks) % period;
         return position < plan.stages ? Position{position, 0} : Position{position - plan.stages, 1};
     }
@@ -167,48 +189,13 @@ class PipelineMember {
     }
 
     // Out of turn, a parity could be mistaken for that of an earlier round.
-    __device__ void await_turn(int barriers, int threads, int product, int tile) const {
-        const int i = tile - first_tile, previous = (i ? i - 1 : tiles - 1) % CONSUMERS;
-        if ((product || i) && previous != member) wait_at_barrier(barriers + member, 2 * threads);
+    __device__ void await_turn(int barriers, int threads, int product) const {
+        if (tiles > 1 && (product || member)) wait_at_barrier(barriers + member, 2 * threads);
     }
 
-    __device__ void pass_turn(int barriers, int threads, int product, int tile) const {
-        const int i = tile - first_tile + 1, next = i < tiles ? i % CONSUMERS : 0;
-        if ((i < tiles || product + 1 < pipeline.products) && next != member)
-            arrive_at_barrier(barriers + next, 2 * threads);
-    }
-
-    __device__ __forceinline__ void fetch(int product, int tile, int first_chunk) const {
-        const int vectors = SLICES * operand_slice(), share = vectors / PAIR, own = blockIdx.x % PAIR * share;
-        const uint4* source = operand(product, tile) + (first_chunk * vectors + own);
-        Position next = start_of(product, tile);
-        auto fill_stage = [&](int arriving, auto start_copy) {
-            await_phase(emptied(next.stage), next.parity ^ 1);
-            if (lane == 0) {
-                expect_bytes(filled(next.stage), arriving * sizeof(uint4));
-                start_copy(memory + offset_of(next.stage), filled(next.stage));
-            }
-            __syncwarp();
-            advance(next);
-        };
-        const uint32_t published = (product + 1) * plan.blocks;
-#pragma unroll 1
-        for (int polls = 0; acquire(pipeline.counters + tile * COUNTER_WORDS) < published; ++polls) {
-            limit_polling(polls);
-        }
-        fence_for_bulk_copies();
-        await_turn(PRODUCER_TURNS, WARP, product, tile);
-#pragma unroll 1
-        for (int chunk = 0; chunk < chunks(); ++chunk, source += vectors) {
-            fill_stage(vectors, [&](uint4* stage, Barrier* barrier) {
-                multicast(PAIR, stage + own, source, share * sizeof(uint4), barrier);
-            });
-            if (chunk < plan.resident_chunks) continue;
-            fill_stage(STAGE_VECTORS, [&](uint4* stage, Barrier* barrier) {
-                copy_in_bulk(stage, own_weights() + chunk * STAGE_VECTORS, STAGE_VECTORS * sizeof(uint4), barrier);
-            });
-        }
-        pass_turn(PRODUCER_TURNS, WARP, product, tile);
+    __device__ void pass_turn(int barriers, int threads, int product) const {
+        const int next = member + 1 < tiles ? member + 1 : 0;
+        if (tiles > 1 && (next || product + 1 < pipeline.products)) arrive_at_barrier(barriers + next, 2 * threads);
     }
 };
 

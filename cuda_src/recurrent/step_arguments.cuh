@@ -47,6 +47,11 @@ struct StepMatrix {
     }
 
     template <typename T, int N>
+    __device__ void load_if_present(Row row, int column, Pack<T, N>& pack) const {
+        if (data) pack = load<T, N>(row, column);
+    }
+
+    template <typename T, int N>
     __device__ void store(Row row, int column, const Pack<T, N>& pack) const {
         if (data) store_pack(at<T, N>(row, column), pack);
     }

@@ -1,4 +1,5 @@
-// A built-in cell's step for N adjacent units of one row: `load` what it needs besides the product, and then `finish`.
+// A built-in cell's step for N adjacent units of one row: `load` what it needs besides the product, `run` it, and
+// `store` the results. States that the step's arguments lack stay as they are, so one object can take many steps.
 //
 // T is the type of states and arithmetic, and Operand that of what the products read. Under a mask, each state is
 // mask * new + (1 - mask) * previous.
@@ -33,29 +34,30 @@ struct Biases {
 };
 
 template <typename Cell, typename T, typename Operand, int N>
-class ForwardUnits {
+struct ForwardUnits {
     static constexpr int GATES = Cell::GATES, KEPT = Cell::KEPT;
 
-    Words<N * sizeof(Operand)> inputs[GATES];  // Taking them apart would wait for their loads.
-    Pack<T, N> h, c;
-    T mask;
+    Pack<T, N> h = {}, c = {};
+    Words<N * sizeof(Operand)> inputs[GATES] = {};  // Taking them apart would wait for their loads.
+    T mask = 1;
+    Pack<KeptType<Operand>, N * KEPT> all_kept = {};
+    Pack<Operand, N> history = {};  // the next product's operand
 
-   public:
+    // Where calls are under conditions, this tells the compiler that only the states need their registers.
+    __device__ __forceinline__ void forget_step() { *this = {h, c}; }
+
     __device__ __forceinline__ void load(const ForwardStep& step, Row row, int unit) {
         for (int k = 0; k < GATES; ++k)
             inputs[k] = load_words<N>(step.inputs.at<Operand, N>(row, k * step.hidden + unit));
-        h = step.previous_h.load_or_zeros<T, N>(row, unit);
-        c = Cell::HAS_C ? step.previous_c.load_or_zeros<T, N>(row, unit) : Pack<T, N>{};
+        step.previous_h.load_if_present(row, unit, h);
+        if (Cell::HAS_C) step.previous_c.load_if_present(row, unit, c);
         if (is_set<T>(step.previous_reset, row)) h = step.restart_h.load_or_zeros<T, N>(row, unit);
         mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
     }
 
-    // `products` include any recurrent bias. The result is the next product's operand.
-    __device__ __forceinline__ Pack<Operand, N> finish(const ForwardStep& step, Row row, int unit,
-                                                       const Pack<T, N> (&biases)[GATES],
-                                                       const Pack<T, N> (&products)[GATES]) {
-        Pack<Operand, N> history;
-        Pack<KeptType<Operand>, N * KEPT> all_kept;
+    // `products` include any recurrent bias.
+    __device__ __forceinline__ void run(const ForwardStep& step, Row row, int unit, const Pack<T, N> (&biases)[GATES],
+                                        const Pack<T, N> (&products)[GATES]) {
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             T input[GATES], product[GATES], kept[KEPT], new_h = h.at[i], new_c = c.at[i];
@@ -73,39 +75,39 @@ class ForwardUnits {
             for (int i = 0; i < N; ++i) history.at[i] = Operand(restart.at[i]);
             c = step.restart_c.load_or_zeros<T, N>(row, unit);
         }
+    }
+
+    __device__ __forceinline__ void store(const ForwardStep& step, Row row, int unit) const {
         step.history.store(row, unit, history);
         step.h.store(row, unit, h);
         if (Cell::HAS_C) step.c.store_either<Operand>(row, unit, c), step.carried_c.store(row, unit, c);
         step.kept.store(row, unit * KEPT, all_kept);
-        return history;
     }
 };
 
 template <typename Cell, typename T, typename Operand, int N>
-class BackwardUnits {
+struct BackwardUnits {
     static constexpr int GATES = Cell::GATES, KEPT = Cell::KEPT;
 
-    Words<N * KEPT * sizeof(Operand)> all_kept;
-    Words<N * sizeof(T)> previous_h = {}, previous_c = {}, given_words;
-    Pack<T, N> dc;
-    T mask;
+    Pack<T, N> dh = {}, dc = {};  // from later steps. The caller adds the product to dh.
+    Words<N * KEPT * sizeof(Operand)> all_kept = {};
+    Words<N * sizeof(T)> previous_h = {}, previous_c = {}, given_words = {};
+    T mask = 1;
+    Pack<Operand, N> d_inputs[GATES] = {}, d_products[GATES] = {};  // The latter are the next product's operand.
 
-   public:
-    Pack<T, N> dh;  // from later steps. The caller adds the product to it.
+    __device__ __forceinline__ void forget_step() { *this = {dh, dc}; }
 
     __device__ __forceinline__ void load(const BackwardStep& step, Row row, int unit) {
         all_kept = load_words<N * KEPT>(step.kept.at<KeptType<Operand>, N * KEPT>(row, unit * KEPT));
         if (Cell::USES_PREVIOUS_H) previous_h = step.previous_h.load_either<Operand, T, N>(row, unit);
         if (Cell::HAS_C) previous_c = step.previous_c.load_either<Operand, T, N>(row, unit);
         given_words = step.given_dh.load_either<Operand, T, N>(row, unit);
-        dh = step.later_dh.load_or_zeros<T, N>(row, unit);
-        dc = Cell::HAS_C ? step.later_dc.load_or_zeros<T, N>(row, unit) : Pack<T, N>{};
+        step.later_dh.load_if_present(row, unit, dh);
+        if (Cell::HAS_C) step.later_dc.load_if_present(row, unit, dc);
         mask = step.mask.data ? *step.mask.at<T, 1>(row, 0) : 1;
     }
 
-    // It also gives the gradients that it stores, of which `d_products` are the next product's operand.
-    __device__ __forceinline__ void finish(const BackwardStep& step, Row row, int unit,
-                                           Pack<Operand, N> (&d_inputs)[GATES], Pack<Operand, N> (&d_products)[GATES]) {
+    __device__ __forceinline__ void run(const BackwardStep& step, Row row, int unit) {
         const Pack<T, N> h = step.previous_h.values_in<Operand, T, N>(previous_h);
         const Pack<T, N> c = step.previous_c.values_in<Operand, T, N>(previous_c);
         const Pack<T, N> given_dh = step.given_dh.values_in<Operand, T, N>(given_words);
@@ -136,6 +138,9 @@ class BackwardUnits {
                 d_products[k].at[i] = Operand(unless_masked(d_product[k]));
             }
         }
+    }
+
+    __device__ __forceinline__ void store(const BackwardStep& step, Row row, int unit) const {
         for (int k = 0; k < GATES; ++k) {
             step.d_inputs.store(row, k * step.hidden + unit, d_inputs[k]);
             if (Cell::HAS_RECURRENT_BIAS) step.d_products.store(row, k * step.hidden + unit, d_products[k]);

@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(STEP_THREADS, 8)
     units.load(step, row, unit);
     auto& products = biases.of_products;
     product.add_to<Operand, Cell::GATES>(products, row, unit, step.hidden);
-    units.finish(step, row, unit, biases.of_inputs, products);
+    units.run(step, row, unit, biases.of_inputs, products);
+    units.store(step, row, unit);
 }
 
 template <typename Cell, typename T, typename Operand, int N>
@@ -62,8 +63,8 @@ __global__ void __launch_bounds__(STEP_THREADS, 8)
     BackwardUnits<Cell, T, Operand, N> units;
     units.load(step, row, unit);
     product.add_to<T, 1>(&units.dh, row, unit, 0);
-    Pack<Operand, N> d_inputs[Cell::GATES], d_products[Cell::GATES];
-    units.finish(step, row, unit, d_inputs, d_products);
+    units.run(step, row, unit);
+    units.store(step, row, unit);
 }
 
 template <typename Cell, typename T, typename Operand, int N>

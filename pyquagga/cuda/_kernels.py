@@ -192,7 +192,7 @@ class Plan(Structure):
 
 
 class PipelinePlan(Structure):
-    _fields_ = _integers("blocks", "rows", "tiles", "resident_chunks", "stages", "shared_limit")
+    _fields_ = _integers("blocks", "rows", "tiles", "groups", "resident_chunks", "stages", "shared_limit")
 
 
 class Launch(Structure):

@@ -24,8 +24,8 @@ _PERSISTENT = """
 #include "common/common.cuh"
 {}
 extern "C" int start(int blocks, int groups, int threads, void** given, int shared_bytes, bool together) {{
-    cudaLaunchAttribute cluster = {{cudaLaunchAttributeClusterDimension, {{0, {{unsigned(blocks)}}}}}};
-    return launch_with(together ? &cluster : nullptr, shared_bytes, run, dim3(blocks, groups), threads,
+    cudaLaunchAttribute cooperative;
+    return launch_with(together ? &cooperative : nullptr, shared_bytes, run, dim3(blocks, groups), threads,
                        nullptr, *static_cast<Launch*>(given[0]), *static_cast<Arrays*>(given[1]));
 }}
 """

@@ -44,9 +44,9 @@ def test_two_groups_with_a_partial_tile_and_idle_blocks(limit_to, cell, options)
     check(limit_to(processors=16), cell, 4, 131, 84, **options)
 
 
-@pytest.mark.parametrize("tiles", [1, 3, 4, 5, 6])
-def test_warpgroups_take_turns_at_any_number_of_tiles(limit_to, tiles):
-    check(limit_to(processors=8), "lstm", 3, 64 * tiles - 3, 20)
+@pytest.mark.parametrize("tiles", [1, 3, 4, 5, 9])
+def test_any_number_of_tiles_in_one_launch_or_several(limit_to, tiles):
+    check(limit_to(processors=16 if tiles == 9 else 8), "lstm", 3, 64 * tiles - 3, 20)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
@@ -70,7 +70,7 @@ def test_a_view_that_is_not_aligned_runs_step_by_step(limit_to, monkeypatch, cel
 
 @pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 @pytest.mark.parametrize("cell", cases.CELLS)
-@pytest.mark.parametrize(("B", "H"), [(1, 4), (2100, 256), (333, 700), (512, 1024), (100, 2048), (70, 1500)])
+@pytest.mark.parametrize(("B", "H"), [(1, 4), (2100, 256), (333, 700), (600, 1024), (100, 2048), (70, 1500)])
 def test_real_sizes_as_they_shrink_and_repeat(limit_to, cell, B, H):
     rig = check(limit_to(), cell, 6, B, H, mask="binary", reverse=B % 2 == 1, clip=1.5)
     first = rig.check(cases.spoil_masked_rows, seed=0)

@@ -80,7 +80,6 @@ struct Thread {
 };
 
 inline Thread* current;
-inline int cluster_size;
 inline jmp_buf scheduler;
 inline std::function<void()> kernel;
 
@@ -247,8 +246,6 @@ int cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Paramete
     gridDim = config->grid, blockDim = config->block;
     emulator::kernel = [&] { kernel(arguments...); };
     const int together = config->attribute_count ? gridDim.x : 1;
-    const bool has_clusters = config->attribute_count && config->attributes->id == cudaLaunchAttributeClusterDimension;
-    emulator::cluster_size = has_clusters ? config->attributes->val.clusterDim.x : 1;
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
         for (unsigned first = 0; first < gridDim.x; first += together) {
             if (config->shared_bytes || THREADS_COOPERATE) {

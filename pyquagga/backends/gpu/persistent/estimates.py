@@ -38,16 +38,18 @@ PER_STEP = {
     "fp32_launches": 2.49,
     "weights_mb": 0.265,
     "fp32_weights_mb": 0.118,
-    "gigaflops": 0.0,
+    "bfloat16_weights_mb": 0.151,
+    "bfloat16_gigaflops": 1.32,
     "tf32_gigaflops": 5.54,
     "fp32_gigaflops": 9.43,
     "mega_elements": 17.2,
+    "bfloat16_mega_elements": 9.4,
 }
 PIPELINED = {
     "exchanges": 2.0,
-    "later_tiles_kib": 0.0135,
-    "first_tiles_kib": 0.01,
-    "tiles": 0.3,
+    "first_tiles_kib": 0.0165,
+    "later_tiles_kib": 0.0125,
+    "mega_elements": 4.0,
 }
 
 
@@ -95,10 +97,11 @@ def per_step_terms(program: Program, batch: int, width: int, processors: int) ->
     megabytes = slowness * weights * 4 / program.per_word / 1e6
     gigaflops = slowness * 2 * batch * weights / 1e9
     terms: dict[str, float] = dict.fromkeys(PER_STEP, 0.0)
+    prefix = "bfloat16_" if program.per_word == 2 else ""
     terms |= {
         "launches": len(program.gates),
-        "weights_mb": megabytes,
-        "mega_elements": slowness * batch * width / 1e6,
+        f"{prefix}weights_mb": megabytes,
+        f"{prefix}mega_elements": slowness * batch * width / 1e6,
     }
     if program.format is Format.FORMAT_FLOAT32:
         terms |= {
@@ -109,17 +112,17 @@ def per_step_terms(program: Program, batch: int, width: int, processors: int) ->
     elif program.format is Format.FORMAT_TF32:
         terms["tf32_gigaflops"] = gigaflops
     else:
-        terms["gigaflops"] = gigaflops
+        terms["bfloat16_gigaflops"] = gigaflops
     return terms
 
 
-def pipelined_terms(forward: bool, tiles: int, kib: float) -> dict[str, float]:
-    """For a group's batch `tiles`, each of which brings `kib` into a block."""
+def pipelined_terms(forward: bool, launches: int, tiles: int, kib: float, elements: int) -> dict[str, float]:
+    """Each of a group's batch `tiles` brings `kib` into a block."""
     return {
-        "exchanges": 1 if forward else 2,
-        "later_tiles_kib": (tiles - 1) * kib,
-        "first_tiles_kib": kib,
-        "tiles": tiles,
+        "exchanges": launches * (1 if forward else 2),
+        "first_tiles_kib": launches * kib,
+        "later_tiles_kib": launches * (tiles - 1) * kib,
+        "mega_elements": elements / 1e6,
     }
 
 

@@ -18,16 +18,18 @@ from pyquagga.cuda._kernels import Format
 from pyquagga.cuda._stream import Stream
 
 _BLOCK_UNITS, _BLOCKS_PER_CHUNK, _THREAD_UNITS = 16, 8, 4
-_MAX_ROWS, _ROW_GROUP, _CONSUMER_WARPS = 64, 8, 16
+_MAX_ROWS, _ROW_GROUP, _MAX_TILES, _CONSUMER_WARPS = 64, 8, 4, 16
 _SLICE_BYTES, _BARRIER_BYTES = 2048, 16
 _MIN_STAGES, _MAX_STAGES = 6, 16  # Six cover the latency of L2.
 
 
 class Plan(NamedTuple):
+    """The fields of a PipelinePlan, and one more."""
+
     blocks: int  # of a group
-    groups: int
     rows: int  # of a batch tile
     tiles: int  # of a group
+    groups: int  # of a launch
     resident_chunks: int
     stages: int
     shared_limit: int
@@ -45,20 +47,20 @@ def choose(gpu: planner.Gpu, program: Program, steps: int, batch: int, width: in
         return None
     chunks = math.ceil(width / (_BLOCK_UNITS * _BLOCKS_PER_CHUNK))
     blocks = chunks * _BLOCKS_PER_CHUNK
-    groups = min(gpu.processors, 2 * gpu.clusters[1]) // blocks
+    groups = gpu.processors // blocks
     if steps < planner.MIN_STEPS or not batch or width % _THREAD_UNITS or not groups:
         return None
-    tiles = math.ceil(batch / (groups * _MAX_ROWS))
-    rows = round_up(math.ceil(batch / (groups * tiles)), _ROW_GROUP)
+    launches = math.ceil(batch / (groups * _MAX_TILES * _MAX_ROWS))
+    tiles = math.ceil(batch / (launches * groups * _MAX_ROWS))
+    rows = round_up(math.ceil(batch / (launches * groups * tiles)), _ROW_GROUP)
+    groups = math.ceil(batch / (launches * tiles * rows))
     slices = _BLOCKS_PER_CHUNK * (4 if program.forward else program.gates[0]) // 4
     room = (gpu.shared_bytes - _BARRIER_BYTES) // (slices * _SLICE_BYTES + _BARRIER_BYTES)
     resident = min(chunks, room - _MIN_STAGES)
     kib = (chunks * rows / _MAX_ROWS + chunks - resident) * slices * _SLICE_BYTES / 1024
-    terms = estimates.pipelined_terms(program.forward, tiles, kib)
-    groups = math.ceil(batch / (rows * tiles))
-    return Plan(
-        blocks, groups, rows, tiles, resident, min(room - resident, _MAX_STAGES), gpu.shared_bytes, terms
-    )
+    terms = estimates.pipelined_terms(program.forward, launches, tiles, kib, batch * width)
+    stages = min(room - resident, _MAX_STAGES)
+    return Plan(blocks, rows, tiles, groups, resident, stages, gpu.shared_bytes, terms)
 
 
 def forward(stream: Stream, plan: Plan, c_layer: _kernels.Recurrence) -> bool:
@@ -76,15 +78,14 @@ def backward(
 ) -> bool:
     """Likewise. The product after the first step is left to the caller."""
     columns = (1 + layer.cell.has_recurrent_bias) * gradients.inputs.shape[-1]
-    accumulated = temporary(stream, "accumulated", (plan.groups * _CONSUMER_WARPS, columns), "float")
+    groups = math.ceil(layer.shape[1] / (plan.tiles * plan.rows))  # of all launches
+    accumulated = temporary(stream, "accumulated", (groups * _CONSUMER_WARPS, columns), "float")
     if is_taken := _launch(stream, plan, c_layer, c_gradients, as_c(accumulated)):
         add_bias_gradients(stream, gradients, accumulated, range(layer.cell.gates))
     return is_taken
 
 
 def _launch(stream: Stream, plan: Plan, *arrays: ctypes.Structure | None) -> bool:
-    c_plan = _kernels.PipelinePlan(
-        plan.blocks, plan.rows, plan.tiles, plan.resident_chunks, plan.stages, plan.shared_limit
-    )
+    c_plan = _kernels.PipelinePlan(*plan[:-1])
     call_with_scratch("pipelined", stream, c_plan, *arrays, taken := ctypes.c_int32())
     return bool(taken)

@@ -18,16 +18,16 @@ struct Barrier {
 
 template <typename T>
 T* in_block(int block, T* own) {
-    if (block >= emulator::cluster_size || uintptr_t(own) % alignof(T)) abort();
-    uint4* other = emulator::current->block[block - int(blockIdx.x) % emulator::cluster_size].shared.data();
+    if (block >= gridDim.x || uintptr_t(own) % alignof(T)) abort();
+    uint4* other = emulator::current->block[block - int(blockIdx.x)].shared.data();
     return reinterpret_cast<T*>(uintptr_t(other) + (uintptr_t(own) - uintptr_t(dynamic_shared_memory())));
 }
 
 inline void initialize(Barrier* barrier, int threads = 1) { *barrier = {0, uint8_t(threads)}; }
 inline void expect_bytes(Barrier* barrier, int bytes) { barrier->count(1, bytes); }
 
-inline void arrive_in_block_if(bool condition, int block, Barrier* barrier) {
-    if (condition) in_block(block, barrier)->count(1, 0);
+inline void arrive_if(bool condition, Barrier* barrier) {
+    if (condition) barrier->count(1, 0);
 }
 
 inline bool has_ended(Barrier* barrier, uint32_t parity) {
@@ -36,8 +36,8 @@ inline bool has_ended(Barrier* barrier, uint32_t parity) {
 }
 
 inline void synchronize_cluster() {
-    auto first = emulator::current->block - blockIdx.x % emulator::cluster_size;
-    emulator::wait(first->of_cluster, emulator::cluster_size * blockDim.x);
+    auto first = emulator::current->block - blockIdx.x;
+    emulator::wait(first->of_cluster, gridDim.x * blockDim.x);
 }
 
 inline void copy_in_bulk(uint4* target, const uint4* source, int bytes, Barrier* barrier) {
@@ -46,11 +46,7 @@ inline void copy_in_bulk(uint4* target, const uint4* source, int bytes, Barrier*
     barrier->count(0, -bytes);
 }
 
-inline void multicast(int blocks, uint4* target, const uint4* source, int bytes, Barrier* barrier) {
-    for (int block = 0; block < blocks; ++block)
-        copy_in_bulk(in_block(block, target), source, bytes, in_block(block, barrier));
-}
-
+inline void prefetch_in_bulk(const char*, int) {}
 inline void fence_for_bulk_copies() {}
 
 template <typename T>

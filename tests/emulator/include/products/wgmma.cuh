@@ -33,6 +33,7 @@ inline void wgmma(float (&d)[32], uint64_t a, uint64_t b) {
     });
 }
 
+inline void fence_for_wgmma() {}
 inline void begin_wgmmas() { __syncwarp(); }
 
 inline void commit_wgmmas() {
