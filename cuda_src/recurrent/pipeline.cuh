@@ -1,9 +1,9 @@
 // The products of a recurrent pass over many rows, with Hopper's bulk copies and warpgroup MMAs.
 //
-// A block holds 64 columns of weights in shared memory, and multiplies up to four batch tiles of 64 rows by them. Each
-// tile has a consumer warpgroup, and a producer warp that copies its operands from L2 into a ring of stages. The tiles
-// take turns on the ring, so that while one multiplies, the others run the cell and wait for the group's other blocks.
-// Weights that do not fit pass through the ring too. With more tiles under way, their buffers would not stay in L2.
+// A block holds 64 columns of weights in shared memory, and multiplies batch tiles of up to 64 rows by them: four at
+// most, since the buffers of more would not stay in L2. Each tile has a consumer warpgroup, and a producer warp that
+// copies its operands from L2 into a ring of stages. The tiles take turns on the ring, so that while one multiplies,
+// the others run the cell and wait for the group's other blocks. Weights that do not fit pass through the ring too.
 //
 // Blocks publish their part of an operand in wgmma's own layout, and count that on the tile's counter. An operand has
 // two buffers, which are enough for the reason that exchange.cuh gives.
@@ -86,11 +86,11 @@ class PipelineMember {
         Position next = start_of(product);
         auto fill_stage = [&](const uint4* from, int arriving) {
             await_phase(emptied(next.stage), next.parity ^ 1);
+            __syncwarp();  // A lane that lagged could miss that phase.
             if (lane == 0) {
                 expect_bytes(filled(next.stage), arriving * sizeof(uint4));
                 copy_in_bulk(memory + offset_of(next.stage), from, arriving * sizeof(uint4), filled(next.stage));
             }
-            __syncwarp();
             advance(next);
         };
         const uint32_t published = (product + 1) * plan.blocks;
@@ -105,6 +105,7 @@ class PipelineMember {
             fill_stage(source, vectors);
             if (chunk >= plan.resident_chunks) fill_stage(own_weights() + chunk * STAGE_VECTORS, STAGE_VECTORS);
         }
+        __syncwarp();
         pass_turn(PRODUCER_TURNS, WARP, product);
     }
 

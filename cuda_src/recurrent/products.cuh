@@ -369,7 +369,7 @@ class Products {
     }
 
     // A warp takes the layer's units in runs of 32: runs warp, warp + 8, ... A lane's sums are two neighbouring units
-    // of two rows, and a buffer is [receiver][sender][pair of rows][pair of units].
+    // of two rows, and a buffer is [receiver][sender][pair of rows][pair of units], or its transpose.
     template <int N, int CHUNKS, int RUNS, typename Weights>
     __device__ __forceinline__ void multiply_and_send(const Weights& weights, int first) {
         constexpr bool HOLDS_OPERAND = CHUNKS * N <= Format::MAX_HELD_CHUNKS;

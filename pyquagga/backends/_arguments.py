@@ -90,7 +90,7 @@ class Recurrence(NamedTuple):
     initial_c: BackendArray | None  # (B, H)
     inputs: BackendArray | None  # (T, B, gates * H), an operand: x @ W. Only the forward pass gets it.
     # What the forward pass writes, and the backward pass reads:
-    # (T, B, kept * H), packed, in an order of the backend's own. A persistent pass can do without.
+    # (T, B, kept * H), packed, in an order of the backend's own. Only a per-step pass cannot do without.
     kept: BackendArray
     # (T, B, H), with adjacent columns and equally spaced rows. The backward pass does without, and so can the
     # forward one if it is persistent, or has neither a mask nor a cell that `uses_previous_h`.

@@ -74,7 +74,7 @@ class _Layer:
     def forward(self) -> list[Tensor]:
         device, (states, kept, history) = self._device, self._new_sequences()
         used = kept
-        if not self._trains and not self._is_persistent:
+        if not self._trains and self._path == "per-step":
             used = self._new_operands(self._directions, self._steps, kept.shape[-1])
         inputs, x = self._new_operands(1, self._steps, self._columns), device.as_operand(self._x)
         finals = [device.empty(*each.shape) for each in self._initial]

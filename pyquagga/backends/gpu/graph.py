@@ -106,7 +106,7 @@ def _touches(stream: Stream, argument: Any) -> Iterator[tuple[object, bool]]:
         for part in argument:
             yield from _touches(stream, part)
     if isinstance(argument, Recurrence) and argument.path != "per-step":
-        # Two persistent kernels, each partly resident, would wait for their missing blocks for ever.
+        # Two kernels that run every step, each partly resident, would wait for their missing blocks for ever.
         yield _PROCESSORS, share_of_gpu(stream, argument) > 0.5
     if isinstance(argument, CompiledCall) and argument.path == "persistent":
         yield _PROCESSORS, compiled_share_of_gpu(stream, argument) > 0.5

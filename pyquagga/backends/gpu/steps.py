@@ -21,12 +21,12 @@ def forward(stream: Stream, layer: Recurrence, c_layer: _kernels.Recurrence, pip
         return
     steps = layer.shape[0]
     copy(stream, layer.history.step(steps if layer.reverse else 0), layer.initial_h)
+    if pipeline is not None and pipelined.forward(stream, pipeline, c_layer):
+        return
     if layer.c is not None and layer.initial_c is not None and layer.c.dtype == "bfloat16":
         carried = temporary(stream, "carried c", layer.shape[1:], "float")
         copy(stream, carried, layer.initial_c)
         c_layer.initial_c = as_c(carried)
-    if pipeline is not None and pipelined.forward(stream, pipeline, c_layer):
-        return
     for count in range(steps):
         h = _widened(layer.history.step(steps - count if layer.reverse else count), layer.R.shape[0])
         product = sliced_gemm(stream, h, layer.R, "NN", layer.precision, layer.R.dtype)  # rounded as x @ W is

@@ -212,9 +212,8 @@ class RecurrentBlock(Block):
             return read(_with_time(matrix)) if inputs is None else _with_time(matrix)._write(context)
 
         path = self.path.name
-        persistent = path == "persistent"
-        kept = self._kept
-        if kept is None and not persistent:
+        persistent, kept = path == "persistent", self._kept
+        if kept is None and path == "per-step":
             kept = self._scratch("kept", self._cell.kept * self.R.nrows)
         rows, columns = (round_up(size, self._alignment) for size in self.R.shape)
         states = self._states_to_read() if inputs is None else self._states_to_write(context, persistent)

@@ -61,6 +61,7 @@ def test_a_stack_needs_no_float32_at_any_size(precision, backend, monkeypatch, k
     elif kernels == "per-step":
         monkeypatch.setattr(gpu, "recurrence_path", lambda *_: Path("per-step", "a test asks for it"))
     rig = stack(cell, H, mask)
+    assert (rig.top.path.name == "pipelined") == (kernels == "pipelined" and H % 4 == 0)
     for T, B in [(5, 7), (3, 4), (5, 7), (3, 4), (5, 7)]:  # The later ones are replayed.
         rig.check(T=T, B=B)
     reads_h = rig.top.path.name != "persistent" and (mask is not None or cell == "gru")

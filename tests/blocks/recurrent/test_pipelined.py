@@ -1,13 +1,18 @@
 """The pipelined kernels against the float64 reference, on a GPU and in the emulator."""
 
+import numpy as np
 import pytest
 
 import pyquagga
+from pyquagga._base import tracing
 from pyquagga.backends.gpu import recurrence
 from pyquagga.backends.gpu.persistent import pipelined, planner
+from pyquagga.blocks import RnnBlock
+from pyquagga.connector import Connector
+from pyquagga.matrix import Matrix
 from tests.emulator.running import prefer_pipelined
 from tests.support import block_cases as cases
-from tests.support.helpers import Rig, assert_same
+from tests.support.helpers import Rig, assert_close, assert_same, host
 
 VARIANTS = {
     "plain": {},
@@ -66,6 +71,18 @@ def test_a_view_that_is_not_aligned_runs_step_by_step(limit_to, monkeypatch, cel
     monkeypatch.setattr(recurrence, "_layer_as_c", with_a_strided_view)
     cases.recurrent(Rig(T=4, B=1), cell, D=5, H=20).check()
     assert taken == [False, False]
+
+
+def test_a_layer_without_gradients_keeps_nothing(limit_to, rng):
+    taken = limit_to(processors=8)
+    x, W, R = (rng.uniform(-0.3, 0.3, shape).astype(np.float32) for shape in [(4, 9, 5), (5, 20), (20, 20)])
+    x_given, W_given, R_given = (Connector(Matrix.from_npa(each)) for each in (x, W, R))
+    block = RnnBlock(W_given, R_given, None, None, x_given, None, None)
+    with tracing.tracing() as trace:
+        block.fprop()
+    assert (taken, trace.calls[-1].arguments[0].kept) == ([True], None)
+    h = np.zeros((9, 20))
+    assert_close(host(block.h), np.array([h := np.tanh(step @ W + h @ R) for step in x]), bound="mixed")
 
 
 @pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
