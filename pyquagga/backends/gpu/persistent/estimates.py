@@ -1,7 +1,7 @@
 """Estimates of a step's time, in microseconds, by which the planner compares the ways to run it.
 
 Each is a sum of terms, whose factors ``benchmarks/tilings.py`` has fitted to its timings on an H100. Those
-for loops, clusters, chained MMAs and uncached buffers were then adjusted to fewer sizes.
+for loops, clusters, chained MMAs, uncached buffers and the pipelined kernels were adjusted by hand.
 Only their order matters, and that changes less from one GPU to another than the times do.
 """
 
