@@ -113,7 +113,8 @@ def use_kernels(monkeypatch, source):
         function = getattr(compiled(source), f"quagga_{name}")
         function.argtypes = _kernels.PROTOTYPES[f"quagga_{name}"]
         status = function(*arguments)
-        assert status in (0, _kernels.Status.NEEDS_SCRATCH)
+        takes_scratch = any(isinstance(each, _kernels.Scratch) for each in arguments)
+        assert status == 0 or (takes_scratch and status == _kernels.Status.NEEDS_SCRATCH)
         return status == 0
 
     monkeypatch.setattr(_kernels, "call", call)

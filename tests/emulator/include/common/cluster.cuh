@@ -18,7 +18,7 @@ struct Barrier {
 
 template <typename T>
 T* in_block(int block, T* own) {
-    if (block >= gridDim.x || uintptr_t(own) % alignof(T)) abort();
+    if (block >= gridDim.x || uintptr_t(own) % sizeof(T)) abort();
     uint4* other = emulator::current->block[block - int(blockIdx.x)].shared.data();
     return reinterpret_cast<T*>(uintptr_t(other) + (uintptr_t(own) - uintptr_t(dynamic_shared_memory())));
 }
@@ -36,8 +36,7 @@ inline bool has_ended(Barrier* barrier, uint32_t parity) {
 }
 
 inline void synchronize_cluster() {
-    auto first = emulator::current->block - blockIdx.x;
-    emulator::wait(first->of_cluster, gridDim.x * blockDim.x);
+    emulator::wait((emulator::current->block - blockIdx.x)->of_cluster, gridDim.x * blockDim.x);
 }
 
 inline void copy_in_bulk(uint4* target, const uint4* source, int bytes, Barrier* barrier) {
