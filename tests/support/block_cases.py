@@ -9,7 +9,7 @@ from pyquagga._base import tracing
 from pyquagga.learning.policies import FixedValuePolicy
 from pyquagga.utils import List
 from tests.support import reference
-from tests.support.helpers import MASKS, below, host, loss_of
+from tests.support.helpers import MASKS, assert_same, below, host, loss_of
 
 CELLS = {
     "lstm": (blocks.LstmBlock, 4, "ch"),
@@ -301,6 +301,13 @@ def recurrent_layer(rig, cell, x, mask=None, D=5, H=6, clip=None, bias=True, pre
     return block, formula
 
 
+RECURRENT_VARIANTS = {
+    "plain": {},
+    "reverse, masked and clipped": {"mask": "binary", "reverse": True, "clip": 1.5},
+    "blended and bare": {"mask": "fractional", "bias": False, "consumed": "h"},
+}
+
+
 def recurrent(rig, cell, D=5, mask=None, consumed="ch", **options):
     block, formula = recurrent_layer(rig, cell, rig.data("x", D), rig.mask(mask), D, **options)
     rig.block, outputs = block, {name: getattr(block, name) for name in CELLS[cell][2]}
@@ -348,6 +355,15 @@ def launches(work, only_side_stream=False):
 
 def spoil_masked_rows(arrays):
     arrays["x"][_mask_of(arrays)[..., 0] == 0] = np.nan
+
+
+def check_shrinking_and_repeating(rig):
+    T, B = rig.T.value, rig.B.value
+    rig.check()  # This registers the states' consumers, before which 'mixed' rounds them.
+    first = rig.check(spoil_masked_rows, seed=0)
+    rig.check(T=3, B=(B + 1) // 2)
+    for name, again in rig.check(spoil_masked_rows, seed=0, T=T, B=B).items():
+        assert_same(again, first[name], name)
 
 
 def gradient(rig):

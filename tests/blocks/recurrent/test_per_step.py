@@ -10,12 +10,6 @@ from tests.support.helpers import Rig, assert_same
 
 pytestmark = pytest.mark.gpu
 
-VARIANTS = {
-    "plain": {},
-    "reverse, masked and clipped": {"mask": "binary", "reverse": True, "clip": 1.5},
-    "blended and bare": {"mask": "fractional", "bias": False, "consumed": "h"},
-}
-
 
 @pytest.fixture(autouse=True)
 def _per_step(_settings, monkeypatch):
@@ -25,7 +19,7 @@ def _per_step(_settings, monkeypatch):
 
 # A thread has one unit of 13, and several of the others. The largest layer's products are sliced.
 @pytest.mark.parametrize(("B", "H"), [(3, 13), (5, 20), (130, 640)])
-@pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
+@pytest.mark.parametrize("options", cases.RECURRENT_VARIANTS.values(), ids=cases.RECURRENT_VARIANTS)
 @pytest.mark.parametrize("cell", cases.CELLS)
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "mixed"])
 def test_matches_the_reference_and_repeats_its_bits(precision, cell, options, B, H):

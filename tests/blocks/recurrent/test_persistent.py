@@ -13,7 +13,7 @@ from pyquagga.cuda._kernels import Format
 from pyquagga.matrix import Matrix
 from tests.emulator.running import H100, emulate
 from tests.support import block_cases as cases
-from tests.support.helpers import Rig, add_gradient, assert_close, assert_same, gradient_of
+from tests.support.helpers import Rig, add_gradient, assert_close, gradient_of
 
 T4 = Gpu(40, 64 << 10, 75)
 PRECISIONS = ["mixed", "tf32", "fp32"]
@@ -53,15 +53,6 @@ def layer(precision, cell, T, B, H, path="persistent", **options):
     rig = cases.recurrent(Rig(T=T, B=B), cell, D=5, H=H, **options)
     assert rig.block.blocks[0].path.name == path, rig.block.blocks[0].path.reason
     return rig
-
-
-def check_shrinking_and_repeating(rig):
-    T, B = rig.T.value, rig.B.value
-    rig.check()  # This registers the states' consumers, before which 'mixed' rounds them.
-    first = rig.check(cases.spoil_masked_rows, seed=0)
-    rig.check(T=3, B=(B + 1) // 2)
-    for name, again in rig.check(cases.spoil_masked_rows, seed=0, T=T, B=B).items():
-        assert_same(again, first[name], name)
 
 
 @pytest.mark.parametrize("cell", cases.CELLS)
@@ -148,7 +139,7 @@ def test_planned_sizes(monkeypatch, precision, cell, B, H, like):
         gpu = Gpu(*map(min, gpu, SMALLER_GPUS[like]), gpu.architecture)
     monkeypatch.setattr(planner, "describe", lambda _: gpu)
     monkeypatch.setattr(planner, "repays", lambda *_: True)
-    check_shrinking_and_repeating(
+    cases.check_shrinking_and_repeating(
         layer(precision, cell, 6, B, H, mask="binary", reverse=B % 2 == 1, clip=1.5)
     )
 
@@ -173,7 +164,7 @@ def test_other_layers_run_step_by_step_and_say_why(precision, T, B, H, reason):
 @pytest.mark.parametrize("H", [20, 40])
 def test_shrinking_and_repeating(limit_to, H):
     limit_to(4, Tiling(32, 1, 1) if H <= 32 else Tiling(16, 1))
-    check_shrinking_and_repeating(layer("mixed", "lstm", 6, 5, H, mask="binary"))
+    cases.check_shrinking_and_repeating(layer("mixed", "lstm", 6, 5, H, mask="binary"))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

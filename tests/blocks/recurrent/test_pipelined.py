@@ -12,13 +12,7 @@ from pyquagga.connector import Connector
 from pyquagga.matrix import Matrix
 from tests.emulator.running import prefer_pipelined
 from tests.support import block_cases as cases
-from tests.support.helpers import Rig, assert_close, assert_same, host
-
-VARIANTS = {
-    "plain": {},
-    "reverse, masked and clipped": {"mask": "binary", "reverse": True, "clip": 1.5},
-    "blended and bare": {"mask": "fractional", "bias": False, "consumed": "h"},
-}
+from tests.support.helpers import Rig, assert_close, host
 
 
 @pytest.fixture
@@ -43,7 +37,7 @@ def check(taken, cell, T, B, H, **options):
     return rig
 
 
-@pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
+@pytest.mark.parametrize("options", cases.RECURRENT_VARIANTS.values(), ids=cases.RECURRENT_VARIANTS)
 @pytest.mark.parametrize("cell", cases.CELLS)
 def test_two_groups_with_a_partial_tile_and_idle_blocks(limit_to, cell, options):
     check(limit_to(processors=16), cell, 4, 131, 84, **options)
@@ -90,7 +84,4 @@ def test_a_layer_without_gradients_keeps_nothing(limit_to, rng):
 @pytest.mark.parametrize(("B", "H"), [(1, 4), (2100, 256), (333, 700), (600, 1024), (100, 2048), (70, 1500)])
 def test_real_sizes_as_they_shrink_and_repeat(limit_to, cell, B, H):
     rig = check(limit_to(), cell, 6, B, H, mask="binary", reverse=B % 2 == 1, clip=1.5)
-    first = rig.check(cases.spoil_masked_rows, seed=0)
-    rig.check(T=3, B=(B + 1) // 2)
-    for name, again in rig.check(cases.spoil_masked_rows, seed=0, T=6, B=B).items():
-        assert_same(again, first[name], name)
+    cases.check_shrinking_and_repeating(rig)
