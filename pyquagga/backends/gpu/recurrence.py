@@ -61,12 +61,11 @@ def programs(cell: Cell, precision: str, architecture: int = 90) -> tuple[Progra
 
 
 def share_of_gpu(stream: Stream, layer: Recurrence) -> float:
-    """The fraction of the SMs that a layer must have all at once."""
+    """The fraction of the SMs that a persistent or pipelined layer must have all at once."""
     gpu = planner.describe(stream.gpu)
-    if layer.persistent:
-        return _plan(stream, layer).share_of(gpu)
-    plan = _pipeline(stream, layer)
-    return 0.0 if plan is None else plan.blocks * plan.groups / gpu.processors
+    if pipeline := _pipeline(stream, layer):
+        return pipeline.blocks * pipeline.groups / gpu.processors
+    return _plan(stream, layer).share_of(gpu)
 
 
 def recurrence_forward(stream: Stream, layer: Recurrence) -> None:

@@ -1,4 +1,4 @@
-"""What comes before a persistent kernel: its workspace, its packed weights and its arguments. And after."""
+"""The work around a persistent kernel: its workspace, packed weights and arguments, and its biases' sums."""
 
 from __future__ import annotations
 
@@ -47,15 +47,13 @@ def add_bias_gradients(
     stream: Stream, gradients: RecurrenceGradients, accumulated: DeviceArray, places: Sequence[int]
 ) -> None:
     """From what a built-in cell's backward pass has accumulated. `places` are those of its gates."""
-    if gradients.bias or gradients.recurrent_bias:
-        totals, betas = zip(
-            *(each or (None, 0.0) for each in (gradients.bias, gradients.recurrent_bias)), strict=True
-        )
-        sums, width = (
-            (as_c_list(totals), _Betas(*betas), as_c(accumulated)),
-            gradients.inputs.shape[-1] // len(places),
-        )
-        _kernels.call("add_accumulated", stream.target, *sums, _Places(*places), len(places), width)
+    biases = gradients.bias, gradients.recurrent_bias
+    if not any(biases):
+        return
+    totals, betas = zip(*(each or (None, 0.0) for each in biases), strict=True)
+    sums = as_c_list(totals), _Betas(*betas), as_c(accumulated)
+    width = gradients.inputs.shape[-1] // len(places)
+    _kernels.call("add_accumulated", stream.target, *sums, _Places(*places), len(places), width)
 
 
 @functools.lru_cache(maxsize=1024)
