@@ -10,6 +10,7 @@ import pyquagga as pq
 from benchmarks import reading
 from pyquagga import _replay, cudart
 from pyquagga._base import memory_tracker
+from pyquagga.backends.gpu.memory import _without_address
 from pyquagga.context import Context, _cpu
 from pyquagga.cuda import _memory
 from tests.support.training import LanguageModel
@@ -88,6 +89,8 @@ def test_models_of_many_sizes_that_are_built_and_dropped(held, monkeypatch, mode
         """The lists of idle memory vary with the last few models, and `held` bounds what is on them."""
         gc.collect()
         _memory.release_idle_memory()
+        assert _without_address.cache_info().maxsize
+        _without_address.cache_clear()  # Each new size adds to it, up to that limit.
         return live_blocks()
 
     scratch = use(2)

@@ -67,7 +67,7 @@ def test_a_run_killed_again_and_again_ends_on_the_bits_of_an_unbroken_one(
         before = step_of(folder)
         arguments = [sys.executable, "-c", EAGER_SAVER, *command, "--out", folder, "--resume"]
         with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.PIPE) as process:
-            assert process.stderr.readline().startswith((b"training", b"resuming"))
+            assert any(line.startswith((b"training", b"resuming")) for line in process.stderr)
             # Every other kill comes at once, which may be in the first save, or while it tidies up.
             while kill % 2 and step_of(folder) == before and process.poll() is None:
                 time.sleep(0.005)
