@@ -199,8 +199,9 @@ def _count_up(firsts: dict[int, str]) -> bool:
         firsts = dict(list(firsts.items())[1:])  # a header
     steps = [(firsts[number - 1], cell) for number, cell in firsts.items() if number - 1 in firsts]
     starts = {cell for number, cell in firsts.items() if number - 1 not in firsts}
-    go_up = all(before.isdecimal() and cell == str(int(before) + 1) for before, cell in steps)
-    return bool(steps) and go_up and starts in ({"0"}, {"1"})
+    if not steps or starts not in ({"0"}, {"1"}):
+        return False
+    return all(cell == str(int(before) + 1) for before, cell in steps)  # `before` is a start, or has passed.
 
 
 def _even_columns(text: str, separator: str, width: int) -> list[list[str]]:

@@ -82,6 +82,11 @@ def test_quirks_of_corpora(save, content, expected):
     assert tagged(save(content)) == expected
 
 
+def test_a_word_may_have_more_digits_than_python_converts(save):
+    number = "1" * 5000
+    assert tagged(save(f"{number}\tCD\nb\tNN")) == [f"{number}/CD b/NN"]
+
+
 def test_columns_are_chosen_by_number_or_name(save):
     assert tagged(save("N a O\n"), text_column=2, label_column="1") == ["a/N"]
     assert tagged(save("Wort Art NE\na N O\n"), label_column=" art") == ["a/N"]
