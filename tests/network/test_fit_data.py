@@ -215,6 +215,22 @@ def test_windows_of_a_memory_map_are_the_data_that_a_copy_is(backend, mode, rng,
     assert ours.evaluate(data) == pytest.approx(ours.evaluate(copy))
 
 
+@pytest.mark.parametrize("name", ["train", "valid"])
+@pytest.mark.parametrize(("form", "which"), [(list, "every example"), (Indexed, "the first 4 examples read")])
+@pytest.mark.parametrize(("network", "x", "y"), [(Line, 1.0, 2.0), (Tagger, [1, 2], [1, 2])])
+def test_a_target_that_is_always_missing_gets_one_warning(backend, recwarn, name, form, which, network, x, y):
+    known, unknown = (x, y), (x, np.multiply(y, np.nan))
+    data = dict.fromkeys(("train", "valid"), form([unknown] * 3 + [known]))
+    network().fit(**data, epochs=2, verbose=False)
+    assert not recwarn
+
+    network().fit(**data | {name: form([unknown] * 4)}, epochs=2, verbose=False)
+    target = "y" if network is Line else "tags"
+    assert [str(each.message) for each in recwarn] == [
+        f"{name}: {target} is missing throughout {which}, so its loss there is 0"
+    ]
+
+
 def test_a_source_may_use_the_network(backend):
     line = Line()
     line.fit(lambda: ((1, line.predict(x=[1]).item() + 1) for _ in range(3)), steps=4, **descent())

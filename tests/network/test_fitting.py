@@ -184,6 +184,7 @@ def test_the_training_loss_of_a_block_that_reports_each_step_leaves_out_the_padd
         ({"lr": SimpleNamespace(value=1)}, "lr must be a number, or a policy with notify"),
         ({"warmup": 1.5}, "warmup must be a whole number of steps, or a share"),
         ({"warmup": 3, "steps": 3}, "warmup must be less than the run's 3 steps"),
+        ({"checkpoint": True}, "checkpoint must be the path of a folder"),
         ({"callbacks": print}, "callbacks is a list, so put a single one in brackets"),
         ({"weight_decay": 0.1}, "weight_decay is for the default optimizer"),
         ({"clip_norm": 5}, "clip_norm is for the default optimizer"),

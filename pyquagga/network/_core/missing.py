@@ -68,4 +68,12 @@ def with_missing_ids(rows: NDArray[Any], missing: NDArray[np.bool_]) -> NDArray[
 
 def has_missing(array: NDArray[Any], classes: int | None) -> bool:
     """For the targets of a batch."""
-    return bool((array != array if classes is None else array == MISSING_ID).any())
+    return bool(_is_missing(array, classes).any())
+
+
+def is_all_missing(array: NDArray[Any], classes: int | None) -> bool:
+    return bool(array.size and _is_missing(array, classes).all())
+
+
+def _is_missing(array: NDArray[Any], classes: int | None) -> Any:
+    return array != array if classes is None else array == MISSING_ID

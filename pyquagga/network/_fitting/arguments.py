@@ -68,6 +68,8 @@ class Arguments:
         self.shuffle, self.lr = bool(self.shuffle), fitting.require_rate(self.lr)
         self._check_update()
         self._check_scores(built_in_scores, validates)
+        if not isinstance(self.checkpoint, (str, os.PathLike, type(None))):
+            raise TypeError(f"checkpoint must be the path of a folder, not {self.checkpoint!r}")
         if not isinstance(self.callbacks, Iterable):
             raise TypeError("callbacks is a list, so put a single one in brackets")
         self.callbacks = list(self.callbacks)

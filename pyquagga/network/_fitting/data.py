@@ -9,6 +9,7 @@ from typing import Any
 from pyquagga._base.host_arrays import copy_example
 from pyquagga.blocks._data.examples import Examples
 from pyquagga.network._core.data import Inputs
+from pyquagga.network._core.missing import is_all_missing
 from pyquagga.network._running import sources
 
 _SCORED_EXAMPLES = 8192  # the most in a buffer
@@ -57,6 +58,27 @@ class Data:
             yield part
         if is_empty:
             raise ValueError(f"{self._name} has no examples; a function must return a new iterable each time")
+
+
+class FitData(Data):
+    """A loss with no target is 0, which training and patience would take for a perfect score."""
+
+    _is_first_part = True
+
+    def check(self, data: Any) -> Examples:
+        is_first, self._is_first_part = self._is_first_part, False
+        examples = super().check(data)
+        if not is_first:
+            return examples
+        targets, forms = self._inputs.targets, self._inputs.forms
+        which = "every example" if self.source is None else f"the first {examples.count:,} examples read"
+        for name, column in examples.columns.items():
+            if targets.may_be_missing(name) and is_all_missing(column.rows, forms[name].classes):
+                warnings.warn(
+                    f"{self._name}: {name} is missing throughout {which}, so its loss there is 0",
+                    stacklevel=5,
+                )
+        return examples
 
 
 def _drained(examples: Iterator[Any], name: str) -> list[Any]:

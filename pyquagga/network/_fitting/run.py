@@ -16,7 +16,7 @@ from pyquagga.network._core.builder import seed_of
 from pyquagga.network._core.state import NetworkState
 from pyquagga.network._fitting import saved_run
 from pyquagga.network._fitting.arguments import Arguments
-from pyquagga.network._fitting.data import Data
+from pyquagga.network._fitting.data import FitData
 from pyquagga.network._fitting.reporting import Reporter
 from pyquagga.network._fitting.saved_run import Identity, SavedRun
 from pyquagga.network._fitting.scoring import Validation
@@ -37,8 +37,10 @@ class Run:
     ) -> None:
         arguments.check(evaluation.scores, validates=valid is not None)
         self._state, self._arguments, inputs, needs = state, arguments, state.inputs, evaluation.needs
-        self._train = Data(train, "train", inputs, needs, streams_iterables=arguments.steps is not None)
-        self._valid = None if valid is None else Data(valid, "valid", inputs, needs, streams_iterables=False)
+        self._train = FitData(train, "train", inputs, needs, streams_iterables=arguments.steps is not None)
+        self._valid = (
+            None if valid is None else FitData(valid, "valid", inputs, needs, streams_iterables=False)
+        )
         self._ranks = ranks.join()
         self._min_rows = fitting.min_rows(state.scope.walk(), self._ranks.size)
         self._validation: Validation | None = None
