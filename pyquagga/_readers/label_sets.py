@@ -50,9 +50,8 @@ def _split(file: TextFile, line: int, cell: str, separator: str | None) -> list[
     if separator is not None:
         return split_labels(cell, separator)
     if cell:
-        raise file.error(
-            line, f"{quoted(cell)} may be several labels; give the --label-separator between them"
-        )
+        cause = f"{quoted(cell)} may be one label or several, as a text can have any number"
+        raise file.error(line, f"{cause}; give the --label-separator that this file would put between them")
     return []
 
 

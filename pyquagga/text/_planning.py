@@ -185,5 +185,11 @@ def _require_same(
             elif kept[name] is True:
                 has = option(name)
             else:
-                has = f"{option(name)} {kept[name]}, not {value}"
+                has = f"{option(name)} {_as_typed(kept[name])}, not {_as_typed(value)}"
             raise InputError(f"{holder} has {has}; leave out {option(given)}, {otherwise}")
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={each}" for key, each in value.items())
+    return str(value)

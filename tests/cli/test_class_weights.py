@@ -48,7 +48,7 @@ def test_the_folder_has_the_numbers_and_resuming_keeps_to_them(cli, learn, write
     assert learn("classifier", "--class-weights", "balanced", "--valid", file, file=file).status == 130
     assert read_json(folder / "config.json")["settings"]["class_weights"] == {"bad": 2, "good": 2 / 3}
     error = learn("classifier", "--resume", "--class-weights", "bad=3", file=file).error()
-    assert "leave out --class-weights" in error
+    assert f"--class-weights bad=2.0,good={2 / 3}, not bad=3.0; leave out --class-weights" in error
     result = learn("classifier", "--resume", "--class-weights", "balanced", file=file)
     assert "valid macro_f1 of 1.0000" in result.err
 

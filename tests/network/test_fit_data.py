@@ -286,3 +286,15 @@ def test_an_input_may_be_named_window(backend):
         loss = pq.SquaredError(pq.Dense(window, 1, bias=False, init=1), y)
 
     assert Named().evaluate(window=[[2.0]], y=[[5.0]])["loss"] == 9
+
+
+@pytest.mark.parametrize("length", [{"epochs": 1}, {"steps": 2}])
+def test_the_batches_of_a_data_loader_are_named_as_the_cause(length):
+    loader = pytest.importorskip("torch.utils.data").DataLoader
+    examples = [(np.arange(3), np.arange(3))] * 4
+    with pytest.raises(ValueError, match="a DataLoader gives batches, so pass its dataset"):
+        Tagger(device="cpu").fit(loader(examples, batch_size=2), batch=2, verbose=False, **length)
+    assert (
+        Tagger(device="cpu").fit(loader(examples, batch_size=None), batch=2, verbose=False, **length).step
+        == 2
+    )

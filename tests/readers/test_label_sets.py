@@ -70,8 +70,9 @@ def test_each_label_is_spelt_as_the_model_has_it(save):
 @pytest.mark.parametrize(
     ("content", "separator", "cause"),
     [
-        ("text,labels\nx,a|b\n", None, "line 2: 'a|b' may be several labels; give the --label-separator"),
-        ('{"text": "x", "labels": "a|b"}', None, "line 1: 'a|b' may be several labels"),
+        ("text,labels\nx,a|b\n", None, "line 2: 'a|b' may be one label or several"),
+        ("text,labels\nx,a\n", None, "any number; give the --label-separator"),
+        ('{"text": "x", "labels": "a|b"}', None, "line 1: 'a|b' may be one label or several"),
         ("text,labels\nx,\"['a', 'b']\"\n", ",", "are a list written as text"),
         ("text,labels\nx,a\ny,a,b\nz,b\n", ",", "line 3: 'y,a,b' does not have the table's 2 columns"),
         ("text,labels\nx,a,b\ny,b,c\n", ",", "line 2: 'x,a,b' does not have the table's 2 columns"),

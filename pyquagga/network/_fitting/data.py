@@ -23,6 +23,7 @@ class Data:
         self, data: Any, name: str, inputs: Inputs, needs: Collection[str], *, streams_iterables: bool
     ) -> None:
         self._name, self._inputs, self._needs = name, inputs, needs
+        self._gives_batches = getattr(data, "batch_sampler", None) is not None  # as a DataLoader does
         self.source = sources.source_of(data, inputs, name, streams_iterables=streams_iterables)
         self.examples = None
         if self.source is None:
@@ -43,7 +44,8 @@ class Data:
             examples = self._inputs.examples(data, self._needs)
             self._inputs.check_targets(examples)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"{self._name}: {error}") from None
+            advice = "; a DataLoader gives batches, so pass its dataset" if self._gives_batches else ""
+            raise type(error)(f"{self._name}: {error}{advice}") from None
         return examples
 
     def parts(self) -> Iterator[Examples]:
