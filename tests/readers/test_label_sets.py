@@ -70,7 +70,12 @@ def test_each_label_is_spelt_as_the_model_has_it(save):
 @pytest.mark.parametrize(
     ("content", "separator", "cause"),
     [
-        ("text,labels\nx,a|b\n", None, "line 2: 'a|b' may be one label or several"),
+        (
+            "text,labels\nx,a|b\n",
+            None,
+            "line 2: 'a|b' may be one label or several, as a text can have any number; "
+            "give the --label-separator",
+        ),
         ("text,labels\nx,a\n", None, "any number; give the --label-separator"),
         ('{"text": "x", "labels": "a|b"}', None, "line 1: 'a|b' may be one label or several"),
         ("text,labels\nx,\"['a', 'b']\"\n", ",", "are a list written as text"),
